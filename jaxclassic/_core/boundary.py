@@ -1,0 +1,223 @@
+"""The host boundary, inwards: users' data becomes checked, shifted and padded `Rows`.
+
+Tracing is judged for each argument. A concrete one is checked here and raises. A traced one is
+checked by the program, and leaves its fault in the rows.
+"""
+
+import dataclasses
+import math
+import os
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+from numpy.typing import NDArray
+
+from jaxclassic._core import hardware
+from jaxclassic._core.devices import Devices, check_devices
+from jaxclassic._core.host_copy import shift_on_host
+from jaxclassic._core.errors import InputError, TracingError
+from jaxclassic._core.origin import Origin, host_origin, traced_origin
+from jaxclassic._core.precision import compiled, working_dtype
+from jaxclassic._core.pytree import is_traced, under_trace
+from jaxclassic._core.rows import Rows, padded_size
+from jaxclassic._core.status import Status, flag
+from jaxclassic._core.tables import (
+    Columns,
+    Table,
+    as_array,
+    as_numbers,
+    as_vector,
+    column_name,
+    read_table,
+    require_matrix,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    """Rows for a core, beside what stays on the host."""
+
+    rows: Rows
+    n_rows: int
+    origin: Origin | None = None
+    columns: Columns = None
+    devices: tuple[Any, ...] | None = None
+    live: NDArray[np.bool_] | None = None  # the rows of positive weight, where that is known
+
+    def with_targets(self, y: Any, fault: Any = None) -> "Data":
+        """Add one checked value for each row, and the fault found in them if they are traced."""
+        rows = dataclasses.replace(self.rows, y=pad_rows(y, self.rows.size))
+        if fault is not None:
+            rows = dataclasses.replace(rows, fault=jnp.maximum(rows.fault, fault))
+        return dataclasses.replace(self, rows=rows)
+
+
+def read_rows(
+    X: Any,
+    sample_weight: Any = None,
+    *,
+    shift: bool = True,
+    devices: Devices = None,
+    axis_name: Hashable | None = None,
+) -> Data:
+    """Training rows, measured from an origin of their own unless `shift` is false."""
+    placement = check_devices(devices, axis_name, X, sample_weight)
+    if _stays_on_device(X) and placement is None:
+        X = jnp.asarray(X)
+        _require_real_matrix(X)
+        weight = read_weights(sample_weight, len(X))
+        shifted, origin, fault = _shift_training_rows(X, weight, shift=shift, axis=axis_name)
+        if is_traced(fault) or not fault:  # otherwise the host names the cell
+            return assemble(shifted, len(X), weight, fault, axis_name, origin=origin)
+    table = read_table(X)
+    weight = read_weights(sample_weight, table.shape[0])
+    known = None if is_traced(weight) else weight
+    origin = host_origin(table, known) if shift else None
+    shifted = shift_on_host(table, origin, known, host_size(table.shape[0], placement))
+    return assemble(
+        shifted, table.shape[0], weight, None, axis_name,
+        origin=origin, columns=table.columns, devices=placement,
+    )  # fmt: skip
+
+
+def read_new_rows(
+    X: Any, origin: Origin | None, columns: Columns, n_features: int, sample_weight: Any = None
+) -> Data:
+    """Rows for a fitted model. Under a trace, a row that is not finite becomes NaN."""
+    if _stays_on_device(X):
+        X = jnp.asarray(X)
+        _require_real_matrix(X)
+        _require_width(X.shape[1], n_features)
+        weight = read_weights(sample_weight, len(X), allow_empty=True)
+        shifted, finite = _shift_new_rows(X, origin, weight)
+        if is_traced(finite) or finite:
+            return assemble(shifted, len(X), weight, None, None)
+    table = read_table(X, columns)
+    _require_width(table.shape[1], n_features)
+    weight = read_weights(sample_weight, table.shape[0], allow_empty=True)
+    known = None if is_traced(weight) else weight
+    size = padded_size(max(table.shape[0], 1))
+    if is_traced(origin) and table.shape[0]:
+        # The host cannot see the model's origin, so it goes there by way of one that it can.
+        nearby = host_origin(table, known)
+        shifted = shift_on_host(table, nearby, known, size) + nearby.minus(origin)[None]
+    else:
+        shifted = shift_on_host(table, None if is_traced(origin) else origin, known, size)
+    return assemble(shifted, table.shape[0], weight, None, None)
+
+
+def with_derivatives(data: Data, *inputs: Any) -> Data:
+    """`data`, marked for a core that may be differentiated because one of `inputs` is traced."""
+    traced = data.rows.traced or is_traced(inputs, data.rows)
+    return dataclasses.replace(data, rows=dataclasses.replace(data.rows, traced=traced))
+
+
+def pad_rows(values: Any, size: int) -> Any:
+    """`values` followed by rows of zeros."""
+    xp: Any = jnp if isinstance(values, jax.Array) else np
+    filler = xp.zeros((size - len(values), *values.shape[1:]), values.dtype)
+    return xp.concatenate([values, filler]) if len(filler) else values
+
+
+def _stays_on_device(X: Any) -> bool:
+    # On a CPU the host path is as fast, and compiles nothing for a new number of rows.
+    return is_traced(X) or (isinstance(X, jax.Array) and not hardware.on_cpu())
+
+
+def host_size(n_rows: int, devices: Devices) -> int:
+    """The padded size of concrete rows: equal shares, one for each device."""
+    shares = len(devices) if devices else 1
+    return shares * padded_size(-(-n_rows // shares))
+
+
+def traced_size(n_rows: int) -> int:
+    """A traced shape is compiled for anyway, so it is padded only if it may need blocks."""
+    return n_rows if 0 < n_rows <= 1024 else padded_size(max(n_rows, 1))
+
+
+def _require_real_matrix(X: Array) -> None:
+    require_matrix(X.shape)
+    if jnp.iscomplexobj(X):
+        raise InputError("X is complex. Pass its real and imaginary parts as columns.")
+
+
+def _require_width(found: int, expected: int) -> None:
+    if found != expected:
+        raise InputError(f"X has {found} columns, but the model has {expected}.")
+
+
+def read_weights(sample_weight: Any, n_rows: int, allow_empty: bool = False) -> Any:
+    """A weight for each row, or None."""
+    if n_rows == 0 and not allow_empty:
+        raise InputError("There are no rows.")
+    if sample_weight is None:
+        return None
+    if is_traced(sample_weight):
+        weight = jnp.asarray(sample_weight, working_dtype())
+        return as_vector(weight, n_rows, "sample_weight")
+    given = as_vector(as_array(sample_weight, "sample_weight"), n_rows, "sample_weight")
+    with np.errstate(over="ignore"):
+        weight = as_numbers(given, "sample_weight").astype(working_dtype())
+    bad = np.flatnonzero(~(np.isfinite(weight) & (weight >= 0)))
+    if bad.size:
+        raise InputError(
+            f"sample_weight must be finite and not negative, but row {bad[0]} has {given[bad[0]]}."
+        )
+    if not weight.any():
+        raise InputError("Every sample_weight is 0, which leaves no rows.")
+    return weight
+
+
+def assemble(
+    X: Any, n_rows: int, weight: Any, fault: Any, axis: Hashable | None, **host: Any
+) -> Data:
+    """Padded X with its weights, and the faults of whatever was traced."""
+    size = len(jax.tree.leaves(X)[0])
+    live = None if weight is None or is_traced(weight) else weight > 0
+    fault = np.int32(0) if fault is None else fault
+    if is_traced(weight):
+        valid = jnp.all(jnp.isfinite(weight) & (weight >= 0))
+        used = jnp.any(weight > 0) if axis is None else lax.psum(jnp.sum(weight > 0), axis) > 0
+        fault = jnp.maximum(fault, flag(~(valid & used), Status.BAD_WEIGHTS))
+    weight = pad_rows(np.ones(n_rows, working_dtype()) if weight is None else weight, size)
+    first: Any = np.int32(0) if axis is None else lax.axis_index(axis) * n_rows
+    rows = Rows(X, weight, fault, first, axis=axis)
+    if axis is not None:
+        rows = rows.varying(jax.tree.map(jnp.asarray, rows))
+    return Data(rows, n_rows, live=live, **host)
+
+
+@compiled("shift", "axis")
+def _shift_training_rows(
+    X: Array, weight: Array | None, shift: bool, axis: Hashable | None
+) -> tuple[Array, Origin | None, Array]:
+    live = None if weight is None else weight > 0
+    origin = traced_origin(X, live) if shift else None
+    if origin is not None and axis is not None:
+        origin = _first_live_device(origin, live, axis)
+    shifted = X.astype(working_dtype()) if origin is None else origin.subtract_from(X)
+    finite = jnp.isfinite(shifted)
+    spoiled = ~finite.all(1) if live is None else ~finite.all(1) & live
+    padded = pad_rows(jnp.where(finite, shifted, 0), traced_size(len(X)))
+    return padded, origin, flag(spoiled.any(), Status.NOT_FINITE)
+
+
+def _first_live_device(origin: Origin, live: Array | None, axis: Hashable) -> Origin:
+    own = lax.axis_index(axis)
+    rank = own if live is None else jnp.where(live.any(), own, lax.axis_size(axis))
+    chosen = own == lax.pmin(rank, axis)
+    return lax.psum(jax.tree.map(lambda leaf: jnp.where(chosen, leaf, 0), origin), axis)
+
+
+@compiled()
+def _shift_new_rows(X: Array, origin: Origin | None, weight: Array | None) -> tuple[Array, Array]:
+    shifted = X.astype(working_dtype()) if origin is None else origin.subtract_from(X)
+    filler = jnp.nan if weight is None else jnp.where(weight[:, None] > 0, jnp.nan, 0)
+    shifted = jnp.where(jnp.isfinite(shifted), shifted, filler)
+    return pad_rows(shifted, traced_size(len(X))), ~jnp.isnan(shifted).any()

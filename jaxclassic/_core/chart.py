@@ -1,0 +1,84 @@
+"""The coordinates in which a solver moves a linear model: centred, and whitened or scaled."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxclassic._core import moments
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.origin import Origin
+from jaxclassic._core.rows import Rows
+from jaxclassic._core.whitening import whiten
+
+# Beyond this, a covariance costs more than the iterations that it saves.
+MAX_WHITENED_FEATURES = 2048
+
+
+class Affine(NamedTuple):
+    """The scores `weights @ x + level`, a row of them for each output."""
+
+    weights: Float[Array, "k d"]
+    level: Float[Array, " k"]
+
+    def scores(self, X: Float[Array, "n d"]) -> Float[Array, "k n"]:
+        # Outputs by rows: the long axis is the one that vector units run along.
+        return lax.dot_general(self.weights, X, (((1,), (1,)), ((), ()))) + self.level[:, None]
+
+
+class Chart(NamedTuple):
+    """θ holds, for each output, the score at `centre` and then d coefficients of `basis`."""
+
+    anchor: Affine  # the model at θ = 0
+    centre: Float[Array, "#k d"]
+    gain: Float[Array, " #k"]  # the change in that score for a step of 1
+    basis: Float[Array, "#k d d"] | Float[Array, " d"]  # a matrix for each output, or a diagonal
+
+    def step(self, theta: Float[Array, " n"]) -> Affine:
+        """The change in the model that θ stands for."""
+        table = theta.reshape(len(self.anchor.level), -1)
+        if self.basis.ndim == 1:
+            weights = table[:, 1:] * self.basis[None]
+        elif len(self.basis) == 1:
+            weights = table[:, 1:] @ self.basis[0].T
+        else:
+            weights = (self.basis @ table[:, 1:, None])[..., 0]
+        return Affine(weights, table[:, 0] * self.gain - (weights * self.centre).sum(1))
+
+    def zero(self) -> Float[Array, " n"]:
+        """θ at the anchor."""
+        return jnp.zeros(self.anchor.weights.size + self.anchor.level.size, self.gain.dtype)
+
+
+def scaled_chart(rows: Rows, level: Float[Array, " k"], ridge: Array, curvature: float) -> Chart:
+    """A chart in which a cost of that curvature, plus `ridge / 2 * |w|²`, is a round bowl.
+
+    Its anchor has no weights, and the given score.
+    """
+    frame, d = moments.frame(rows), rows.n_features
+    # A column so small that the penalty outweighs it by 1e30 would overflow.
+    frame = frame._replace(unit=jnp.maximum(frame.unit, 1e-15 * jnp.sqrt(ridge)))
+    stiffness = jnp.square(jnp.sqrt(ridge / curvature) / frame.unit)
+    if d <= MAX_WHITENED_FEATURES:
+        covariance = moments.second_moments(rows, lambda block: frame.standard(block.X), frame.weight)
+        basis = (whiten(rows, frame, covariance, stiffness).basis / frame.unit[:, None])[None]
+    else:
+        spread = jnp.sqrt(moments.variances(rows, frame) + stiffness)
+        basis = jnp.where(frame.constant, 0, 1 / (spread * frame.unit))
+    anchor = Affine(jnp.zeros((len(level), d), level.dtype), level)
+    return Chart(anchor, frame.mean[None], jnp.ones(1, level.dtype), basis)
+
+
+def raw_chart(origin: Origin, n_outputs: int) -> Chart:
+    """The textbook's coordinates: the bias and the weights themselves, from zero."""
+    zero = -origin.minus(None)
+    anchor = Affine(jnp.zeros((n_outputs, len(zero)), zero.dtype), jnp.zeros(n_outputs, zero.dtype))
+    return Chart(anchor, zero[None], jnp.ones(1, zero.dtype), jnp.ones_like(zero))
+
+
+def safe_rate(n_features: int, scale: bool, curvature: float) -> float:
+    """A learning rate at which descent in the scaled chart cannot diverge."""
+    if not scale:
+        raise InputError("Descent with scale=False needs a learning_rate. Try 0.001, 0.003, 0.01, ...")
+    return 1 / (curvature * (1 if n_features <= MAX_WHITENED_FEATURES else n_features))

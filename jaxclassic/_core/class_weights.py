@@ -1,0 +1,56 @@
+"""A weight for each class, folded into the weights of the rows."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxclassic._core import settings
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.labels import Labels
+from jaxclassic._core.pytree import is_traced, pytree, static
+from jaxclassic._core.rows import Rows
+
+
+@pytree
+class ClassWeights:
+    """Factors in the order of the classes. If `balanced`, each class first gets the same total."""
+
+    factors: Float[Array, " k"]
+    balanced: bool = static()
+
+    def apply(self, rows: Rows) -> Rows:
+        factors = self.factors
+        if self.balanced:
+            totals = class_totals(rows, len(factors))
+            factors *= totals.sum() / (totals > 0).sum() / jnp.where(totals > 0, totals, 1)
+        return dataclasses.replace(rows, weight=rows.weight * factors[rows.y])
+
+
+def class_totals(rows: Rows, n_classes: int) -> Float[Array, " k"]:
+    """The weight of each class."""
+    classes = jnp.arange(n_classes)[:, None]
+    return rows.sum(lambda block: jnp.where(classes == block.y[None], block.weight[None], 0).sum(1), width=n_classes)
+
+
+def read_class_weights(class_weight: Any, labels: Labels) -> ClassWeights | None:
+    """None, "balanced", a mapping from labels (1 for those left out), or a weight for each."""
+    if class_weight is None:
+        return None
+    balanced = isinstance(class_weight, str)
+    if balanced:
+        settings.choice("class_weight", class_weight, ("balanced",))
+        class_weight = {}
+    if isinstance(class_weight, Mapping):
+        unknown = [label for label in class_weight if label not in labels.values]
+        if unknown:
+            raise InputError(f"class_weight names {unknown}, but the classes are {list(labels.values)}.")
+        class_weight = [class_weight.get(label, 1.0) for label in labels.values]
+    if not hasattr(class_weight, "__len__") or len(class_weight) != len(labels):
+        raise InputError(f"class_weight must have a weight for each of the {len(labels)} classes.")
+    factors = [settings.number("class_weight", factor) for factor in class_weight]
+    xp: Any = jnp if is_traced(factors) else np
+    return ClassWeights(xp.stack(factors), balanced)

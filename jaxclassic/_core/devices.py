@@ -1,0 +1,93 @@
+"""Running a core: under `jit` on one device, or under `pmap` on shares of the rows."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxclassic._core.errors import InputError, TracingError
+from jaxclassic._core.precision import compiled, full_precision
+from jaxclassic._core.pytree import under_trace
+from jaxclassic._core.rows import Rows
+
+Devices = Sequence[Any] | None
+
+_AXIS = "jaxclassic_rows"
+
+
+def check_devices(devices: Devices, axis: Hashable | None, *inputs: Any) -> tuple[Any, ...] | None:
+    """`devices` as a tuple, if they can be used here."""
+    if devices is None:
+        return None
+    if axis is not None or under_trace(inputs):
+        raise TracingError(
+            "devices= cannot be used under jit, vmap, grad or pmap, where it could sum only part "
+            "of the rows. Inside your own pmap or shard_map, pass axis_name= instead."
+        )
+    chosen = tuple(devices) if isinstance(devices, Sequence) else ()
+    if not chosen or not all(isinstance(device, jax.Device) for device in chosen):
+        raise InputError(f"devices must be a list such as jax.devices(), not {devices!r}.")
+    if len(set(chosen)) < len(chosen):
+        raise InputError("devices lists a device more than once.")
+    return chosen
+
+
+class Launcher:
+    """Calls `core(rows, shared, own)`, where `own` is what an earlier call left on each device."""
+
+    def __init__(self, rows: Rows, devices: tuple[Any, ...] | None) -> None:
+        self._devices = devices
+        self._rows = rows if devices is None else _shares(rows, devices)
+
+    def __call__(self, core: Callable[..., Any], shared: Any, own: Any = None) -> Any:
+        if self._devices is None:
+            return _on_one_device(core)(self._rows, shared, own)
+        check_devices(self._devices, None, shared)
+        # pmap rejects arrays that are committed to one device.
+        return _on_devices(core, self._devices)(self._rows, jax.device_get(shared), own)
+
+    def agreed(self, result: Any) -> Any:
+        """A result that every device holds, as ordinary arrays."""
+        if self._devices is None:
+            return result
+        first = jax.tree.map(lambda leaf: np.asarray(leaf.addressable_data(0))[0], result)
+        return jax.device_put(first)
+
+
+def launch(core: Callable[[Rows, Any], Any], rows: Rows, shared: Any, devices: Any = None) -> Any:
+    """`core(rows, shared)`, compiled. `core` must be a plain function, so that it is cached."""
+    launcher = Launcher(rows, devices)
+    return launcher.agreed(launcher(_stateless(core), shared))
+
+
+@functools.cache
+def _stateless(core: Callable[[Rows, Any], Any]) -> Callable[..., Any]:
+    return functools.wraps(core)(lambda rows, shared, own: core(rows, shared))
+
+
+@functools.cache
+def _on_one_device(core: Callable[..., Any]) -> Callable[..., Any]:
+    return compiled()(core)
+
+
+@functools.cache
+def _on_devices(core: Callable[..., Any], devices: tuple[Any, ...]) -> Callable[..., Any]:
+    return jax.pmap(full_precision(core), _AXIS, in_axes=(0, None, 0), devices=devices)
+
+
+def _shares(rows: Rows, devices: tuple[Any, ...]) -> Rows:
+    count = len(devices)
+    size = rows.size // count
+    columns = jax.tree.map(
+        lambda leaf: np.asarray(leaf).reshape(count, size, *leaf.shape[1:]),
+        {"X": rows.X, "y": rows.y, "weight": rows.weight},
+    )
+    first = rows.first + size * np.arange(count, dtype=np.int32)
+    shares = dataclasses.replace(
+        rows, **columns, first=first, fault=np.full(count, rows.fault), axis=_AXIS
+    )
+    mesh = jax.sharding.Mesh(np.array(devices), (_AXIS,))
+    return jax.device_put(shares, jax.NamedSharding(mesh, jax.sharding.PartitionSpec(_AXIS)))

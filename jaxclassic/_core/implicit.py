@@ -1,0 +1,66 @@
+"""Derivatives of an optimum, from its optimality condition and not from the iterations."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxclassic._core.precision import epsilon, full_precision
+from jaxclassic._core.rows import Rows
+
+Vector = Float[Array, " n"]
+
+
+def optimum(rows: Rows, gradient: Callable[[Vector], Vector], found: Vector) -> Vector:
+    """`found`, differentiable in whatever `gradient` closes over, as the root of `gradient`."""
+    if not rows.traced:
+        return found
+
+    def tangent_solve(hessian_times: Callable[[Vector], Vector], b: Vector) -> Vector:
+        return lax.custom_linear_solve(hessian_times, b, _solve_or_nan, symmetric=True)
+
+    found = lax.stop_gradient(found)
+    return lax.custom_root(full_precision(gradient), found, lambda _, root: root, tangent_solve)
+
+
+class _Conjugate(NamedTuple):
+    solution: Vector
+    residual: Vector
+    direction: Vector
+    turns: Array
+
+
+@full_precision
+def conjugate_gradient(
+    times: Callable[[Vector], Vector], b: Vector, rtol: float, max_turns: int
+) -> tuple[Vector, Array]:
+    """x with `times(x) = b` for a positive semi-definite operator, and the relative residual.
+
+    It keeps the best iterate, because rounding makes a singular system drift once it is solved.
+    """
+    size = jnp.abs(b).max()
+    b = b / jnp.where(size > 0, size, 1)
+
+    def turn(carry: tuple[_Conjugate, Vector, Array]) -> tuple[_Conjugate, Vector, Array]:
+        (solution, residual, direction, turns), best, least = carry
+        image, before = times(direction), residual @ residual
+        step = before / (direction @ image)
+        solution, residual = solution + step * direction, residual - step * image
+        after = residual @ residual
+        state = _Conjugate(solution, residual, residual + after / before * direction, turns + 1)
+        return state, jnp.where(after < least, solution, best), jnp.fmin(after, least)
+
+    def unsolved(carry: Any) -> Array:
+        state = carry[0]
+        return (state.residual @ state.residual > rtol**2 * (b @ b)) & (state.turns < max_turns)
+
+    start = _Conjugate(0 * b, b, b, jnp.int32(0))
+    _, best, least = lax.while_loop(unsolved, turn, (start, 0 * b, b @ b))
+    return best * size, jnp.sqrt(least / jnp.maximum(b @ b, 1))
+
+
+def _solve_or_nan(times: Callable[[Vector], Vector], b: Vector) -> Vector:
+    solution, residual = conjugate_gradient(times, b, 30 * epsilon(), 100 + 5 * len(b))
+    return solution * jnp.where(residual < 1e-2, 1, jnp.nan)

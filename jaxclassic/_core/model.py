@@ -1,0 +1,151 @@
+"""What models share, and the host boundary outwards."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+from numpy.typing import NDArray
+
+from jaxclassic._core import status
+from jaxclassic._core.boundary import Data, read_new_rows
+from jaxclassic._core.errors import InputError, NumericalError
+from jaxclassic._core.labels import Labels
+from jaxclassic._core.origin import Origin
+from jaxclassic._core.precision import compiled
+from jaxclassic._core.pytree import is_traced, pytree, static
+from jaxclassic._core.rows import Block, Rows
+from jaxclassic._core.status import Info
+from jaxclassic._core.tables import Columns
+
+
+@pytree
+class Model:
+    """A frozen pytree whose parameters are measured from `origin`."""
+
+    _: dataclasses.KW_ONLY
+    origin: Origin | None = None
+    info: Info | None = None  # None for a model built from given parameters
+    columns: Columns = static(default=None)
+
+    @property
+    def n_features(self) -> int:
+        """The number of columns that the model reads."""
+        raise NotImplementedError
+
+    def _summary(self) -> dict[str, Any]:
+        """What the repr shows. It is called only on one concrete model."""
+        return {}
+
+    def _width(self) -> int:
+        """How many numbers the methods make for each row, which sizes their blocks."""
+        return self.n_features
+
+    def _bare(self) -> Self:
+        """Without what the numerical code never reads, so that it compiles once for all."""
+        return dataclasses.replace(self, origin=None, info=None, columns=None)
+
+    def _read(self, X: Any, sample_weight: Any = None) -> Data:
+        """Rows in this model's coordinates."""
+        if self.info is not None and np.ndim(self.info.code):
+            raise InputError(
+                f"This is a batch of models, of shape {self.info.code.shape}. Call it under "
+                f"jax.vmap, or pick one with jax.tree.map(lambda leaf: leaf[i], models)."
+            )
+        if self.info is not None and not is_traced(self.info) and self.info.failed:
+            status.report(self.info)
+        return read_new_rows(X, self.origin, self.columns, self.n_features, sample_weight)
+
+    def _per_row(self, f: Callable[[Any, Array], Array], X: Any) -> Any:
+        """`f(model, rows)` a block at a time. `f` must be a plain function, to be cached."""
+        data = self._read(X)
+        return deliver(_map_rows(f, self._bare(), data.rows), data.n_rows, X)
+
+    def _mean_cost(self, f: Callable[[Any, Block], Array], data: Data) -> tuple[Array, Array]:
+        """The weighted mean of `f(model, block)`, and the total weight."""
+        return _mean_over_rows(f, self._bare(), data.rows)
+
+    def __repr__(self) -> str:
+        name, leaves = type(self).__name__, jax.tree.leaves(self)
+        if is_traced(leaves) or not all(isinstance(x, jax.Array | np.ndarray) for x in leaves):
+            return f"{name}(abstract)"
+        if self.info is not None and np.ndim(self.info.code):
+            return f"{name}(a batch of shape {self.info.code.shape}, {self.info})"
+        shown = {"n_features": self.n_features, **self._summary()}
+        parts = [f"{key}={_short(value)}" for key, value in shown.items()]
+        return f"{name}({', '.join(parts + [repr(self.info)] * (self.info is not None))})"
+
+
+@pytree
+class Classifier(Model):
+    """A model that predicts one of its `classes`."""
+
+    _: dataclasses.KW_ONLY
+    labels: Labels | None = static(default=None)
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        """The labels, in the order of the scores' columns."""
+        return self._labels.array
+
+    def predict_index(self, X: Any) -> Any:
+        """Each row's place in `classes`. Under a trace, a NaN score gives -1."""
+        raise NotImplementedError
+
+    def predict(self, X: Any) -> Any:
+        """Each row's label, of the type that the fit was given."""
+        return self._labels.decode(self.predict_index(X))
+
+    @property
+    def _labels(self) -> Labels:
+        assert self.labels is not None  # only a bare model has none
+        return self.labels
+
+    def _bare(self) -> Self:
+        return dataclasses.replace(super()._bare(), labels=None)
+
+    def _summary(self) -> dict[str, Any]:
+        many = len(self._labels) > 6
+        return {"n_classes": len(self._labels)} if many else {"classes": self.classes.tolist()}
+
+
+def best_index(scores: Float[Array, "n k"]) -> Int[Array, " n"]:
+    """The column of each row's highest score, or -1 if any is NaN."""
+    return jnp.where(jnp.isnan(scores).any(1), -1, scores.argmax(1)).astype(jnp.int32)
+
+
+def deliver(result: Any, n_rows: int, given: Any) -> Any:
+    """The unpadded result: NumPy for host input, and JAX for JAX input or under a trace."""
+    if is_traced(result):
+        return result[:n_rows]
+    stays = isinstance(given, jax.Array)
+    on_host = not stays or result.devices().pop().platform == "cpu"
+    values = np.asarray(result)[:n_rows] if on_host else result[:n_rows]
+    spoiled = values < 0 if values.dtype.kind == "i" else values != values
+    if spoiled.any():
+        row = np.argwhere(np.asarray(spoiled))[0, 0]
+        raise NumericalError(
+            f"The result for row {row} is not a number. Either the row's values overflow the "
+            f"working dtype, or the model's parameters are NaN."
+        )
+    return jax.device_put(values) if stays else values.copy()
+
+
+@compiled("f")
+def _map_rows(f: Callable[[Any, Array], Array], model: Model, rows: Rows) -> Array:
+    return rows.map(lambda block: f(model, block.X), width=model._width())
+
+
+@compiled("f")
+def _mean_over_rows(f: Callable[[Any, Block], Array], model: Model, rows: Rows) -> Any:
+    total = rows.sum(lambda block: (block.weight * f(model, block)).sum(), width=model._width())
+    weight = rows.total_weight()
+    return status.poison(total / weight, rows.fault > 0), weight
+
+
+def _short(value: Any) -> str:
+    is_number = isinstance(value, float | jax.Array) and np.ndim(value) == 0
+    return f"{float(value):.6g}" if is_number else repr(value)

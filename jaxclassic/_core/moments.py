@@ -1,0 +1,82 @@
+"""Means, spreads and covariances of weighted rows, safe from overflow and from offsets."""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxclassic._core import hardware
+from jaxclassic._core.rows import Block, Rows
+
+_STRIP = 128  # columns; narrower products lose more speed than they save work
+
+
+class Frame(NamedTuple):
+    """Where the columns lie. `(x - mean) / unit` is of order 1 at most, so its square is safe."""
+
+    weight: Float[Array, ""]
+    mean: Float[Array, " d"]
+    unit: Float[Array, " d"]  # a power of two, so dividing by it rounds nothing
+    constant: Array  # true for a column with one value
+
+    def standard(self, X: Float[Array, "n d"]) -> Float[Array, "n d"]:
+        """Rows in this frame."""
+        return (X - self.mean[None]) * (1 / self.unit)[None]
+
+
+def frame(rows: Rows) -> Frame:
+    """One pass for the mean and the range of each column."""
+    weight = rows.total_weight()
+
+    def of_block(block: Block) -> tuple[Array, Array, Array]:
+        live, X = block.weight[:, None] > 0, lax.stop_gradient(block.X)
+        low, high = jnp.where(live, X, jnp.inf).min(0), jnp.where(live, X, -jnp.inf).max(0)
+        return (block.weight / weight) @ block.X, low, high
+
+    mean, low, high = rows.fold(
+        of_block, lambda a, b: (a[0] + b[0], jnp.minimum(a[1], b[1]), jnp.maximum(a[2], b[2]))
+    )
+    constant = low >= high
+    mean = jnp.where(constant, low + (mean - lax.stop_gradient(mean)), mean)
+    exponent = jnp.frexp(jnp.where(constant, 1, high / 2 - low / 2))[1]
+    limit = jnp.finfo(mean.dtype).maxexp - 2
+    return Frame(weight, mean, jnp.ldexp(jnp.ones_like(low), jnp.clip(exponent, -limit, limit)), constant)
+
+
+def variances(rows: Rows, frame: Frame) -> Float[Array, " d"]:
+    """Each column's variance, in the frame's units."""
+    return rows.sum(lambda block: block.weight @ jnp.square(frame.standard(block.X))) / frame.weight
+
+
+def second_moments(rows: Rows, features: Callable[[Block], Array], weight: Array) -> Array:
+    """The weighted mean of z zᵀ over the rows, where z is a row of `features(block)`."""
+
+    def of_block(block: Block) -> list[Array]:
+        return _upper_strips(features(block), block.weight)
+
+    return _symmetric(rows.sum(of_block)) / weight
+
+
+def gram(Z: Float[Array, "n d"], weight: Float[Array, " n"]) -> Float[Array, "d d"]:
+    """Zᵀ diag(weight) Z."""
+    return _symmetric(_upper_strips(Z, weight))
+
+
+def _upper_strips(Z: Array, weight: Array) -> list[Array]:
+    """The product on and above the diagonal, at little over half of the work."""
+    d = Z.shape[1]
+    count = min(8, max(1, d // _STRIP)) if hardware.on_cpu() else 1
+    edges = [-(-d * strip // count // 16) * 16 for strip in range(count)] + [d]
+    columns = Z.T
+    return [
+        (columns[low:high] * weight[None]) @ columns[low:].T for low, high in itertools.pairwise(edges)
+    ]
+
+
+def _symmetric(strips: list[Array]) -> Array:
+    d = strips[0].shape[1]
+    upper = jnp.concatenate([jnp.pad(strip, ((0, 0), (d - strip.shape[1], 0))) for strip in strips])
+    return jnp.triu(upper) + jnp.triu(upper, 1).T

@@ -1,0 +1,45 @@
+"""The working dtype, and the precision of matrix products."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, ParamSpec, TypeVar, cast
+
+import jax
+import numpy as np
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Precision = Literal["full", "fast"]
+# "high" is TF32 on a GPU and three bfloat16 passes on a TPU.
+MATMUL_PRECISION = {"full": "highest", "fast": "high"}
+
+
+def working_dtype() -> np.dtype[Any]:
+    """float32, or float64 when the user has enabled it in JAX."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+
+
+def epsilon() -> float:
+    """The gap between 1 and the next number of the working dtype."""
+    return float(np.finfo(working_dtype()).eps)
+
+
+def full_precision(function: Callable[P, R]) -> Callable[P, R]:
+    """Trace `function` with full-precision products; accelerators round them by default."""
+
+    @functools.wraps(function)
+    def traced(*args: P.args, **kwargs: P.kwargs) -> R:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return traced
+
+
+def compiled(*static_names: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """`jax.jit` at full precision, keeping the signature. Every core is entered through it."""
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        return cast(Callable[P, R], jax.jit(full_precision(function), static_argnames=static_names))
+
+    return decorate

@@ -1,0 +1,61 @@
+"""Frozen dataclass pytrees, and questions about tracing."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+import numpy as np
+
+T = TypeVar("T")
+
+STORED_TYPES: dict[str, type] = {}
+
+
+def static(**options: Any) -> Any:
+    """A field that belongs to the tree's structure, so that a new value compiles again."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
+def pytree(cls: type[T]) -> type[T]:
+    """Make `cls` a frozen dataclass that JAX can transform."""
+    frozen = dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+    return jax.tree_util.register_dataclass(frozen)
+
+
+def stored_as(name: str) -> Callable[[type[T]], type[T]]:
+    """Let `save` write a dataclass. The name and the field names are part of the file format."""
+
+    def register(cls: type[T]) -> type[T]:
+        STORED_TYPES[name] = cls
+        return cls
+
+    return register
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf is a tracer."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def under_trace(*trees: Any) -> bool:
+    """Whether computing on `trees` gives tracers, as it does on concrete arrays inside `jit`."""
+    return is_traced(trees) or is_traced(jax.device_put(np.int32(0)))
+
+
+def select(condition: Any, if_true: T, if_false: T) -> T:
+    """`where` over two pytrees."""
+    return jax.tree.map(lambda a, b: jax.numpy.where(condition, a, b), if_true, if_false)
+
+
+def take(tree: T, index: Any) -> T:
+    """Index the leading axis of every leaf."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def repair(needed: Any, fix: Callable[[T], T], value: T) -> T:
+    """`fix(value)` if `needed`. Unlike `cond`, free under `vmap` when no lane needs it."""
+    return jax.lax.while_loop(
+        lambda loop: loop[0], lambda loop: (loop[0] & False, fix(loop[1])), (needed, value)
+    )[1]

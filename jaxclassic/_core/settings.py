@@ -1,0 +1,94 @@
+"""Checks on a fit's keywords."""
+
+import operator
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclassic._core.errors import InputError, TracingError
+from jaxclassic._core.precision import working_dtype
+from jaxclassic._core.pytree import is_traced
+
+T = TypeVar("T")
+
+Scalar = float | jax.Array
+Key = int | jax.Array
+
+
+def number(
+    name: str, value: Any, *, low: float = 0.0, high: float = np.inf, strict: bool = False
+) -> Any:
+    """A finite setting in a range, as a leaf so that a new value compiles nothing.
+
+    A traced value out of range becomes NaN, which the driver reports.
+    """
+    traced = is_traced(value)
+    xp: Any = jnp if traced else np
+    given = xp.asarray(value)
+    if given.ndim or not (traced or given.dtype.kind in "fiu"):
+        hint = " To try several values, jax.vmap the fit over them." * bool(given.ndim)
+        raise InputError(f"{name} must be one number, not {value!r}.{hint}")
+    with np.errstate(over="ignore"):
+        leaf = given.astype(working_dtype())
+    valid = (low < leaf) & (leaf < high) if strict else (low <= leaf) & (leaf <= high)
+    valid &= xp.isfinite(leaf)
+    if traced:
+        return leaf * jnp.where(valid, 1, jnp.nan)
+    if not valid:
+        bounds = f"{'above' if strict else 'at least'} {low:g}"
+        bounds += f" and {'below' if strict else 'at most'} {high:g}" * (high < np.inf)
+        raise InputError(f"{name} must be finite and {bounds}, not {value!r}.")
+    return leaf
+
+
+def count(name: str, value: Any, *, low: int = 1) -> int:
+    """A whole number that sets a shape."""
+    if is_traced(value):
+        raise TracingError(
+            f"{name} sets a shape, so it cannot be traced. Pass a Python integer, "
+            f"or list it in jit's static_argnames."
+        )
+    if isinstance(value, bool) or not jnp.issubdtype(np.asarray(value).dtype, np.integer):
+        raise InputError(f"{name} must be an integer, not {value!r}.")
+    if np.ndim(value) or value < low:
+        raise InputError(f"{name} must be one integer of at least {low}, not {value!r}.")
+    return operator.index(value)
+
+
+def choice(name: str, value: T, options: Collection[Any]) -> T:
+    """One of a few names."""
+    if not isinstance(value, str) or value not in options:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, options))}; not {value!r}.")
+    return value
+
+
+def random_key(key: Any) -> jax.Array:
+    """A typed key, from a key of either style or an integer."""
+    if not isinstance(key, jax.Array):
+        key = np.asarray(key)
+    if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.ndim == 0:
+        return key
+    if key.dtype == np.uint32 and key.shape == (2,):
+        return jax.random.wrap_key_data(key)
+    if key.ndim or not jnp.issubdtype(key.dtype, np.integer):
+        raise InputError(f"key must be one integer or one JAX random key, not {key!r}.")
+    if is_traced(key) or abs(int(key)) < 2**31:
+        return jax.random.key(key)
+    # Without float64 enabled, JAX would drop the seed's upper half.
+    return jax.random.wrap_key_data(np.array(divmod(int(key) % 2**64, 2**32), np.uint32))
+
+
+def parameter(name: str, value: Any, dtype: Any = None) -> Any:
+    """Given parameters as a float array, which must be finite if it is concrete."""
+    if is_traced(value):
+        return jnp.asarray(value, working_dtype())
+    try:
+        array = np.array(value, dtype or working_dtype())
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}") from None
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} holds a NaN or an infinity.")
+    return array

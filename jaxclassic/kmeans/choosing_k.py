@@ -1,0 +1,84 @@
+"""The elbow method."""
+
+import dataclasses
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxclassic._core import driver, settings
+from jaxclassic._core.devices import Devices
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
+from jaxclassic.kmeans.training import make_plan, read_points, warn_of_dominant_column
+
+# Data without clusters follows a power law, a straight line in logarithms. An elbow is where that
+# line's slope drops at least this many times over.
+_CLEAR_BEND = 2.25
+
+
+@stored_as("Elbow")
+@pytree
+class Elbow:
+    """The distortion at each k."""
+
+    distortions: Float[Array, " n"]
+    ks: tuple[int, ...] = static()
+
+    @property
+    def suggested(self) -> int | None:
+        """The k after which the distortion stops falling fast, or None if there is no clear one."""
+        ks, distortions = np.array(self.ks), np.asarray(self.distortions, float)
+        if (distortions <= 0).any():
+            return int(ks[np.argmax(distortions <= 0)])
+        slopes = -np.diff(np.log(distortions)) / np.diff(np.log(ks))
+        # Against the steepest of the next three, so that one flat stretch is not taken for an elbow.
+        bends = [slopes[i] / max(slopes[i + 1 : i + 4].max(), 1e-9) for i in range(len(slopes) - 1)]
+        return int(ks[np.argmax(bends) + 1]) if max(bends, default=0) >= _CLEAR_BEND else None
+
+    @property
+    def reading(self) -> str:
+        """The result in words."""
+        if self.suggested is None:
+            return "There is no clear elbow. Choose k by its purpose: three shirt sizes, or five?"
+        return f"The elbow is at k={self.suggested}."
+
+    def __repr__(self) -> str:
+        single = hasattr(self.distortions, "ndim") and self.distortions.ndim == 1
+        return f"Elbow(ks={self.ks}{f', {self.reading!r}' if single and not is_traced(self) else ''})"
+
+
+def elbow(
+    X: Any,
+    ks: Iterable[int] = range(1, 11),
+    *,
+    restarts: int | None = None,
+    metric: str = "euclidean",
+    sample_weight: Any = None,
+    key: settings.Key = 0,
+    max_iter: int = 1000,
+    tol: settings.Scalar = 1e-4,
+    devices: Devices = None,
+    axis_name: Hashable | None = None,
+) -> Elbow:
+    """Fit each k, with one compilation for all, and look for a bend in the distortion.
+
+    >>> import numpy as np, jaxclassic as jc
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(400, 2)) + 8 * rng.integers(2, size=(400, 2))
+    >>> jc.kmeans.elbow(X, range(1, 9)).reading
+    'The elbow is at k=4.'
+    """
+    if not isinstance(ks, Iterable):
+        raise InputError(f"ks must list the values of k to try, such as range(1, 11); not {ks!r}.")
+    chosen = tuple(sorted({settings.count("Each k", k) for k in ks}))
+    if not chosen:
+        raise InputError("ks is empty.")
+    data = read_points(X, sample_weight, metric, devices, axis_name)
+    plan = make_plan(data, chosen[-1], restarts, "k-means++", metric, "reseed", key, max_iter, tol)
+    models = [driver.iterate(dataclasses.replace(plan, wanted=np.int32(k)), data) for k in chosen]
+    if not is_traced(models):
+        warn_of_dominant_column(models[-1])
+    return Elbow(jnp.stack([model.info.objective for model in models]), chosen)

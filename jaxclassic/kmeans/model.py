@@ -1,0 +1,121 @@
+"""The fitted centres, and their objective."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxclassic._core import settings
+from jaxclassic._core.distances import root, squared_distances, unit_rows
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.model import Model
+from jaxclassic._core.origin import Origin, origin_of_points
+from jaxclassic._core.pytree import pytree, static, stored_as
+from jaxclassic._core.rows import Block
+from jaxclassic._core.status import as_integer
+from jaxclassic.kmeans.nearest import nearest
+
+METRICS = ("euclidean", "cosine")
+
+
+@stored_as("KMeans")
+@pytree
+class KMeans(Model):
+    """Cluster centres. With the cosine metric, rows and centres are taken at length 1."""
+
+    offsets: Float[Array, "k d"]  # the centres, from the origin
+    masses: Float[Array, " k"]  # each cluster's total weight
+    scatter: Float[Array, " d"]  # each column's part of the inertia
+    restart_distortions: Float[Array, " restarts"]
+    metric: str = static(default="euclidean")
+
+    @property
+    def centers(self) -> Float[Array, "k d"]:
+        return self.offsets if self.origin is None else self.origin.add_to(self.offsets)
+
+    @property
+    def sizes(self) -> Any:
+        """The rows in each cluster: `masses`, rounded to integers."""
+        return as_integer(jnp.nan_to_num(self.masses).round())
+
+    @property
+    def inertia(self) -> Float[Array, ""]:
+        """The sum of the training rows' squared distances to their centres."""
+        return self.scatter.sum(-1)
+
+    @property
+    def distortion(self) -> Float[Array, ""]:
+        """Their mean."""
+        return self.inertia / self.masses.sum(-1)
+
+    @property
+    def n_features(self) -> int:
+        return self.offsets.shape[-1]
+
+    def predict(self, X: Any) -> Any:
+        """The number of each row's nearest centre. Under a trace, a row with a NaN gets -1."""
+        return self._per_row(_labels, X)
+
+    def transform(self, X: Any) -> Any:
+        """Each row's distance to each centre."""
+        return self._per_row(_distances, X)
+
+    def _width(self) -> int:
+        return len(self.offsets)
+
+    def _summary(self) -> dict[str, Any]:
+        return {"k": len(self.offsets), "metric": self.metric}
+
+    @staticmethod
+    def from_params(centers: Any, *, metric: str = "euclidean") -> "KMeans":
+        """A model with given centres, k by d. It has seen no rows, so its clusters are empty."""
+        points = read_centers("centers", centers, settings.choice("metric", metric, METRICS))
+        origin = origin_of_points(points) if metric == "euclidean" else None
+        offsets = offsets_from(origin, points)
+        k, d = offsets.shape
+        return KMeans(offsets, jnp.zeros(k), jnp.zeros(d), jnp.zeros(0), metric, origin=origin)
+
+
+from_params = KMeans.from_params
+
+
+def loss(model: KMeans, X: Any, *, sample_weight: Any = None) -> Array:
+    """The distortion of X: the mean squared distance from a row to its nearest centre."""
+    return model._mean_cost(_costs, model._read(X, sample_weight))[0]
+
+
+def read_centers(name: str, centers: Any, metric: str) -> Any:
+    """Given centres, with all of their digits."""
+    points = settings.parameter(name, centers, np.float64)
+    if points.ndim != 2 or 0 in points.shape:
+        raise InputError(f"{name} must be centres by features, but has shape {points.shape}.")
+    if metric == "cosine" and isinstance(points, np.ndarray) and not points.any(1).all():
+        raise InputError(f"A centre in {name} is all zeros, and has no direction for the cosine.")
+    return points
+
+
+def offsets_from(origin: Origin | None, points: Any) -> Float[Array, "k d"]:
+    """Centres as a model holds them. Only the cosine metric has no origin."""
+    return unit_rows(jnp.asarray(points, float)) if origin is None else origin.measure(points)
+
+
+def _points(model: KMeans, X: Array) -> Array:
+    return unit_rows(X) if model.metric == "cosine" else X
+
+
+def _labels(model: KMeans, X: Array) -> Array:
+    found = nearest(*lax.stop_gradient((_points(model, X), model.offsets)))
+    known = jnp.isfinite(found.first) & jnp.isfinite(model.offsets).all()
+    return jnp.where(known, found.label, -1)
+
+
+def _distances(model: KMeans, X: Array) -> Array:
+    return root(squared_distances(_points(model, X), model.offsets))
+
+
+def _costs(model: KMeans, block: Block) -> Array:
+    label = _labels(model, block.X)
+    squared = jnp.square(_points(model, block.X) - model.offsets[label]).sum(1)
+    return squared * jnp.where(label < 0, jnp.nan, 1)

@@ -1,0 +1,191 @@
+"""`fit`: the host boundary, and the plan that the driver runs."""
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxclassic._core import driver, settings
+from jaxclassic._core.boundary import Data, read_rows
+from jaxclassic._core.devices import Devices
+from jaxclassic._core.distances import unit_rows
+from jaxclassic._core.errors import DataWarning, InputError, warn
+from jaxclassic._core.precision import MATMUL_PRECISION, Precision
+from jaxclassic._core.pytree import is_traced, pytree, static, take
+from jaxclassic._core.rows import Rows
+from jaxclassic._core.status import FIRST_FAILURE, Status, flag
+from jaxclassic._core.tables import column_name
+from jaxclassic.kmeans import seeding
+from jaxclassic.kmeans.lloyd import Lloyd, State, Tally, choose_solver
+from jaxclassic.kmeans.model import METRICS, KMeans, offsets_from, read_centers
+
+_DEFAULT_RESTARTS = 10
+_DOMINANT_SHARE = 0.99
+
+
+def fit(
+    X: Any,
+    k: int | None = None,
+    *,
+    restarts: int | None = None,
+    init: Any = "k-means++",
+    metric: str = "euclidean",
+    empty: str = "reseed",
+    sample_weight: Any = None,
+    key: settings.Key = 0,
+    max_iter: int = 1000,
+    tol: settings.Scalar = 1e-4,
+    precision: Precision = "full",
+    record: bool = False,
+    progress: bool = False,
+    devices: Devices = None,
+    axis_name: Hashable | None = None,
+) -> KMeans:
+    """Find k clusters. The result is differentiable in X and the weights, at fixed labels.
+
+    Distances mix the columns, so standardise those that are in different units.
+
+    Args:
+        restarts: starts to try, 10 by default. They help most at small k.
+        init: "k-means++", "random" rows, or k centres. Clusters keep the order of given centres,
+            and are otherwise numbered from the largest down.
+        metric: "euclidean", or "cosine" to cluster the rows' directions.
+        empty: "reseed" moves an empty cluster to the furthest row, and "drop" removes it.
+        tol: stop when no label changes, or when the centres' squared moves add up to less than
+            `tol` times the variance of a column within a cluster.
+
+    >>> import jaxclassic as jc
+    >>> X, _ = jc.datasets.load_iris()
+    >>> model = jc.kmeans.fit(X, 3)
+    >>> print(model.sizes, f"{model.inertia:.2f}", model.predict([[5.0, 3.4, 1.5, 0.2]]))
+    [62 50 38] 78.85 [1]
+    """
+    data = read_points(X, sample_weight, metric, devices, axis_name)
+    plan = make_plan(data, k, restarts, init, metric, empty, key, max_iter, tol, precision, record)
+    model: KMeans = driver.iterate(plan, data, progress)
+    if is_traced(model):
+        return model
+    warn_of_dominant_column(model)
+    return _without_empty_clusters(model) if empty == "drop" else model
+
+
+def read_points(X: Any, sample_weight: Any, metric: str, devices: Devices, axis_name: Any) -> Data:
+    """The rows. A shift would change their directions, so the cosine metric has none."""
+    shift = settings.choice("metric", metric, METRICS) == "euclidean"
+    return read_rows(X, sample_weight, shift=shift, devices=devices, axis_name=axis_name)
+
+
+def make_plan(
+    data: Data, k: Any, restarts: Any, init: Any, metric: str, empty: str, key: Any,
+    max_iter: int, tol: Any, precision: str = "full", record: bool = False,
+) -> "Plan":  # fmt: skip
+    """Check the settings against the data."""
+    start = None
+    if isinstance(init, str):
+        settings.choice("init", init, ("k-means++", "random"))
+        restarts = settings.count("restarts", _DEFAULT_RESTARTS if restarts is None else restarts)
+    else:
+        centers = read_centers("init", init, metric)
+        k = len(centers) if k is None else settings.count("k", k)
+        if centers.shape != (k, data.rows.n_features):
+            raise InputError(f"init must have shape {(k, data.rows.n_features)}, not {centers.shape}.")
+        if restarts not in (None, 1):
+            raise InputError("Every restart from given centres would be the same. Drop restarts.")
+        start, init, restarts = offsets_from(data.origin, centers), "given", 1
+    k = settings.count("k", k)
+    if k > data.n_rows and data.rows.axis is None:
+        raise InputError(f"k is {k}, but X has only {data.n_rows} rows.")
+    return Plan(
+        start, settings.random_key(key), settings.number("tol", tol), np.int32(k), k, restarts,
+        init, metric, settings.choice("empty", empty, ("reseed", "drop")),
+        max_iter=settings.count("max_iter", max_iter), record=record,
+        precision=settings.choice("precision", precision, MATMUL_PRECISION),
+    )  # fmt: skip
+
+
+@pytree
+class Plan(driver.Plan):
+    start: Float[Array, "k d"] | None
+    key: Array
+    tol: Float[Array, ""]
+    wanted: Any  # of the k centres; the elbow varies it without compiling again
+    k: int = static()
+    restarts: int = static()
+    init: str = static()
+    metric: str = static()
+    empty: str = static()
+
+    def reading(self, rows: Rows) -> Rows:
+        if self.metric != "cosine":
+            return rows
+        aimless = rows.map(lambda block: (block.weight > 0) & (block.X == 0).all(1)).any()
+        fault = jnp.maximum(rows.fault, flag(aimless, Status.ZERO_ROW))
+        return dataclasses.replace(rows, fault=fault).through(unit_rows)
+
+    def prepare(self, rows: Rows) -> tuple[Lloyd, Array]:
+        solver = choose_solver(rows, self.k)(
+            self.tol, self.wanted, self.metric == "cosine", self.empty == "drop", self.precision == "full", self.k
+        )
+        if self.start is not None:
+            return solver, self.start[None]
+        if self.init == "random":
+            return solver, seeding.random_rows(rows, self.key, self.restarts, self.k)
+        return solver, seeding.plus_plus(rows, self.key, self.restarts, self.k, self.wanted)
+
+    def finish(self, rows: Rows, solver: Lloyd, runs: driver.Run) -> KMeans:
+        run = take(runs, seeding.first_lowest(runs.state.objective))
+        state: State = run.state
+        centers, tally = _differentiable(rows, solver, state) if rows.traced else (state.centers, state.tally)
+        occupied = state.tally.mass > 0
+        too_few = (occupied.sum() < self.wanted) & (state.objective <= 0) & (state.status < FIRST_FAILURE)
+        status = flag(too_few & (self.empty == "reseed"), Status.FEW_DISTINCT_ROWS, state.status)
+        state = state._replace(objective=tally.scatter.sum() / tally.mass.sum(), status=status)
+        info = run._replace(state=state).info(detail=occupied.sum())
+        order = self._order(state)
+        # A centre that is out of use copies the first, which then wins every tie.
+        source = jnp.where((state.active & (occupied | ~too_few))[order], order, order[0])
+        model = KMeans(centers[source], tally.mass[order], tally.scatter, runs.state.objective, self.metric)
+        if self.record:
+            path = jax.vmap(lambda centers: dataclasses.replace(model, offsets=centers[order]))
+            info = dataclasses.replace(info, padded_path=path(info.padded_path))
+        return dataclasses.replace(model, info=info)
+
+    def _order(self, state: State) -> Int[Array, " k"]:
+        if self.init == "given":
+            return jnp.argsort((state.tally.mass <= 0) & (self.empty == "drop"), stable=True)
+        # Equal sizes go by place along a direction that no symmetry of the data is likely to share.
+        direction = np.sqrt(np.arange(2, state.centers.shape[1] + 2)) % 0.7 + 0.3
+        return jnp.lexsort((state.centers @ direction, -state.tally.mass))
+
+
+def _differentiable(rows: Rows, solver: Lloyd, state: State) -> tuple[Array, Tally]:
+    """The same values, with the derivatives that they have when each centre is a mean."""
+    tally = solver.tally(rows, state.centers, state.active)
+    means = solver.moved(state.centers, tally)
+    change = means - lax.stop_gradient(means)
+    return state.centers + change, tally.after_moving(change)
+
+
+def warn_of_dominant_column(model: KMeans) -> None:
+    """Warn if the clusters are, in effect, those of one column."""
+    scatter = np.asarray(model.scatter)
+    column = int(scatter.argmax())
+    others = np.delete(scatter, column).sum()
+    if model.metric == "euclidean" and 0 < others < (1 - _DOMINANT_SHARE) * scatter.sum():
+        warn(
+            DataWarning(
+                f"In X, {column_name(model.columns, column)} makes up over {_DOMINANT_SHARE:.0%} of "
+                f"the distances, so the others hardly count. If the columns are in different "
+                f"units, standardise them first."
+            )
+        )
+
+
+def _without_empty_clusters(model: KMeans) -> KMeans:
+    k = int(np.count_nonzero(model.masses))
+    return dataclasses.replace(model, offsets=model.offsets[:k], masses=model.masses[:k])

@@ -1,0 +1,149 @@
+"""The fitted model, and its objective."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxclassic._core import settings
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.labels import Labels
+from jaxclassic._core.model import Classifier, best_index
+from jaxclassic._core.origin import bias_from_zero
+from jaxclassic._core.pytree import pytree, static, stored_as
+from jaxclassic._core.rows import Block
+
+MULTICLASS = ("softmax", "one_vs_all")
+
+
+@stored_as("Logistic")
+@pytree
+class Logistic(Classifier):
+    """A linear classifier with probabilities. With two classes it scores the second."""
+
+    weights: Float[Array, "d *k"]
+    level: Float[Array, " *k"]  # the score at the origin
+    threshold: Float[Array, ""]
+    multiclass: str = static(default="softmax")
+
+    @property
+    def bias(self) -> Float[Array, " *k"]:
+        """The score at x = 0."""
+        return bias_from_zero(self.level, self.weights, self.origin)
+
+    @property
+    def n_features(self) -> int:
+        return self.weights.shape[0]
+
+    def decision_function(self, X: Any) -> Any:
+        """The scores x·w + b: one for each row, or one for each row and class."""
+        return self._per_row(_scores, X)
+
+    def predict_proba(self, X: Any) -> Any:
+        """Rows by `classes`. Each row sums to 1."""
+        return self._per_row(_probabilities, X)
+
+    def predict_index(self, X: Any) -> Any:
+        return self._per_row(_index, X)
+
+    def with_threshold(self, threshold: settings.Scalar) -> Self:
+        """Predict the second of two classes when its probability is over `threshold`.
+
+        A higher threshold trades recall for precision.
+        """
+        cut = checked_threshold(threshold, len(self._labels))
+        return dataclasses.replace(self, threshold=jnp.broadcast_to(cut, self.threshold.shape))
+
+    def _width(self) -> int:
+        return self.level.size
+
+    @staticmethod
+    def from_params(
+        weights: Any,
+        bias: Any = 0.0,
+        *,
+        classes: Any = None,
+        multiclass: str = "softmax",
+        threshold: settings.Scalar = 0.5,
+    ) -> "Logistic":
+        """A model with given `weights`: d of them for two classes, or d by K."""
+        weights, bias = settings.parameter("weights", weights), settings.parameter("bias", bias)
+        if weights.ndim not in (1, 2) or weights.shape[1:] == (1,) or bias.shape not in ((), weights.shape[1:]):
+            raise InputError(
+                f"weights must have shape (d,) with one bias, or (d, K) with K biases; "
+                f"these have shapes {weights.shape} and {bias.shape}."
+            )
+        labels = Labels.given(classes, 2 if weights.ndim == 1 else weights.shape[1])
+        return Logistic(
+            jnp.asarray(weights),
+            jnp.broadcast_to(bias, weights.shape[1:]),
+            jnp.asarray(checked_threshold(threshold, len(labels))),
+            settings.choice("multiclass", multiclass, MULTICLASS),
+            labels=labels,
+        )
+
+
+from_params = Logistic.from_params
+
+
+def loss(model: Logistic, X: Any, y: Any, l2: settings.Scalar = 0.0, *, sample_weight: Any = None) -> Array:
+    """The mean log loss, plus `l2 / 2m * sum(w²)`. One-vs-all sums its classifiers' losses."""
+    data = model._labels.encode(y, model._read(X, sample_weight))
+    cost, m = model._mean_cost(_costs, data)
+    return cost + (settings.number("l2", l2) / (2 * m) * model.weights * model.weights).sum()
+
+
+def binary_costs(scores: Array, positive: Array) -> Array:
+    """-log σ(±z), which is finite, and keeps its digits, at any z."""
+    return -jax.nn.log_sigmoid(jnp.where(positive, scores, -scores))
+
+
+def softmax_costs(scores: Float[Array, "k n"], y: Int[Array, " n"]) -> Float[Array, " n"]:
+    """-log softmax(z)[y], as the right class against the rest: that keeps a small cost's digits."""
+    right = jnp.arange(len(scores))[:, None] == y[None]
+    rivals = jnp.where(right, -jnp.inf, scores)
+    top = lax.stop_gradient(rivals.max(0))
+    rest = top + jnp.log(jnp.exp(rivals - top[None]).sum(0))
+    return -jax.nn.log_sigmoid(jnp.where(right, scores, 0).sum(0) - rest)
+
+
+def checked_threshold(threshold: Any, n_classes: int) -> Any:
+    """`threshold` as a leaf."""
+    cut = settings.number("threshold", threshold, high=1, strict=True)
+    if n_classes > 2 and not (isinstance(cut, np.ndarray) and cut == 0.5):
+        raise InputError(f"A threshold needs two classes, and there are {n_classes}.")
+    return cut
+
+
+def _scores(model: Logistic, X: Array) -> Array:
+    return X @ model.weights + model.level[None]
+
+
+def _costs(model: Logistic, block: Block) -> Array:
+    scores = _scores(model, block.X)
+    if scores.ndim == 1:
+        return binary_costs(scores, block.y == 1)
+    if model.multiclass == "softmax":
+        return softmax_costs(scores.T, block.y)
+    return binary_costs(scores, block.y[:, None] == jnp.arange(scores.shape[1])[None]).sum(1)
+
+
+def _probabilities(model: Logistic, X: Array) -> Array:
+    scores = _scores(model, X)
+    if scores.ndim == 1:
+        return jax.nn.sigmoid(jnp.stack([-scores, scores], 1))
+    return jax.nn.softmax(scores if model.multiclass == "softmax" else jax.nn.log_sigmoid(scores))
+
+
+def _index(model: Logistic, X: Array) -> Array:
+    scores = _scores(model, X)
+    if scores.shape[1:] == (2,):
+        scores = jnp.diff(jnp.log(_probabilities(model, X)))[:, 0]
+    if scores.ndim == 1:
+        cut = jnp.log(model.threshold / (1 - model.threshold))
+        scores = jnp.stack([jnp.full_like(scores, cut), scores], 1)
+    return best_index(scores)

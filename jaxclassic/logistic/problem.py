@@ -1,0 +1,146 @@
+"""The objective as the solvers see it: in whitened coordinates, with its curvature on offer."""
+
+import dataclasses
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxclassic._core import implicit, random
+from jaxclassic._core.chart import Affine, Chart
+from jaxclassic._core.moments import gram
+from jaxclassic._core.pytree import pytree, repair
+from jaxclassic._core.rows import Block, Rows
+from jaxclassic._core.whitening import inverse_factor
+from jaxclassic.logistic.model import binary_costs, softmax_costs
+from jaxclassic.optimize.problem import Problem, Vector
+
+# Rows sampled for a class's curvature, for each feature.
+_SAMPLE_PER_FEATURE = 6
+# The share of the plain covariance that is mixed in, for the directions that a sample misses.
+_CURVATURE_FLOOR = 0.02
+_MAX_CURVATURE_CELLS = 2**25
+# Smaller fits end sooner than the rescaling would compile.
+_MIN_PASS_WORK = 2**20
+
+
+@pytree
+class LogLoss(Problem):
+    """A softmax over the chart's outputs or, if it has one, the class `positive` against the rest."""
+
+    chart: Chart
+    l2: Float[Array, ""]
+    positive: Int[Array, ""]
+    whitening: Any = None  # the first chart's basis, if `rescaled` may be called
+
+    well_scaled: ClassVar[bool] = True
+
+    def params(self, theta: Vector) -> Affine:
+        return jax.tree.map(jnp.add, self.chart.anchor, self._step(theta))
+
+    def costs(self, params: Affine, block: Block) -> Array:
+        return self._costs(params.scores(block.X), block.y)
+
+    def penalty(self, params: Affine) -> Array:
+        return (self.l2 / (2 * self.weight) * params.weights * params.weights).sum()
+
+    def width(self) -> int:
+        return len(self.chart.anchor.level)
+
+    def negligible(self) -> Array:
+        # Without a penalty, only separable classes get so low, and they have no optimum.
+        return jnp.where(self.l2 == 0, 1e-6, 1e-20)
+
+    def rescalable(self, rows: Rows) -> Self:
+        """The same, with room for a chart of each class, if the problem is large enough to gain."""
+        k, d, chart = self.width(), rows.n_features, self.chart
+        if chart.basis.ndim == 1 or k * d * d > _MAX_CURVATURE_CELLS or k * d * rows.size < _MIN_PASS_WORK:
+            return self
+        each = jax.tree.map(lambda leaf: jnp.repeat(leaf, k, 0), chart._replace(anchor=None))
+        return dataclasses.replace(self, chart=each._replace(anchor=chart.anchor), whitening=chart.basis[0])
+
+    def rescaling_cost(self, rows: Rows) -> int | None:
+        if self.whitening is None:
+            return None
+        d = rows.n_features
+        return d * (min(_SAMPLE_PER_FEATURE * d, rows.size) + d) // (8 * rows.size)
+
+    def rescaled(self, rows: Rows, theta: Vector) -> Self:
+        """Whiten each class by its own block of the Hessian, from a sample of the rows.
+
+        Near the optimum few rows are in doubt, and their covariance is far from that of them all.
+        """
+        params, basis = self.params(theta), self.whitening
+        size = min(_SAMPLE_PER_FEATURE * rows.n_features + 1024, rows.size - 1)
+        penalty = self.l2 / self.weight * basis.T @ basis
+        identity = jnp.eye(len(basis), dtype=basis.dtype)
+
+        def of_class(output: Array) -> tuple[Array, Array, Array]:
+            share = curvatures[:, output]
+            score, places = lax.top_k(share / random.uniform(key, output, numbers), size + 1)
+            # Priority sampling (Duffield, Lund and Thorup 2007) keeps sums unbiased.
+            weight = jnp.where(score[:-1] > 0, jnp.maximum(share[places[:-1]], score[-1]), 0)
+            X = rows.take(places[:-1]).X
+            mass, first = rows.across_devices((weight.sum(), weight @ X))
+            mass = jnp.maximum(mass, 1e-20)
+            spread = rows.across_devices(gram(X - (first / mass)[None], weight))
+            hessian = basis.T @ spread @ basis + penalty + _CURVATURE_FLOOR * mass * identity
+            return first / mass, lax.rsqrt(mass), basis @ inverse_factor(hessian)
+
+        key, numbers = jax.random.key(0), rows.first + jnp.arange(rows.size)
+        curvatures = rows.map(self._curvatures, params, width=self.width())
+        centre, gain, bases = lax.map(of_class, jnp.arange(self.width()))
+        return dataclasses.replace(self, chart=Chart(params, centre, gain, bases))
+
+    def separable(self, rows: Rows, theta: Vector) -> Bool[Array, ""]:
+        """Whether some direction lowers the cost of some rows for ever, and raises none.
+
+        At a true optimum Newton's next step is nothing. Here it is that direction.
+        """
+
+        def search(_: Array) -> Array:
+            gradient, hessian_times = jax.linearize(lambda t: self.value_and_gradient(rows, t)[1], theta)
+            step = -implicit.conjugate_gradient(hessian_times, gradient, 1e-3, 50)[0]
+            both = jax.tree.map(lambda *pair: jnp.stack(pair), self.params(theta), self._step(step))
+            ranges = rows.fold(jax.vmap(self._margin_range, (None, 0)), jnp.minimum, both, width=2 * self.width())
+            lowest, highest = ranges[:, 0], -ranges[:, 1]
+            return (lowest[0] > 0) | ((highest[1] > 0.1) & (lowest[1] > -0.01 * highest[1]))
+
+        return repair(self.l2 == 0, search, theta[0] != theta[0])
+
+    def _step(self, theta: Vector) -> Affine:
+        step = self.chart.step(theta)
+        if self.width() == 1:
+            return step
+        # Adding the same score to every class changes nothing, and is left out.
+        return jax.tree.map(lambda leaf: leaf - leaf.mean(0, keepdims=True), step)
+
+    def _costs(self, scores: Float[Array, "k n"], y: Array) -> Array:
+        if len(scores) == 1:
+            return binary_costs(scores[0], y == self.positive)
+        return softmax_costs(scores, y)
+
+    def _curvatures(self, block: Block, params: Affine) -> Float[Array, "n k"]:
+        """Each row's weight in each class's block of the Hessian: the variance p(1 - p)."""
+        scores = params.scores(block.X)
+        p = jax.nn.sigmoid(-jnp.abs(scores)) if len(scores) == 1 else jax.nn.softmax(scores, 0)
+        return (p * (1 - p) * block.weight[None] / self.weight).T
+
+    def _margin_range(self, block: Block, params: Affine) -> Float[Array, " 2"]:
+        """The least lead of a right class over a wrong one, and minus the greatest."""
+        scores, y = params.scores(block.X), block.y
+        if len(scores) == 1:
+            scores, y = jnp.concatenate([0 * scores, scores]), (y == self.positive).astype(int)
+        right = jnp.arange(len(scores))[:, None] == y[None]
+        margins = jnp.where(right, scores, 0).sum(0, keepdims=True) - scores
+        counted = ~right & (block.weight > 0)[None]
+        return jnp.stack([jnp.where(counted, sign * margins, jnp.inf).min() for sign in (1, -1)])
+
+
+@pytree
+class RawLogLoss(LogLoss):
+    """The same in the user's own units."""
+
+    well_scaled: ClassVar[bool] = False

@@ -1,0 +1,174 @@
+"""`fit`: the host boundary, and the plan that the driver runs."""
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxclassic._core import chart, driver, implicit, settings
+from jaxclassic._core.boundary import read_rows
+from jaxclassic._core.class_weights import ClassWeights, class_totals, read_class_weights
+from jaxclassic._core.devices import Devices
+from jaxclassic._core.labels import find_classes
+from jaxclassic._core.origin import Origin
+from jaxclassic._core.precision import MATMUL_PRECISION, Precision, epsilon
+from jaxclassic._core.pytree import pytree, static, take
+from jaxclassic._core.rows import Rows
+from jaxclassic._core.status import FIRST_FAILURE, Info, Status, flag
+from jaxclassic.logistic.model import MULTICLASS, Logistic, checked_threshold
+from jaxclassic.logistic.problem import LogLoss, RawLogLoss
+from jaxclassic.optimize.solvers import MAX_ITER, Lbfgs, Method, choose_method
+
+# Up to here a Hessian costs about as much as the extra passes of L-BFGS.
+_MAX_NEWTON_PARAMETERS = 48
+# The log loss curves by 1/4 at most in a score, and by 1/2 along any direction of a softmax.
+_CURVATURE = 0.25
+
+
+def fit(
+    X: Any,
+    y: Any,
+    *,
+    l2: settings.Scalar = 1.0,
+    multiclass: str = "softmax",
+    solver: str = "auto",
+    class_weight: Any = None,
+    threshold: settings.Scalar = 0.5,
+    n_classes: int | None = None,
+    sample_weight: Any = None,
+    learning_rate: settings.Scalar | None = None,
+    scale: bool = True,
+    max_iter: int | None = None,
+    tol: settings.Scalar | None = None,
+    precision: Precision = "full",
+    record: bool = False,
+    progress: bool = False,
+    devices: Devices = None,
+    axis_name: Hashable | None = None,
+) -> Logistic:
+    """Fit a logistic regression. The optimum is differentiable in X, `l2` and the weights.
+
+    Args:
+        l2: the penalty, `1 / C` in scikit-learn. It spares the bias. Too large a one underfits.
+        multiclass: "softmax", or "one_vs_all" for a binary classifier of each class.
+        solver: "newton", "lbfgs" or "gd". "auto" is Newton's method for few parameters.
+        class_weight: "balanced", or a weight for each class, by label or in order.
+        threshold: the probability over which the second of two classes is predicted.
+        n_classes: needed if `y` is traced; its labels are then 0 to `n_classes - 1`.
+        learning_rate: for "gd". The default suits the scaled columns.
+        scale: False runs the solver on the raw columns from zero, as the textbook does.
+
+    >>> import jaxclassic as jc
+    >>> X, y = jc.datasets.load_iris()
+    >>> model = jc.logistic.fit(X, y)
+    >>> print(model.predict([[6.5, 3.0, 5.5, 2.0]]), f"{jc.metrics.accuracy(y, model.predict(X)):.3f}")
+    ['virginica'] 0.973
+    """
+    settings.choice("multiclass", multiclass, MULTICLASS)
+    settings.choice("solver", solver, ("auto", *MAX_ITER))
+    data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
+    data, labels = find_classes(y, data, n_classes)
+    softmax = multiclass == "softmax" and len(labels) > 2
+    n_params = (data.rows.n_features + 1) * (len(labels) if softmax else 1)
+    if solver == "auto":
+        solver = "newton" if n_params <= _MAX_NEWTON_PARAMETERS else "lbfgs"
+    if solver == "gd" and learning_rate is None:
+        learning_rate = chart.safe_rate(data.rows.n_features, scale, 2 * _CURVATURE)
+    plan = _Plan(
+        choose_method(solver, n_params, tol, learning_rate),
+        settings.number("l2", l2),
+        checked_threshold(threshold, len(labels)),
+        read_class_weights(class_weight, labels),
+        None if scale else data.origin,
+        len(labels),
+        multiclass,
+        max_iter=settings.count("max_iter", MAX_ITER[solver] if max_iter is None else max_iter),
+        record=record,
+        precision=settings.choice("precision", precision, MATMUL_PRECISION),
+    )
+    model = driver.iterate(plan, data, progress)
+    return driver.with_fields(model, labels=labels)
+
+
+@pytree
+class _Plan(driver.Plan):
+    method: Method
+    l2: Float[Array, ""]
+    threshold: Float[Array, ""]
+    class_weights: ClassWeights | None
+    raw_origin: Origin | None  # given only for scale=False
+    n_classes: int = static()
+    multiclass: str = static()
+
+    @property
+    def _one_vs_all(self) -> bool:
+        return self.multiclass == "one_vs_all" and self.n_classes > 2
+
+    def reading(self, rows: Rows) -> Rows:
+        return rows if self.class_weights is None else self.class_weights.apply(rows)
+
+    def prepare(self, rows: Rows) -> tuple[Method, Any]:
+        totals = class_totals(rows, self.n_classes)
+        weight, outputs = totals.sum(), self.n_classes if self.n_classes > 2 and not self._one_vs_all else 1
+        # The bias starts at its optimum for w = 0. A fold may lack a class.
+        prior = jnp.log(jnp.maximum(totals / weight, epsilon() ** 2))
+        odds = prior - jnp.log(jnp.maximum(1 - totals / weight, epsilon() ** 2))
+        if self.raw_origin is not None:
+            problem: LogLoss = RawLogLoss(weight, chart.raw_chart(self.raw_origin, outputs), self.l2, jnp.int32(1))
+        else:
+            level = prior - prior.mean() if outputs > 1 else odds[1:2]
+            scaled = chart.scaled_chart(rows, level, self.l2 / weight, _CURVATURE)
+            problem = LogLoss(weight, scaled, self.l2, jnp.int32(1))
+            if isinstance(self.method, Lbfgs):
+                problem = problem.rescalable(rows)
+        lanes = jnp.arange(self.n_classes) if self._one_vs_all else jnp.ones(1, int)
+
+        def start(positive: Array) -> tuple[LogLoss, Array]:
+            own = problem.chart
+            if self._one_vs_all and self.raw_origin is None:
+                own = own._replace(anchor=own.anchor._replace(level=odds[positive][None]))
+            return dataclasses.replace(problem, chart=own, positive=positive), own.zero()
+
+        return self.method, jax.vmap(start)(lanes)
+
+    def finish(self, rows: Rows, solver: Method, runs: driver.Run) -> Logistic:
+        def finish_lane(run: driver.Run) -> tuple[chart.Affine, Info]:
+            state = run.state
+            usable = state.status < FIRST_FAILURE
+            separable = state.problem.separable(lax.stop_gradient(rows), state.theta)
+            state = state._replace(status=flag(usable & separable, Status.SEPARABLE, state.status))
+            problem = dataclasses.replace(state.problem, l2=self.l2, weight=rows.total_weight())
+            theta = implicit.optimum(rows, lambda t: problem.value_and_gradient(rows, t)[1], state.theta)
+            if rows.traced:
+                state = state._replace(objective=problem.value(rows, theta))
+            return problem.params(theta), run._replace(state=state).info(solver.detail)
+
+        if self._one_vs_all:
+            lanes, infos = driver.each_lane(finish_lane, runs, solver, rows)
+            params, info = jax.tree.map(lambda leaf: leaf[:, 0], lanes), _combined(infos)
+        else:
+            params, info = finish_lane(take(runs, 0))
+        present = (class_totals(rows, self.n_classes) > 0).sum()
+        info = dataclasses.replace(
+            info,
+            code=jnp.where(present < 2, Status.ONE_CLASS, info.code),
+            padded_path=None if info.padded_path is None else jax.vmap(self._model)(info.padded_path),
+        )
+        return dataclasses.replace(self._model(params), info=info)
+
+    def _model(self, params: chart.Affine) -> Logistic:
+        weights, level = (params.weights.T, params.level) if self.n_classes > 2 else take(params, 0)
+        return Logistic(weights, level, self.threshold, self.multiclass)
+
+
+def _combined(infos: Info) -> Info:
+    """The one-vs-all classifiers as one fit: their costs add, and the worst status counts."""
+    path = jax.tree.map(lambda leaf: jnp.moveaxis(leaf[:, :, 0], 0, 1), infos.padded_path)
+    return Info(
+        infos.objective.sum(), infos.code.max(), infos.steps.max(), infos.detail[0],
+        infos.padded_history.sum(0), path,
+    )  # fmt: skip

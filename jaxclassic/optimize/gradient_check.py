@@ -1,0 +1,154 @@
+"""Gradient checking: a gradient against (J(θ + ε) - J(θ - ε)) / 2ε."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxclassic._core import settings
+from jaxclassic._core.errors import GradientError, InputError, TracingError
+from jaxclassic._core.origin import Origin
+from jaxclassic._core.precision import full_precision
+from jaxclassic._core.pytree import under_trace
+
+# Relative to each parameter. The step that agrees best counts, so that neither a parameter's
+# units nor a nearby kink fails a right gradient. No step makes a wrong one agree.
+_STEPS = (1e-5, 1e-7, 1e-3, 1e-9, 1e-11)
+
+
+@dataclasses.dataclass(frozen=True)
+class GradientCheck:
+    """The relative error of each leaf's gradient, by the leaf's path."""
+
+    errors: dict[str, float]
+    tolerance: float
+
+    @property
+    def worst_leaf(self) -> str:
+        return max(self.errors, key=self.errors.__getitem__)
+
+    @property
+    def error(self) -> float:
+        """The worst leaf's error."""
+        return self.errors[self.worst_leaf]
+
+    @property
+    def ok(self) -> bool:
+        return self.error <= self.tolerance
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        verdict = "passed" if self.ok else "FAILED"
+        return f"GradientCheck({verdict}: worst relative error {self.error:.1e}, at {self.worst_leaf})"
+
+
+def check_gradients(
+    f: Callable[[Any], Any],
+    params: Any,
+    grad: Any = None,
+    *,
+    tolerance: float = 1e-4,
+    max_directions: int = 32,
+    key: int = 0,
+    raise_on_failure: bool = True,
+) -> GradientCheck:
+    """Compare the gradient of `f(params)` with central differences, in float64.
+
+    `grad` is a function of `params`, or a pytree like it; by default it is `jax.grad(f)`. A leaf
+    is checked entry by entry, or along random directions if it has over `max_directions` entries.
+    A mismatch raises `GradientError`, naming the worst leaf. Check once, then train without it.
+
+    >>> import numpy as np, jaxclassic as jc
+    >>> f = lambda p: (p["w"] ** 3).sum()
+    >>> jc.optimize.check_gradients(f, {"w": np.array([1.0, 2.0])}).ok
+    True
+    >>> wrong = lambda p: {"w": 2 * p["w"] ** 2}
+    >>> jc.optimize.check_gradients(f, {"w": np.array([1.0, 2.0])}, wrong, raise_on_failure=False)
+    GradientCheck(FAILED: worst relative error 3.3e-01, at params['w'])
+    """
+    if under_trace(params):
+        raise TracingError("check_gradients needs concrete parameters. Call it outside jit.")
+    max_directions = settings.count("max_directions", max_directions)
+    with jax.enable_x64(True):
+        errors = _errors(full_precision(f), params, grad, max_directions, np.random.default_rng(key))
+    result = GradientCheck(errors, float(settings.number("tolerance", tolerance)))
+    if raise_on_failure and not result.ok:
+        raise GradientError(
+            f"The gradient of {result.worst_leaf} differs from central differences by "
+            f"{result.error:.2g} of its size; the tolerance is {tolerance:g}."
+        )
+    return result
+
+
+def _errors(f: Any, params: Any, grad: Any, most: int, rng: np.random.Generator) -> dict[str, float]:
+    named, structure = jax.tree.flatten_with_path(params)
+    names = [f"params{jax.tree_util.keystr(path)}" for path, _ in named]
+    point = [settings.parameter(name, leaf) for name, (_, leaf) in zip(names, named, strict=True)]
+
+    def tree(leaves: list[NDArray[Any]]) -> Any:
+        return jax.tree.unflatten(structure, jax.device_put(leaves))
+
+    level = np.asarray(f(tree(point)))
+    if level.ndim or not np.isfinite(level):
+        raise InputError(f"f must return one finite number at params, not {level!r}.")
+    gradient = jax.grad(f) if grad is None else grad
+    is_function = callable(gradient) and jax.tree.structure(gradient) != structure
+    claimed = _like(point, gradient(tree(point)) if is_function else gradient, structure)
+
+    def error_along(index: int, direction: NDArray[Any], typical: float) -> float:
+        expected, least = float(np.sum(claimed[index] * direction)), np.inf
+        for step in _STEPS:
+            ends = [
+                float(f(tree([*point[:index], point[index] + sign * direction, *point[index + 1 :]])))
+                for sign in (step, -step)
+            ]
+            measured = (ends[0] - ends[1]) / (2 * step)
+            # What rounding does to the quotient, magnified so that a true 0 passes.
+            blur = 1e6 * float(np.finfo(level.dtype).eps) * abs(float(level)) / _STEPS[0]
+            size = max(abs(expected), abs(measured), typical, blur * (level.dtype == np.float64), 1e-300)
+            least = float(np.fmin(least, abs(measured - expected) / size))
+            if least < 1e-7:
+                break
+        return least
+
+    errors = {}
+    for index, fixed in enumerate(_is_origin(params)):
+        if point[index].size and not fixed:
+            reach = np.maximum(np.abs(point[index]), 1)
+            typical = 1e-3 * float(np.abs(claimed[index] * reach).max())
+            errors[names[index]] = max(
+                error_along(index, direction * reach, typical)
+                for direction in _directions(point[index].shape, most, rng)
+            )
+    if not errors:
+        raise InputError("params holds no arrays.")
+    return errors
+
+
+def _directions(shape: tuple[int, ...], most: int, rng: np.random.Generator) -> Any:
+    size = int(np.prod(shape))
+    if size <= most:
+        return np.eye(size).reshape(size, *shape)
+    return (rng.normal(size=shape) / size**0.5 for _ in range(most))
+
+
+def _like(point: list[NDArray[Any]], gradient: Any, structure: Any) -> list[NDArray[Any]]:
+    try:
+        leaves = [np.asarray(leaf, float) for leaf in structure.flatten_up_to(gradient)]
+    except ValueError as error:
+        raise InputError(f"The gradient must be a pytree like params. {error}") from None
+    shapes, expected = [leaf.shape for leaf in leaves], [leaf.shape for leaf in point]
+    if shapes != expected:
+        raise InputError(f"The gradient has shapes {shapes}, but params has {expected}.")
+    return leaves
+
+
+def _is_origin(params: Any) -> list[bool]:
+    """For each leaf, whether it is a model's origin, which is a constant and not a parameter."""
+    nodes = jax.tree.leaves(params, is_leaf=lambda node: isinstance(node, Origin))
+    return [isinstance(node, Origin) for node in nodes for _ in jax.tree.leaves(node)]

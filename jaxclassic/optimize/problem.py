@@ -1,0 +1,94 @@
+"""What the solvers minimise: a mean cost over rows plus a penalty, in a flat vector θ."""
+
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxclassic._core.precision import full_precision
+from jaxclassic._core.pytree import pytree
+from jaxclassic._core.rows import Block, Rows
+
+Vector = Float[Array, " n"]
+
+
+@pytree
+class Problem:
+    """A model gives `params`, `costs` and `penalty`. The derivatives are by autodiff."""
+
+    weight: Float[Array, ""]  # of all the rows
+
+    # Whether a step of 1 in any θ is a large change, so that the gradient's size has a meaning.
+    well_scaled: ClassVar[bool] = False
+
+    def params(self, theta: Vector) -> Any:
+        """The parameters that θ stands for."""
+        raise NotImplementedError
+
+    def costs(self, params: Any, block: Block) -> Float[Array, " rows"]:
+        """Each row's cost."""
+        raise NotImplementedError
+
+    def penalty(self, params: Any) -> Any:
+        """What is added once to the mean cost."""
+        return 0.0
+
+    def width(self) -> int:
+        """How many numbers `costs` makes for each row."""
+        return 1
+
+    def negligible(self) -> Any:
+        """An objective as good as 0, below which tolerances stop being relative."""
+        return 1e-20
+
+    def rescaling_cost(self, rows: Rows) -> int | None:
+        """What `rescaled` costs, in passes over the rows; None if it is not on offer."""
+        return None
+
+    def rescaled(self, rows: Rows, theta: Vector) -> Self:
+        """The same problem, with this point as θ = 0 and its curvature near 1."""
+        raise NotImplementedError
+
+    def block_cost(self, block: Block, params: Any) -> Array:
+        """The block's share of the mean cost."""
+        return (block.weight * self.costs(params, block)).sum() / self.weight
+
+    def value(self, rows: Rows, theta: Vector) -> Array:
+        params = self.params(theta)
+        return rows.sum(self.block_cost, params, width=self.width()) + self.penalty(params)
+
+    def value_and_gradient(self, rows: Rows, theta: Vector) -> tuple[Array, Vector]:
+        params, pull_back = jax.vjp(self.params, theta)
+        data = rows.sum(jax.value_and_grad(self.block_cost, 1), params, width=self.width())
+        penalty = jax.value_and_grad(lambda p: jnp.asarray(self.penalty(p), theta.dtype))(params)
+        value, gradient = jax.tree.map(jnp.add, data, penalty)
+        return value, pull_back(gradient)[0]
+
+    def gradient_and_hessian(self, rows: Rows, theta: Vector) -> tuple[Vector, Float[Array, "n n"]]:
+        def of_block(block: Block, theta: Vector) -> Any:
+            return first_two_derivatives(lambda t: self.block_cost(block, self.params(t)), theta)
+
+        data = rows.sum(of_block, theta, width=self.width() * len(theta))
+        return jax.tree.map(jnp.add, data, self.penalty_derivatives(theta))
+
+    def penalty_derivatives(self, theta: Vector) -> tuple[Vector, Float[Array, "n n"]]:
+        return first_two_derivatives(lambda t: jnp.asarray(self.penalty(self.params(t)), t.dtype), theta)
+
+    def for_line_search(self, rows: Rows) -> Any:
+        """`value` for optax to differentiate. Its own `grad` would not sum across devices."""
+        value = jax.custom_jvp(lambda theta: self.value(rows, theta))
+
+        @value.defjvp
+        def _(primals: tuple[Vector], tangents: tuple[Vector]) -> tuple[Array, Array]:
+            objective, gradient = self.value_and_gradient(rows, *primals)
+            return objective, (gradient * tangents[0]).sum()
+
+        return value
+
+
+@full_precision
+def first_two_derivatives(f: Any, x: Array) -> tuple[Array, Array]:
+    """The gradient and the Hessian of `f`, from one evaluation."""
+    hessian, gradient = jax.jacfwd(lambda x: (jax.grad(f)(x),) * 2, has_aux=True)(x)
+    return gradient, hessian

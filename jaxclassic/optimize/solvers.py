@@ -1,0 +1,239 @@
+"""Batch gradient descent, L-BFGS and Newton's method, as steps for the driver."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import optax
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxclassic._core import hardware, settings
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.precision import epsilon
+from jaxclassic._core.pytree import pytree, repair, select
+from jaxclassic._core.rows import Rows
+from jaxclassic._core.status import RUNNING, Status, flag
+from jaxclassic._core.whitening import damped_cholesky
+from jaxclassic.optimize.problem import Problem, Vector
+
+_LBFGS_MEMORY = 10
+# L-BFGS gains fastest in its first turns, and the curvature is not worth measuring before.
+_FIRST_RESCALING = 12
+
+
+class Search(NamedTuple):
+    """Where a solver stands."""
+
+    problem: Problem
+    theta: Vector
+    objective: Float[Array, ""]
+    gradient: Vector
+    peak: Vector  # the largest size that each entry of the gradient has had
+    memory: Any
+    status: Int[Array, ""]
+
+
+@pytree
+class Method:
+    """What the solvers share. A start is a `(problem, theta)`."""
+
+    tol: Float[Array, ""]
+
+    def init(self, rows: Rows, start: tuple[Problem, Vector]) -> Search:
+        problem, theta = start
+        objective, gradient = problem.value_and_gradient(rows, theta)
+        search = Search(problem, theta, objective, gradient, jnp.abs(gradient), None, flag(False, 0, RUNNING))
+        return self._judged(search._replace(memory=self._fresh_memory(rows, search)), stuck=False)
+
+    def step(self, rows: Rows, state: Search) -> Search:
+        raise NotImplementedError
+
+    def conclude(self, rows: Rows, state: Search) -> Search:
+        return state._replace(memory=None)
+
+    def snapshot(self, state: Search) -> Any:
+        return state.problem.params(state.theta)
+
+    def lanes_at_once(self, rows: Rows, lanes: int) -> int:
+        # A lane holds a preconditioner, and shares each pass over the rows with the others.
+        return hardware.lanes_at_once(lanes, rows.n_features**2 + rows.block_size(0), 2**24)
+
+    @property
+    def detail(self) -> Any:
+        """The number that this solver's failure quotes."""
+        return 0
+
+    def _fresh_memory(self, rows: Rows, search: Search) -> Any:
+        return None
+
+    def _judged(self, search: Search, stuck: Any) -> Search:
+        """`search` with its status. `stuck` says that rounding leaves no step to take."""
+        size = jnp.abs(search.gradient)
+        peak = jnp.maximum(search.peak, size)
+        level = jnp.maximum(jnp.abs(search.objective), search.problem.negligible())
+        loose = jnp.maximum(self.tol, 3 * epsilon() ** 0.5)
+        if search.problem.well_scaled:
+            converged = size.max() <= self.tol * level
+            near_enough = (size.max() <= loose * level) | (size.max() <= loose**2 * peak.max())
+        else:
+            # In unknown units either test can pass by chance, so an early stop needs both.
+            gain = size * jnp.maximum(jnp.abs(search.theta), 1)
+            converged = ((gain <= self.tol * level) & (size <= self.tol * peak)).all()
+            near_enough = ((gain <= loose * level) | (size <= loose * peak)).all()
+        status = flag(stuck, Status.STALLED, RUNNING)
+        status = flag(converged | (stuck & near_enough), Status.CONVERGED, status)
+        return search._replace(peak=peak, status=flag(~jnp.isfinite(size.sum()), Status.OVERFLOW, status))
+
+
+class _Costs(NamedTuple):
+    first: Float[Array, ""]
+    lowest: Float[Array, ""]
+
+
+@pytree
+class GradientDescent(Method):
+    """θ ← θ - α ∇J, with every parameter updated at once."""
+
+    learning_rate: Float[Array, ""]
+
+    @property
+    def detail(self) -> Any:
+        return self.learning_rate
+
+    def step(self, rows: Rows, state: Search) -> Search:
+        descent = optax.sgd(self.learning_rate)
+        theta = state.theta + descent.update(state.gradient, descent.init(state.theta))[0]
+        objective, gradient = state.problem.value_and_gradient(rows, theta)
+        costs = state.memory._replace(lowest=jnp.minimum(state.memory.lowest, objective))
+        moved = state._replace(theta=theta, objective=objective, gradient=gradient, memory=costs)
+        moved = self._judged(moved, stuck=_same_point(theta, state.theta))
+        exploded = ~(objective - costs.first <= 1e6 * (1 + jnp.abs(costs.first)))
+        exploded |= moved.status == Status.OVERFLOW
+        return moved._replace(status=flag(exploded, Status.DIVERGED, moved.status))
+
+    def conclude(self, rows: Rows, state: Search) -> Search:
+        # A loss with a bounded slope does not explode at too large a rate; it bounces.
+        first, lowest = state.memory
+        rose = state.objective - lowest > 0.1 * (first - lowest) + 100 * epsilon() * jnp.abs(first)
+        diverged = rose & (state.status <= Status.STALLED)
+        return state._replace(memory=None, status=flag(diverged, Status.DIVERGED, state.status))
+
+    def _fresh_memory(self, rows: Rows, search: Search) -> _Costs:
+        return _Costs(search.objective, search.objective)
+
+
+class _Curvature(NamedTuple):
+    optax: Any
+    age: Int[Array, ""]
+    due: Int[Array, ""]  # the age at which the problem is rescaled
+    least: Float[Array, " 2"]  # the lowest objective, and the shortest gradient
+    idle: Int[Array, ""]  # turns since either fell
+
+
+@pytree
+class Lbfgs(Method):
+    """Limited-memory BFGS with a zoom line search, which goes by slopes once values blur."""
+
+    def step(self, rows: Rows, state: Search) -> Search:
+        if state.problem.rescaling_cost(rows) is not None:
+            state = repair(state.memory.age == state.memory.due, lambda s: self._rescale(rows, s), state)
+        memory = state.memory
+        update, kept = _lbfgs().update(
+            state.gradient, memory.optax, state.theta, value=state.objective, grad=state.gradient,
+            value_fn=state.problem.for_line_search(rows),
+        )  # fmt: skip
+        found = state._replace(theta=state.theta + update, objective=kept[-1].value, gradient=kept[-1].grad)
+        usable = jnp.isfinite(found.gradient.sum()) & (found.objective <= state.objective + _blur(state))
+        found = select(usable, found._replace(problem=None), state._replace(problem=None))
+        measures = _measures(found)
+        idle = jnp.where((measures < memory.least).any(), 0, memory.idle + 1)
+        least = jnp.minimum(measures, memory.least)
+        memory = _Curvature(kept, memory.age + 1, memory.due, least, idle)
+        stuck = _same_point(found.theta, state.theta) | (idle >= _LBFGS_MEMORY // 2)
+        return self._judged(found._replace(problem=state.problem, memory=memory), stuck)
+
+    def _fresh_memory(self, rows: Rows, search: Search) -> _Curvature:
+        due = max(_FIRST_RESCALING, search.problem.rescaling_cost(rows) or 0)
+        zero = jnp.int32(0)
+        return _Curvature(_lbfgs().init(search.theta), zero, zero + due, _measures(search), zero)
+
+    def _rescale(self, rows: Rows, state: Search) -> Search:
+        fresh = self.init(rows, (state.problem.rescaled(rows, state.theta), 0 * state.theta))
+        return fresh._replace(memory=fresh.memory._replace(due=3 * state.memory.due))
+
+
+@pytree
+class Newton(Method):
+    """Newton's method with backtracking, damped where the Hessian is not positive definite."""
+
+    def init(self, rows: Rows, start: tuple[Problem, Vector]) -> Search:
+        problem, theta = start
+        unknown = 0 * theta
+        return Search(problem, theta, problem.value(rows, theta), unknown, unknown, None, flag(False, 0, RUNNING))
+
+    def step(self, rows: Rows, state: Search) -> Search:
+        problem = state.problem
+        gradient, hessian = problem.gradient_and_hessian(rows, state.theta)
+        direction = -_damped_solve(hessian, gradient)
+        blur = _blur(state)
+        backtrack = optax.scale_by_backtracking_linesearch(60, decrease_factor=0.5, atol=blur)
+        update, kept = backtrack.update(
+            direction, backtrack.init(direction), state.theta, value=state.objective, grad=gradient,
+            value_fn=lambda theta: problem.value(rows, theta),
+        )  # fmt: skip
+        usable = kept.value <= state.objective + blur
+        theta = jnp.where(usable, state.theta + update, state.theta)
+        moved = state._replace(theta=theta, objective=jnp.where(usable, kept.value, state.objective), gradient=gradient)
+        # The step is taken even so, and squares an error that is already small.
+        decrement = -gradient @ direction
+        level = jnp.maximum(jnp.abs(state.objective), problem.negligible())
+        converged = decrement <= jnp.maximum(self.tol, epsilon() ** 1.5) * level
+        if not problem.well_scaled:
+            reach = jnp.maximum(self.tol, epsilon()) ** 0.5 * jnp.maximum(jnp.abs(theta), 1)
+            converged &= (jnp.abs(direction) <= reach).all()
+        moved = self._judged(moved, stuck=_same_point(theta, state.theta))
+        return moved._replace(status=flag(converged, Status.CONVERGED, moved.status))
+
+
+MAX_ITER = {"gd": 10_000, "lbfgs": 1_000, "newton": 100}
+
+
+def choose_method(solver: str, n_params: int, tol: Any, learning_rate: Any) -> Method:
+    """The method called `solver`, with its settings checked."""
+    tol = settings.number("tol", epsilon() ** 0.72 if tol is None else tol)
+    if solver == "gd":
+        return GradientDescent(tol, settings.number("learning_rate", learning_rate, strict=True))
+    if learning_rate is not None:
+        raise InputError(f"solver={solver!r} finds its own steps. Drop learning_rate, or use solver='gd'.")
+    if solver == "newton":
+        what = f"Newton's method on {n_params:,} parameters"
+        hardware.require_memory(6 * tol.dtype.itemsize * n_params**2, what, "Use solver='lbfgs'.")
+        return Newton(tol)
+    return Lbfgs(tol)
+
+
+def _lbfgs() -> optax.GradientTransformationExtraArgs:
+    # The last 1e-7 of each loss is rounding, and the search must not take it for a rise.
+    search = optax.scale_by_zoom_linesearch(40, initial_guess_strategy="one", approx_dec_rtol=8 * epsilon(), stepsize_precision=0.0)
+    return optax.lbfgs(memory_size=_LBFGS_MEMORY, linesearch=search)
+
+
+def _damped_solve(hessian: Array, gradient: Vector) -> Vector:
+    factor, scale = damped_cholesky(hessian)
+    column = (scale * gradient)[:, None]
+    for transposed in (False, True):
+        column = lax.linalg.triangular_solve(factor, column, left_side=True, lower=True, transpose_a=transposed)
+    return scale * column[:, 0]
+
+
+def _measures(search: Search) -> Array:
+    return jnp.stack([search.objective, jnp.abs(search.gradient).sum()])
+
+
+def _blur(search: Search) -> Array:
+    """A change in the objective that rounding alone could make."""
+    return 16 * epsilon() * jnp.abs(search.objective)
+
+
+def _same_point(theta: Vector, before: Vector) -> Array:
+    return (jnp.abs(theta - before) <= epsilon() / 2 * jnp.abs(before)).all()

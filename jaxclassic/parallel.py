@@ -1,0 +1,58 @@
+"""Map-reduce: a sum over rows, in blocks on each device and then by `psum` between devices."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxclassic._core.devices import Devices, check_devices, launch
+from jaxclassic._core.precision import working_dtype
+from jaxclassic._core.pytree import pytree, static
+from jaxclassic._core.rows import Block, Rows
+from jaxclassic._core.status import poison
+from jaxclassic._core.user_input import UserFunction, one_row, read_arrays
+
+__all__ = ["map_reduce"]
+
+
+def map_reduce(
+    f: Callable[..., Any],
+    *arrays: Any,
+    sample_weight: Any = None,
+    devices: Devices = None,
+    axis_name: Hashable | None = None,
+) -> Any:
+    """The sum of `f(*row)` over the rows of `arrays`. It applies to whatever is such a sum.
+
+    `f` takes one row of each array and returns any pytree, which is summed in floating point so
+    that no integer wraps around. `devices=` gives each device a share under `jax.pmap`, for any
+    number of rows. Inside your own `pmap` or `shard_map`, pass `axis_name=` instead.
+
+    >>> import jax, numpy as np, jaxclassic as jc
+    >>> x, y = np.arange(4.0), np.array([0.0, 2.0, 4.0, 6.0])
+    >>> slope_gradient = lambda x, y: jax.grad(lambda w: (w * x - y) ** 2 / 2)(1.0)
+    >>> float(jc.parallel.map_reduce(slope_gradient, x, y, devices=jax.devices()))
+    -14.0
+    """
+    data = read_arrays(arrays, sample_weight, devices=devices, axis_name=axis_name)
+    term = UserFunction.of(f, *one_row(data))
+    check_devices(data.devices, None, term.captured)
+    return launch(_sum_terms, data.rows, _Job(term), data.devices)
+
+
+@pytree
+class _Job:
+    term: UserFunction = static()
+
+
+def _sum_terms(rows: Rows, job: _Job) -> Any:
+    def of_block(block: Block) -> Any:
+        def weighted_sum(terms: Array) -> Array:
+            return jnp.tensordot(block.weight, terms.astype(jnp.result_type(terms, working_dtype())), 1)
+
+        return jax.tree.map(weighted_sum, jax.vmap(job.term)(*block.X))
+
+    width = sum(leaf.size for leaf in jax.tree.leaves(job.term.result))
+    return poison(rows.sum(of_block, width=width), rows.across_devices(rows.fault) > 0)
