@@ -50,7 +50,9 @@ class _Job:
 def _sum_terms(rows: Rows, job: _Job) -> Any:
     def of_block(block: Block) -> Any:
         def weighted_sum(terms: Array) -> Array:
-            return jnp.tensordot(block.weight, terms.astype(jnp.result_type(terms, working_dtype())), 1)
+            return jnp.tensordot(
+                block.weight, terms.astype(jnp.result_type(terms, working_dtype())), 1
+            )
 
         return jax.tree.map(weighted_sum, jax.vmap(job.term)(*block.X))
 

@@ -5,10 +5,7 @@ checked by the program, and leaves its fault in the rows.
 """
 
 import dataclasses
-import math
-import os
-from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -20,20 +17,18 @@ from numpy.typing import NDArray
 
 from jaxclassic._core import hardware
 from jaxclassic._core.devices import Devices, check_devices
+from jaxclassic._core.errors import InputError
 from jaxclassic._core.host_copy import shift_on_host
-from jaxclassic._core.errors import InputError, TracingError
 from jaxclassic._core.origin import Origin, host_origin, traced_origin
 from jaxclassic._core.precision import compiled, working_dtype
-from jaxclassic._core.pytree import is_traced, under_trace
+from jaxclassic._core.pytree import is_traced
 from jaxclassic._core.rows import Rows, padded_size
 from jaxclassic._core.status import Status, flag
 from jaxclassic._core.tables import (
     Columns,
-    Table,
     as_array,
     as_numbers,
     as_vector,
-    column_name,
     read_table,
     require_matrix,
 )

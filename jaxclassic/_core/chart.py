@@ -46,6 +46,12 @@ class Chart(NamedTuple):
             weights = (self.basis @ table[:, 1:, None])[..., 0]
         return Affine(weights, table[:, 0] * self.gain - (weights * self.centre).sum(1))
 
+    def inputs(self, X: Float[Array, "n d"]) -> Float[Array, "d+1 n"]:
+        """What multiplies an output's θ in each row's score, if the outputs share a basis."""
+        centred = (X - self.centre).T
+        turned = centred * self.basis[:, None] if self.basis.ndim == 1 else self.basis[0].T @ centred
+        return jnp.concatenate([jnp.broadcast_to(self.gain, (1, len(X))), turned])
+
     def zero(self) -> Float[Array, " n"]:
         """θ at the anchor."""
         return jnp.zeros(self.anchor.weights.size + self.anchor.level.size, self.gain.dtype)
@@ -61,7 +67,9 @@ def scaled_chart(rows: Rows, level: Float[Array, " k"], ridge: Array, curvature:
     frame = frame._replace(unit=jnp.maximum(frame.unit, 1e-15 * jnp.sqrt(ridge)))
     stiffness = jnp.square(jnp.sqrt(ridge / curvature) / frame.unit)
     if d <= MAX_WHITENED_FEATURES:
-        covariance = moments.second_moments(rows, lambda block: frame.standard(block.X), frame.weight)
+        covariance = moments.second_moments(
+            rows, lambda block: frame.standard(block.X), frame.weight
+        )
         basis = (whiten(rows, frame, covariance, stiffness).basis / frame.unit[:, None])[None]
     else:
         spread = jnp.sqrt(moments.variances(rows, frame) + stiffness)
@@ -80,5 +88,7 @@ def raw_chart(origin: Origin, n_outputs: int) -> Chart:
 def safe_rate(n_features: int, scale: bool, curvature: float) -> float:
     """A learning rate at which descent in the scaled chart cannot diverge."""
     if not scale:
-        raise InputError("Descent with scale=False needs a learning_rate. Try 0.001, 0.003, 0.01, ...")
+        raise InputError(
+            "Descent with scale=False needs a learning_rate. Try 0.001, 0.003, 0.01, ..."
+        )
     return 1 / (curvature * (1 if n_features <= MAX_WHITENED_FEATURES else n_features))

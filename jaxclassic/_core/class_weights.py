@@ -33,7 +33,10 @@ class ClassWeights:
 def class_totals(rows: Rows, n_classes: int) -> Float[Array, " k"]:
     """The weight of each class."""
     classes = jnp.arange(n_classes)[:, None]
-    return rows.sum(lambda block: jnp.where(classes == block.y[None], block.weight[None], 0).sum(1), width=n_classes)
+    return rows.sum(
+        lambda block: jnp.where(classes == block.y[None], block.weight[None], 0).sum(1),
+        width=n_classes,
+    )
 
 
 def read_class_weights(class_weight: Any, labels: Labels) -> ClassWeights | None:
@@ -47,7 +50,9 @@ def read_class_weights(class_weight: Any, labels: Labels) -> ClassWeights | None
     if isinstance(class_weight, Mapping):
         unknown = [label for label in class_weight if label not in labels.values]
         if unknown:
-            raise InputError(f"class_weight names {unknown}, but the classes are {list(labels.values)}.")
+            raise InputError(
+                f"class_weight names {unknown}, but the classes are {list(labels.values)}."
+            )
         class_weight = [class_weight.get(label, 1.0) for label in labels.values]
     if not hasattr(class_weight, "__len__") or len(class_weight) != len(labels):
         raise InputError(f"class_weight must have a weight for each of the {len(labels)} classes.")

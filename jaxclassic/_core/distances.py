@@ -54,7 +54,9 @@ def redo_rows(doubtful: Bool[Array, " n"], exact: Callable[[Array], T], X: Array
         values = jax.tree.map(lambda old, new: old.at[rows].set(new), values, exact(X[rows]))
         return waiting.at[rows].set(0), values
 
-    return lax.while_loop(lambda carry: carry[0].max() > 0, turn, (doubtful.astype(jnp.float32), values))[1]
+    return lax.while_loop(
+        lambda carry: carry[0].max() > 0, turn, (doubtful.astype(jnp.float32), values)
+    )[1]
 
 
 @full_precision

@@ -16,7 +16,7 @@ from jaxclassic._core.boundary import Data, with_derivatives
 from jaxclassic._core.devices import Launcher, launch
 from jaxclassic._core.model import Model
 from jaxclassic._core.precision import MATMUL_PRECISION, working_dtype
-from jaxclassic._core.pytree import is_traced, pytree, static, take, under_trace
+from jaxclassic._core.pytree import pytree, static, take, under_trace
 from jaxclassic._core.rows import Rows
 from jaxclassic._core.status import FIRST_FAILURE, RUNNING, Info, Status, flag, poison, report
 
@@ -60,7 +60,9 @@ class Run(NamedTuple):
 
     def _repeat_last(self, slots: Array) -> Array:
         used = jnp.arange(len(slots)) <= self.n_iter
-        return jnp.where(jnp.expand_dims(used, range(1, slots.ndim)), slots, slots[self.n_iter][None])
+        return jnp.where(
+            jnp.expand_dims(used, range(1, slots.ndim)), slots, slots[self.n_iter][None]
+        )
 
 
 @pytree
@@ -105,7 +107,9 @@ def with_fields(model: M, **fields: Any) -> M:
     if info is not None and isinstance(info.padded_path, Model):
         slots = len(info.padded_history)
         each = {
-            name: jax.tree.map(lambda leaf: jnp.repeat(leaf[None], slots, 0), value) if name == "origin" else value
+            name: jax.tree.map(lambda leaf: jnp.repeat(leaf[None], slots, 0), value)
+            if name == "origin"
+            else value
             for name, value in fields.items()
         }
         info = dataclasses.replace(info, padded_path=dataclasses.replace(info.padded_path, **each))
@@ -114,7 +118,9 @@ def with_fields(model: M, **fields: Any) -> M:
 
 def direct_info(objective: Array, status: Any = Status.CONVERGED, detail: Any = 0) -> Info:
     """The report of a fit without a loop."""
-    code, steps, detail = (jnp.asarray(x, working_dtype()) for x in (flag(True, 0) + status, 0, detail))
+    code, steps, detail = (
+        jnp.asarray(x, working_dtype()) for x in (flag(True, 0) + status, 0, detail)
+    )
     return Info(objective, code, steps, detail, lax.stop_gradient(objective)[None])
 
 
@@ -148,7 +154,9 @@ def _begin(rows: Rows, plan: Plan, solver: Solver, start: Any) -> Run:
     fault = _fault(rows, plan)
     state = lax.stop_gradient(state._replace(status=jnp.where(fault > 0, fault, status)))
     kept = (state.objective, solver.snapshot(state) if plan.record else None)
-    slots = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (plan.max_iter + 1, *leaf.shape)), kept)
+    slots = jax.tree.map(
+        lambda leaf: jnp.broadcast_to(leaf, (plan.max_iter + 1, *leaf.shape)), kept
+    )
     return Run(state, jnp.int32(0), *slots)
 
 
@@ -158,11 +166,15 @@ def _advance(rows: Rows, plan: Plan, solver: Solver, run: Run, until: Any) -> Ru
         spoiled = ~jnp.isfinite(state.objective) & (state.status < FIRST_FAILURE)
         state = state._replace(status=flag(spoiled, Status.OVERFLOW, state.status))
         kept = (state.objective, solver.snapshot(state) if plan.record else None)
-        slots = jax.tree.map(lambda all, new: all.at[n_iter].set(new), (run.history, run.path), kept)
+        slots = jax.tree.map(
+            lambda all, new: all.at[n_iter].set(new), (run.history, run.path), kept
+        )
         return Run(state, n_iter, *slots)
 
     with jax.default_matmul_precision(MATMUL_PRECISION[plan.precision]):
-        return lax.while_loop(lambda run: (run.state.status == RUNNING) & (run.n_iter < until), turn, run)
+        return lax.while_loop(
+            lambda run: (run.state.status == RUNNING) & (run.n_iter < until), turn, run
+        )
 
 
 def each_lane(f: Callable[[Any], Any], lanes: Any, solver: Solver, rows: Rows) -> Any:
@@ -203,7 +215,9 @@ def _first_slice(rows: Rows, plan: Plan, _: None) -> tuple[Solver, Run]:
 def _next_slice(rows: Rows, shared: tuple[Plan, Array], own: Any) -> tuple[Solver, Run]:
     (plan, until), (solver, runs) = shared, own
     rows = plan.reading(rows)
-    return solver, each_lane(lambda run: _advance(rows, plan, solver, run, until), runs, solver, rows)
+    return solver, each_lane(
+        lambda run: _advance(rows, plan, solver, run, until), runs, solver, rows
+    )
 
 
 def _last_slice(rows: Rows, plan: Plan, own: Any) -> Any:

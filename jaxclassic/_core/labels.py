@@ -92,7 +92,9 @@ class Labels:
         array = self.array
         if array.dtype.kind not in "biuf":
             return None
-        narrow = array.astype(jax.dtypes.canonicalize_dtype(int if array.dtype.kind == "u" else array.dtype))
+        narrow = array.astype(
+            jax.dtypes.canonicalize_dtype(int if array.dtype.kind == "u" else array.dtype)
+        )
         return narrow if (narrow == array).all() else None
 
 
@@ -102,12 +104,13 @@ def find_classes(y: Any, data: Data, n_classes: int | None) -> tuple[Data, Label
         n_classes = settings.count("n_classes", n_classes, low=2)
     if is_traced(y):
         dtype = jnp.asarray(y).dtype
-        if n_classes is None and dtype != bool:
+        boolean = dtype.kind == "b"
+        if n_classes is None and not boolean:
             raise TracingError(
                 "y is traced, so its classes cannot be counted. Pass n_classes=, "
                 "with labels from 0 to n_classes - 1."
             )
-        labels = Labels.of(np.arange(2 if dtype == bool else n_classes or 0).astype(dtype))
+        labels = Labels.of(np.arange(2 if boolean else n_classes or 0).astype(dtype))
         return labels.encode(y, data), labels
     y = read_labels(y, data.n_rows, live=data.live)
     classes = distinct(y if data.live is None else y[data.live])[0]
@@ -138,7 +141,9 @@ def read_labels(y: Any, n_rows: int | None, name: str = "y", live: Any = None) -
         raise InputError(f"{name} must hold integers, strings or booleans, not {array.dtype}.")
     needed = missing if live is None else missing & live
     if needed.any():
-        raise InputError(f"{name} has no label in row {needed.argmax()}. Fill it in, or drop the row.")
+        raise InputError(
+            f"{name} has no label in row {needed.argmax()}. Fill it in, or drop the row."
+        )
     if missing.any():
         array = np.where(missing, array[missing.argmin()], array)
     if array.dtype.kind == "S":

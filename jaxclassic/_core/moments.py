@@ -41,9 +41,15 @@ def frame(rows: Rows) -> Frame:
     )
     constant = low >= high
     mean = jnp.where(constant, low + (mean - lax.stop_gradient(mean)), mean)
-    exponent = jnp.frexp(jnp.where(constant, 1, high / 2 - low / 2))[1]
-    limit = jnp.finfo(mean.dtype).maxexp - 2
-    return Frame(weight, mean, jnp.ldexp(jnp.ones_like(low), jnp.clip(exponent, -limit, limit)), constant)
+    unit = _power_of_two_below(jnp.where(constant, 1, high / 2 - low / 2))
+    return Frame(weight, mean, unit, constant)
+
+
+def _power_of_two_below(x: Array) -> Array:
+    """Kept where its reciprocal is a normal number too. Unlike `frexp`, it compiles quickly."""
+    limits = jnp.finfo(x.dtype)
+    bits = lax.bitcast_convert_type(jnp.clip(x, limits.tiny, limits.max / 4), f"int{limits.bits}")
+    return lax.bitcast_convert_type(bits >> limits.nmant << limits.nmant, x.dtype)
 
 
 def variances(rows: Rows, frame: Frame) -> Float[Array, " d"]:
@@ -72,7 +78,8 @@ def _upper_strips(Z: Array, weight: Array) -> list[Array]:
     edges = [-(-d * strip // count // 16) * 16 for strip in range(count)] + [d]
     columns = Z.T
     return [
-        (columns[low:high] * weight[None]) @ columns[low:].T for low, high in itertools.pairwise(edges)
+        (columns[low:high] * weight[None]) @ columns[low:].T
+        for low, high in itertools.pairwise(edges)
     ]
 
 

@@ -23,7 +23,9 @@ def bits(key: Array, *counters: Any) -> UInt32[Array, "..."]:
 
 def uniform(key: Array, *counters: Any) -> Float[Array, "..."]:
     """Draws in (0, 1), most finely spaced near 0."""
-    return jnp.minimum((bits(key, *counters).astype(working_dtype()) + 0.5) * 2.0**-32, 1 - 2.0**-24)
+    return jnp.minimum(
+        (bits(key, *counters).astype(working_dtype()) + 0.5) * 2.0**-32, 1 - 2.0**-24
+    )
 
 
 def race(weight: Array, key: Array, *counters: Any) -> Array:

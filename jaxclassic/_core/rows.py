@@ -126,12 +126,6 @@ class Rows:
 
         return lax.fori_loop(jnp.zeros_like(length), -(-length // size), turn, self.varying(carry))
 
-    def of(self, block: Block) -> "Rows":
-        """A block as rows of its own, to `visit` some of them."""
-        return dataclasses.replace(
-            self, X=block.X, y=block.y, weight=block.weight, notes=block.notes, view=None
-        )
-
     def total_weight(self) -> Array:
         """The m of the formulas."""
         return self.sum(lambda block: block.weight.sum())
@@ -246,7 +240,9 @@ def _compact(chosen: Array, slack: int, varying: Callable[[Any], Any]) -> tuple[
 
     def note(place: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
         queue, length = found
-        queue = lax.dynamic_update_index_in_dim(queue, place, length, 0, allow_negative_indices=False)
+        queue = lax.dynamic_update_index_in_dim(
+            queue, place, length, 0, allow_negative_indices=False
+        )
         wanted = lax.dynamic_index_in_dim(chosen, place, 0, False, allow_negative_indices=False)
         return queue, length + wanted
 

@@ -38,7 +38,9 @@ def save(path: str | os.PathLike[str], model: Any) -> None:
     ['setosa']
     """
     if not isinstance(path, str | os.PathLike):
-        raise StorageError(f"save takes the path and then the model, not a {type(path).__name__} first.")
+        raise StorageError(
+            f"save takes the path and then the model, not a {type(path).__name__} first."
+        )
     if is_traced(model):
         raise TracingError("A traced model cannot be saved. Save the result of jit or vmap.")
     tensors: Tensors = {}
@@ -113,7 +115,10 @@ def _encode(value: Any, where: str, tensors: Tensors) -> Any:
         return {"kind": type(value).__name__, "items": items}
     if type(value) is dict:
         pairs = [
-            [_encode(key, f"a key of {where}", tensors), _encode(item, f"{where}[{key!r}]", tensors)]
+            [
+                _encode(key, f"a key of {where}", tensors),
+                _encode(item, f"{where}[{key!r}]", tensors),
+            ]
             for key, item in value.items()
         ]
         return {"kind": "dict", "items": pairs}
@@ -142,7 +147,11 @@ def _encode_array(value: Any, where: str, tensors: Tensors) -> dict[str, Any]:
     name = f"{len(tensors)}:{where}"
     native = np.array(array, array.dtype.newbyteorder("="), order="C")
     # bfloat16 and its kin travel as their bits.
-    tensors[name] = native if native.dtype.isbuiltin == 1 or native.dtype.kind in "biu" else native.view(f"u{native.itemsize}")
+    tensors[name] = (
+        native
+        if native.dtype.isbuiltin == 1 or native.dtype.kind in "biu"
+        else native.view(f"u{native.itemsize}")
+    )
     kind = "jax" if isinstance(value, jax.Array) else "numpy"
     return {"kind": kind, "tensor": name, "dtype": native.dtype.name}
 
@@ -158,7 +167,9 @@ def _decode(node: Any, tensors: Tensors) -> Any:
         return jax.random.wrap_key_data(_decode(node["data"], tensors), impl=node["impl"])
     if kind == "object":
         if node["type"] not in STORED_TYPES:
-            raise StorageError(f"The file holds a {node['type']}, from a newer jaxclassic. Upgrade it.")
+            raise StorageError(
+                f"The file holds a {node['type']}, from a newer jaxclassic. Upgrade it."
+            )
         fields = {key: _decode(field, tensors) for key, field in node["fields"].items()}
         return STORED_TYPES[node["type"]](**fields)
     if kind == "dict":

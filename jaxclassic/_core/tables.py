@@ -54,7 +54,7 @@ def require_matrix(shape: tuple[int, ...], name: str = "X") -> None:
         remedy = (
             f"Use {name}.reshape(len({name}), -1) to make each entry a row."
             if len(shape) > 2
-            else f"For one feature use {name}.reshape(-1, 1), and for one row {name}.reshape(1, -1)."
+            else f"Use {name}.reshape(-1, 1) for one feature; for one row, {name}.reshape(1, -1)."
         )
         raise InputError(f"{name} must be rows by features, but has shape {shape}. {remedy}")
     if shape[1] == 0:
@@ -77,7 +77,7 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
 
 def is_missing(value: Any) -> bool:
     """None, NaN, or pandas' NA and NaT."""
-    return value is None or (value != value) is not False and (value != value) is not np.False_
+    return value is None or ((value != value) is not False and (value != value) is not np.False_)
 
 
 def as_numbers(values: NDArray[Any], where: str) -> NDArray[Any]:

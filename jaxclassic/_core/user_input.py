@@ -39,7 +39,9 @@ class UserFunction:
         digest = hashlib.sha256(str(program).encode())
         for constant in program.consts:
             is_key = jnp.issubdtype(constant.dtype, jax.dtypes.prng_key)
-            digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
+            digest.update(
+                np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes()
+            )
         return UserFunction(function, digest.digest(), result)
 
     def __hash__(self) -> int:
@@ -56,7 +58,7 @@ def read_arrays(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Data:
-    """Any pytree of arrays with a row axis, as they are: only the user knows what may be shifted."""
+    """Any pytree of arrays with a row axis, unshifted: only the user knows what may be."""
     placement = check_devices(devices, axis_name, arrays, sample_weight)
     named, structure = jax.tree.flatten_with_path(arrays, is_leaf=lambda x: isinstance(x, list))
     leaves = {f"data{jax.tree_util.keystr(path)}": leaf for path, leaf in named}

@@ -69,7 +69,9 @@ def damped_cholesky(matrix: Matrix) -> tuple[Matrix, Float[Array, " d"]]:
 
     def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         damping = carry[1]
-        return lax.linalg.cholesky(scaled + damping * identity, symmetrize_input=False), 10 * damping
+        return lax.linalg.cholesky(
+            scaled + damping * identity, symmetrize_input=False
+        ), 10 * damping
 
     def failed(carry: tuple[Array, Array]) -> Array:
         return jnp.isnan(carry[0][-1, -1]) & (carry[1] <= limit)

@@ -34,7 +34,7 @@ class Elbow:
         if (distortions <= 0).any():
             return int(ks[np.argmax(distortions <= 0)])
         slopes = -np.diff(np.log(distortions)) / np.diff(np.log(ks))
-        # Against the steepest of the next three, so that one flat stretch is not taken for an elbow.
+        # Against the steepest of the next three, so that one flat stretch is not an elbow.
         bends = [slopes[i] / max(slopes[i + 1 : i + 4].max(), 1e-9) for i in range(len(slopes) - 1)]
         return int(ks[np.argmax(bends) + 1]) if max(bends, default=0) >= _CLEAR_BEND else None
 
@@ -47,7 +47,9 @@ class Elbow:
 
     def __repr__(self) -> str:
         single = hasattr(self.distortions, "ndim") and self.distortions.ndim == 1
-        return f"Elbow(ks={self.ks}{f', {self.reading!r}' if single and not is_traced(self) else ''})"
+        return (
+            f"Elbow(ks={self.ks}{f', {self.reading!r}' if single and not is_traced(self) else ''})"
+        )
 
 
 def elbow(

@@ -1,4 +1,4 @@
-"""Lloyd's iteration, with or without Hamerly's (2010) bounds to skip the rows that cannot change."""
+"""Lloyd's iteration, with or without Hamerly's (2010) bounds to skip the settled rows."""
 
 from typing import Any, NamedTuple
 
@@ -93,7 +93,9 @@ class Lloyd:
         blur = 2 * epsilon() * (jnp.abs(centers) + jnp.sqrt(tally.scatter / tally.mass.sum())[None])
         unchanged = (jnp.abs(self.moved(centers, tally) - centers) <= blur).all()
         # A cluster that has just emptied is dealt with first.
-        pending = (active & (tally.mass <= 0)).any() & (distortion > 0) & (centers != state.centers).any()
+        pending = (
+            (active & (tally.mass <= 0)).any() & (distortion > 0) & (centers != state.centers).any()
+        )
         status = flag((settled | unchanged) & ~pending, Status.CONVERGED, RUNNING)
         return State(centers, active, tally, distortion, status, bounds)
 
@@ -107,7 +109,9 @@ class Lloyd:
         if hardware.on_cpu() and rows.size > 2048:
             return 1  # a lane that has converged would be run on beside the others
         width = self.k + rows.n_features
-        return hardware.lanes_at_once(lanes, rows.block_size(self.k) * width, 4 * hardware.block_cells())
+        return hardware.lanes_at_once(
+            lanes, rows.block_size(self.k) * width, 4 * hardware.block_cells()
+        )
 
     def moved(self, centers: Array, tally: Tally) -> Array:
         means = centers + tally.mean_step()
@@ -127,7 +131,9 @@ class Lloyd:
     def _assign_all(self, rows: Rows, centers: Array, active: Array) -> tuple[Tally, Any]:
         return self.tally(rows, centers, active), None
 
-    def _reassign(self, rows: Rows, state: State, centers: Array, active: Array) -> tuple[Tally, Any]:
+    def _reassign(
+        self, rows: Rows, state: State, centers: Array, active: Array
+    ) -> tuple[Tally, Any]:
         return self._assign_all(rows, centers, active)
 
     def _reseed(self, rows: Rows, state: State, centers: Array, empty: Array) -> Array:
@@ -165,12 +171,16 @@ class PrunedLloyd(Lloyd):
     def _assign_all(self, rows: Rows, centers: Array, active: Array) -> tuple[Tally, Bounds]:
         def of_block(block: Block) -> Any:
             found = nearest(block.X, centers, active, self.checked)
-            return (found.label, _slack(found, block)), Tally.of(block.X, block.weight, found.label, centers)
+            return (found.label, _slack(found, block)), Tally.of(
+                block.X, block.weight, found.label, centers
+            )
 
         (label, slack), tally = rows.map_and_sum(of_block, width=self.k)
         return tally, Bounds(label, slack, _sizes(tally))
 
-    def _reassign(self, rows: Rows, state: State, centers: Array, active: Array) -> tuple[Tally, Bounds]:
+    def _reassign(
+        self, rows: Rows, state: State, centers: Array, active: Array
+    ) -> tuple[Tally, Bounds]:
         assert state.bounds is not None
         before, slack, peak = state.bounds
         step = centers - state.centers
@@ -178,13 +188,17 @@ class PrunedLloyd(Lloyd):
         longest = lax.top_k(jnp.append(travel, 0), 2)[0]
         slack -= (travel + jnp.where(travel == longest[0], longest[1], longest[0]))[before]
 
-        def look_again(block: Block, places: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        def look_again(
+            block: Block, places: Array, carry: tuple[Array, Array]
+        ) -> tuple[Array, Array]:
             found = nearest(block.X, centers, active, self.checked)
             news = (found.label, _slack(found, block))
             return jax.tree.map(lambda old, new: old.at[places].set(new, mode="drop"), carry, news)
 
         def transfer(block: Block, _: Array, change: Tally) -> Tally:
-            left, joined = (Tally.of(block.X, block.weight, label, centers) for label in block.notes)
+            left, joined = (
+                Tally.of(block.X, block.weight, label, centers) for label in block.notes
+            )
             return jax.tree.map(lambda total, out, into: total + (into - out), change, left, joined)
 
         size = max(64, min(2048, 2**18 // (self.k + rows.n_features)))
@@ -198,18 +212,26 @@ class PrunedLloyd(Lloyd):
             return exact, _sizes(exact)
 
         peak = jnp.maximum(peak, _sizes(tally))
-        tally, peak = repair((_STALE_SHRINKAGE * _sizes(tally) < peak).any(), recount, (tally, peak))
+        tally, peak = repair(
+            (_STALE_SHRINKAGE * _sizes(tally) < peak).any(), recount, (tally, peak)
+        )
         return tally, Bounds(label, slack, peak)
 
 
 def choose_solver(rows: Rows, k: int) -> type[Lloyd]:
     """Bounds pay on a CPU, once a row's distances cost more than keeping its books."""
     large = rows.size * (rows.n_features + k) >= _MIN_PRUNED_CELLS
-    return PrunedLloyd if hardware.on_cpu() and large and not is_unrolled(k, rows.n_features) else Lloyd
+    return (
+        PrunedLloyd
+        if hardware.on_cpu() and large and not is_unrolled(k, rows.n_features)
+        else Lloyd
+    )
 
 
 def _recount(rows: Rows, label: Array, centers: Array) -> Tally:
-    return rows.noting(label).sum(lambda block: Tally.of(block.X, block.weight, block.notes, centers))
+    return rows.noting(label).sum(
+        lambda block: Tally.of(block.X, block.weight, block.notes, centers)
+    )
 
 
 def _slack(found: Nearest, block: Block) -> Array:

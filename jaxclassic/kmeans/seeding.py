@@ -27,7 +27,9 @@ class Leaders(NamedTuple):
         return Leaders(best, jnp.take(X, places, 0, mode="clip"))
 
     def merge(self, other: "Leaders") -> "Leaders":
-        best, places = lax.top_k(jnp.concatenate([self.score, other.score], -1), self.score.shape[-1])
+        best, places = lax.top_k(
+            jnp.concatenate([self.score, other.score], -1), self.score.shape[-1]
+        )
         both = jnp.concatenate([self.X, other.X], -2)
         return Leaders(best, jnp.take_along_axis(both, places[..., None], -2))
 
@@ -41,7 +43,9 @@ def random_rows(rows: Rows, key: Array, restarts: int, k: int) -> Float[Array, "
     return _draw(rows, key, jnp.arange(restarts), k)
 
 
-def plus_plus(rows: Rows, key: Array, restarts: int, k: int, wanted: Any) -> Float[Array, "restarts k d"]:
+def plus_plus(
+    rows: Rows, key: Array, restarts: int, k: int, wanted: Any
+) -> Float[Array, "restarts k d"]:
     """The first `wanted` of k centres for each restart. A group of restarts shares each pass."""
     budget = max(8 * hardware.block_cells(), rows.size * rows.n_features // 2)
     groups = jnp.arange(restarts).reshape(-1, hardware.lanes_at_once(restarts, rows.size, budget))

@@ -93,7 +93,9 @@ def make_plan(
         centers = read_centers("init", init, metric)
         k = len(centers) if k is None else settings.count("k", k)
         if centers.shape != (k, data.rows.n_features):
-            raise InputError(f"init must have shape {(k, data.rows.n_features)}, not {centers.shape}.")
+            raise InputError(
+                f"init must have shape {(k, data.rows.n_features)}, not {centers.shape}."
+            )
         if restarts not in (None, 1):
             raise InputError("Every restart from given centres would be the same. Drop restarts.")
         start, init, restarts = offsets_from(data.origin, centers), "given", 1
@@ -129,7 +131,12 @@ class Plan(driver.Plan):
 
     def prepare(self, rows: Rows) -> tuple[Lloyd, Array]:
         solver = choose_solver(rows, self.k)(
-            self.tol, self.wanted, self.metric == "cosine", self.empty == "drop", self.precision == "full", self.k
+            self.tol,
+            self.wanted,
+            self.metric == "cosine",
+            self.empty == "drop",
+            self.precision == "full",
+            self.k,
         )
         if self.start is not None:
             return solver, self.start[None]
@@ -140,16 +147,22 @@ class Plan(driver.Plan):
     def finish(self, rows: Rows, solver: Lloyd, runs: driver.Run) -> KMeans:
         run = take(runs, seeding.first_lowest(runs.state.objective))
         state: State = run.state
-        centers, tally = _differentiable(rows, solver, state) if rows.traced else (state.centers, state.tally)
+        centers, tally = (
+            _differentiable(rows, solver, state) if rows.traced else (state.centers, state.tally)
+        )
         occupied = state.tally.mass > 0
-        too_few = (occupied.sum() < self.wanted) & (state.objective <= 0) & (state.status < FIRST_FAILURE)
+        too_few = (
+            (occupied.sum() < self.wanted) & (state.objective <= 0) & (state.status < FIRST_FAILURE)
+        )
         status = flag(too_few & (self.empty == "reseed"), Status.FEW_DISTINCT_ROWS, state.status)
         state = state._replace(objective=tally.scatter.sum() / tally.mass.sum(), status=status)
         info = run._replace(state=state).info(detail=occupied.sum())
         order = self._order(state)
         # A centre that is out of use copies the first, which then wins every tie.
         source = jnp.where((state.active & (occupied | ~too_few))[order], order, order[0])
-        model = KMeans(centers[source], tally.mass[order], tally.scatter, runs.state.objective, self.metric)
+        model = KMeans(
+            centers[source], tally.mass[order], tally.scatter, runs.state.objective, self.metric
+        )
         if self.record:
             path = jax.vmap(lambda centers: dataclasses.replace(model, offsets=centers[order]))
             info = dataclasses.replace(info, padded_path=path(info.padded_path))
@@ -179,8 +192,8 @@ def warn_of_dominant_column(model: KMeans) -> None:
     if model.metric == "euclidean" and 0 < others < (1 - _DOMINANT_SHARE) * scatter.sum():
         warn(
             DataWarning(
-                f"In X, {column_name(model.columns, column)} makes up over {_DOMINANT_SHARE:.0%} of "
-                f"the distances, so the others hardly count. If the columns are in different "
+                f"In X, {column_name(model.columns, column)} makes up over {_DOMINANT_SHARE:.0%} "
+                f"of the distances, so the others hardly count. If the columns are in different "
                 f"units, standardise them first."
             )
         )

@@ -25,7 +25,7 @@ MULTICLASS = ("softmax", "one_vs_all")
 class Logistic(Classifier):
     """A linear classifier with probabilities. With two classes it scores the second."""
 
-    weights: Float[Array, "d *k"]
+    weights: Float[Array, " d *k"]
     level: Float[Array, " *k"]  # the score at the origin
     threshold: Float[Array, ""]
     multiclass: str = static(default="softmax")
@@ -72,7 +72,11 @@ class Logistic(Classifier):
     ) -> "Logistic":
         """A model with given `weights`: d of them for two classes, or d by K."""
         weights, bias = settings.parameter("weights", weights), settings.parameter("bias", bias)
-        if weights.ndim not in (1, 2) or weights.shape[1:] == (1,) or bias.shape not in ((), weights.shape[1:]):
+        if (
+            weights.ndim not in (1, 2)
+            or weights.shape[1:] == (1,)
+            or bias.shape not in ((), weights.shape[1:])
+        ):
             raise InputError(
                 f"weights must have shape (d,) with one bias, or (d, K) with K biases; "
                 f"these have shapes {weights.shape} and {bias.shape}."
@@ -90,7 +94,9 @@ class Logistic(Classifier):
 from_params = Logistic.from_params
 
 
-def loss(model: Logistic, X: Any, y: Any, l2: settings.Scalar = 0.0, *, sample_weight: Any = None) -> Array:
+def loss(
+    model: Logistic, X: Any, y: Any, l2: settings.Scalar = 0.0, *, sample_weight: Any = None
+) -> Array:
     """The mean log loss, plus `l2 / 2m * sum(w²)`. One-vs-all sums its classifiers' losses."""
     data = model._labels.encode(y, model._read(X, sample_weight))
     cost, m = model._mean_cost(_costs, data)

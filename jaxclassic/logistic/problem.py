@@ -28,7 +28,7 @@ _MIN_PASS_WORK = 2**20
 
 @pytree
 class LogLoss(Problem):
-    """A softmax over the chart's outputs or, if it has one, the class `positive` against the rest."""
+    """A softmax over the chart's outputs or, with one, the class `positive` against the rest."""
 
     chart: Chart
     l2: Float[Array, ""]
@@ -49,6 +49,23 @@ class LogLoss(Problem):
     def width(self) -> int:
         return len(self.chart.anchor.level)
 
+    def gradient_and_hessian(self, rows: Rows, theta: Vector) -> tuple[Vector, Array]:
+        """A row's cost depends on its own k scores alone, so k tangents give the whole Hessian."""
+        k = self.width()
+
+        def of_block(block: Block, params: Affine) -> tuple[Array, Array]:
+            def cost(shift: Float[Array, "k n"]) -> Array:
+                return (block.weight / self.weight * self._costs(scores + shift, block.y)).sum()
+
+            scores, Z = params.scores(block.X), self.chart.inputs(block.X)
+            slopes, bend = jax.linearize(jax.grad(cost), 0 * scores)
+            bends = jax.vmap(lambda unit: bend(0 * scores + unit[:, None]))(jnp.eye(k))
+            return slopes @ Z.T, jnp.einsum("abin,jn->aibj", bends[:, :, None] * Z[None, None], Z)
+
+        gradient, hessian = rows.sum(of_block, self.params(theta), width=k * len(theta))
+        slope, bend = self.penalty_derivatives(theta)
+        return gradient.ravel() + slope, hessian.reshape(bend.shape) + bend
+
     def negligible(self) -> Array:
         # Without a penalty, only separable classes get so low, and they have no optimum.
         return jnp.where(self.l2 == 0, 1e-6, 1e-20)
@@ -56,10 +73,16 @@ class LogLoss(Problem):
     def rescalable(self, rows: Rows) -> Self:
         """The same, with room for a chart of each class, if the problem is large enough to gain."""
         k, d, chart = self.width(), rows.n_features, self.chart
-        if chart.basis.ndim == 1 or k * d * d > _MAX_CURVATURE_CELLS or k * d * rows.size < _MIN_PASS_WORK:
+        if (
+            chart.basis.ndim == 1
+            or k * d * d > _MAX_CURVATURE_CELLS
+            or k * d * rows.size < _MIN_PASS_WORK
+        ):
             return self
         each = jax.tree.map(lambda leaf: jnp.repeat(leaf, k, 0), chart._replace(anchor=None))
-        return dataclasses.replace(self, chart=each._replace(anchor=chart.anchor), whitening=chart.basis[0])
+        return dataclasses.replace(
+            self, chart=each._replace(anchor=chart.anchor), whitening=chart.basis[0]
+        )
 
     def rescaling_cost(self, rows: Rows) -> int | None:
         if self.whitening is None:
@@ -94,21 +117,32 @@ class LogLoss(Problem):
         centre, gain, bases = lax.map(of_class, jnp.arange(self.width()))
         return dataclasses.replace(self, chart=Chart(params, centre, gain, bases))
 
-    def separable(self, rows: Rows, theta: Vector) -> Bool[Array, ""]:
+    def separable(self, rows: Rows, theta: Vector, last_step: Vector | None) -> Bool[Array, ""]:
         """Whether some direction lowers the cost of some rows for ever, and raises none.
 
-        At a true optimum Newton's next step is nothing. Here it is that direction.
+        It is θ itself; or Newton's step, which is nothing at a true optimum; or, if the solver
+        has run so far along it that the slope has underflowed, the flat part of θ.
         """
 
         def search(_: Array) -> Array:
-            gradient, hessian_times = jax.linearize(lambda t: self.value_and_gradient(rows, t)[1], theta)
-            step = -implicit.conjugate_gradient(hessian_times, gradient, 1e-3, 50)[0]
-            both = jax.tree.map(lambda *pair: jnp.stack(pair), self.params(theta), self._step(step))
-            ranges = rows.fold(jax.vmap(self._margin_range, (None, 0)), jnp.minimum, both, width=2 * self.width())
+            steps = self._step_and_flat_part(rows, theta) if last_step is None else last_step[None]
+            candidates = jax.tree.map(
+                lambda own, others: jnp.concatenate([own[None], others]),
+                self.params(theta),
+                jax.vmap(self._step)(steps),
+            )
+            of_block = jax.vmap(self._margin_range, (None, 0))
+            ranges = rows.fold(of_block, jnp.minimum, candidates, width=3 * self.width())
             lowest, highest = ranges[:, 0], -ranges[:, 1]
-            return (lowest[0] > 0) | ((highest[1] > 0.1) & (lowest[1] > -0.01 * highest[1]))
+            endless = (highest > 0.1) & (lowest > -jnp.minimum(0.01 * highest, 0.1))
+            return (lowest[0] > 0) | endless[1:].any()
 
         return repair(self.l2 == 0, search, theta[0] != theta[0])
+
+    def _step_and_flat_part(self, rows: Rows, theta: Vector) -> Float[Array, "2 n"]:
+        gradient, times = jax.linearize(lambda t: self.value_and_gradient(rows, t)[1], theta)
+        solve = jax.vmap(lambda b: implicit.conjugate_gradient(times, b, 1e-5, 100)[0])
+        return jnp.stack([0 * theta, theta]) - solve(jnp.stack([gradient, times(theta)]))
 
     def _step(self, theta: Vector) -> Affine:
         step = self.chart.step(theta)

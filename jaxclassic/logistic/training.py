@@ -65,8 +65,8 @@ def fit(
     >>> import jaxclassic as jc
     >>> X, y = jc.datasets.load_iris()
     >>> model = jc.logistic.fit(X, y)
-    >>> print(model.predict([[6.5, 3.0, 5.5, 2.0]]), f"{jc.metrics.accuracy(y, model.predict(X)):.3f}")
-    ['virginica'] 0.973
+    >>> print(model.predict([[6.5, 3.0, 5.5, 2.0]]), (model.predict(X) == y).sum())
+    ['virginica'] 146
     """
     settings.choice("multiclass", multiclass, MULTICLASS)
     settings.choice("solver", solver, ("auto", *MAX_ITER))
@@ -113,12 +113,17 @@ class _Plan(driver.Plan):
 
     def prepare(self, rows: Rows) -> tuple[Method, Any]:
         totals = class_totals(rows, self.n_classes)
-        weight, outputs = totals.sum(), self.n_classes if self.n_classes > 2 and not self._one_vs_all else 1
+        weight, outputs = (
+            totals.sum(),
+            self.n_classes if self.n_classes > 2 and not self._one_vs_all else 1,
+        )
         # The bias starts at its optimum for w = 0. A fold may lack a class.
         prior = jnp.log(jnp.maximum(totals / weight, epsilon() ** 2))
         odds = prior - jnp.log(jnp.maximum(1 - totals / weight, epsilon() ** 2))
         if self.raw_origin is not None:
-            problem: LogLoss = RawLogLoss(weight, chart.raw_chart(self.raw_origin, outputs), self.l2, jnp.int32(1))
+            problem: LogLoss = RawLogLoss(
+                weight, chart.raw_chart(self.raw_origin, outputs), self.l2, jnp.int32(1)
+            )
         else:
             level = prior - prior.mean() if outputs > 1 else odds[1:2]
             scaled = chart.scaled_chart(rows, level, self.l2 / weight, _CURVATURE)
@@ -139,10 +144,12 @@ class _Plan(driver.Plan):
         def finish_lane(run: driver.Run) -> tuple[chart.Affine, Info]:
             state = run.state
             usable = state.status < FIRST_FAILURE
-            separable = state.problem.separable(lax.stop_gradient(rows), state.theta)
+            separable = state.problem.separable(lax.stop_gradient(rows), state.theta, state.memory)
             state = state._replace(status=flag(usable & separable, Status.SEPARABLE, state.status))
             problem = dataclasses.replace(state.problem, l2=self.l2, weight=rows.total_weight())
-            theta = implicit.optimum(rows, lambda t: problem.value_and_gradient(rows, t)[1], state.theta)
+            theta = implicit.optimum(
+                rows, lambda t: problem.value_and_gradient(rows, t)[1], state.theta
+            )
             if rows.traced:
                 state = state._replace(objective=problem.value(rows, theta))
             return problem.params(theta), run._replace(state=state).info(solver.detail)
@@ -156,7 +163,9 @@ class _Plan(driver.Plan):
         info = dataclasses.replace(
             info,
             code=jnp.where(present < 2, Status.ONE_CLASS, info.code),
-            padded_path=None if info.padded_path is None else jax.vmap(self._model)(info.padded_path),
+            padded_path=None
+            if info.padded_path is None
+            else jax.vmap(self._model)(info.padded_path),
         )
         return dataclasses.replace(self._model(params), info=info)
 

@@ -44,7 +44,9 @@ class GradientCheck:
 
     def __repr__(self) -> str:
         verdict = "passed" if self.ok else "FAILED"
-        return f"GradientCheck({verdict}: worst relative error {self.error:.1e}, at {self.worst_leaf})"
+        return (
+            f"GradientCheck({verdict}: worst relative error {self.error:.1e}, at {self.worst_leaf})"
+        )
 
 
 def check_gradients(
@@ -75,7 +77,9 @@ def check_gradients(
         raise TracingError("check_gradients needs concrete parameters. Call it outside jit.")
     max_directions = settings.count("max_directions", max_directions)
     with jax.enable_x64(True):
-        errors = _errors(full_precision(f), params, grad, max_directions, np.random.default_rng(key))
+        errors = _errors(
+            full_precision(f), params, grad, max_directions, np.random.default_rng(key)
+        )
     result = GradientCheck(errors, float(settings.number("tolerance", tolerance)))
     if raise_on_failure and not result.ok:
         raise GradientError(
@@ -85,7 +89,9 @@ def check_gradients(
     return result
 
 
-def _errors(f: Any, params: Any, grad: Any, most: int, rng: np.random.Generator) -> dict[str, float]:
+def _errors(
+    f: Any, params: Any, grad: Any, most: int, rng: np.random.Generator
+) -> dict[str, float]:
     named, structure = jax.tree.flatten_with_path(params)
     names = [f"params{jax.tree_util.keystr(path)}" for path, _ in named]
     point = [settings.parameter(name, leaf) for name, (_, leaf) in zip(names, named, strict=True)]
@@ -104,13 +110,17 @@ def _errors(f: Any, params: Any, grad: Any, most: int, rng: np.random.Generator)
         expected, least = float(np.sum(claimed[index] * direction)), np.inf
         for step in _STEPS:
             ends = [
-                float(f(tree([*point[:index], point[index] + sign * direction, *point[index + 1 :]])))
+                float(
+                    f(tree([*point[:index], point[index] + sign * direction, *point[index + 1 :]]))
+                )
                 for sign in (step, -step)
             ]
             measured = (ends[0] - ends[1]) / (2 * step)
             # What rounding does to the quotient, magnified so that a true 0 passes.
             blur = 1e6 * float(np.finfo(level.dtype).eps) * abs(float(level)) / _STEPS[0]
-            size = max(abs(expected), abs(measured), typical, blur * (level.dtype == np.float64), 1e-300)
+            size = max(
+                abs(expected), abs(measured), typical, blur * (level.dtype == np.float64), 1e-300
+            )
             least = float(np.fmin(least, abs(measured - expected) / size))
             if least < 1e-7:
                 break

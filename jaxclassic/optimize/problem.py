@@ -73,7 +73,9 @@ class Problem:
         return jax.tree.map(jnp.add, data, self.penalty_derivatives(theta))
 
     def penalty_derivatives(self, theta: Vector) -> tuple[Vector, Float[Array, "n n"]]:
-        return first_two_derivatives(lambda t: jnp.asarray(self.penalty(self.params(t)), t.dtype), theta)
+        return first_two_derivatives(
+            lambda t: jnp.asarray(self.penalty(self.params(t)), t.dtype), theta
+        )
 
     def for_line_search(self, rows: Rows) -> Any:
         """`value` for optax to differentiate. Its own `grad` would not sum across devices."""

@@ -42,7 +42,9 @@ class Method:
     def init(self, rows: Rows, start: tuple[Problem, Vector]) -> Search:
         problem, theta = start
         objective, gradient = problem.value_and_gradient(rows, theta)
-        search = Search(problem, theta, objective, gradient, jnp.abs(gradient), None, flag(False, 0, RUNNING))
+        search = Search(
+            problem, theta, objective, gradient, jnp.abs(gradient), None, flag(False, 0, RUNNING)
+        )
         return self._judged(search._replace(memory=self._fresh_memory(rows, search)), stuck=False)
 
     def step(self, rows: Rows, state: Search) -> Search:
@@ -82,7 +84,9 @@ class Method:
             near_enough = ((gain <= loose * level) | (size <= loose * peak)).all()
         status = flag(stuck, Status.STALLED, RUNNING)
         status = flag(converged | (stuck & near_enough), Status.CONVERGED, status)
-        return search._replace(peak=peak, status=flag(~jnp.isfinite(size.sum()), Status.OVERFLOW, status))
+        return search._replace(
+            peak=peak, status=flag(~jnp.isfinite(size.sum()), Status.OVERFLOW, status)
+        )
 
 
 class _Costs(NamedTuple):
@@ -136,14 +140,20 @@ class Lbfgs(Method):
 
     def step(self, rows: Rows, state: Search) -> Search:
         if state.problem.rescaling_cost(rows) is not None:
-            state = repair(state.memory.age == state.memory.due, lambda s: self._rescale(rows, s), state)
+            state = repair(
+                state.memory.age == state.memory.due, lambda s: self._rescale(rows, s), state
+            )
         memory = state.memory
         update, kept = _lbfgs().update(
             state.gradient, memory.optax, state.theta, value=state.objective, grad=state.gradient,
             value_fn=state.problem.for_line_search(rows),
         )  # fmt: skip
-        found = state._replace(theta=state.theta + update, objective=kept[-1].value, gradient=kept[-1].grad)
-        usable = jnp.isfinite(found.gradient.sum()) & (found.objective <= state.objective + _blur(state))
+        found = state._replace(
+            theta=state.theta + update, objective=kept[-1].value, gradient=kept[-1].grad
+        )
+        usable = jnp.isfinite(found.gradient.sum()) & (
+            found.objective <= state.objective + _blur(state)
+        )
         found = select(usable, found._replace(problem=None), state._replace(problem=None))
         measures = _measures(found)
         idle = jnp.where((measures < memory.least).any(), 0, memory.idle + 1)
@@ -169,7 +179,11 @@ class Newton(Method):
     def init(self, rows: Rows, start: tuple[Problem, Vector]) -> Search:
         problem, theta = start
         unknown = 0 * theta
-        return Search(problem, theta, problem.value(rows, theta), unknown, unknown, None, flag(False, 0, RUNNING))
+        objective, status = problem.value(rows, theta), flag(False, 0, RUNNING)
+        return Search(problem, theta, objective, unknown, unknown, unknown, status)
+
+    def conclude(self, rows: Rows, state: Search) -> Search:
+        return state  # its memory is the last direction
 
     def step(self, rows: Rows, state: Search) -> Search:
         problem = state.problem
@@ -183,7 +197,8 @@ class Newton(Method):
         )  # fmt: skip
         usable = kept.value <= state.objective + blur
         theta = jnp.where(usable, state.theta + update, state.theta)
-        moved = state._replace(theta=theta, objective=jnp.where(usable, kept.value, state.objective), gradient=gradient)
+        objective = jnp.where(usable, kept.value, state.objective)
+        moved = Search(problem, theta, objective, gradient, state.peak, direction, state.status)
         # The step is taken even so, and squares an error that is already small.
         decrement = -gradient @ direction
         level = jnp.maximum(jnp.abs(state.objective), problem.negligible())
@@ -204,7 +219,9 @@ def choose_method(solver: str, n_params: int, tol: Any, learning_rate: Any) -> M
     if solver == "gd":
         return GradientDescent(tol, settings.number("learning_rate", learning_rate, strict=True))
     if learning_rate is not None:
-        raise InputError(f"solver={solver!r} finds its own steps. Drop learning_rate, or use solver='gd'.")
+        raise InputError(
+            f"solver={solver!r} finds its own steps. Drop learning_rate, or use solver='gd'."
+        )
     if solver == "newton":
         what = f"Newton's method on {n_params:,} parameters"
         hardware.require_memory(6 * tol.dtype.itemsize * n_params**2, what, "Use solver='lbfgs'.")
@@ -214,7 +231,9 @@ def choose_method(solver: str, n_params: int, tol: Any, learning_rate: Any) -> M
 
 def _lbfgs() -> optax.GradientTransformationExtraArgs:
     # The last 1e-7 of each loss is rounding, and the search must not take it for a rise.
-    search = optax.scale_by_zoom_linesearch(40, initial_guess_strategy="one", approx_dec_rtol=8 * epsilon(), stepsize_precision=0.0)
+    search = optax.scale_by_zoom_linesearch(
+        40, initial_guess_strategy="one", approx_dec_rtol=8 * epsilon(), stepsize_precision=0.0
+    )
     return optax.lbfgs(memory_size=_LBFGS_MEMORY, linesearch=search)
 
 
@@ -222,7 +241,9 @@ def _damped_solve(hessian: Array, gradient: Vector) -> Vector:
     factor, scale = damped_cholesky(hessian)
     column = (scale * gradient)[:, None]
     for transposed in (False, True):
-        column = lax.linalg.triangular_solve(factor, column, left_side=True, lower=True, transpose_a=transposed)
+        column = lax.linalg.triangular_solve(
+            factor, column, left_side=True, lower=True, transpose_a=transposed
+        )
     return scale * column[:, 0]
 
 

@@ -1,0 +1,1 @@
+"""Benchmarks beside the fastest peers. `python -m benchmarks --help` lists the options."""
