@@ -47,7 +47,9 @@ def measure(name, entry_name, size, seconds):
         "quality": float(case.judge(data, result)),
     }
     if ours:
-        found["device_peak_bytes"] = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+        found["device_peak_bytes"] = (jax.devices()[0].memory_stats() or {}).get(
+            "peak_bytes_in_use"
+        )
         found["work"] = case.work and [float(amount) for amount in case.work(data, result)]
     return found
 

@@ -95,7 +95,8 @@ def _distortion(X, result):
     centers = np.asarray(getattr(result, "centers", result), np.float64)
     X, lengths = X[:: max(1, len(X) // 500_000)], np.square(centers).sum(1)
     nearest = (
-        (lengths - 2 * B @ centers.T).min(1).sum() + np.square(B).sum() for (B,) in data.in_blocks(X)
+        (lengths - 2 * B @ centers.T).min(1).sum() + np.square(B).sum()
+        for (B,) in data.in_blocks(X)
     )
     return sum(nearest) / len(X)
 

@@ -49,7 +49,9 @@ class Chart(NamedTuple):
     def inputs(self, X: Float[Array, "n d"]) -> Float[Array, "d+1 n"]:
         """What multiplies an output's θ in each row's score, if the outputs share a basis."""
         centred = (X - self.centre).T
-        turned = centred * self.basis[:, None] if self.basis.ndim == 1 else self.basis[0].T @ centred
+        turned = (
+            centred * self.basis[:, None] if self.basis.ndim == 1 else self.basis[0].T @ centred
+        )
         return jnp.concatenate([jnp.broadcast_to(self.gain, (1, len(X))), turned])
 
     def zero(self) -> Float[Array, " n"]:

@@ -1,4 +1,4 @@
-"""Lloyd's iteration, with or without Hamerly's (2010) bounds to skip the settled rows."""
+"""Lloyd's iteration: assign each row to its nearest centre, then move each centre to its mean."""
 
 from typing import Any, NamedTuple
 
@@ -13,13 +13,8 @@ from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import pytree, repair, static
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.status import RUNNING, Status, flag
-from jaxclassic.kmeans.nearest import Nearest, is_unrolled, nearest
+from jaxclassic.kmeans.nearest import nearest
 from jaxclassic.kmeans.seeding import Leaders
-
-# Smaller fits end sooner than the bounds would compile.
-_MIN_PRUNED_CELLS = 2**17
-# A sum kept up by differences is redone once it has shrunk so much, and lost two digits.
-_STALE_SHRINKAGE = 100
 
 
 class Tally(NamedTuple):
@@ -43,15 +38,12 @@ class Tally(NamedTuple):
         pull = self.pull - self.mass[:, None] * step
         return Tally(self.mass, pull, self.scatter - (step * (self.pull + pull)).sum(0))
 
+    def distortion(self) -> Float[Array, ""]:
+        return self.scatter.sum() / self.mass.sum()
+
     def mean_step(self) -> Float[Array, "k d"]:
         """From each centre to the mean of its rows."""
         return self.pull / jnp.where(self.mass > 0, self.mass, jnp.inf)[:, None]
-
-
-class Bounds(NamedTuple):
-    label: Int[Array, " m"]
-    slack: Float[Array, " m"]  # how much nearer, at least, a row is to its centre than to another
-    peak: Float[Array, " k+1"]  # the largest masses and inertia since the tally was exact
 
 
 class State(NamedTuple):
@@ -60,7 +52,7 @@ class State(NamedTuple):
     tally: Tally
     objective: Float[Array, ""]
     status: Int[Array, ""]
-    bounds: Bounds | None = None
+    books: Any = None  # what a solver keeps for each row
 
 
 @pytree
@@ -76,8 +68,8 @@ class Lloyd:
 
     def init(self, rows: Rows, start: Float[Array, "k d"]) -> State:
         active = jnp.arange(self.k) < self.wanted
-        tally, bounds = self._assign_all(rows, start, active)
-        return State(start, active, tally, _distortion(tally), flag(False, 0, RUNNING), bounds)
+        tally, books = self._assign_all(rows, start, active)
+        return State(start, active, tally, tally.distortion(), flag(False, 0, RUNNING), books)
 
     def step(self, rows: Rows, state: State) -> State:
         centers, active = self.moved(state.centers, state.tally), state.active
@@ -86,8 +78,8 @@ class Lloyd:
             active &= ~empty
         else:
             centers = repair(empty.any(), lambda c: self._reseed(rows, state, c, empty), centers)
-        tally, bounds = self._reassign(rows, state, centers, active)
-        distortion, n_features = _distortion(tally), centers.shape[1]
+        tally, books = self._reassign(rows, state, centers, active)
+        distortion, n_features = tally.distortion(), centers.shape[1]
         settled = jnp.square(centers - state.centers).sum() <= self.tol * distortion / n_features
         # With no label changed, the next step is what rounding makes of a sum of zero.
         blur = 2 * epsilon() * (jnp.abs(centers) + jnp.sqrt(tally.scatter / tally.mass.sum())[None])
@@ -97,7 +89,7 @@ class Lloyd:
             (active & (tally.mass <= 0)).any() & (distortion > 0) & (centers != state.centers).any()
         )
         status = flag((settled | unchanged) & ~pending, Status.CONVERGED, RUNNING)
-        return State(centers, active, tally, distortion, status, bounds)
+        return State(centers, active, tally, distortion, status, books)
 
     def conclude(self, rows: Rows, state: State) -> State:
         return state
@@ -123,10 +115,14 @@ class Lloyd:
         """An exact tally, differentiable in the rows and the centres."""
 
         def of_block(block: Block, centers: Array) -> Tally:
-            found = nearest(*lax.stop_gradient((block.X, centers)), active, self.checked)
-            return Tally.of(block.X, block.weight, found.label, centers)
+            return Tally.of(block.X, block.weight, self._nearest(block, centers, active), centers)
 
-        return rows.sum(of_block, centers, width=0 if is_unrolled(*centers.shape) else self.k)
+        return rows.sum(of_block, centers, width=self.k)
+
+    def _nearest(self, block: Block, centers: Array, active: Array) -> Int[Array, " n"]:
+        # A CPU would fuse an unrolled search into the tally's gather, and run it row by row.
+        points = lax.stop_gradient((block.X, centers))
+        return nearest(*points, active, self.checked, unroll=not hardware.on_cpu()).label
 
     def _assign_all(self, rows: Rows, centers: Array, active: Array) -> tuple[Tally, Any]:
         return self.tally(rows, centers, active), None
@@ -140,108 +136,13 @@ class Lloyd:
         """Put the empty clusters on the rows that are furthest from their centres."""
 
         def of_block(block: Block) -> Leaders:
-            label = self._labels(block, state)
+            label = block.notes
+            if label is None:
+                label = nearest(block.X, state.centers, state.active, unroll=False).label
             distance = jnp.square(block.X - state.centers[label]).sum(1)
             return Leaders.of(jnp.where(block.weight > 0, distance, 0), block.X, self.k)
 
-        furthest = self._noted(rows, state).fold(of_block, Leaders.merge, width=self.k)
+        labelled = rows.noting(state.books and state.books.label)
+        furthest = labelled.fold(of_block, Leaders.merge, width=self.k)
         turn = jnp.maximum(jnp.cumsum(empty) - 1, 0)
         return jnp.where((empty & (furthest.score[turn] > 0))[:, None], furthest.X[turn], centers)
-
-    def _noted(self, rows: Rows, state: State) -> Rows:
-        return rows if state.bounds is None else rows.noting(state.bounds.label)
-
-    def _labels(self, block: Block, state: State) -> Array:
-        if block.notes is not None:
-            return block.notes
-        return nearest(block.X, state.centers, state.active, self.checked, unroll=False).label
-
-
-@pytree
-class PrunedLloyd(Lloyd):
-    """The same iterates, from only the rows whose label the last moves have put in doubt."""
-
-    def conclude(self, rows: Rows, state: State) -> State:
-        tally = _recount(rows, state.bounds.label, state.centers)  # type: ignore[union-attr]
-        return state._replace(tally=tally, objective=_distortion(tally), bounds=None)
-
-    def lanes_at_once(self, rows: Rows, lanes: int) -> int:
-        return 1  # each restart gathers its own rows
-
-    def _assign_all(self, rows: Rows, centers: Array, active: Array) -> tuple[Tally, Bounds]:
-        def of_block(block: Block) -> Any:
-            found = nearest(block.X, centers, active, self.checked)
-            return (found.label, _slack(found, block)), Tally.of(
-                block.X, block.weight, found.label, centers
-            )
-
-        (label, slack), tally = rows.map_and_sum(of_block, width=self.k)
-        return tally, Bounds(label, slack, _sizes(tally))
-
-    def _reassign(
-        self, rows: Rows, state: State, centers: Array, active: Array
-    ) -> tuple[Tally, Bounds]:
-        assert state.bounds is not None
-        before, slack, peak = state.bounds
-        step = centers - state.centers
-        travel = jnp.sqrt(jnp.square(step).sum(1))
-        longest = lax.top_k(jnp.append(travel, 0), 2)[0]
-        slack -= (travel + jnp.where(travel == longest[0], longest[1], longest[0]))[before]
-
-        def look_again(
-            block: Block, places: Array, carry: tuple[Array, Array]
-        ) -> tuple[Array, Array]:
-            found = nearest(block.X, centers, active, self.checked)
-            news = (found.label, _slack(found, block))
-            return jax.tree.map(lambda old, new: old.at[places].set(new, mode="drop"), carry, news)
-
-        def transfer(block: Block, _: Array, change: Tally) -> Tally:
-            left, joined = (
-                Tally.of(block.X, block.weight, label, centers) for label in block.notes
-            )
-            return jax.tree.map(lambda total, out, into: total + (into - out), change, left, joined)
-
-        size = max(64, min(2048, 2**18 // (self.k + rows.n_features)))
-        label, slack = rows.visit(slack <= 0, look_again, (before, slack), size)
-        nothing = jax.tree.map(jnp.zeros_like, state.tally)
-        change = rows.noting((before, label)).visit(label != before, transfer, nothing, size // 4)
-        tally = jax.tree.map(jnp.add, state.tally.after_moving(step), rows.across_devices(change))
-
-        def recount(_: tuple[Tally, Array]) -> tuple[Tally, Array]:
-            exact = _recount(rows, label, centers)
-            return exact, _sizes(exact)
-
-        peak = jnp.maximum(peak, _sizes(tally))
-        tally, peak = repair(
-            (_STALE_SHRINKAGE * _sizes(tally) < peak).any(), recount, (tally, peak)
-        )
-        return tally, Bounds(label, slack, peak)
-
-
-def choose_solver(rows: Rows, k: int) -> type[Lloyd]:
-    """Bounds pay on a CPU, once a row's distances cost more than keeping its books."""
-    large = rows.size * (rows.n_features + k) >= _MIN_PRUNED_CELLS
-    return (
-        PrunedLloyd
-        if hardware.on_cpu() and large and not is_unrolled(k, rows.n_features)
-        else Lloyd
-    )
-
-
-def _recount(rows: Rows, label: Array, centers: Array) -> Tally:
-    return rows.noting(label).sum(
-        lambda block: Tally.of(block.X, block.weight, block.notes, centers)
-    )
-
-
-def _slack(found: Nearest, block: Block) -> Array:
-    gap = jnp.sqrt(jnp.maximum(found.second - found.error, 0)) - jnp.sqrt(found.first + found.error)
-    return jnp.where(block.weight > 0, gap, jnp.inf)
-
-
-def _sizes(tally: Tally) -> Array:
-    return jnp.append(tally.mass, tally.scatter.sum())
-
-
-def _distortion(tally: Tally) -> Array:
-    return tally.scatter.sum() / tally.mass.sum()

@@ -1,6 +1,8 @@
 """Each row's nearest centre. Nearly all of the time of K-means is spent here."""
 
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -12,7 +14,7 @@ from jaxclassic._core.precision import epsilon
 
 _MAX_UNROLLED_FEATURES = 8
 _UNROLLED_TERMS = 256  # more than this in one kernel compiles slowly
-_FEW_CENTRES = 24
+_MAX_UNROLLED_CENTRES = 24
 
 
 class Nearest(NamedTuple):
@@ -21,7 +23,25 @@ class Nearest(NamedTuple):
     label: Int[Array, " n"]
     first: Float[Array, " n"]  # the squared distance to it
     second: Float[Array, " n"]  # and to the runner-up
-    error: Float[Array, " n"]  # how far off either may be
+
+
+class Expansion(NamedTuple):
+    """Squared distances as |x|² + (|c|² - 2x·c)."""
+
+    length: Float[Array, " n"]
+    rest: Float[Array, "n k"]
+
+    @staticmethod
+    def of(X: Array, centers: Array, active: Array | None, length: Array | None) -> "Expansion":
+        bias = jnp.square(centers).sum(1) + _barred(centers, active)
+        few = len(centers) <= _MAX_UNROLLED_CENTRES
+        product = ((-2 * centers) @ X.T).T if few else X @ (-2 * centers).T
+        return Expansion(jnp.square(X).sum(1) if length is None else length, product + bias[None])
+
+
+def expansion_error(length: Array, squared: Array) -> Array:
+    """How far off a squared distance by the expansion may be."""
+    return 2 * EXPANSION_ROUNDINGS * epsilon() * (length + squared)
 
 
 def nearest(
@@ -30,20 +50,23 @@ def nearest(
     active: Bool[Array, " k"] | None = None,
     checked: bool = True,
     unroll: bool = True,
+    expansion: Expansion | None = None,
 ) -> Nearest:
     """Search the `active` centres. If `checked`, cancellation never decides a label."""
-    barred = jnp.zeros(len(centers), X.dtype) if active is None else jnp.where(active, 0, jnp.inf)
     if unroll and is_unrolled(*centers.shape):
-        return _by_coordinates(X, centers, barred)
-    found = _by_product(X, centers, barred)
+        return _by_coordinates(X, centers, _barred(centers, active))
+    length, rest = expansion or Expansion.of(X, centers, active, None)
+    few = len(centers) <= _MAX_UNROLLED_CENTRES and hardware.on_cpu() and len(X) >= 512
+    label, *lowest = _running_two_lowest(iter(rest.T)) if few else _two_lowest(rest)
+    found = Nearest(label, *(jnp.maximum(value + length, 0) for value in lowest))
     if not checked:
         return found
-    close = found.second - found.first < 2 * found.error
+    error = expansion_error(length, found.first)
     # An error that is a few roundings of the distance itself would be made by differences too.
-    doubtful = close & (found.error > 64 * epsilon() * found.first)
+    doubtful = (found.second - found.first < 2 * error) & (error > 64 * epsilon() * found.first)
 
     def exactly(rows: Array) -> Nearest:
-        return _with_rounding(*_two_lowest(by_differences(rows, centers) + barred[None], 1))
+        return _two_lowest(by_differences(rows, centers) + _barred(centers, active)[None])
 
     return redo_rows(doubtful, exactly, X, found)
 
@@ -53,38 +76,35 @@ def is_unrolled(k: int, d: int) -> bool:
     return d <= _MAX_UNROLLED_FEATURES and k * d <= _UNROLLED_TERMS
 
 
+def _barred(centers: Array, active: Array | None) -> Array:
+    zeros = jnp.zeros(len(centers), centers.dtype)
+    return zeros if active is None else jnp.where(active, zeros, jnp.inf)
+
+
 def _by_coordinates(X: Array, centers: Array, barred: Array) -> Nearest:
     columns = lax.optimization_barrier(X.T)
-    label = jnp.zeros(len(X), jnp.int32)
-    first = second = jnp.full(len(X), jnp.inf, X.dtype)
-    for j in range(len(centers)):
-        squared: Any = barred[j]
-        for i in range(X.shape[1]):
-            squared = squared + lax.square(columns[i] - centers[j, i])
+
+    def to_center(j: int) -> Array:
+        terms = (lax.square(columns[i] - centers[j, i]) for i in range(X.shape[1]))
+        return functools.reduce(lax.add, terms) + barred[j]
+
+    return _running_two_lowest(map(to_center, range(len(centers))))
+
+
+def _running_two_lowest(candidates: Iterator[Array]) -> Nearest:
+    """Unrolled, so that a CPU runs its vectors along the rows and keeps all else in registers."""
+    first = next(candidates)
+    label, second = jnp.zeros(len(first), jnp.int32), jnp.full_like(first, jnp.inf)
+    for j, squared in enumerate(candidates, 1):
         label = jnp.where(squared < first, j, label)
         first, second = lax.min(first, squared), lax.min(second, lax.max(first, squared))
-    return _with_rounding(label, first, second)
+    return Nearest(label, first, second)
 
 
-def _by_product(X: Array, centers: Array, barred: Array) -> Nearest:
-    length, bias = jnp.square(X).sum(1), jnp.square(centers).sum(1) + barred
-    # A CPU reduces quickly only along an axis that fills its vectors, or across one.
-    if len(centers) <= _FEW_CENTRES and hardware.on_cpu():
-        label, first, second = _two_lowest(bias[:, None] + (-2 * centers) @ X.T, 0)
-    else:
-        label, first, second = _two_lowest(bias[None] + X @ (-2 * centers).T, 1)
-    first, second = jnp.maximum(first + length, 0), jnp.maximum(second + length, 0)
-    return Nearest(label, first, second, 2 * EXPANSION_ROUNDINGS * epsilon() * (length + first))
-
-
-def _two_lowest(table: Array, axis: int) -> tuple[Array, Array, Array]:
+def _two_lowest(table: Float[Array, "n k"]) -> Nearest:
     # On a CPU, three float minima are several times quicker than one argmin.
-    number = lax.broadcasted_iota(table.dtype, table.shape, axis)
-    first = table.min(axis, keepdims=True)
-    label = jnp.where(table == first, number, table.shape[axis] - 1).min(axis, keepdims=True)
-    second = jnp.where(number == label, jnp.inf, table).min(axis)
-    return label.squeeze(axis).astype(jnp.int32), first.squeeze(axis), second
-
-
-def _with_rounding(label: Array, first: Array, second: Array) -> Nearest:
-    return Nearest(label, first, second, EXPANSION_ROUNDINGS * epsilon() * first)
+    number = lax.broadcasted_iota(table.dtype, table.shape, 1)
+    first = table.min(1)
+    label = jnp.where(table == first[:, None], number, table.shape[1] - 1).min(1)
+    second = jnp.where(number == label[:, None], jnp.inf, table).min(1)
+    return Nearest(label.astype(jnp.int32), first, second)

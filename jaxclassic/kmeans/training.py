@@ -21,8 +21,9 @@ from jaxclassic._core.rows import Rows
 from jaxclassic._core.status import FIRST_FAILURE, Status, flag
 from jaxclassic._core.tables import column_name
 from jaxclassic.kmeans import seeding
-from jaxclassic.kmeans.lloyd import Lloyd, State, Tally, choose_solver
+from jaxclassic.kmeans.lloyd import Lloyd, State, Tally
 from jaxclassic.kmeans.model import METRICS, KMeans, offsets_from, read_centers
+from jaxclassic.kmeans.shortcuts import choose_solver
 
 _DEFAULT_RESTARTS = 10
 _DOMINANT_SHARE = 0.99
@@ -155,7 +156,7 @@ class Plan(driver.Plan):
             (occupied.sum() < self.wanted) & (state.objective <= 0) & (state.status < FIRST_FAILURE)
         )
         status = flag(too_few & (self.empty == "reseed"), Status.FEW_DISTINCT_ROWS, state.status)
-        state = state._replace(objective=tally.scatter.sum() / tally.mass.sum(), status=status)
+        state = state._replace(objective=tally.distortion(), status=status)
         info = run._replace(state=state).info(detail=occupied.sum())
         order = self._order(state)
         # A centre that is out of use copies the first, which then wins every tie.
