@@ -3,7 +3,8 @@
 from benchmarks.case import OURS
 
 _HEADINGS = (
-    "Case", "Entry", "Warm", "Ratio (target)", "Quality", "First call", "Peak memory", "Of the limit",
+    "Case", "Entry", "Warm", "Ratio (target)", "Quality", "First call", "Peak memory",
+    "Of the limit",
 )  # fmt: skip
 
 

@@ -147,7 +147,9 @@ def _require_width(found: int, expected: int) -> None:
         raise InputError(f"X has {found} columns, but the model has {expected}.")
 
 
-def read_weights(sample_weight: Any, n_rows: int, allow_empty: bool = False) -> Any:
+def read_weights(
+    sample_weight: Any, n_rows: int, allow_empty: bool = False, dtype: Any = None
+) -> Any:
     """A weight for each row, or None."""
     if n_rows == 0 and not allow_empty:
         raise InputError("There are no rows.")
@@ -158,7 +160,7 @@ def read_weights(sample_weight: Any, n_rows: int, allow_empty: bool = False) -> 
         return as_vector(weight, n_rows, "sample_weight")
     given = as_vector(as_array(sample_weight, "sample_weight"), n_rows, "sample_weight")
     with np.errstate(over="ignore"):
-        weight = as_numbers(given, "sample_weight").astype(working_dtype())
+        weight = as_numbers(given, "sample_weight").astype(dtype or working_dtype())
     bad = np.flatnonzero(~(np.isfinite(weight) & (weight >= 0)))
     if bad.size:
         raise InputError(

@@ -86,8 +86,7 @@ def _shares(rows: Rows, devices: tuple[Any, ...]) -> Rows:
         {"X": rows.X, "y": rows.y, "weight": rows.weight},
     )
     first = rows.first + size * np.arange(count, dtype=np.int32)
-    shares = dataclasses.replace(
-        rows, **columns, first=first, fault=np.full(count, rows.fault), axis=_AXIS
-    )
+    fault: Any = np.full(count, rows.fault)
+    shares = dataclasses.replace(rows, **columns, first=first, fault=fault, axis=_AXIS)
     mesh = jax.sharding.Mesh(np.array(devices), (_AXIS,))
     return jax.device_put(shares, jax.NamedSharding(mesh, jax.sharding.PartitionSpec(_AXIS)))

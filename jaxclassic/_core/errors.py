@@ -1,8 +1,10 @@
 """The errors and warnings that the library raises."""
 
+import importlib
 import sys
 import warnings
 from types import FrameType
+from typing import Any
 
 
 class JaxClassicError(Exception):
@@ -56,3 +58,14 @@ def warn(warning: JaxClassicWarning) -> None:
     while frame and frame.f_globals.get("__name__", "").startswith("jaxclassic."):
         level, frame = level + 1, frame.f_back
     warnings.warn(warning, stacklevel=level)
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import an optional dependency, or say which extra installs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f'This needs the "{extra}" extra ({error}). '
+            f'In a checkout of jaxclassic, run: pip install ".[{extra}]"'
+        ) from error

@@ -31,7 +31,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     return raw[start : start + n_bytes].view(dtype).reshape(shape)
 
 
-def shift_on_host(table: Table, origin: Origin | None, weight: Any, size: int) -> NDArray[Any]:
+def shift_on_host(table: Table, origin: Origin | None, weight: Any, size: int) -> Any:
     """The one copy: subtracted in the wider dtype, then cast. Rows of weight 0 become zeros."""
     n_rows, width = table.shape
     shifted = aligned_zeros((size, width), working_dtype())

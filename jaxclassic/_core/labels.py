@@ -78,14 +78,14 @@ class Labels:
             return data.with_targets(index, flag(unknown.any(), Status.BAD_LABELS))
         found, inverse = distinct(read_labels(y, data.n_rows, live=data.live))
         numbers = {label: number for number, label in enumerate(self.values)}
-        index = np.array([numbers.get(label, -1) for label in found.tolist()], np.int32)[inverse]
-        unknown = np.flatnonzero((index < 0) & (True if data.live is None else data.live))
-        if unknown.size:
+        codes = np.array([numbers.get(label, -1) for label in found.tolist()], np.int32)[inverse]
+        strays = np.flatnonzero((codes < 0) & (True if data.live is None else data.live))
+        if strays.size:
             raise InputError(
-                f"y holds {found.tolist()[inverse[unknown[0]]]!r} in row {unknown[0]}, "
+                f"y holds {found.tolist()[inverse[strays[0]]]!r} in row {strays[0]}, "
                 f"which is not one of the classes {list(self.values)}."
             )
-        return data.with_targets(np.maximum(index, 0))
+        return data.with_targets(np.maximum(codes, 0))
 
     def _on_device(self) -> Any:
         """The classes in a dtype of JAX's, or None if there is none that holds them."""

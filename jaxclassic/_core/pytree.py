@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 T = TypeVar("T")
@@ -46,7 +47,7 @@ def under_trace(*trees: Any) -> bool:
 
 def select(condition: Any, if_true: T, if_false: T) -> T:
     """`where` over two pytrees."""
-    return jax.tree.map(lambda a, b: jax.numpy.where(condition, a, b), if_true, if_false)
+    return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), if_true, if_false)
 
 
 def take(tree: T, index: Any) -> T:

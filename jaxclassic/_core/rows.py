@@ -39,7 +39,7 @@ class Block(NamedTuple):
     X: Any
     y: Any
     weight: Float[Array, " n"]
-    number: Int[Array, " n"]  # each row's place in the whole data set
+    number: Any  # each row's place in the whole data set
     notes: Any  # what the solver keeps for each row
 
 

@@ -78,7 +78,7 @@ def random_key(key: Any) -> jax.Array:
     if is_traced(key) or abs(int(key)) < 2**31:
         return jax.random.key(key)
     # Without float64 enabled, JAX would drop the seed's upper half.
-    return jax.random.wrap_key_data(np.array(divmod(int(key) % 2**64, 2**32), np.uint32))
+    return jax.random.wrap_key_data(jnp.array(divmod(int(key) % 2**64, 2**32), np.uint32))
 
 
 def parameter(name: str, value: Any, dtype: Any = None) -> Any:

@@ -124,7 +124,7 @@ def _encode(value: Any, where: str, tensors: Tensors) -> Any:
         return {"kind": "dict", "items": pairs}
     for name, stored in STORED_TYPES.items():
         if type(value) is stored:
-            names = getattr(value, "_fields", None) or [f.name for f in dataclasses.fields(value)]
+            names = _field_names(value)
             fields = {key: _encode(getattr(value, key), f"{where}.{key}", tensors) for key in names}
             return {"kind": "object", "type": name, "fields": fields}
     described = getattr(value, "__qualname__", f"a {type(value).__qualname__}")
@@ -132,6 +132,10 @@ def _encode(value: Any, where: str, tensors: Tensors) -> Any:
         f"{where} is {described}, which cannot be saved: a file holds arrays, plain values "
         f"and jaxclassic's own types, and never code."
     )
+
+
+def _field_names(value: Any) -> Any:
+    return getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
 
 
 def _encode_array(value: Any, where: str, tensors: Tensors) -> dict[str, Any]:

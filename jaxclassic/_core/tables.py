@@ -64,7 +64,7 @@ def require_matrix(shape: tuple[int, ...], name: str = "X") -> None:
 def as_array(values: Any, name: str) -> NDArray[Any]:
     """`np.asarray`, except that masked cells are missing and ragged lists are named."""
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        return values.astype(float if values.dtype.kind in "biuf" else object).filled(np.nan)
+        return np.ma.filled(values.astype(float if values.dtype.kind in "biuf" else object), np.nan)
     try:
         array = np.asarray(values)
     except ValueError:

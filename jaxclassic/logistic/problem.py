@@ -79,10 +79,8 @@ class LogLoss(Problem):
             or k * d * rows.size < _MIN_PASS_WORK
         ):
             return self
-        each = jax.tree.map(lambda leaf: jnp.repeat(leaf, k, 0), chart._replace(anchor=None))
-        return dataclasses.replace(
-            self, chart=each._replace(anchor=chart.anchor), whitening=chart.basis[0]
-        )
+        each = Chart(chart.anchor, *(jnp.repeat(part, k, 0) for part in chart[1:]))  # type: ignore[arg-type]
+        return dataclasses.replace(self, chart=each, whitening=chart.basis[0])
 
     def rescaling_cost(self, rows: Rows) -> int | None:
         if self.whitening is None:

@@ -154,13 +154,13 @@ class Lbfgs(Method):
         usable = jnp.isfinite(found.gradient.sum()) & (
             found.objective <= state.objective + _blur(state)
         )
-        found = select(usable, found._replace(problem=None), state._replace(problem=None))
+        found = select(usable, found, state)
         measures = _measures(found)
         idle = jnp.where((measures < memory.least).any(), 0, memory.idle + 1)
         least = jnp.minimum(measures, memory.least)
         memory = _Curvature(kept, memory.age + 1, memory.due, least, idle)
         stuck = _same_point(found.theta, state.theta) | (idle >= _LBFGS_MEMORY // 2)
-        return self._judged(found._replace(problem=state.problem, memory=memory), stuck)
+        return self._judged(found._replace(memory=memory), stuck)
 
     def _fresh_memory(self, rows: Rows, search: Search) -> _Curvature:
         due = max(_FIRST_RESCALING, search.problem.rescaling_cost(rows) or 0)

@@ -1,0 +1,31 @@
+# Each target makes the environment that it needs in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench notebooks
+
+demo: .venv/installed-base
+	$(BIN)/python -m jaxclassic
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Runs the notebooks and keeps their pictures.
+notebooks: .venv/installed-dev
+	$(BIN)/python -m tests.notebook_runner $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".$(if $(filter base,$*),,[$*])"
+	touch $@

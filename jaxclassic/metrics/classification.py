@@ -1,0 +1,183 @@
+"""Measures of predicted labels and probabilities."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclassic._core import settings
+from jaxclassic._core.errors import InputError, TracingError
+from jaxclassic._core.labels import distinct, read_labels
+from jaxclassic._core.pytree import is_traced
+from jaxclassic.metrics.pairs import Pairs, is_positive, ratio, read_pairs, require_two_classes
+
+_AVERAGES = ("binary", "macro", "micro", "weighted")
+
+
+def accuracy(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> Any:
+    """The share of labels that are right. With skewed classes it misleads: compare by `f1`.
+
+    >>> import jaxclassic as jc
+    >>> float(jc.metrics.accuracy(["a", "b", "b", "b"], ["a", "b", "b", "a"]))
+    0.75
+    """
+    pairs = _read_labels(y_true, y_pred, sample_weight)
+    return pairs.mean(pairs.true == pairs.pred)
+
+
+def confusion_matrix(
+    y_true: Any, y_pred: Any, *, classes: Any = None, sample_weight: Any = None
+) -> Any:
+    """True classes down and predicted ones across: sorted, or in the order of `classes`."""
+    pairs = _read_labels(y_true, y_pred, sample_weight)
+    pairs, k = _numbered(pairs, classes)
+    cells = pairs.true * k + pairs.pred
+    if pairs.xp is np:
+        counts = np.bincount(cells, None if sample_weight is None else pairs.weight, k * k)
+        return counts.reshape(k, k)
+    # A scatter of ones would stick at 2²⁴; a product adds in blocks.
+    true, pred = (side[:, None] == jnp.arange(k)[None] for side in pairs[:2])
+    return jnp.matmul(true.T * pairs.weight[None], pred.astype(float), precision="highest")
+
+
+def precision(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    positive: Any = None,
+    average: str | None = "binary",
+    classes: Any = None,
+    sample_weight: Any = None,
+) -> Any:
+    """Of the rows predicted positive, the share that are. It is 0 if there are none.
+
+    `positive` is 1 or True unless it is named. For several classes, `average` is "macro", "micro",
+    "weighted" (by each class's size) or None (a value for each); traced labels need `classes`.
+    """
+    counts = _count(y_true, y_pred, positive, average, classes, sample_weight)
+    return counts.share(counts.predicted, average)
+
+
+def recall(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    positive: Any = None,
+    average: str | None = "binary",
+    classes: Any = None,
+    sample_weight: Any = None,
+) -> Any:
+    """Of the positive rows, the share that are found. The keywords are those of `precision`."""
+    counts = _count(y_true, y_pred, positive, average, classes, sample_weight)
+    return counts.share(counts.actual, average)
+
+
+def f1(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    positive: Any = None,
+    average: str | None = "binary",
+    classes: Any = None,
+    sample_weight: Any = None,
+) -> Any:
+    """2PR / (P + R). The keywords are those of `precision`."""
+    counts = _count(y_true, y_pred, positive, average, classes, sample_weight)
+    return counts.share((counts.predicted + counts.actual) / 2, average)
+
+
+def log_loss(y_true: Any, y_pred: Any, *, classes: Any = None, sample_weight: Any = None) -> Any:
+    """The mean of -log p(y), from a probability for each of `classes`, or for the second of two.
+
+    A probability counts as at least the rounding error of its dtype, so the loss is finite.
+    """
+    pairs = read_pairs(y_true, y_pred, sample_weight, ("labels", "numbers"))
+    xp, p = pairs.xp, pairs.pred
+    single = p.shape[1] == 1
+    p = xp.concatenate([1 - p, p], 1) if single else p
+    if classes is None:
+        present = np.arange(p.shape[1]) if is_traced(pairs.true) else distinct(pairs.true)[0]
+        numbered = present.dtype.kind in "biuf" and set(present.tolist()) <= set(range(p.shape[1]))
+        classes = np.arange(p.shape[1]) if numbered else present
+    if len(classes) != p.shape[1]:
+        raise InputError(
+            f"y_pred gives {p.shape[1]} probabilities a row, for the classes "
+            f"{np.asarray(classes).tolist()[:10]}. Pass classes=model.classes."
+        )
+    valid = ((p >= 0).all(1) & (abs(p.sum(1) - 1) < 1e-2)) | (pairs.weight == 0)
+    pairs = pairs.spoiled_unless(valid.all(), "y_pred must hold probabilities that add up to 1.")
+    pairs, index = _places(pairs, pairs.true, read_labels(classes, None, "classes"), "y_true")
+    dtype = getattr(y_pred, "dtype", None)
+    floor = np.finfo(np.float32 if dtype == np.float32 else p.dtype).eps
+    return pairs.mean(-xp.log(xp.maximum(xp.asarray(p)[xp.arange(len(p)), index], floor)))
+
+
+class _Counts(NamedTuple):
+    """The weight of each class's rows."""
+
+    right: Any
+    predicted: Any
+    actual: Any
+    xp: Any
+
+    def share(self, of: Any, average: str | None) -> Any:
+        if average in ("binary", "micro"):
+            return ratio(self.xp, self.right.sum(), of.sum())[()]
+        each = ratio(self.xp, self.right, of)
+        if average is None:
+            return each
+        weight = self.actual if average == "weighted" else self.xp.ones_like(each)
+        return (weight * each).sum() / weight.sum()
+
+
+def _count(
+    y_true: Any, y_pred: Any, positive: Any, average: str | None, classes: Any, sample_weight: Any
+) -> _Counts:
+    if average is not None:
+        settings.choice("average", average, _AVERAGES)
+    if average != "binary":
+        if positive is not None:
+            raise InputError(f"average={average!r} covers every class. Drop it, or drop positive.")
+        table = confusion_matrix(y_true, y_pred, classes=classes, sample_weight=sample_weight)
+        return _Counts(
+            table.diagonal(), table.sum(0), table.sum(1), jnp if is_traced(table) else np
+        )
+    pairs = _read_labels(y_true, y_pred, sample_weight)
+    pairs = require_two_classes(pairs, [*pairs[:2]], positive, ", or pass average='macro'")
+    true, pred = (is_positive(side, positive) for side in pairs[:2])
+    right, predicted, actual = ((pairs.weight * rows).sum() for rows in (true & pred, pred, true))
+    return _Counts(right, predicted, actual, pairs.xp)
+
+
+def _read_labels(y_true: Any, y_pred: Any, sample_weight: Any) -> Pairs:
+    pairs = read_pairs(y_true, y_pred, sample_weight, ("labels", "labels"))
+    if (pairs.true.dtype.kind in "OU") != (pairs.pred.dtype.kind in "OU"):
+        raise InputError("One of y_true and y_pred holds text and the other numbers: none match.")
+    for name, side in (("y_true", pairs.true), ("y_pred", pairs.pred)):
+        if side.dtype.kind == "f":
+            message = f"{name} holds fractions, which are not labels. Pass predict's result."
+            pairs = pairs.spoiled_unless((side == side.round()).all(), message)
+    return pairs
+
+
+def _numbered(pairs: Pairs, classes: Any) -> tuple[Pairs, int]:
+    if classes is None:
+        if is_traced(pairs.true, pairs.pred):
+            raise TracingError("Traced labels cannot be counted. Pass classes=, such as range(10).")
+        classes = distinct(np.concatenate(pairs[:2]))[0]
+    classes = read_labels(classes, None, "classes")
+    pairs, true = _places(pairs, pairs.true, classes, "y_true")
+    pairs, pred = _places(pairs, pairs.pred, classes, "y_pred")
+    return pairs._replace(true=true, pred=pred), len(classes)
+
+
+def _places(pairs: Pairs, labels: Any, classes: Any, name: str) -> tuple[Pairs, Any]:
+    if is_traced(labels):
+        match = labels[:, None] == jnp.asarray(classes)[None]
+        return pairs.spoiled_unless((match.any(1) | (pairs.weight == 0)).all(), ""), match.argmax(1)
+    found, inverse = distinct(labels)
+    numbers = {label: number for number, label in enumerate(classes.tolist())}
+    strays = [label for label in found.tolist() if label not in numbers]
+    if strays:
+        raise InputError(f"{name} holds {strays[0]!r}, which is not in {list(numbers)[:20]}.")
+    return pairs, np.array([numbers[label] for label in found.tolist()])[inverse]

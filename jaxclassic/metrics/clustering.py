@@ -1,0 +1,49 @@
+"""The silhouette, a block of rows against a block of rows at a time."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxclassic._core.boundary import read_rows
+from jaxclassic._core.class_weights import class_totals
+from jaxclassic._core.distances import root, squared_distances
+from jaxclassic._core.labels import find_classes
+from jaxclassic._core.precision import compiled
+from jaxclassic._core.rows import Block, Rows
+from jaxclassic._core.status import poison
+
+_PAIRED_WIDTH = 2048  # sizes both blocks, so that their table of distances is about a block
+
+
+def silhouette(X: Any, labels: Any, *, k: int | None = None, sample_weight: Any = None) -> Array:
+    """The mean of (b - a) / max(a, b), from -1 to 1. Time grows with the square of the rows.
+
+    a is a row's mean distance to the rest of its cluster, and b that to the nearest other cluster.
+    A row alone in its cluster counts 0. Traced labels need `k`.
+
+    >>> import jaxclassic as jc
+    >>> print(f"{jc.metrics.silhouette(*jc.datasets.load_iris()):.3f}")
+    0.503
+    """
+    data, clusters = find_classes(labels, read_rows(X, sample_weight), k)
+    return _mean_silhouette(data.rows, len(clusters))
+
+
+@compiled("k")
+def _mean_silhouette(rows: Rows, k: int) -> Array:
+    sizes, clusters = class_totals(rows, k)[None], jnp.arange(k)[None]
+
+    def of_block(block: Block) -> Array:
+        def to_clusters(other: Block) -> Array:
+            members = jnp.where(other.y[:, None] == clusters, other.weight[:, None], 0)
+            return root(squared_distances(block.X, other.X)) @ members
+
+        totals, own = rows.sum(to_clusters, width=_PAIRED_WIDTH), block.y[:, None] == clusters
+        mates = jnp.where(own, sizes, 0).sum(1) - jnp.minimum(block.weight, 1)
+        a = jnp.where(own, totals, 0).sum(1) / jnp.where(mates > 0, mates, 1)
+        b = jnp.where(own | (sizes == 0), jnp.inf, totals / jnp.where(sizes > 0, sizes, 1)).min(1)
+        counted = (mates > 0) & (jnp.maximum(a, b) > 0)
+        return block.weight @ (counted * (b - a) / jnp.where(counted, jnp.maximum(a, b), 1))
+
+    return poison(rows.sum(of_block, width=_PAIRED_WIDTH + k) / sizes.sum(), rows.fault > 0)

@@ -1,0 +1,103 @@
+"""The host boundary of the metrics: truth and prediction, row for row."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclassic._core.boundary import read_weights
+from jaxclassic._core.errors import InputError, TracingError
+from jaxclassic._core.labels import read_labels
+from jaxclassic._core.pytree import is_traced
+from jaxclassic._core.tables import as_vector
+from jaxclassic._core.targets import read_numbers
+
+
+class Pairs(NamedTuple):
+    true: Any
+    pred: Any
+    weight: Any  # NaN where traced input is bad, so that the metric is too
+    xp: Any  # numpy, or jax.numpy under a trace
+
+    def mean(self, values: Any) -> Any:
+        """The weighted mean over the rows."""
+        weight = self.weight.reshape(-1, *[1] * (values.ndim - 1))
+        return (weight * values).sum(0) / weight.sum()
+
+    def spoiled_unless(self, valid: Any, message: str) -> "Pairs":
+        """Raise if `valid` is false, or spoil the result if it is traced."""
+        if is_traced(valid):
+            return self._replace(weight=self.weight * jnp.where(valid, 1, jnp.nan))
+        if not valid:
+            raise InputError(message)
+        return self
+
+
+def read_pairs(y_true: Any, y_pred: Any, sample_weight: Any, kinds: tuple[str, str]) -> Pairs:
+    """Each side as "labels", as "scores" (which may be infinite) or as "numbers" in columns."""
+    if not hasattr(y_true, "__len__"):
+        raise InputError(f"y_true must hold one value for each row, not {y_true!r}.")
+    n_rows = np.shape(y_true)[0] if hasattr(y_true, "tocsr") else len(y_true)
+    weight = read_weights(sample_weight, n_rows, dtype=np.float64)
+    live = None if weight is None or is_traced(weight) else weight > 0
+    true, pred = (
+        _read_side(values, n_rows, name, kind, live)
+        for values, name, kind in zip((y_true, y_pred), ("y_true", "y_pred"), kinds, strict=True)
+    )
+    weight = np.ones(n_rows) if weight is None else weight
+    if not is_traced(true, pred, weight):
+        kept = slice(None) if live is None else live
+        return Pairs(true[kept], pred[kept], weight[kept], np)
+    weight = jnp.asarray(weight)
+    (true, true_known), (pred, pred_known) = (_blanked(side, weight) for side in (true, pred))
+    valid = true_known & pred_known & (weight >= 0).all()
+    return Pairs(true, pred, weight, jnp).spoiled_unless(valid, "The input holds a NaN.")
+
+
+def is_positive(labels: Any, positive: Any) -> Any:
+    """Which labels are the positive class, which is 1 or True unless it is named."""
+    if is_traced(labels) and isinstance(positive, str):
+        raise TracingError(f"Traced labels are numbers, so none of them is {positive!r}.")
+    return labels == (1 if positive is None else positive)
+
+
+def require_two_classes(pairs: Pairs, sides: list[Any], positive: Any, remedy: str = "") -> Pairs:
+    """Unless `positive` is named, the labels must be 0 and 1, -1 and 1, or booleans."""
+    if not is_traced(sides):
+        found = sorted({label for side in sides for label in np.unique(side).tolist()}, key=str)
+        if positive is None and not (set(found) <= {0, 1} or set(found) <= {-1, 1}):
+            raise InputError(
+                f"The labels are {found[:10]}. Name the positive class with positive={remedy}."
+            )
+        stray = isinstance(positive, str) != isinstance(found[0], str) or len(found) > 1
+        if positive is not None and positive not in found and stray:
+            raise InputError(f"positive is {positive!r}, but the labels are {found[:10]}.")
+        return pairs
+    if positive is not None:
+        return pairs
+    labels = jnp.stack([jnp.where(pairs.weight > 0, side, 1) for side in sides])
+    binary = ((labels == 1) | (labels == 0)).all() | (jnp.abs(labels) == 1).all()
+    return pairs.spoiled_unless(binary, "")
+
+
+def ratio(xp: Any, top: Any, bottom: Any) -> Any:
+    """0 where there is nothing to count."""
+    return top / xp.where(bottom == 0, 1, bottom)
+
+
+def _read_side(values: Any, n_rows: int, name: str, kind: str, live: Any) -> Any:
+    if kind == "numbers":
+        return read_numbers(values, n_rows, name, live)
+    if is_traced(values):
+        return as_vector(jnp.asarray(values), n_rows, name)
+    if kind == "labels":
+        return read_labels(values, n_rows, name, live)
+    return as_vector(read_numbers(values, n_rows, name, live, infinite=True), n_rows, name)
+
+
+def _blanked(side: Any, weight: Any) -> tuple[Any, Any]:
+    """Zeros for the NaNs, and whether all of them were in rows of weight 0."""
+    if not is_traced(side) or not jnp.issubdtype(side.dtype, jnp.floating):
+        return side, True
+    live = (weight > 0).reshape(-1, *[1] * (side.ndim - 1))
+    return jnp.where(live, side, 0), ~(jnp.isnan(side) & live).any()

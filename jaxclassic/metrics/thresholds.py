@@ -1,0 +1,104 @@
+"""Measures of scores, over every threshold at once, by one sort.
+
+Pass `decision_function` sooner than probabilities, which round to 1 and then tie.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxclassic._core.pytree import stored_as
+from jaxclassic.metrics.pairs import is_positive, ratio, read_pairs, require_two_classes
+
+
+@stored_as("PrecisionRecall")
+class PrecisionRecall(NamedTuple):
+    """The result of flagging the scores at or above each threshold, from the highest down."""
+
+    precision: Any
+    recall: Any
+    thresholds: Any
+
+
+@stored_as("BestThreshold")
+class BestThreshold(NamedTuple):
+    """Flagging the scores above `threshold` gives `f1`."""
+
+    threshold: Any
+    f1: Any
+
+
+def precision_recall_curve(
+    y_true: Any, y_pred: Any, *, positive: Any = None, sample_weight: Any = None
+) -> PrecisionRecall:
+    """A point for each distinct score. Under a trace there is one for each row, and ties repeat."""
+    ranks = _rank(y_true, y_pred, positive, sample_weight, needs_negatives=False)
+    return PrecisionRecall(ranks.precision(), ranks.hits / ranks.hits[-1], ranks.scores)
+
+
+def average_precision(
+    y_true: Any, y_pred: Any, *, positive: Any = None, sample_weight: Any = None
+) -> Any:
+    """The area under the precision-recall curve, in steps."""
+    ranks = _rank(y_true, y_pred, positive, sample_weight, needs_negatives=False)
+    return (ranks.xp.diff(ranks.hits, prepend=0) * ranks.precision()).sum() / ranks.hits[-1]
+
+
+def roc_auc(y_true: Any, y_pred: Any, *, positive: Any = None, sample_weight: Any = None) -> Any:
+    """The chance that a positive row outscores a negative one. A tie counts a half.
+
+    >>> import jaxclassic as jc
+    >>> float(jc.metrics.roc_auc([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8]))
+    0.75
+    """
+    _, hits, misses, xp = _rank(y_true, y_pred, positive, sample_weight, needs_negatives=True)
+    hits, misses = hits / hits[-1], misses / misses[-1]
+    return (xp.diff(misses, prepend=0) * (hits - xp.diff(hits, prepend=0) / 2)).sum()
+
+
+def best_f1_threshold(
+    y_true: Any, y_pred: Any, *, positive: Any = None, sample_weight: Any = None
+) -> BestThreshold:
+    """The exact best F1, cut midway between the last score flagged and the next."""
+    scores, hits, misses, xp = _rank(y_true, y_pred, positive, sample_weight, needs_negatives=False)
+    f1 = 2 * hits / (hits + misses + hits[-1])
+    last = scores[f1.argmax()]
+    following = xp.where(scores < last, scores, -np.inf).max()
+    # Rounding must not lift the cut onto the last score, in float32 either.
+    just_below = xp.nextafter(last.astype(np.float32), np.float32(-np.inf))
+    highest = xp.where(just_below >= following, just_below, following)
+    midway = xp.where(xp.isfinite(following), following, last) / 2 + last / 2
+    return BestThreshold(xp.minimum(midway, highest) + 0 * f1.max(), f1.max())
+
+
+class _Ranks(NamedTuple):
+    """The weight of the positive and the negative rows that score at least each of `scores`."""
+
+    scores: Any
+    hits: Any
+    misses: Any
+    xp: Any
+
+    def precision(self) -> Any:
+        return ratio(self.xp, self.hits, self.hits + self.misses)
+
+
+def _rank(y_true: Any, y_pred: Any, positive: Any, weights: Any, needs_negatives: bool) -> _Ranks:
+    pairs = read_pairs(y_true, y_pred, weights, ("labels", "scores"))
+    pairs = require_two_classes(pairs, [pairs.true], positive)
+    xp, true, live = pairs.xp, is_positive(pairs.true, positive), pairs.weight > 0
+    pairs = pairs.spoiled_unless((true & live).any(), "y_true has no positive row.")
+    if needs_negatives:
+        pairs = pairs.spoiled_unless((~true & live).any(), "y_true has no negative row.")
+    scores = xp.where(live, xp.asarray(pairs.pred, float), -np.inf)
+    order = xp.argsort(-scores)
+    scores, true, weight = scores[order], xp.asarray(true)[order], pairs.weight[order]
+    hits, misses = xp.cumsum(weight * true), xp.cumsum(weight * ~true)
+    ends_tie = xp.append(scores[1:] != scores[:-1], True)
+    if xp is np:
+        ends = np.flatnonzero(ends_tie)
+    else:
+        ends = lax.cummin(jnp.where(ends_tie, jnp.arange(len(scores)), len(scores)), reverse=True)
+    return _Ranks(scores[ends], hits[ends], misses[ends], xp)

@@ -1,0 +1,61 @@
+"""Models of two features, drawn in their plane."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.labels import read_labels
+from jaxclassic._core.tables import read_table
+from jaxclassic.kmeans import KMeans
+from jaxclassic.plot.canvas import Axes, axes, colour, literal
+
+_GRID = 256
+
+
+def clusters(model: KMeans, X: Any, *, ax: Axes | None = None) -> Axes:
+    """The rows in their clusters' colours, and the centres' paths if the fit had `record=True`."""
+    ax, points = start_plane(model, X, ax)
+    ax.scatter(*points.T, c=[colour(label) for label in model.predict(points)], s=12, alpha=0.6)
+    if model.info is not None and model.info.padded_path is not None:
+        path = np.asarray(model.info.path.centers)
+        ax.plot(path[..., 0], path[..., 1], "k.-", linewidth=1, markersize=4)
+    ax.scatter(
+        *np.asarray(model.centers).T, c="black", marker="X", s=90, edgecolors="white", zorder=3
+    )
+    return ax
+
+
+def decision_boundary(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
+    """The region that a classifier gives to each class, under the rows."""
+    ax, points = start_plane(model, X, ax)
+    grid = grid_around(points)
+    regions = model.predict_index(grid.reshape(2, -1).T).reshape(grid.shape[1:])
+    colours = [colour(index) for index in range(len(model.classes))]
+    truth = model.predict(points) if y is None else read_labels(y, len(points))
+    for index, label in enumerate(model.classes.tolist()):
+        inside = (regions == index).astype(float)
+        if inside.any():
+            ax.contourf(*grid, inside, [0.5, 1.5], colors=[colours[index]], alpha=0.15)
+        if inside.any() and not inside.all():
+            ax.contour(*grid, inside, [0.5], colors="dimgrey", linewidths=0.8)
+        ax.scatter(*points[truth == label].T, c=colours[index], s=14, label=literal(label))
+    ax.legend()
+    return ax
+
+
+def start_plane(model: Any, X: Any, ax: Axes | None) -> tuple[Axes, Any]:
+    """Axes named after the two columns, and the rows as an array."""
+    table = read_table(X, model.columns)
+    if table.shape[1] != 2:
+        raise InputError(f"This picture needs two features, and X has {table.shape[1]}.")
+    ax, names = axes(ax), table.columns or ("x₁", "x₂")
+    ax.set(xlabel=literal(names[0]), ylabel=literal(names[1]))
+    return ax, table.take(slice(None)).astype(float)
+
+
+def grid_around(points: Any) -> Any:
+    """The two coordinates of a grid that covers the points, with a margin."""
+    low, high = points.min(0), points.max(0)
+    margin = np.where(high > low, 0.06 * (high - low), 1)
+    return np.array(np.meshgrid(*np.linspace(low - margin, high + margin, _GRID).T))

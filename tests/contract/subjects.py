@@ -1,0 +1,78 @@
+"""The models that are held to the contract. A new model joins with one entry."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import numpy as np
+import pytest
+
+import jaxclassic as jc
+
+ROWS = 203  # four devices do not divide it
+
+
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    name: str
+    fitter: Callable
+    loss: Callable
+    output: Callable  # floats for each row, which pin the model down
+    target: str | None = None  # "classes", "two classes" or "numbers"
+    setting: tuple[str, float, float] | None = None  # a traced keyword, and two values
+    exempt: dict[str, str] = dataclasses.field(default_factory=dict)  # clause: reason
+    tolerance: float = 1e-3
+
+    def fit(self, X, y, **options):
+        if self.target in ("classes", "two classes"):
+            options.setdefault("n_classes", 3 if self.target == "classes" else 2)
+        return self.fitter(X, *[y][: bool(self.target)], **options)
+
+    def cost(self, model, X, y):
+        return self.loss(model, X, *[y][: bool(self.target)])
+
+    def with_setting(self, value):
+        return {self.setting[0]: value} if self.setting else {}
+
+    def data(self, rows=ROWS):
+        rng = np.random.default_rng(0)
+        group = np.arange(rows) % 3
+        centers = np.array([[0, 0, 0, 0, 0], [3, 0, 1, 0, 1], [0, 4, 0, 1, 2]])
+        X = (centers[group] + rng.laplace(scale=0.7, size=(rows, 5))).astype(np.float32)
+        numbers = (X @ [1, -2, 0.5, 0, 1] + rng.normal(size=rows)).astype(np.float32)
+        return X, {"numbers": numbers, "two classes": group % 2}.get(self.target, group)
+
+    def agree(self, model, expected, X, other_X=None):
+        wanted = np.asarray(self.output(expected, X if other_X is None else other_X))
+        slack = self.tolerance * wanted.std()
+        np.testing.assert_allclose(self.output(model, X), wanted, 0, slack, equal_nan=False)
+
+    def require(self, clause):
+        if clause in self.exempt:
+            pytest.skip(f"{self.name}: {self.exempt[clause]}")
+
+
+def _logistic(name, target, **options):
+    return Subject(
+        name,
+        functools.partial(jc.logistic.fit, **options),
+        jc.logistic.loss,
+        lambda model, X: model.decision_function(X),
+        target,
+        ("l2", 1.0, 10.0),
+    )
+
+
+SUBJECTS = [
+    Subject(
+        "kmeans",
+        functools.partial(jc.kmeans.fit, k=3, tol=0.0),
+        jc.kmeans.loss,
+        lambda model, X: model.transform(X),
+        setting=("tol", 0.0, 1e-9),
+    ),
+    _logistic("logistic-newton", "two classes"),
+    _logistic("softmax-lbfgs", "classes", solver="lbfgs"),
+]
+
+for_each_model = pytest.mark.parametrize("subject", SUBJECTS, ids=lambda subject: subject.name)
