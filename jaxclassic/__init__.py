@@ -1,6 +1,18 @@
 """Classical machine learning as pure, jitted JAX functions over pytrees."""
 
-from jaxclassic import datasets, kmeans, logistic, metrics, optimize, parallel, plot
+from jaxclassic import (
+    datasets,
+    diagnose,
+    features,
+    kmeans,
+    linear,
+    logistic,
+    metrics,
+    mlp,
+    optimize,
+    parallel,
+    plot,
+)
 from jaxclassic._core.errors import (
     ConvergenceWarning,
     DataWarning,
@@ -35,10 +47,14 @@ __all__ = [
     "TracingError",
     "check",
     "datasets",
+    "diagnose",
+    "features",
     "kmeans",
+    "linear",
     "load",
     "logistic",
     "metrics",
+    "mlp",
     "optimize",
     "parallel",
     "plot",

@@ -67,7 +67,7 @@ def read_rows(
         X = jnp.asarray(X)
         _require_real_matrix(X)
         weight = read_weights(sample_weight, len(X))
-        shifted, origin, fault = _shift_training_rows(X, weight, shift=shift, axis=axis_name)
+        shifted, origin, fault = shift_traced(X, weight, None, shift, axis_name)
         if is_traced(fault) or not fault:  # otherwise the host names the cell
             return assemble(shifted, len(X), weight, fault, axis_name, origin=origin)
     table = read_table(X)
@@ -191,13 +191,14 @@ def assemble(
 
 
 @compiled("shift", "axis")
-def _shift_training_rows(
-    X: Array, weight: Array | None, shift: bool, axis: Hashable | None
-) -> tuple[Array, Origin | None, Array]:
+def shift_traced(
+    X: Array, weight: Array | None, origin: Any, shift: bool, axis: Hashable | None
+) -> tuple[Any, Any, Array]:
+    """Padded rows from `origin` or from one of their own, that origin, and their fault."""
     live = None if weight is None else weight > 0
-    origin = traced_origin(X, live) if shift else None
-    if origin is not None and axis is not None:
-        origin = _first_live_device(origin, live, axis)
+    if shift and origin is None:
+        origin = traced_origin(X, live)
+        origin = origin if axis is None else _first_live_device(origin, live, axis)
     shifted = X.astype(working_dtype()) if origin is None else origin.subtract_from(X)
     finite = jnp.isfinite(shifted)
     spoiled = ~finite.all(1) if live is None else ~finite.all(1) & live

@@ -7,7 +7,6 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxclassic._core import moments
-from jaxclassic._core.errors import InputError
 from jaxclassic._core.origin import Origin
 from jaxclassic._core.rows import Rows
 from jaxclassic._core.whitening import whiten
@@ -56,23 +55,32 @@ class Chart(NamedTuple):
 
     def zero(self) -> Float[Array, " n"]:
         """θ at the anchor."""
-        return jnp.zeros(self.anchor.weights.size + self.anchor.level.size, self.gain.dtype)
+        return jnp.zeros(len(self.anchor.level) * (self.basis.shape[-1] + 1), self.gain.dtype)
 
 
-def scaled_chart(rows: Rows, level: Float[Array, " k"], ridge: Array, curvature: float) -> Chart:
+def penalised_frame(frame: moments.Frame, ridge: Array) -> tuple[moments.Frame, Array]:
+    """The frame, and the ridge in its units."""
+    # A column so small that the penalty outweighs it by 1e30 would overflow.
+    frame = frame._replace(unit=jnp.maximum(frame.unit, 1e-15 * jnp.sqrt(ridge)))
+    return frame, jnp.square(jnp.sqrt(ridge) / frame.unit)
+
+
+def scaled_chart(
+    rows: Rows,
+    level: Float[Array, " k"],
+    ridge: Array,
+    curvature: float,
+    most_whitened: int = MAX_WHITENED_FEATURES,
+) -> Chart:
     """A chart in which a cost of that curvature, plus `ridge / 2 * |w|²`, is a round bowl.
 
     Its anchor has no weights, and the given score.
     """
-    frame, d = moments.frame(rows), rows.n_features
-    # A column so small that the penalty outweighs it by 1e30 would overflow.
-    frame = frame._replace(unit=jnp.maximum(frame.unit, 1e-15 * jnp.sqrt(ridge)))
-    stiffness = jnp.square(jnp.sqrt(ridge / curvature) / frame.unit)
-    if d <= MAX_WHITENED_FEATURES:
-        covariance = moments.second_moments(
-            rows, lambda block: frame.standard(block.X), frame.weight
-        )
-        basis = (whiten(rows, frame, covariance, stiffness).basis / frame.unit[:, None])[None]
+    frame, stiffness = penalised_frame(moments.frame(rows), ridge / curvature)
+    d = rows.n_features
+    if d <= most_whitened:
+        basis = whiten(rows, frame, moments.covariance(rows, frame), stiffness).basis
+        basis = (basis / frame.unit[:, None])[None]
     else:
         spread = jnp.sqrt(moments.variances(rows, frame) + stiffness)
         basis = jnp.where(frame.constant, 0, 1 / (spread * frame.unit))
@@ -87,10 +95,10 @@ def raw_chart(origin: Origin, n_outputs: int) -> Chart:
     return Chart(anchor, zero[None], jnp.ones(1, zero.dtype), jnp.ones_like(zero))
 
 
-def safe_rate(n_features: int, scale: bool, curvature: float) -> float:
-    """A learning rate at which descent in the scaled chart cannot diverge."""
-    if not scale:
-        raise InputError(
-            "Descent with scale=False needs a learning_rate. Try 0.001, 0.003, 0.01, ..."
-        )
-    return 1 / (curvature * (1 if n_features <= MAX_WHITENED_FEATURES else n_features))
+def safe_rate(n_features: int, scale: bool, curvature: float) -> float | None:
+    """A learning rate at which descent in the scaled chart cannot diverge. Raw columns have none."""
+    return (
+        1 / (curvature * (1 if n_features <= MAX_WHITENED_FEATURES else n_features))
+        if scale
+        else None
+    )

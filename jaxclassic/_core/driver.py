@@ -15,7 +15,8 @@ from tqdm.auto import tqdm
 from jaxclassic._core.boundary import Data, with_derivatives
 from jaxclassic._core.devices import Launcher, launch
 from jaxclassic._core.model import Model
-from jaxclassic._core.precision import MATMUL_PRECISION, working_dtype
+from jaxclassic._core.origin import Origin
+from jaxclassic._core.precision import MATMUL_PRECISION
 from jaxclassic._core.pytree import pytree, static, take, under_trace
 from jaxclassic._core.rows import Rows
 from jaxclassic._core.status import FIRST_FAILURE, RUNNING, Info, Status, flag, poison, report
@@ -56,7 +57,8 @@ class Run(NamedTuple):
         status = flag(self.state.status == RUNNING, Status.MAX_ITER, self.state.status)
         numbers = (self.state.objective, status, self.n_iter, detail)
         objective, code, steps, detail = (jnp.asarray(x, history.dtype) for x in numbers)
-        return Info(objective, code, steps, detail, history, path)
+        monitor = getattr(self.state, "monitor", None)
+        return Info(objective, code, steps, detail, history, path, monitor)
 
     def _repeat_last(self, slots: Array) -> Array:
         used = jnp.arange(len(slots)) <= self.n_iter
@@ -89,39 +91,65 @@ class Plan:
 
 def iterate(plan: Plan, data: Data, progress: bool = False) -> Any:
     """Run `plan` to its end. Eagerly, raise or warn as its status demands."""
-    rows = with_derivatives(data, plan).rows
-    if progress and not (rows.traced or under_trace()):
-        return _hand_over(_in_slices(plan, Launcher(rows, data.devices)), data)
-    return _hand_over(launch(_whole, rows, plan, data.devices), data)
+
+    def run(rows: Rows) -> Any:
+        if progress and not (rows.traced or under_trace()):
+            return _in_slices(plan, Launcher(rows, data.devices))
+        return launch(_whole, rows, plan, data.devices)
+
+    return _hand_over(_hastily_first(run, with_derivatives(data, plan).rows), data)
 
 
 def solve(core: Callable[[Rows, Any], Any], options: Any, data: Data) -> Any:
     """The same for a fit without a loop: `core(rows, options)` gives a result with an `info`."""
-    rows = with_derivatives(data, options).rows
-    return _hand_over(launch(_direct, rows, _Direct(options, core), data.devices), data)
+
+    def run(rows: Rows) -> Any:
+        return launch(_direct, rows, _Direct(options, core), data.devices)
+
+    return _hand_over(_hastily_first(run, with_derivatives(data, options).rows), data)
+
+
+def _hastily_first(run: Callable[[Rows], Any], rows: Rows) -> Any:
+    if not (rows.traced or under_trace()):
+        result = run(dataclasses.replace(rows, hasty=True))
+        if not (np.asarray(result.info.code) == Status.OVERFLOW).any():
+            return result
+    return run(rows)
 
 
 def with_fields(model: M, **fields: Any) -> M:
     """Give a fitted model, and each model on its recorded path, what the core did not carry."""
-    info = model.info
-    if info is not None and isinstance(info.padded_path, Model):
-        slots = len(info.padded_history)
-        each = {
-            name: jax.tree.map(lambda leaf: jnp.repeat(leaf[None], slots, 0), value)
-            if name == "origin"
-            else value
+
+    def for_each(lanes: tuple[int, ...]) -> dict[str, Any]:
+        def repeated(origin: Origin) -> Origin:
+            return (
+                jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, lanes + leaf.shape), origin)
+                if lanes
+                else jax.device_put(origin)
+            )
+
+        return {
+            name: repeated(value) if isinstance(value, Origin) else value
             for name, value in fields.items()
         }
-        info = dataclasses.replace(info, padded_path=dataclasses.replace(info.padded_path, **each))
-    return dataclasses.replace(model, info=info, **fields)
+
+    info = model.info
+    assert info is not None
+    if isinstance(info.padded_path, Model):
+        path = dataclasses.replace(info.padded_path, **for_each(info.padded_history.shape))
+        info = dataclasses.replace(info, padded_path=path)
+    return dataclasses.replace(model, info=info, **for_each(info.code.shape))
 
 
 def direct_info(objective: Array, status: Any = Status.CONVERGED, detail: Any = 0) -> Info:
     """The report of a fit without a loop."""
-    code, steps, detail = (
-        jnp.asarray(x, working_dtype()) for x in (flag(True, 0) + status, 0, detail)
-    )
-    return Info(objective, code, steps, detail, lax.stop_gradient(objective)[None])
+    code, steps, detail = (jnp.full_like(objective, x) for x in (status, 0, detail))
+    return Info(objective, code, steps, detail, lax.stop_gradient(objective)[..., None])
+
+
+def solved() -> Info:
+    """The same for a fit without an objective."""
+    return direct_info(jnp.zeros(()))
 
 
 @pytree
@@ -243,7 +271,8 @@ def _sealed(result: Any, fault: Array) -> Any:
     status = lax.stop_gradient(info.code).astype(jnp.int32)
     status = flag(~_all_finite(parameters) & (status < FIRST_FAILURE), Status.OVERFLOW, status)
     status = jnp.where(fault > 0, fault, status)
-    parameters, objective = poison((parameters, info.objective), status >= FIRST_FAILURE)
+    failed = (status >= FIRST_FAILURE).any()
+    parameters, objective = poison((parameters, info.objective), failed)
     code = status.astype(info.code.dtype)
     return _with_info(parameters, dataclasses.replace(info, objective=objective, code=code))
 
@@ -258,4 +287,4 @@ def _hand_over(result: Any, data: Data) -> Any:
     report(result.info)
     if not isinstance(result, Model):
         return result
-    return with_fields(result, origin=jax.device_put(data.origin), columns=data.columns)
+    return with_fields(result, origin=data.origin, columns=data.columns)

@@ -1,15 +1,18 @@
 """Derivatives of an optimum, from its optimality condition and not from the iterations."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxclassic._core.errors import TracingError
 from jaxclassic._core.precision import epsilon, full_precision
 from jaxclassic._core.rows import Rows
 
+T = TypeVar("T")
 Vector = Float[Array, " n"]
 
 
@@ -64,3 +67,21 @@ def conjugate_gradient(
 def _solve_or_nan(times: Callable[[Vector], Vector], b: Vector) -> Vector:
     solution, residual = conjugate_gradient(times, b, 30 * epsilon(), 100 + 5 * len(b))
     return solution * jnp.where(residual < 1e-2, 1, jnp.nan)
+
+
+def no_derivative(result: T, inputs: Any, what: str) -> T:
+    """`result`, which raises if it is differentiated in `inputs`, sooner than give a slope of 0."""
+
+    @jax.custom_jvp
+    def tied(result: T, _: Any) -> T:
+        return result
+
+    @tied.defjvp
+    def _(primals: Any, tangents: Any) -> Any:
+        raise TracingError(
+            f"{what} has no smooth unique optimum, so it cannot be differentiated. "
+            f"Differentiate its loss, or put its inputs under lax.stop_gradient."
+        )
+
+    floats = [x for x in jax.tree.leaves(inputs) if jnp.issubdtype(x.dtype, jnp.floating)]
+    return tied(result, floats)

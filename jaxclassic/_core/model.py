@@ -20,6 +20,7 @@ from jaxclassic._core.pytree import is_traced, pytree, static
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.status import Info
 from jaxclassic._core.tables import Columns
+from jaxclassic._core.targets import read_targets
 
 
 @pytree
@@ -63,6 +64,16 @@ class Model:
         """`f(model, rows)` a block at a time. `f` must be a plain function, to be cached."""
         data = self._read(X)
         return deliver(_map_rows(f, self._bare(), data.rows), data.n_rows, X)
+
+    def _back(self, f: Callable[[Any, Array], Array], Z: Any, width: int) -> Any:
+        """The same for rows of the model's output, which `f` takes back to the input's units."""
+        data = read_new_rows(Z, None, None, width)
+        placed = dataclasses.replace(self._bare(), origin=self.origin)
+        return deliver(_map_rows(f, placed, data.rows), data.n_rows, Z)
+
+    def _absolute(self, X: Array) -> Array:
+        """Rows that were measured from the origin, measured from zero."""
+        return X if self.origin is None else self.origin.add_to(X)
 
     def _mean_cost(self, f: Callable[[Any, Block], Array], data: Data) -> tuple[Array, Array]:
         """The weighted mean of `f(model, block)`, and the total weight."""
@@ -110,6 +121,32 @@ class Classifier(Model):
     def _summary(self) -> dict[str, Any]:
         many = len(self._labels) > 6
         return {"n_classes": len(self._labels)} if many else {"classes": self.classes.tolist()}
+
+
+@pytree
+class Regressor(Model):
+    """A model that predicts numbers, which it measures from `target_origin`."""
+
+    _: dataclasses.KW_ONLY
+    target_origin: Origin | None = None
+
+    def _from_target_origin(self, values: Array) -> Array:
+        """`values` in the user's terms. Their last axis is the targets', if there are several."""
+        if self.target_origin is None:
+            return values
+        coarse, fine = jax.lax.stop_gradient((self.target_origin.coarse, self.target_origin.fine))
+        if coarse.shape[-1] == 1:
+            coarse, fine = coarse[..., 0], fine[..., 0]
+        return (
+            values + jnp.broadcast_to(fine, values.shape) + jnp.broadcast_to(coarse, values.shape)
+        )
+
+    def _n_targets(self) -> int:
+        raise NotImplementedError
+
+    def _read_with_targets(self, X: Any, y: Any, sample_weight: Any) -> Data:
+        origin = self.target_origin or Origin.near(np.zeros(self._n_targets()))
+        return read_targets(y, self._read(X, sample_weight), origin)[0]
 
 
 def best_index(scores: Float[Array, "n k"]) -> Int[Array, " n"]:

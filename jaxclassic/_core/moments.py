@@ -20,7 +20,13 @@ class Frame(NamedTuple):
     weight: Float[Array, ""]
     mean: Float[Array, " d"]
     unit: Float[Array, " d"]  # a power of two, so dividing by it rounds nothing
-    constant: Array  # true for a column with one value
+    low: Float[Array, " d"]
+    high: Float[Array, " d"]
+
+    @property
+    def constant(self) -> Array:
+        """True for a column with one value."""
+        return self.low >= self.high
 
     def standard(self, X: Float[Array, "n d"]) -> Float[Array, "n d"]:
         """Rows in this frame."""
@@ -42,7 +48,7 @@ def frame(rows: Rows) -> Frame:
     constant = low >= high
     mean = jnp.where(constant, low + (mean - lax.stop_gradient(mean)), mean)
     unit = _power_of_two_below(jnp.where(constant, 1, high / 2 - low / 2))
-    return Frame(weight, mean, unit, constant)
+    return Frame(weight, mean, unit, low, high)
 
 
 def _power_of_two_below(x: Array) -> Array:
@@ -55,6 +61,16 @@ def _power_of_two_below(x: Array) -> Array:
 def variances(rows: Rows, frame: Frame) -> Float[Array, " d"]:
     """Each column's variance, in the frame's units."""
     return rows.sum(lambda block: block.weight @ jnp.square(frame.standard(block.X))) / frame.weight
+
+
+def deviations(rows: Rows, frame: Frame) -> Float[Array, " d"]:
+    """Each column's standard deviation, or 1 for a constant."""
+    return jnp.sqrt(jnp.where(frame.constant, 1, variances(rows, frame))) * frame.unit
+
+
+def covariance(rows: Rows, frame: Frame) -> Float[Array, "d d"]:
+    """The covariance, in the frame's units."""
+    return second_moments(rows, lambda block: frame.standard(block.X), frame.weight)
 
 
 def second_moments(rows: Rows, features: Callable[[Block], Array], weight: Array) -> Array:

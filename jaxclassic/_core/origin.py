@@ -86,7 +86,7 @@ def origin_of_points(points: Any) -> Origin:
     """An origin among a model's given points."""
     if is_traced(points):
         return traced_origin(points, None)
-    return jax.device_put(Origin.near(np.median(points, axis=0)))
+    return Origin.near(np.median(points, axis=0))
 
 
 def host_origin(table: Table, weight: NDArray[Any] | None) -> Origin:

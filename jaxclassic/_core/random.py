@@ -9,13 +9,13 @@ from jaxtyping import Array, Float, UInt32
 from jaxclassic._core.precision import working_dtype
 
 
-def bits(key: Array, *counters: Any) -> UInt32[Array, "..."]:
+def bits(key: Array | None, *counters: Any) -> UInt32[Array, "..."]:
     """A hash of the key and the counters, which broadcast against each other.
 
     On a CPU it runs and compiles many times faster than `fold_in` for each row.
     """
     state = jnp.uint32(0x9E3779B9)
-    for word in (*jax.random.key_data(key), *counters):
+    for word in counters if key is None else (*jax.random.key_data(key), *counters):
         word = jnp.asarray(word).astype(jnp.uint32)
         state = _mix(_mix(word + state) ^ state)
     return state
@@ -34,6 +34,15 @@ def race(weight: Array, key: Array, *counters: Any) -> Array:
     Efraimidis and Spirakis 2006.
     """
     return weight / -jnp.log1p(-uniform(key, *counters))
+
+
+def permutation(n_bits: int, key: Array, *counters: Any) -> Array:
+    """The numbers below 2**n_bits in a random order. A keyed bijection needs no sort."""
+    word, mask = jnp.arange(2**n_bits, dtype=jnp.uint32), jnp.uint32(2**n_bits - 1)
+    for offset, factor in bits(key, *counters, jnp.arange(12)).reshape(6, 2):
+        word = ((word + offset) * (factor | 1)) & mask
+        word ^= word >> (n_bits + 1) // 2
+    return word.astype(jnp.int32)
 
 
 def _mix(word: Array) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxclassic._core import hardware
+from jaxclassic._core import hardware, random
 from jaxclassic._core.pytree import pytree, static, take
 
 T = TypeVar("T")
@@ -56,6 +56,8 @@ class Rows:
     axis: Hashable | None = static(default=None)
     view: Callable[[Array], Array] | None = static(default=None)  # applied to X as it is read
     traced: bool = static(default=False)  # only then can the caller ask for a derivative
+    # A hasty program leaves out rare fallbacks, which are slow to compile, and fails instead.
+    hasty: bool = static(default=False)
 
     @property
     def size(self) -> int:
@@ -65,6 +67,10 @@ class Rows:
     @property
     def n_features(self) -> int:
         return self.X.shape[1]
+
+    @property
+    def n_devices(self) -> int:
+        return 1 if self.axis is None else lax.axis_size(self.axis)
 
     def noting(self, notes: Any) -> Self:
         """The same rows, with per-row arrays that each block carries as `notes`."""
@@ -117,7 +123,28 @@ class Rows:
         """
         size = min(size, self.size)
         queue, length = _compact(chosen, size, self.varying)
+        return self._in_turns(queue, length, -(-length // size), f, self.varying(carry), size)
 
+    def shuffled(self, key: Array, epoch: Array, f: Callable[..., T], carry: T, size: int) -> T:
+        """`carry = f(block, turn, carry)` over the rows of positive weight, in a random order.
+
+        Every device takes the same number of turns, so `f` may sum across them.
+        """
+        n_bits = (padded_size(self.size) - 1).bit_length()
+        order = random.permutation(n_bits, key, epoch, self.first)
+        live = jnp.take(self.weight, order, mode="fill", fill_value=0) > 0
+        queue, length = _compact(live, size, self.varying)
+        longest = length if self.axis is None else lax.pmax(length, self.axis)
+
+        def turn(block: Block, _: Array, carry: tuple[Array, T]) -> tuple[Array, T]:
+            return carry[0] + 1, f(block, *carry)
+
+        start = (jnp.int32(0), carry)
+        return self._in_turns(order[queue], length, -(-longest // size), turn, start, size)[1]
+
+    def _in_turns(
+        self, queue: Array, length: Array, turns: Array, f: Any, carry: T, size: int
+    ) -> T:
         def turn(index: Array, carry: T) -> T:
             wanted = index * size + jnp.arange(size, dtype=jnp.int32) < length
             places = lax.dynamic_slice_in_dim(queue, index * size, size)
@@ -125,7 +152,7 @@ class Rows:
             block = block._replace(weight=jnp.where(wanted, block.weight, 0))
             return f(block, jnp.where(wanted, places, self.size), carry)
 
-        return lax.fori_loop(jnp.zeros_like(length), -(-length // size), turn, self.varying(carry))
+        return lax.fori_loop(jnp.zeros_like(turns), turns, turn, carry)
 
     def total_weight(self) -> Array:
         """The m of the formulas."""

@@ -19,7 +19,13 @@ Key = int | jax.Array
 
 
 def number(
-    name: str, value: Any, *, low: float = 0.0, high: float = np.inf, strict: bool = False
+    name: str,
+    value: Any,
+    *,
+    low: float = 0.0,
+    high: float = np.inf,
+    strict: bool = False,
+    dtype: Any = None,
 ) -> Any:
     """A finite setting in a range, as a leaf so that a new value compiles nothing.
 
@@ -32,7 +38,7 @@ def number(
         hint = " To try several values, jax.vmap the fit over them." * bool(given.ndim)
         raise InputError(f"{name} must be one number, not {value!r}.{hint}")
     with np.errstate(over="ignore"):
-        leaf = given.astype(working_dtype())
+        leaf = given.astype(dtype or working_dtype())
     valid = (low < leaf) & (leaf < high) if strict else (low <= leaf) & (leaf <= high)
     valid &= xp.isfinite(leaf)
     if traced:
@@ -42,6 +48,15 @@ def number(
         bounds += f" and {'below' if strict else 'at most'} {high:g}" * (high < np.inf)
         raise InputError(f"{name} must be finite and {bounds}, not {value!r}.")
     return leaf
+
+
+def numbers(name: str, values: Any) -> Any:
+    """A list of settings that are not negative, as one leaf."""
+    if np.ndim(values) != 1 or not len(values):
+        raise InputError(f"{name} must be a list of numbers, not {values!r}.")
+    if is_traced(values):
+        return jax.vmap(lambda value: number(name, value))(jnp.asarray(values))
+    return np.stack([number(name, value) for value in np.asarray(values)])
 
 
 def count(name: str, value: Any, *, low: int = 1) -> int:
@@ -92,3 +107,12 @@ def parameter(name: str, value: Any, dtype: Any = None) -> Any:
     if not np.isfinite(array).all():
         raise InputError(f"{name} holds a NaN or an infinity.")
     return array
+
+
+def host_generator(key: Any) -> np.random.Generator:
+    """NumPy's generator, for the draws that are made on the host."""
+    if is_traced(key):
+        raise TracingError("This draw is made on the host, so its key cannot be traced.")
+    if isinstance(key, int) and key >= 0:
+        return np.random.default_rng(list(divmod(key, 2**32)))
+    return np.random.default_rng(np.asarray(jax.random.key_data(random_key(key))))

@@ -27,6 +27,7 @@ class Status(enum.IntEnum):
     DIVERGED = 101
     ONE_CLASS = 102
     ZERO_ROW = 103
+    ILL_CONDITIONED = 104
     BAD_SETTING = 110
     BAD_LABELS = 111
     BAD_WEIGHTS = 112
@@ -76,6 +77,11 @@ _REPORTS: dict[Status, tuple[type[Exception], str]] = {
         "A row is all zeros, and has no direction for the cosine distance. "
         "Drop it, or give it sample_weight 0.",
     ),
+    Status.ILL_CONDITIONED: (
+        errors.NumericalError,
+        "Some columns are so nearly dependent that the working dtype cannot tell them apart. "
+        "Work in float64 (`with jax.enable_x64(True): ...`), drop one of them, or raise l2.",
+    ),
     Status.BAD_SETTING: (
         errors.InputError,
         "A traced setting or starting point is NaN or out of range (a negative l2, say). "
@@ -116,6 +122,7 @@ class Info:
     detail: Float[Array, ""]  # the number that the status's message quotes
     padded_history: Float[Array, " slots"]  # the last value repeats to fill max_iter + 1 slots
     padded_path: Any = None
+    windows: Any = None  # of a stochastic fit: the summed cost, and the weight, of each
 
     @property
     def status(self) -> Any:
@@ -149,6 +156,14 @@ class Info:
         if self.padded_path is None:
             raise errors.InputError("The path was not kept. Fit with record=True.")
         return jax.tree.map(self._trim, self.padded_path)
+
+    @property
+    def monitor(self) -> Array:
+        """A stochastic fit's cost on each example just before learning from it, by windows."""
+        if self.windows is None:
+            raise errors.InputError("Only a stochastic fit has a monitor. Use solver='sgd'.")
+        costs, weights = self.windows[..., 0], self.windows[..., 1]
+        return (costs / weights)[weights > 0] if isinstance(self.n_iter, int) else costs / weights
 
     def _trim(self, padded: Array) -> Array:
         n_iter = self.n_iter

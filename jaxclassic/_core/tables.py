@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxclassic._core.errors import InputError, SizeError
+from jaxclassic._core.pytree import is_traced
 
 Columns = tuple[str, ...] | None
 
@@ -114,14 +115,44 @@ def as_vector(values: Any, n_rows: int | None, name: str) -> Any:
     return values
 
 
-def _from_frame(frame: Any, wanted: Columns, name: str) -> Table:
+def column_places(only: Any, columns: Columns, n_columns: int) -> list[int]:
+    """The places of the columns in `only`, which lists names or numbers. None means them all."""
+    if only is None:
+        return list(range(n_columns))
+    places = []
+    for column in [only] if isinstance(only, str | numbers.Integral) else only:
+        if columns and str(column) in columns:
+            places.append(columns.index(str(column)))
+        elif isinstance(column, numbers.Integral) and -n_columns <= int(column) < n_columns:
+            places.append(int(column) % n_columns)
+        else:
+            raise InputError(
+                f"X has no column {column!r}. It has {list(columns or range(n_columns))}."
+            )
+    return places
+
+
+def frame_names(frame: Any, name: str = "X") -> Columns:
     labels = list(frame.columns)
     repeated = [label for label, times in Counter(labels).items() if times > 1]
     if repeated:
         raise InputError(f"{name} has more than one column named {repeated[0]!r}. Rename one.")
-    by_name = {str(label): label for label in labels}
     # Columns numbered 0, 1, 2 are pandas' way of having no names.
-    names = None if labels == list(range(len(labels))) else tuple(by_name)
+    return None if labels == list(range(len(labels))) else tuple(map(str, labels))
+
+
+def read_header(X: Any) -> tuple[int, Columns]:
+    """The number of columns and their names, for a fit that reads no rows."""
+    if is_traced(X):
+        require_matrix(X.shape)
+        return X.shape[1], None
+    table = read_table(X)
+    return table.shape[1], table.columns
+
+
+def _from_frame(frame: Any, wanted: Columns, name: str) -> Table:
+    labels, names = list(frame.columns), frame_names(frame, name)
+    by_name = {str(label): label for label in labels}
     if wanted and names:
         missing = [column for column in wanted if column not in by_name]
         if missing:

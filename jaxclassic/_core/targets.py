@@ -5,11 +5,13 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxclassic._core.boundary import Data, shift_traced
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.host_copy import not_finite
+from jaxclassic._core.origin import Origin, host_origin
 from jaxclassic._core.precision import working_dtype
 from jaxclassic._core.pytree import is_traced
-from jaxclassic._core.tables import as_array, as_numbers
+from jaxclassic._core.tables import Table, as_array, as_numbers
 
 
 def read_numbers(y: Any, n_rows: int, name: str, live: Any = None, infinite: bool = False) -> Any:
@@ -18,7 +20,7 @@ def read_numbers(y: Any, n_rows: int, name: str, live: Any = None, infinite: boo
     values: Any = jnp.asarray(y) if traced else as_numbers(as_array(y, name), name)
     if values.ndim not in (1, 2) or len(values) != n_rows or 0 in values.shape[1:]:
         raise InputError(f"{name} has shape {values.shape}, but there are {n_rows} rows.")
-    values = values.astype(working_dtype() if traced else np.float64)
+    values = values if traced else values.astype(np.float64)
     values = values[:, None] if values.ndim == 1 else values
     if traced:
         return values
@@ -29,3 +31,30 @@ def read_numbers(y: Any, n_rows: int, name: str, live: Any = None, infinite: boo
         where = f"row {row}" + f", column {column}" * (values.shape[1] > 1)
         raise InputError(not_finite(name, values[row, column], where))
     return np.where(bad, 0, values)
+
+
+def read_targets(y: Any, data: Data, origin: Origin | None = None) -> tuple[Data, Origin]:
+    """`data` with its targets as columns, measured from `origin` or from one of their own."""
+    values = read_numbers(y, data.n_rows, "y", data.live)
+    if origin is not None and values.shape[1] != origin.coarse.shape[-1]:
+        raise InputError(
+            f"y has {values.shape[1]} columns, but the model has {len(origin.coarse)}."
+        )
+    weight = data.rows.weight[: data.n_rows]
+    if is_traced(values):
+        shifted, origin, fault = shift_traced(values, weight, origin, True, data.rows.axis)
+        return data.with_targets(shifted[: data.n_rows], fault), origin
+    if origin is None:
+        origin = host_origin(Table(values.shape, values.__getitem__), data.live)
+    if is_traced(origin):
+        return data.with_targets(origin.measure(values)), origin
+    with np.errstate(over="ignore"):
+        shifted = (values - origin.on_host()[None]).astype(working_dtype())
+    return data.with_targets(
+        shifted if data.live is None else np.where(data.live[:, None], shifted, 0)
+    ), origin
+
+
+def has_one_target(y: Any) -> bool:
+    """A column, as a .mat file holds a vector, is one target too."""
+    return np.shape(y)[1:] in ((), (1,))

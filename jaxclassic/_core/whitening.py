@@ -4,60 +4,133 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxclassic._core.moments import Frame, second_moments
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import repair
-from jaxclassic._core.rows import Rows
+from jaxclassic._core.rows import Block, Rows
+from jaxclassic._core.status import poison
 
 Matrix = Float[Array, "d d"]
 
 # A combination of the columns that varies by fewer roundings than this is an exact relation.
 _NOISE_ROUNDINGS = 4
+# One that varies by less than this many times as much is real, and cannot be measured.
+_GREY_ZONE = 20
 
 
 class Whitening(NamedTuple):
-    """Directions in the frame's units. Those of `basis` have a variance, plus ridge, of 1."""
+    """Directions in the frame's units. In `basis`, covariance plus ridge is the identity.
 
-    basis: Matrix  # with a column of zeros for each relation
-    relations: Matrix  # the combinations that do not vary; zeros elsewhere
+    Where columns are dependent, it spans only the weights of least norm in the user's units.
+    """
+
+    basis: Matrix
+    relations: Matrix  # the combinations that do not vary, then columns of zeros
+    resolved: Bool[Array, ""]  # false if rounding blurs a direction that is not a relation
 
 
 def whiten(rows: Rows, frame: Frame, covariance: Matrix, ridge: Float[Array, " d"]) -> Whitening:
-    """Whiten `covariance + diag(ridge)`.
-
-    Forming a covariance squares the condition number. Where that matters the rows are measured
-    again in the first basis, which is as accurate as QR (shifted CholeskyQR, Fukaya et al. 2020).
-    """
-    diagonal = jnp.diag(covariance) + ridge
-    spread = jnp.sqrt(jnp.where(frame.constant, 1, diagonal))
+    """Whiten `covariance + diag(ridge)`, as accurately as a QR factorisation of the rows would."""
     first = inverse_factor(covariance + jnp.diag(jnp.where(frame.constant, 1, ridge)))
     first = jnp.where(frame.constant[:, None], 0, first)
-    inflation = jnp.square(first * spread[:, None]).sum(1).max()
 
-    def measure_again(_: Whitening) -> Whitening:
-        seen = second_moments(rows, lambda block: frame.standard(block.X) @ first, frame.weight)
-        seen += first.T @ (ridge[:, None] * first) + jnp.diag(2.0 * frame.constant)
-        variance, rotation = jnp.linalg.eigh(seen)
-        directions = first @ rotation
-        # A column was rounded as it was stored, and then again about the origin.
-        rounding = _NOISE_ROUNDINGS * epsilon() * (spread + jnp.abs(frame.mean) / frame.unit)
-        noise = jnp.square(directions * rounding[:, None]).sum(0) + 8 * epsilon()
-        real = (variance > noise)[None]
-        basis = directions * lax.rsqrt(jnp.maximum(variance, noise))[None]
-        return Whitening(jnp.where(real, basis, 0), jnp.where(real, 0, directions))
+    def accurately(_: Whitening) -> Whitening:
+        found = spectrum(rows, frame, covariance)
+        relations = echelon(found.directions * found.spread[:, None], ~found.real)
+        gauge, relations = relations.T * found.spread[None], relations / found.spread[:, None]
+        least_norm = _projection(relations, frame.unit)
+        data = jnp.where(found.real, jnp.sqrt(jnp.abs(found.variance)), 0)[:, None] * found.inverse
+        stacked = jnp.concatenate([data, jnp.sqrt(ridge)[:, None] * least_norm, gauge])
+        factor = jnp.linalg.qr(stacked, mode="r")
+        basis = lax.linalg.triangular_solve(factor, least_norm, left_side=False)
+        basis = jnp.where(frame.constant[:, None], 0, basis)
+        blur = jnp.square(basis * _rounding(frame, found.spread)[:, None]).sum(0).max()
+        return Whitening(basis, relations, blur * _GREY_ZONE**2 < 1)
 
-    doubtful = inflation * _jitter(len(first)) > 1e-2
-    return repair(doubtful, measure_again, Whitening(first, 0 * first))
+    doubtful = is_doubtful(first, jnp.diag(covariance) + ridge)
+    quick = Whitening(first, 0 * first, doubtful | True)
+    if rows.hasty:
+        return quick._replace(basis=poison(first, doubtful))
+    return repair(doubtful, accurately, quick)
+
+
+def is_doubtful(factor: Matrix, diagonal: Float[Array, " d"]) -> Bool[Array, ""]:
+    """Whether a covariance, which squares the condition number, has too few digits left."""
+    inflation = (jnp.square(factor).sum(1) * diagonal).max()
+    return inflation * _jitter(len(factor)) > 1e-2
+
+
+class Spectrum(NamedTuple):
+    """Uncorrelated combinations of the columns, the least variable first."""
+
+    directions: Matrix  # a column for each
+    inverse: Matrix
+    variance: Float[Array, " d"]
+    real: Bool[Array, " d"]  # false if it varies only by rounding
+    spread: Float[Array, " d"]  # each column's deviation, or 1 for a constant
+
+
+def spectrum(rows: Rows, frame: Frame, covariance: Matrix) -> Spectrum:
+    """Measure the rows again in a roughly white basis (shifted CholeskyQR, Fukaya et al. 2020).
+
+    Constant columns are given a variance, so that they stay apart from the relations.
+    """
+    factor, scale = damped_cholesky(covariance + jnp.diag(1.0 * frame.constant))
+    first = _inverse_transpose(factor) * scale[:, None]
+
+    def with_ones(block: Block) -> Array:
+        return jnp.pad(frame.standard(block.X) @ first, ((0, 0), (0, 1)), constant_values=1)
+
+    seen = second_moments(rows, with_ones, frame.weight)
+    mean = seen[-1, :-1]  # the frame's is not exact enough for a direction that hardly varies
+    seen = seen[:-1, :-1] - jnp.outer(mean, mean) + jnp.diag(2.0 * frame.constant)
+    variance, rotation = jnp.linalg.eigh(seen)
+    directions = first @ rotation
+    noise = jnp.square(directions * _rounding(frame, 1 / scale)[:, None]).sum(0)
+    real = variance > noise + 2 * _jitter(len(seen))
+    return Spectrum(directions, rotation.T @ factor.T / scale[None], variance, real, 1 / scale)
+
+
+def echelon(vectors: Matrix, chosen: Bool[Array, " d"]) -> Matrix:
+    """The span of the chosen columns, in vectors that each involve as few entries as they can."""
+    order = jnp.argsort(~chosen, stable=True)
+    leading, identity = chosen[order], jnp.eye(len(vectors), dtype=vectors.dtype)
+    packed, _, permutation = lax.linalg.lu(jnp.where(leading[None], vectors[:, order], 0))
+    lower = jnp.where(leading[None], jnp.tril(packed, -1) + identity, 0)
+    pivots = jnp.where(leading[:, None], lower, identity)
+    reduced = lax.linalg.triangular_solve(pivots, lower, left_side=False, lower=True)
+    # A stray entry for a column in tiny units would be huge in the user's.
+    reduced = jnp.where(jnp.abs(reduced) > 30 * _jitter(len(vectors)), reduced, 0)
+    return reduced[jnp.argsort(permutation)]
+
+
+def _projection(relations: Matrix, unit: Float[Array, " d"]) -> Matrix:
+    """Takes from weights their part along the relations, at right angles in the user's units."""
+    in_user_units = relations / unit[:, None]
+    size = jnp.abs(in_user_units).max(0, keepdims=True)
+    normal = in_user_units / jnp.where(size > 0, size, 1)
+    normal = normal @ inverse_factor(normal.T @ normal)
+    once = jnp.eye(len(unit), dtype=unit.dtype) - (normal * unit[:, None]) @ (normal.T / unit[None])
+    return once @ once
+
+
+def _rounding(frame: Frame, spread: Float[Array, " d"]) -> Float[Array, " d"]:
+    """A column was rounded as it was stored, and then again about the origin."""
+    size = jnp.where(frame.constant, 0, spread + jnp.abs(frame.mean) / frame.unit)
+    return _NOISE_ROUNDINGS * epsilon() * size
+
+
+def _inverse_transpose(lower: Matrix) -> Matrix:
+    identity = jnp.eye(len(lower), dtype=lower.dtype)
+    return lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True).T
 
 
 def inverse_factor(matrix: Matrix) -> Matrix:
     """T with Tᵀ M T close to the identity, for a positive semi-definite M in any units."""
     factor, scale = damped_cholesky(matrix)
-    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
-    inverse = lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
-    return inverse.T * scale[:, None]
+    return _inverse_transpose(factor) * scale[:, None]
 
 
 def damped_cholesky(matrix: Matrix) -> tuple[Matrix, Float[Array, " d"]]:

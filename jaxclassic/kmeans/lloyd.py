@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxclassic._core import hardware
+from jaxclassic._core import hardware, random
 from jaxclassic._core.distances import unit_rows
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import pytree, repair, static
@@ -23,20 +23,23 @@ class Tally(NamedTuple):
     mass: Float[Array, " k"]
     pull: Float[Array, "k d"]  # Σ w (x - c)
     scatter: Float[Array, " d"]  # Σ w (x - c)²
+    checksum: UInt32[Array, ""]  # of the labels, to tell when none has changed
 
     @staticmethod
-    def of(X: Array, weight: Array, label: Array, centers: Array) -> "Tally":
-        residual = X - jnp.take(centers, label, 0, mode="clip")
+    def of(block: Block, label: Array, centers: Array) -> "Tally":
+        weight, marks = block.weight, random.bits(None, block.number, label)
+        checksum = jnp.where(weight > 0, marks, 0).sum(dtype=jnp.uint32)
+        residual = block.X - jnp.take(centers, label, 0, mode="clip")
         terms = jnp.concatenate([weight[:, None] * residual, weight[:, None]], 1)
         if hardware.on_cpu():
             sums = jax.ops.segment_sum(terms, label, len(centers), mode="promise_in_bounds")
         else:  # a scatter's atomic additions are slow there, and differ from run to run
-            sums = jax.nn.one_hot(label, len(centers), dtype=X.dtype).T @ terms
-        return Tally(sums[:, -1], sums[:, :-1], (terms[:, :-1] * residual).sum(0))
+            sums = jax.nn.one_hot(label, len(centers), dtype=terms.dtype).T @ terms
+        return Tally(sums[:, -1], sums[:, :-1], (terms[:, :-1] * residual).sum(0), checksum)
 
     def after_moving(self, step: Float[Array, "k d"]) -> "Tally":
         pull = self.pull - self.mass[:, None] * step
-        return Tally(self.mass, pull, self.scatter - (step * (self.pull + pull)).sum(0))
+        return self._replace(pull=pull, scatter=self.scatter - (step * (self.pull + pull)).sum(0))
 
     def distortion(self) -> Float[Array, ""]:
         return self.scatter.sum() / self.mass.sum()
@@ -81,9 +84,10 @@ class Lloyd:
         tally, books = self._reassign(rows, state, centers, active)
         distortion, n_features = tally.distortion(), centers.shape[1]
         settled = jnp.square(centers - state.centers).sum() <= self.tol * distortion / n_features
-        # With no label changed, the next step is what rounding makes of a sum of zero.
-        blur = 2 * epsilon() * (jnp.abs(centers) + jnp.sqrt(tally.scatter / tally.mass.sum())[None])
-        unchanged = (jnp.abs(self.moved(centers, tally) - centers) <= blur).all()
+        # A long move is rounded coarsely, so the centres must have arrived as well.
+        blur = 2 * epsilon() * (jnp.abs(centers).max(1) + 50 * jnp.sqrt(distortion))
+        arrived = (jnp.abs(self.moved(centers, tally) - centers).max(1) <= blur).all()
+        unchanged = (tally.checksum == state.tally.checksum) & arrived
         # A cluster that has just emptied is dealt with first.
         pending = (
             (active & (tally.mass <= 0)).any() & (distortion > 0) & (centers != state.centers).any()
@@ -115,7 +119,7 @@ class Lloyd:
         """An exact tally, differentiable in the rows and the centres."""
 
         def of_block(block: Block, centers: Array) -> Tally:
-            return Tally.of(block.X, block.weight, self._nearest(block, centers, active), centers)
+            return Tally.of(block, self._nearest(block, centers, active), centers)
 
         return rows.sum(of_block, centers, width=self.k)
 

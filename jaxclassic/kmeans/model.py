@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -33,7 +34,7 @@ class KMeans(Model):
 
     @property
     def centers(self) -> Float[Array, "k d"]:
-        return self.offsets if self.origin is None else self.origin.add_to(self.offsets)
+        return self._absolute(self.offsets)
 
     @property
     def sizes(self) -> Any:
@@ -75,7 +76,9 @@ class KMeans(Model):
         origin = origin_of_points(points) if metric == "euclidean" else None
         offsets = offsets_from(origin, points)
         k, d = offsets.shape
-        return KMeans(offsets, jnp.zeros(k), jnp.zeros(d), jnp.zeros(0), metric, origin=origin)
+        return KMeans(
+            offsets, jnp.zeros(k), jnp.zeros(d), jnp.zeros(0), metric, origin=jax.device_put(origin)
+        )
 
 
 from_params = KMeans.from_params

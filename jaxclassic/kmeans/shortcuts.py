@@ -64,7 +64,7 @@ class IncrementalLloyd(Lloyd):
         self, rows: Rows, state: State, centers: Array, active: Array
     ) -> tuple[Tally, Books]:
         def transfer(block: Block, _: Array, change: Tally) -> Tally:
-            left, joined = (Tally.of(block.X, block.weight, own, centers) for own in block.notes)
+            left, joined = (Tally.of(block, own, centers) for own in block.notes)
             return jax.tree.map(lambda total, out, into: total + (into - out), change, left, joined)
 
         def recount(_: tuple[Tally, Array]) -> tuple[Tally, Array]:
@@ -148,9 +148,7 @@ def _group_minima(table: Float[Array, "n k"], groups: int) -> Float[Array, "n gr
 
 
 def _recount(rows: Rows, label: Array, centers: Array) -> Tally:
-    return rows.noting(label).sum(
-        lambda block: Tally.of(block.X, block.weight, block.notes, centers)
-    )
+    return rows.noting(label).sum(lambda block: Tally.of(block, block.notes, centers))
 
 
 def _sizes(tally: Tally) -> Array:

@@ -15,7 +15,7 @@ from jaxclassic._core.boundary import Data, read_rows
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.distances import unit_rows
 from jaxclassic._core.errors import DataWarning, InputError, warn
-from jaxclassic._core.precision import MATMUL_PRECISION, Precision
+from jaxclassic._core.precision import MATMUL_PRECISION, Precision, epsilon
 from jaxclassic._core.pytree import is_traced, pytree, static, take
 from jaxclassic._core.rows import Rows
 from jaxclassic._core.status import FIRST_FAILURE, Status, flag
@@ -156,6 +156,9 @@ class Plan(driver.Plan):
             (occupied.sum() < self.wanted) & (state.objective <= 0) & (state.status < FIRST_FAILURE)
         )
         status = flag(too_few & (self.empty == "reseed"), Status.FEW_DISTINCT_ROWS, state.status)
+        reach = jnp.abs(state.centers).max()
+        underflow = (reach > 0) & (reach**2 + state.objective < jnp.finfo(reach).tiny / epsilon())
+        status = flag(underflow, Status.OVERFLOW, status)
         state = state._replace(objective=tally.distortion(), status=status)
         info = run._replace(state=state).info(detail=occupied.sum())
         order = self._order(state)

@@ -9,5 +9,6 @@ Do not classify with least squares instead: one far point moves that boundary.
 
 from jaxclassic.logistic.model import Logistic, from_params, loss
 from jaxclassic.logistic.training import fit
+from jaxclassic.logistic.uncertainty import standard_errors
 
-__all__ = ["Logistic", "fit", "from_params", "loss"]
+__all__ = ["Logistic", "fit", "from_params", "loss", "standard_errors"]

@@ -3,15 +3,14 @@
 import dataclasses
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from jaxclassic._core import settings
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.labels import Labels
+from jaxclassic._core.log_loss import class_costs, probabilities
 from jaxclassic._core.model import Classifier, best_index
 from jaxclassic._core.origin import bias_from_zero
 from jaxclassic._core.pytree import pytree, static, stored_as
@@ -103,20 +102,6 @@ def loss(
     return cost + (settings.number("l2", l2) / (2 * m) * model.weights * model.weights).sum()
 
 
-def binary_costs(scores: Array, positive: Array) -> Array:
-    """-log σ(±z), which is finite, and keeps its digits, at any z."""
-    return -jax.nn.log_sigmoid(jnp.where(positive, scores, -scores))
-
-
-def softmax_costs(scores: Float[Array, "k n"], y: Int[Array, " n"]) -> Float[Array, " n"]:
-    """-log softmax(z)[y], as the right class against the rest: that keeps a small cost's digits."""
-    right = jnp.arange(len(scores))[:, None] == y[None]
-    rivals = jnp.where(right, -jnp.inf, scores)
-    top = lax.stop_gradient(rivals.max(0))
-    rest = top + jnp.log(jnp.exp(rivals - top[None]).sum(0))
-    return -jax.nn.log_sigmoid(jnp.where(right, scores, 0).sum(0) - rest)
-
-
 def checked_threshold(threshold: Any, n_classes: int) -> Any:
     """`threshold` as a leaf."""
     cut = settings.number("threshold", threshold, high=1, strict=True)
@@ -130,19 +115,12 @@ def _scores(model: Logistic, X: Array) -> Array:
 
 
 def _costs(model: Logistic, block: Block) -> Array:
-    scores = _scores(model, block.X)
-    if scores.ndim == 1:
-        return binary_costs(scores, block.y == 1)
-    if model.multiclass == "softmax":
-        return softmax_costs(scores.T, block.y)
-    return binary_costs(scores, block.y[:, None] == jnp.arange(scores.shape[1])[None]).sum(1)
+    scores = _scores(model, block.X).reshape(len(block.X), -1)
+    return class_costs(scores, block.y, model.multiclass == "softmax")
 
 
 def _probabilities(model: Logistic, X: Array) -> Array:
-    scores = _scores(model, X)
-    if scores.ndim == 1:
-        return jax.nn.sigmoid(jnp.stack([-scores, scores], 1))
-    return jax.nn.softmax(scores if model.multiclass == "softmax" else jax.nn.log_sigmoid(scores))
+    return probabilities(_scores(model, X).reshape(len(X), -1), model.multiclass == "softmax")
 
 
 def _index(model: Logistic, X: Array) -> Array:

@@ -10,12 +10,13 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxclassic._core import implicit, random
 from jaxclassic._core.chart import Affine, Chart
+from jaxclassic._core.log_loss import binary_costs, softmax_costs
 from jaxclassic._core.moments import gram
 from jaxclassic._core.pytree import pytree, repair
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.whitening import inverse_factor
-from jaxclassic.logistic.model import binary_costs, softmax_costs
-from jaxclassic.optimize.problem import Problem, Vector
+from jaxclassic.optimize.linear_problem import LinearProblem
+from jaxclassic.optimize.problem import Vector
 
 # Rows sampled for a class's curvature, for each feature.
 _SAMPLE_PER_FEATURE = 6
@@ -27,44 +28,16 @@ _MIN_PASS_WORK = 2**20
 
 
 @pytree
-class LogLoss(Problem):
+class LogLoss(LinearProblem):
     """A softmax over the chart's outputs or, with one, the class `positive` against the rest."""
 
-    chart: Chart
-    l2: Float[Array, ""]
     positive: Int[Array, ""]
     whitening: Any = None  # the first chart's basis, if `rescaled` may be called
 
-    well_scaled: ClassVar[bool] = True
-
-    def params(self, theta: Vector) -> Affine:
-        return jax.tree.map(jnp.add, self.chart.anchor, self._step(theta))
-
-    def costs(self, params: Affine, block: Block) -> Array:
-        return self._costs(params.scores(block.X), block.y)
-
-    def penalty(self, params: Affine) -> Array:
-        return (self.l2 / (2 * self.weight) * params.weights * params.weights).sum()
-
-    def width(self) -> int:
-        return len(self.chart.anchor.level)
-
-    def gradient_and_hessian(self, rows: Rows, theta: Vector) -> tuple[Vector, Array]:
-        """A row's cost depends on its own k scores alone, so k tangents give the whole Hessian."""
-        k = self.width()
-
-        def of_block(block: Block, params: Affine) -> tuple[Array, Array]:
-            def cost(shift: Float[Array, "k n"]) -> Array:
-                return (block.weight / self.weight * self._costs(scores + shift, block.y)).sum()
-
-            scores, Z = params.scores(block.X), self.chart.inputs(block.X)
-            slopes, bend = jax.linearize(jax.grad(cost), 0 * scores)
-            bends = jax.vmap(lambda unit: bend(0 * scores + unit[:, None]))(jnp.eye(k))
-            return slopes @ Z.T, jnp.einsum("abin,jn->aibj", bends[:, :, None] * Z[None, None], Z)
-
-        gradient, hessian = rows.sum(of_block, self.params(theta), width=k * len(theta))
-        slope, bend = self.penalty_derivatives(theta)
-        return gradient.ravel() + slope, hessian.reshape(bend.shape) + bend
+    def row_costs(self, scores: Float[Array, "k n"], y: Array) -> Array:
+        if len(scores) == 1:
+            return binary_costs(scores[0], y == self.positive)
+        return softmax_costs(scores, y)
 
     def negligible(self) -> Array:
         # Without a penalty, only separable classes get so low, and they have no optimum.
@@ -127,7 +100,7 @@ class LogLoss(Problem):
             candidates = jax.tree.map(
                 lambda own, others: jnp.concatenate([own[None], others]),
                 self.params(theta),
-                jax.vmap(self._step)(steps),
+                jax.vmap(self.step)(steps),
             )
             of_block = jax.vmap(self._margin_range, (None, 0))
             ranges = rows.fold(of_block, jnp.minimum, candidates, width=3 * self.width())
@@ -142,17 +115,12 @@ class LogLoss(Problem):
         solve = jax.vmap(lambda b: implicit.conjugate_gradient(times, b, 1e-5, 100)[0])
         return jnp.stack([0 * theta, theta]) - solve(jnp.stack([gradient, times(theta)]))
 
-    def _step(self, theta: Vector) -> Affine:
+    def step(self, theta: Vector) -> Affine:
         step = self.chart.step(theta)
         if self.width() == 1:
             return step
         # Adding the same score to every class changes nothing, and is left out.
         return jax.tree.map(lambda leaf: leaf - leaf.mean(0, keepdims=True), step)
-
-    def _costs(self, scores: Float[Array, "k n"], y: Array) -> Array:
-        if len(scores) == 1:
-            return binary_costs(scores[0], y == self.positive)
-        return softmax_costs(scores, y)
 
     def _curvatures(self, block: Block, params: Affine) -> Float[Array, "n k"]:
         """Each row's weight in each class's block of the Hessian: the variance p(1 - p)."""

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import chart, driver, implicit, settings
+from jaxclassic._core import chart, driver, settings
 from jaxclassic._core.boundary import read_rows
 from jaxclassic._core.class_weights import ClassWeights, class_totals, read_class_weights
 from jaxclassic._core.devices import Devices
@@ -21,7 +21,8 @@ from jaxclassic._core.rows import Rows
 from jaxclassic._core.status import FIRST_FAILURE, Info, Status, flag
 from jaxclassic.logistic.model import MULTICLASS, Logistic, checked_threshold
 from jaxclassic.logistic.problem import LogLoss, RawLogLoss
-from jaxclassic.optimize.solvers import MAX_ITER, Lbfgs, Method, choose_method
+from jaxclassic.optimize.choosing import SOLVERS, Batching, choose_method
+from jaxclassic.optimize.solvers import Lbfgs
 
 # Up to here a Hessian costs about as much as the extra passes of L-BFGS.
 _MAX_NEWTON_PARAMETERS = 48
@@ -40,8 +41,13 @@ def fit(
     threshold: settings.Scalar = 0.5,
     n_classes: int | None = None,
     sample_weight: Any = None,
-    learning_rate: settings.Scalar | None = None,
+    learning_rate: Any = None,
     scale: bool = True,
+    optimizer: Any = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    window: int = 1000,
+    key: settings.Key = 0,
     max_iter: int | None = None,
     tol: settings.Scalar | None = None,
     precision: Precision = "full",
@@ -55,12 +61,13 @@ def fit(
     Args:
         l2: the penalty, `1 / C` in scikit-learn. It spares the bias. Too large a one underfits.
         multiclass: "softmax", or "one_vs_all" for a binary classifier of each class.
-        solver: "newton", "lbfgs" or "gd". "auto" is Newton's method for few parameters.
+        solver: "newton", "lbfgs", "gd" or "sgd". "auto" is Newton's method for few parameters.
         class_weight: "balanced", or a weight for each class, by label or in order.
         threshold: the probability over which the second of two classes is predicted.
         n_classes: needed if `y` is traced; its labels are then 0 to `n_classes - 1`.
-        learning_rate: for "gd". The default suits the scaled columns.
+        learning_rate: for "gd" and "sgd". The default suits the scaled columns.
         scale: False runs the solver on the raw columns from zero, as the textbook does.
+        optimizer, epochs, batch_size, window, key: for "sgd", as in `optimize.minimize`.
 
     >>> import jaxclassic as jc
     >>> X, y = jc.datasets.load_iris()
@@ -69,24 +76,27 @@ def fit(
     ['virginica'] 146
     """
     settings.choice("multiclass", multiclass, MULTICLASS)
-    settings.choice("solver", solver, ("auto", *MAX_ITER))
+    settings.choice("solver", solver, ("auto", *SOLVERS))
     data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
     data, labels = find_classes(y, data, n_classes)
     softmax = multiclass == "softmax" and len(labels) > 2
     n_params = (data.rows.n_features + 1) * (len(labels) if softmax else 1)
     if solver == "auto":
         solver = "newton" if n_params <= _MAX_NEWTON_PARAMETERS else "lbfgs"
-    if solver == "gd" and learning_rate is None:
-        learning_rate = chart.safe_rate(data.rows.n_features, scale, 2 * _CURVATURE)
+    method, max_iter = choose_method(
+        solver, data, n_params, max_iter, tol, learning_rate,
+        Batching(optimizer, epochs, batch_size, window, key),
+        chart.safe_rate(data.rows.n_features, scale, 2 * _CURVATURE),
+    )  # fmt: skip
     plan = _Plan(
-        choose_method(solver, n_params, tol, learning_rate),
+        method,
         settings.number("l2", l2),
         checked_threshold(threshold, len(labels)),
         read_class_weights(class_weight, labels),
         None if scale else data.origin,
         len(labels),
         multiclass,
-        max_iter=settings.count("max_iter", MAX_ITER[solver] if max_iter is None else max_iter),
+        max_iter=max_iter,
         record=record,
         precision=settings.choice("precision", precision, MATMUL_PRECISION),
     )
@@ -96,7 +106,7 @@ def fit(
 
 @pytree
 class _Plan(driver.Plan):
-    method: Method
+    method: Any
     l2: Float[Array, ""]
     threshold: Float[Array, ""]
     class_weights: ClassWeights | None
@@ -111,7 +121,7 @@ class _Plan(driver.Plan):
     def reading(self, rows: Rows) -> Rows:
         return rows if self.class_weights is None else self.class_weights.apply(rows)
 
-    def prepare(self, rows: Rows) -> tuple[Method, Any]:
+    def prepare(self, rows: Rows) -> tuple[Any, Any]:
         totals = class_totals(rows, self.n_classes)
         weight, outputs = (
             totals.sum(),
@@ -140,19 +150,15 @@ class _Plan(driver.Plan):
 
         return self.method, jax.vmap(start)(lanes)
 
-    def finish(self, rows: Rows, solver: Method, runs: driver.Run) -> Logistic:
+    def finish(self, rows: Rows, solver: Any, runs: driver.Run) -> Logistic:
         def finish_lane(run: driver.Run) -> tuple[chart.Affine, Info]:
             state = run.state
             usable = state.status < FIRST_FAILURE
             separable = state.problem.separable(lax.stop_gradient(rows), state.theta, state.memory)
             state = state._replace(status=flag(usable & separable, Status.SEPARABLE, state.status))
-            problem = dataclasses.replace(state.problem, l2=self.l2, weight=rows.total_weight())
-            theta = implicit.optimum(
-                rows, lambda t: problem.value_and_gradient(rows, t)[1], state.theta
-            )
-            if rows.traced:
-                state = state._replace(objective=problem.value(rows, theta))
-            return problem.params(theta), run._replace(state=state).info(solver.detail)
+            params, objective = state.problem.differentiable(rows, self.l2, state)
+            state = state._replace(objective=objective)
+            return params, run._replace(state=state).info(solver.detail)
 
         if self._one_vs_all:
             lanes, infos = driver.each_lane(finish_lane, runs, solver, rows)
@@ -177,7 +183,8 @@ class _Plan(driver.Plan):
 def _combined(infos: Info) -> Info:
     """The one-vs-all classifiers as one fit: their costs add, and the worst status counts."""
     path = jax.tree.map(lambda leaf: jnp.moveaxis(leaf[:, :, 0], 0, 1), infos.padded_path)
+    windows = jax.tree.map(lambda each: each[0].at[:, 0].set(each[..., 0].sum(0)), infos.windows)
     return Info(
         infos.objective.sum(), infos.code.max(), infos.steps.max(), infos.detail[0],
-        infos.padded_history.sum(0), path,
+        infos.padded_history.sum(0), path, windows,
     )  # fmt: skip

@@ -1,13 +1,15 @@
 """What the solvers minimise: a mean cost over rows plus a penalty, in a flat vector θ."""
 
-from typing import Any, ClassVar, Self
+import itertools
+import math
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxclassic._core.precision import full_precision
-from jaxclassic._core.pytree import pytree
+from jaxclassic._core.pytree import pytree, static
 from jaxclassic._core.rows import Block, Rows
 
 Vector = Float[Array, " n"]
@@ -21,6 +23,8 @@ class Problem:
 
     # Whether a step of 1 in any θ is a large change, so that the gradient's size has a meaning.
     well_scaled: ClassVar[bool] = False
+    # If not, the gradient need not vanish at a minimum.
+    smooth: ClassVar[bool] = True
 
     def params(self, theta: Vector) -> Any:
         """The parameters that θ stands for."""
@@ -41,6 +45,14 @@ class Problem:
     def negligible(self) -> Any:
         """An objective as good as 0, below which tolerances stop being relative."""
         return 1e-20
+
+    def steepness(self, objective: Array) -> Array:
+        """The size of gradient that `tol` is a share of."""
+        return jnp.maximum(jnp.abs(objective), self.negligible())
+
+    def unit(self) -> Any:
+        """The size of θ and of the gradient, for the optimisers that take both to be near 1."""
+        return None
 
     def rescaling_cost(self, rows: Rows) -> int | None:
         """What `rescaled` costs, in passes over the rows; None if it is not on offer."""
@@ -87,6 +99,40 @@ class Problem:
             return objective, (gradient * tangents[0]).sum()
 
         return value
+
+
+class Layout(NamedTuple):
+    """The form of a pytree of parameters."""
+
+    structure: Any
+    shapes: tuple[tuple[int, ...], ...]
+
+    @staticmethod
+    def of(params: Any) -> "Layout":
+        leaves, structure = jax.tree.flatten(params)
+        return Layout(structure, tuple(leaf.shape for leaf in leaves))
+
+
+def flatten(params: Any) -> Vector:
+    return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(params)])
+
+
+@pytree
+class TreeProblem(Problem):
+    """θ is the parameters: flattened, or as they are for an optax optimiser to see their shapes."""
+
+    layout: Layout = static()
+
+    def params(self, theta: Any) -> Any:
+        if Layout.of(theta) == self.layout:
+            return theta
+        ends = list(itertools.accumulate(map(math.prod, self.layout.shapes)))
+        pieces = map(jnp.reshape, jnp.split(theta, ends[:-1]), self.layout.shapes)
+        return jax.tree.unflatten(self.layout.structure, pieces)
+
+    def width(self) -> int:
+        # A guess at the temporaries: a layer's outputs for each array of weights.
+        return sum(shape[-1] for shape in self.layout.shapes if shape)
 
 
 @full_precision

@@ -7,8 +7,7 @@ import optax
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxclassic._core import hardware, settings
-from jaxclassic._core.errors import InputError
+from jaxclassic._core import hardware
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import pytree, repair, select
 from jaxclassic._core.rows import Rows
@@ -72,7 +71,7 @@ class Method:
         """`search` with its status. `stuck` says that rounding leaves no step to take."""
         size = jnp.abs(search.gradient)
         peak = jnp.maximum(search.peak, size)
-        level = jnp.maximum(jnp.abs(search.objective), search.problem.negligible())
+        level = search.problem.steepness(search.objective)
         loose = jnp.maximum(self.tol, 3 * epsilon() ** 0.5)
         if search.problem.well_scaled:
             converged = size.max() <= self.tol * level
@@ -82,7 +81,7 @@ class Method:
             gain = size * jnp.maximum(jnp.abs(search.theta), 1)
             converged = ((gain <= self.tol * level) & (size <= self.tol * peak)).all()
             near_enough = ((gain <= loose * level) | (size <= loose * peak)).all()
-        status = flag(stuck, Status.STALLED, RUNNING)
+        status = flag(stuck, Status.STALLED if search.problem.smooth else Status.CONVERGED, RUNNING)
         status = flag(converged | (stuck & near_enough), Status.CONVERGED, status)
         return search._replace(
             peak=peak, status=flag(~jnp.isfinite(size.sum()), Status.OVERFLOW, status)
@@ -208,25 +207,6 @@ class Newton(Method):
             converged &= (jnp.abs(direction) <= reach).all()
         moved = self._judged(moved, stuck=_same_point(theta, state.theta))
         return moved._replace(status=flag(converged, Status.CONVERGED, moved.status))
-
-
-MAX_ITER = {"gd": 10_000, "lbfgs": 1_000, "newton": 100}
-
-
-def choose_method(solver: str, n_params: int, tol: Any, learning_rate: Any) -> Method:
-    """The method called `solver`, with its settings checked."""
-    tol = settings.number("tol", epsilon() ** 0.72 if tol is None else tol)
-    if solver == "gd":
-        return GradientDescent(tol, settings.number("learning_rate", learning_rate, strict=True))
-    if learning_rate is not None:
-        raise InputError(
-            f"solver={solver!r} finds its own steps. Drop learning_rate, or use solver='gd'."
-        )
-    if solver == "newton":
-        what = f"Newton's method on {n_params:,} parameters"
-        hardware.require_memory(6 * tol.dtype.itemsize * n_params**2, what, "Use solver='lbfgs'.")
-        return Newton(tol)
-    return Lbfgs(tol)
 
 
 def _lbfgs() -> optax.GradientTransformationExtraArgs:

@@ -1,6 +1,6 @@
 """`minimize`: a user's own loss, over any pytree of parameters."""
 
-import math
+import dataclasses
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -17,8 +17,9 @@ from jaxclassic._core.pytree import pytree, static, stored_as, take
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.status import Info
 from jaxclassic._core.user_input import UserFunction, one_row, read_arrays
-from jaxclassic.optimize.problem import Problem, Vector
-from jaxclassic.optimize.solvers import MAX_ITER, Method, choose_method
+from jaxclassic.optimize.choosing import SOLVERS, Batching, choose_method
+from jaxclassic.optimize.problem import Layout, TreeProblem, flatten
+from jaxclassic.optimize.stochastic import Stochastic
 
 
 @stored_as("Minimum")
@@ -36,7 +37,12 @@ def minimize(
     *,
     penalty: Callable[[Any], Any] | None = None,
     solver: str = "lbfgs",
-    learning_rate: settings.Scalar | None = None,
+    learning_rate: Any = None,
+    optimizer: Any = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    window: int = 1000,
+    key: settings.Key = 0,
     sample_weight: Any = None,
     max_iter: int | None = None,
     tol: settings.Scalar | None = None,
@@ -48,9 +54,16 @@ def minimize(
     """Minimise the mean of `loss(params, *row)` over the rows of `data`, plus `penalty(params)`.
 
     `data` is a tuple of arrays, or one array or pytree; without it, `loss(params)` is minimised.
-    `solver` is "lbfgs", "newton" (for up to a few hundred parameters) or "gd", which needs a
-    `learning_rate`: too small a rate crawls and too large a one diverges, so plot
-    `info.history`. Columns of similar range converge fastest.
+    Columns of similar range converge fastest.
+
+    Args:
+        solver: "lbfgs", "newton" (for up to a few hundred parameters), "gd" or "sgd".
+        learning_rate: for "gd" and "sgd". Too small a rate crawls and too large a one diverges, so
+            plot the cost. "sgd" also takes a schedule, such as `decaying_rate`.
+        optimizer: for "sgd", a function from the rate to an optax optimiser; `optax.adam` by default.
+        epochs: passes over the rows, each in a fresh order. By default, until the cost levels off.
+        batch_size: rows for each update, down to 1.
+        window: the examples that each point of `info.monitor` averages. Widen it if that is noisy.
 
     The optimum is differentiable in the data and in whatever `loss` closes over.
 
@@ -62,13 +75,11 @@ def minimize(
     >>> print(f"{found.params['slope']:.3f} {found.params['bias']:.3f}")
     3.000 1.000
     """
-    settings.choice("solver", solver, MAX_ITER)
-    if solver == "gd" and learning_rate is None:
-        raise InputError("solver='gd' needs a learning_rate. Try 0.001, 0.003, 0.01, ... up to 1.")
+    settings.choice("solver", solver, SOLVERS)
     params = jax.tree.map_with_path(
         lambda path, leaf: settings.parameter(f"params{jax.tree_util.keystr(path)}", leaf), params
     )
-    leaves, structure = jax.tree.flatten(params)
+    leaves = jax.tree.leaves(params)
     if not leaves:
         raise InputError("params holds no arrays.")
     arrays = (np.zeros(1),) if data is None else data if type(data) is tuple else (data,)
@@ -77,13 +88,12 @@ def minimize(
     extra = None if penalty is None else _scalar_function("penalty", penalty, params)
     captured = (cost.captured, extra and extra.captured)
     check_devices(rows.devices, None, captured)
-    shapes = tuple(leaf.shape for leaf in leaves)
+    method, max_iter = choose_method(
+        solver, rows, sum(leaf.size for leaf in leaves), max_iter, tol, learning_rate,
+        Batching(optimizer, epochs, batch_size, window, key),
+    )  # fmt: skip
     plan = _Plan(
-        leaves,
-        choose_method(solver, sum(map(math.prod, shapes)), tol, learning_rate),
-        _Loss(cost, extra, structure, shapes, data is not None),
-        max_iter=settings.count("max_iter", MAX_ITER[solver] if max_iter is None else max_iter),
-        record=record,
+        params, method, _Loss(cost, extra, data is not None), max_iter=max_iter, record=record
     )
     return driver.iterate(plan, with_derivatives(rows, captured), progress)
 
@@ -91,19 +101,12 @@ def minimize(
 class _Loss(NamedTuple):
     cost: UserFunction
     penalty: UserFunction | None
-    structure: Any
-    shapes: tuple[tuple[int, ...], ...]
     reads_rows: bool
 
 
 @pytree
-class _UserProblem(Problem):
+class _UserProblem(TreeProblem):
     loss: _Loss = static()
-
-    def params(self, theta: Vector) -> Any:
-        ends = np.cumsum([math.prod(shape) for shape in self.loss.shapes])
-        pieces = map(jnp.reshape, jnp.split(theta, ends[:-1]), self.loss.shapes)
-        return jax.tree.unflatten(self.loss.structure, pieces)
 
     def costs(self, params: Any, block: Block) -> Array:
         def of_row(row: Any) -> Array:
@@ -114,24 +117,22 @@ class _UserProblem(Problem):
     def penalty(self, params: Any) -> Any:
         return 0.0 if self.loss.penalty is None else jnp.reshape(self.loss.penalty(params), ())
 
-    def width(self) -> int:
-        # A guess at the loss's temporaries: a layer's outputs for each array of weights.
-        return sum(shape[-1] for shape in self.loss.shapes if shape)
-
 
 @pytree
 class _Plan(driver.Plan):
-    start: list[Array]
-    method: Method
+    start: Any
+    method: Any
     loss: _Loss = static()
 
-    def prepare(self, rows: Rows) -> tuple[Method, Any]:
-        theta = jnp.concatenate([leaf.ravel() for leaf in self.start])
-        return self.method, take((_UserProblem(rows.total_weight(), self.loss), theta), None)
+    def prepare(self, rows: Rows) -> tuple[Any, Any]:
+        problem = _UserProblem(rows.total_weight(), Layout.of(self.start), self.loss)
+        theta = self.start if isinstance(self.method, Stochastic) else flatten(self.start)
+        return self.method, take((problem, theta), None)
 
-    def finish(self, rows: Rows, solver: Method, runs: driver.Run) -> Minimum:
+    def finish(self, rows: Rows, solver: Any, runs: driver.Run) -> Minimum:
         run = take(runs, 0)
-        problem, theta = _UserProblem(rows.total_weight(), self.loss), run.state.theta
+        problem = dataclasses.replace(run.state.problem, weight=rows.total_weight())
+        theta = flatten(run.state.theta)
         if rows.traced:
             theta = implicit.optimum(rows, lambda t: problem.value_and_gradient(rows, t)[1], theta)
             run = run._replace(state=run.state._replace(objective=problem.value(rows, theta)))

@@ -1,6 +1,29 @@
 """Pictures. Each function draws on `ax`, or on a new figure, and returns the matplotlib Axes."""
 
-from jaxclassic.plot.curves import cost_history, elbow
+from jaxclassic.plot.curves import (
+    cost_history,
+    elbow,
+    learning_curve,
+    monitor,
+    precision_recall_curve,
+    validation_curve,
+)
 from jaxclassic.plot.plane import clusters, decision_boundary
+from jaxclassic.plot.regression import cost_contours, cost_surface, fitted_curve
+from jaxclassic.plot.tables import ceiling, confusion_matrix
 
-__all__ = ["clusters", "cost_history", "decision_boundary", "elbow"]
+__all__ = [
+    "ceiling",
+    "clusters",
+    "confusion_matrix",
+    "cost_contours",
+    "cost_history",
+    "cost_surface",
+    "decision_boundary",
+    "elbow",
+    "fitted_curve",
+    "learning_curve",
+    "monitor",
+    "precision_recall_curve",
+    "validation_curve",
+]

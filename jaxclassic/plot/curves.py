@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 from jaxclassic._core.errors import InputError
+from jaxclassic.diagnose.learning import LearningCurve
+from jaxclassic.diagnose.validation import Scores, ValidationCurve
 from jaxclassic.kmeans import Elbow
+from jaxclassic.metrics.thresholds import PrecisionRecall
 from jaxclassic.plot.canvas import Axes, axes, literal
 
 
@@ -15,13 +18,68 @@ def cost_history(fits: Any, *, ax: Axes | None = None) -> Axes:
 
     A cost that rises needs a smaller learning rate, and one that crawls a larger.
     """
-    ax = axes(ax)
+    return _histories(fits, "history", axes(ax), "iteration")
+
+
+def monitor(fits: Any, *, ax: Axes | None = None) -> Axes:
+    """A stochastic fit's cost on examples that it had not yet learned from, window by window.
+
+    If it is noisy, widen the window. If it rises, lower the rate. To settle it, decay the rate.
+    """
+    return _histories(fits, "monitor", axes(ax), "window of examples")
+
+
+def learning_curve(result: LearningCurve, *, ax: Axes | None = None) -> Axes:
+    """From `diagnose.learning_curve`. The bands span the folds."""
+    ax = _train_and_validation(result, result.sizes, axes(ax))
+    ax.set(xlabel="training rows", title=result.reading.capitalize())
+    return ax
+
+
+def validation_curve(result: ValidationCurve, *, ax: Axes | None = None) -> Axes:
+    """From `diagnose.validation_curve`. The bands span the folds."""
+    numeric = all(isinstance(value, int | float) for value in result.values)
+    places: Any = result.values if numeric else [literal(value) for value in result.values]
+    ax = _train_and_validation(result, places, axes(ax))
+    least = min((value for value in places if numeric and value > 0), default=0)
+    if least and max(places) > 50 * least:
+        ax.set_xscale(
+            **{"value": "symlog", "linthresh": least} if 0 in places else {"value": "log"}
+        )
+    ax.axvline(places[result.values.index(result.best)], color="grey", linestyle=":")
+    ax.set(xlabel=literal(result.name))
+    return ax
+
+
+def precision_recall_curve(curve: PrecisionRecall, *, ax: Axes | None = None) -> Axes:
+    """From `metrics.precision_recall_curve`, with the best F1 marked."""
+    ax, precision, recall = axes(ax), np.asarray(curve.precision), np.asarray(curve.recall)
+    f1 = 2 * precision * recall / np.maximum(precision + recall, 1e-12)
+    ax.step(np.r_[0, recall], np.r_[precision[0], precision], where="pre")
+    ax.plot(recall[f1.argmax()], precision[f1.argmax()], "o", label=f"best F1, {f1.max():.3f}")
+    ax.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02))
+    ax.legend(loc="lower left")
+    return ax
+
+
+def _train_and_validation(result: Scores, places: Any, ax: Axes) -> Axes:
+    for name, scores in (("train", result.train), ("validation", result.validation)):
+        (line,) = ax.plot(places, scores.mean(1), "o-", markersize=4, label=name)
+        ax.fill_between(
+            places, scores.min(1), scores.max(1), color=line.get_color(), alpha=0.15, linewidth=0
+        )
+    ax.set(ylabel=literal(result.metric))
+    ax.legend()
+    return ax
+
+
+def _histories(fits: Any, kind: str, ax: Axes, unit: str) -> Axes:
     for name, fit in (fits if isinstance(fits, Mapping) else {None: fits}).items():
         if getattr(fit, "info", None) is None:
-            raise InputError("cost_history draws a fitted model, or a dict of them by name.")
-        history = np.asarray(fit.info.history)
-        ax.plot(history.T, marker="." * (history.shape[-1] < 30), label=name and literal(name))
-    ax.set(xlabel="iteration", ylabel="cost")
+            raise InputError("This picture needs a fitted model, or a dict of them by name.")
+        costs = np.asarray(getattr(fit.info, kind))
+        ax.plot(costs.T, marker="." * (costs.shape[-1] < 30), label=literal(name))
+    ax.set(xlabel=unit, ylabel="cost")
     ax.locator_params("x", integer=True)
     if isinstance(fits, Mapping):
         ax.legend()

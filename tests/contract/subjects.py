@@ -73,6 +73,29 @@ SUBJECTS = [
     ),
     _logistic("logistic-newton", "two classes"),
     _logistic("softmax-lbfgs", "classes", solver="lbfgs"),
+    Subject(
+        "linear",
+        jc.linear.fit,
+        jc.linear.loss,
+        lambda model, X: model.predict(X),
+        "numbers",
+        ("l2", 1.0, 10.0),
+        dict.fromkeys(["max_iter", "progress"], "it has no loop"),
+    ),
+    Subject(
+        "mlp",
+        functools.partial(jc.mlp.fit_classifier, hidden=(6,), activation="tanh", epochs=10),
+        jc.mlp.loss,
+        lambda model, X: model.decision_function(X),
+        "classes",
+        ("l2", 0.1, 1.0),
+        {
+            "weights": "its batches are random, so weights agree in expectation",
+            "same on devices": "each device draws its own batches",
+            "differentiable": "it has no unique optimum",
+            "max_iter": "it is given its epochs",
+        },
+    ),
 ]
 
 for_each_model = pytest.mark.parametrize("subject", SUBJECTS, ids=lambda subject: subject.name)

@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec as P
 import jaxclassic as jc
 from jaxclassic._core import hardware
 from tests.contract.subjects import ROWS, for_each_model
-from tests.helpers import assert_lowers_at_full_precision, close, compilations, lane, planned_bytes
+from tests.helpers import assert_lowers_at_full_precision, compilations, lane, planned_bytes
 
 pytestmark = for_each_model
 

@@ -1,0 +1,36 @@
+"""The log loss of scores, in forms that keep their digits."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+
+def binary_costs(scores: Array, positive: Array) -> Array:
+    """-log σ(±z), which is finite, and keeps its digits, at any z."""
+    return -jax.nn.log_sigmoid(jnp.where(positive, scores, -scores))
+
+
+def softmax_costs(scores: Float[Array, "k n"], y: Int[Array, " n"]) -> Float[Array, " n"]:
+    """-log softmax(z)[y], as the right class against the rest: that keeps a small cost's digits."""
+    right = jnp.arange(len(scores))[:, None] == y[None]
+    rivals = jnp.where(right, -jnp.inf, scores)
+    top = lax.stop_gradient(rivals.max(0))
+    rest = top + jnp.log(jnp.exp(rivals - top[None]).sum(0))
+    return -jax.nn.log_sigmoid(jnp.where(right, scores, 0).sum(0) - rest)
+
+
+def class_costs(scores: Float[Array, "n k"], y: Int[Array, " n"], softmax: bool) -> Array:
+    """Of one score for two classes, of a softmax, or of an independent sigmoid for each class."""
+    if scores.shape[1] == 1:
+        return binary_costs(scores[:, 0], y == 1)
+    if softmax:
+        return softmax_costs(scores.T, y)
+    return binary_costs(scores, y[:, None] == jnp.arange(scores.shape[1])[None]).sum(1)
+
+
+def probabilities(scores: Float[Array, "n k"], softmax: bool) -> Float[Array, "n classes"]:
+    """For the same three forms. Independent sigmoids are scaled to add up to 1."""
+    if scores.shape[1] == 1:
+        return jax.nn.sigmoid(jnp.concatenate([-scores, scores], 1))
+    return jax.nn.softmax(scores if softmax else jax.nn.log_sigmoid(scores))

@@ -1,0 +1,36 @@
+"""Choosing between models, and deciding what to try next.
+
+These take any `fit(X, y, sample_weight=...)`, your own too. A fold is a set of weights, so folds,
+sizes and settings run as one `vmap`, in groups of a bounded size. Errors leave the penalty out.
+Choose on validation rows, and report on test rows.
+"""
+
+from jaxclassic.diagnose.ceiling import Ceiling, ceiling_analysis
+from jaxclassic.diagnose.learning import LearningCurve, learning_curve
+from jaxclassic.diagnose.resampling import Bootstrap, bootstrap
+from jaxclassic.diagnose.splits import Split, split
+from jaxclassic.diagnose.validation import (
+    GridSearch,
+    Scores,
+    ValidationCurve,
+    cross_validate,
+    grid_search,
+    validation_curve,
+)
+
+__all__ = [
+    "Bootstrap",
+    "Ceiling",
+    "GridSearch",
+    "LearningCurve",
+    "Scores",
+    "Split",
+    "ValidationCurve",
+    "bootstrap",
+    "ceiling_analysis",
+    "cross_validate",
+    "grid_search",
+    "learning_curve",
+    "split",
+    "validation_curve",
+]

@@ -1,0 +1,74 @@
+"""Many fits of the same rows, each with its own weights and settings."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxclassic._core import hardware
+from jaxclassic._core.errors import TracingError
+from jaxclassic._core.precision import working_dtype
+from jaxclassic._core.pytree import take
+from jaxclassic._core.status import Info, check
+
+_GROUP_CELLS = {True: 2**27, False: 2**31}  # on a CPU, and on an accelerator
+_NEEDS_CONCRETE = (TracingError, jax.errors.JAXTypeError, jax.errors.JAXIndexError)
+
+
+class Trial(NamedTuple):
+    weight: Callable[[], Any]  # made when it is needed, so that all of them are never held
+    options: dict[str, Any]
+
+
+def run_trials(
+    fit: Callable[..., Any], X: Any, y: Any, trials: list[Trial], observe: Callable[[Any], Any]
+) -> Iterator[tuple[int, Any]]:
+    """Each trial's number with `observe(model)`. Float settings are traced; others set shapes."""
+
+    def one(fixed: dict[str, Any], weight: Any, traced: dict[str, Any]) -> tuple[Any, list[Info]]:
+        model = fit(X, *([] if y is None else [y]), sample_weight=weight, **fixed, **traced)
+        nodes = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, Info))
+        return observe(model), [node for node in nodes if isinstance(node, Info)]
+
+    for numbers in _groups(trials, X):
+        fixed = _split(trials[numbers[0]].options)[0]
+        lanes = [(trials[n].weight(), _split(trials[n].options)[1]) for n in numbers]
+        try:
+            stacked = jax.tree.map(lambda *each: np.stack(each).astype(working_dtype()), *lanes)
+            seen, infos = jax.device_get(jax.vmap(functools.partial(one, fixed))(*stacked))
+            sound = not any(info.failed.any() for info in infos)
+        except _NEEDS_CONCRETE:
+            sound = False
+        # One at a time, a fit that cannot be traced runs, and one that fails names its cause.
+        results = (
+            (take(seen, lane) for lane in range(len(lanes)))
+            if sound
+            else (one(fixed, *lane)[0] for lane in lanes)
+        )
+        if sound:
+            check(infos)
+        yield from zip(numbers, results, strict=True)
+
+
+def _split(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    traced = {name: value for name, value in options.items() if isinstance(value, float)}
+    return {name: value for name, value in options.items() if name not in traced}, traced
+
+
+def _groups(trials: list[Trial], X: Any) -> Iterator[list[int]]:
+    alike: dict[str, list[int]] = {}
+    for number, trial in enumerate(trials):
+        fixed = _split(trial.options)[0]
+        alike.setdefault(str([(name, id(value)) for name, value in fixed.items()]), []).append(
+            number
+        )
+    m, d = (*np.shape(X), 1)[:2]
+    # A lane may hold a transformed copy of the rows, and a few matrices of features by features.
+    most = max(1, _GROUP_CELLS[hardware.on_cpu()] // (4 * m * (d + 8) + 32 * min(d, 2048) ** 2))
+    for numbers in alike.values():
+        size = -(-len(numbers) // -(-len(numbers) // most))
+        for start in range(0, len(numbers), size):
+            group = numbers[start : start + size]
+            yield group + group[-1:] * (size - len(group))  # a shorter group would compile again

@@ -1,0 +1,32 @@
+"""Transforms of the columns. Each function fits one, and gives a pytree with `transform`.
+
+Fit them on training rows only. `chain` does that for you, inside each fold too.
+"""
+
+from jaxclassic.features.chaining import Chain, chain
+from jaxclassic.features.frames import Filler, OneHot, Selection, fill, one_hot, select
+from jaxclassic.features.polynomials import Polynomial, polynomial
+from jaxclassic.features.scaling import Scaler, scale_by_range, standardize
+from jaxclassic.features.skew import Log, Root, YeoJohnson, log, root, yeo_johnson
+
+__all__ = [
+    "Chain",
+    "Filler",
+    "Log",
+    "OneHot",
+    "Polynomial",
+    "Root",
+    "Scaler",
+    "Selection",
+    "YeoJohnson",
+    "chain",
+    "fill",
+    "log",
+    "one_hot",
+    "polynomial",
+    "root",
+    "scale_by_range",
+    "select",
+    "standardize",
+    "yeo_johnson",
+]

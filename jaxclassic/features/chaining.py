@@ -1,0 +1,106 @@
+"""Transforms and a model as one pytree."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.pytree import pytree, stored_as
+from jaxclassic._core.status import Info
+from jaxclassic._core.tables import Columns
+from jaxclassic.features.frames import Filler, OneHot, Selection
+
+
+@stored_as("Chain")
+@pytree
+class Chain:
+    """Fitted transforms, then a model. It has the model's methods, for rows in their raw form."""
+
+    transforms: tuple[Any, ...]
+    model: Any
+
+    @property
+    def info(self) -> Info:
+        return self.model.info
+
+    @property
+    def classes(self) -> Any:
+        return self.model.classes
+
+    @property
+    def columns(self) -> Columns:
+        """The names of the raw columns."""
+        return (*self.transforms, self.model)[0].columns
+
+    @property
+    def centers(self) -> Any:
+        """A clustering's centres, in the original units of the columns that reach the model."""
+        return self._undo(self.model.centers)
+
+    def prepare(self, X: Any) -> Any:
+        """The rows as the model gets them."""
+        return functools.reduce(lambda rows, step: step.transform(rows), self.transforms, X)
+
+    def inverse_transform(self, Z: Any) -> Any:
+        return self._undo(self.model.inverse_transform(Z))
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name not in _ROW_METHODS:
+            raise AttributeError(f"A Chain has no {name!r}. Its last step is in .model.")
+        method = getattr(self.model, name)
+        return functools.wraps(method)(
+            lambda X, *args, **options: method(self.prepare(X), *args, **options)
+        )
+
+    def _undo(self, Z: Any) -> Any:
+        for step in reversed(self.transforms):
+            if not isinstance(step, Selection | Filler | OneHot):  # these change no units
+                if not hasattr(step, "inverse_transform"):
+                    raise InputError(f"The chain's {type(step).__name__} has no inverse.")
+                Z = step.inverse_transform(Z)
+        return Z
+
+    def __repr__(self) -> str:
+        return f"Chain({', '.join([type(step).__name__ for step in self.transforms] + [repr(self.model)])})"
+
+
+_ROW_METHODS = (
+    "predict", "predict_index", "predict_proba", "decision_function", "transform", "log_density",
+    "score", "explain",
+)  # fmt: skip
+
+
+def chain(*fits: Callable[..., Any]) -> Callable[..., Chain]:
+    """One fit from several: each is fitted to the rows that the last has transformed.
+
+    The result is called like any fit. `y` goes to the last step, `sample_weight` and `axis_name`
+    go to all, and any other keyword to the last step that names it. So in a fold, no step sees
+    the validation rows.
+
+    >>> import jaxclassic as jc
+    >>> X, y = jc.datasets.load_iris()
+    >>> fit = jc.features.chain(jc.features.polynomial, jc.features.standardize, jc.logistic.fit)
+    >>> print(fit(X, y, degree=2, l2=0.1).predict(X[:1]))
+    ['setosa']
+    """
+    if not fits or not all(map(callable, fits)):
+        raise InputError(
+            "chain takes the functions that fit, such as features.standardize, uncalled."
+        )
+    keywords = [inspect.signature(fit).parameters for fit in fits]
+
+    def fit(X: Any, y: Any = None, **options: Any) -> Chain:
+        own: list[dict[str, Any]] = [{} for _ in fits]
+        for name, value in options.items():
+            named = [place for place, known in enumerate(keywords) if name in known]
+            shared = name in ("sample_weight", "axis_name") and value is not None
+            for place in range(len(fits)) if shared else named[-1:] or [-1]:
+                own[place][name] = value
+        transforms = []
+        for step, chosen in zip(fits[:-1], own, strict=False):
+            transforms.append(step(X, **chosen))
+            X = transforms[-1].transform(X)
+        return Chain(tuple(transforms), fits[-1](X, *([] if y is None else [y]), **own[-1]))
+
+    return fit

@@ -1,0 +1,84 @@
+"""Feature scaling, (x - mean) / scale. Columns of similar range converge faster, and count alike."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxclassic._core import driver, moments, settings
+from jaxclassic._core.boundary import read_rows
+from jaxclassic._core.devices import Devices
+from jaxclassic._core.driver import solved
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.model import Model
+from jaxclassic._core.pytree import pytree, stored_as
+from jaxclassic._core.rows import Rows
+
+
+@stored_as("Scaler")
+@pytree
+class Scaler(Model):
+    """A constant column becomes 0."""
+
+    centre: Float[Array, " d"]  # the mean, from the origin
+    scale: Float[Array, " d"]
+
+    @property
+    def mean(self) -> Float[Array, " d"]:
+        return self._absolute(self.centre[..., None, :])[..., 0, :]
+
+    @property
+    def n_features(self) -> int:
+        return self.scale.shape[-1]
+
+    def transform(self, X: Any) -> Any:
+        return self._per_row(Scaler._scaled, X)
+
+    def inverse_transform(self, Z: Any) -> Any:
+        return self._back(Scaler._unscaled, Z, self.n_features)
+
+    def _scaled(self, X: Array) -> Array:
+        return (X - self.centre[None]) / self.scale[None]
+
+    def _unscaled(self, Z: Array) -> Array:
+        return self._absolute(Z * self.scale[None] + self.centre[None])
+
+
+def standardize(
+    X: Any,
+    *,
+    ddof: int = 0,
+    sample_weight: Any = None,
+    devices: Devices = None,
+    axis_name: Hashable | None = None,
+) -> Scaler:
+    """Scale by the standard deviation, which divides by `m - ddof`.
+
+    >>> import jaxclassic as jc
+    >>> jc.features.standardize([[1, 7], [3, 7]]).transform([[4, 7]]).tolist()
+    [[2.0, 0.0]]
+    """
+    data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
+    if data.rows.axis is None and data.n_rows <= settings.count("ddof", ddof, low=0):
+        raise InputError(f"With ddof={ddof}, X needs more than {data.n_rows} rows.")
+    return driver.solve(_by_deviation, settings.number("ddof", ddof), data)
+
+
+def scale_by_range(
+    X: Any, *, sample_weight: Any = None, devices: Devices = None, axis_name: Hashable | None = None
+) -> Scaler:
+    """Scale by the largest value less the smallest: the course's mean normalisation."""
+    data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
+    return driver.solve(_by_range, None, data)
+
+
+def _by_deviation(rows: Rows, ddof: Array) -> Scaler:
+    frame = moments.frame(rows)
+    correction = jnp.where(frame.constant, 1, jnp.sqrt(frame.weight / (frame.weight - ddof)))
+    return Scaler(frame.mean, moments.deviations(rows, frame) * correction, info=solved())
+
+
+def _by_range(rows: Rows, _: None) -> Scaler:
+    frame = moments.frame(rows)
+    return Scaler(frame.mean, jnp.where(frame.constant, 1, frame.high - frame.low), info=solved())

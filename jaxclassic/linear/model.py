@@ -1,0 +1,106 @@
+"""The fitted model, and its objective."""
+
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxclassic._core import settings
+from jaxclassic._core.chart import Affine
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.model import Regressor
+from jaxclassic._core.origin import bias_from_zero
+from jaxclassic._core.pytree import pytree, stored_as
+from jaxclassic._core.rows import Block
+from jaxclassic.optimize.linear_problem import LinearProblem
+
+
+@stored_as("Linear")
+@pytree
+class Linear(Regressor):
+    """y ≈ x·w + b."""
+
+    weights: Float[Array, " d *t"]
+    level: Float[Array, " *t"]  # the prediction at the origin, from the targets' origin
+
+    @property
+    def bias(self) -> Float[Array, " *t"]:
+        """The prediction at x = 0."""
+        return self._from_target_origin(bias_from_zero(self.level, self.weights, self.origin))
+
+    @property
+    def n_features(self) -> int:
+        return self.weights.shape[0]
+
+    def predict(self, X: Any) -> Any:
+        """A number for each row, or for each row and target."""
+        return self._per_row(_predictions, X)
+
+    def _width(self) -> int:
+        return self.level.size
+
+    def _n_targets(self) -> int:
+        return self.level.size
+
+    def _affine(self) -> Affine:
+        return Affine(jnp.atleast_2d(self.weights.T), jnp.atleast_1d(self.level))
+
+    @staticmethod
+    def from_params(weights: Any, bias: Any = 0.0) -> "Linear":
+        """A model with given `weights`: d of them, or d by targets."""
+        weights, bias = settings.parameter("weights", weights), settings.parameter("bias", bias)
+        if weights.ndim not in (1, 2) or bias.shape not in ((), weights.shape[1:]):
+            raise InputError(
+                f"weights must have shape (d,) with one bias, or (d, t) with t biases; "
+                f"these have shapes {weights.shape} and {bias.shape}."
+            )
+        return Linear(jnp.asarray(weights), jnp.broadcast_to(bias, weights.shape[1:]))
+
+
+from_params = Linear.from_params
+
+
+def loss(
+    model: Linear, X: Any, y: Any, l2: settings.Scalar = 0.0, *, sample_weight: Any = None
+) -> Array:
+    """`sum(r²) / 2m`, plus `l2 / 2m * sum(w²)`."""
+    cost, m = model._mean_cost(_costs, model._read_with_targets(X, y, sample_weight))
+    return cost + (settings.number("l2", l2) / (2 * m) * model.weights * model.weights).sum()
+
+
+def squared_costs(predictions: Float[Array, "t n"], y: Float[Array, "n t"]) -> Float[Array, " n"]:
+    return jnp.square(predictions - y.T).sum(0) / 2
+
+
+@pytree
+class SquaredLoss(LinearProblem):
+    """The objective as the solvers see it."""
+
+    spread: Float[Array, ""]  # of y, which is the size of a gradient in a whitened chart
+
+    def row_costs(self, scores: Array, y: Array) -> Array:
+        return squared_costs(scores, y)
+
+    def steepness(self, objective: Array) -> Array:
+        return self.spread
+
+    def unit(self) -> Array:
+        return self.spread
+
+
+@pytree
+class RawSquaredLoss(LinearProblem):
+    """The same in the user's own units."""
+
+    well_scaled: ClassVar[bool] = False
+
+    def row_costs(self, scores: Array, y: Array) -> Array:
+        return squared_costs(scores, y)
+
+
+def _predictions(model: Linear, X: Array) -> Array:
+    return model._from_target_origin(X @ model.weights + model.level[None])
+
+
+def _costs(model: Linear, block: Block) -> Array:
+    return squared_costs(model._affine().scores(block.X), block.y)

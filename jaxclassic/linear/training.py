@@ -1,0 +1,177 @@
+"""`fit` and `path`: the host boundary, and the plan for descent."""
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxclassic._core import chart, driver, settings
+from jaxclassic._core.boundary import Data, read_rows
+from jaxclassic._core.devices import Devices
+from jaxclassic._core.errors import InputError, NumericalError
+from jaxclassic._core.origin import Origin
+from jaxclassic._core.precision import epsilon, working_dtype
+from jaxclassic._core.pytree import is_traced, pytree, static, take
+from jaxclassic._core.rows import Rows
+from jaxclassic._core.tables import column_name, read_table
+from jaxclassic._core.targets import has_one_target, read_targets
+from jaxclassic.linear import direct
+from jaxclassic.linear.model import Linear, RawSquaredLoss, SquaredLoss
+from jaxclassic.optimize.choosing import Batching, choose_method
+
+
+def fit(
+    X: Any,
+    y: Any,
+    *,
+    l2: settings.Scalar = 0.0,
+    solver: str = "direct",
+    sample_weight: Any = None,
+    learning_rate: Any = None,
+    scale: bool = True,
+    optimizer: Any = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    window: int = 1000,
+    key: settings.Key = 0,
+    max_iter: int | None = None,
+    tol: settings.Scalar | None = None,
+    record: bool = False,
+    progress: bool = False,
+    devices: Devices = None,
+    axis_name: Hashable | None = None,
+) -> Linear:
+    """Fit by least squares. The optimum is differentiable in X, y, `l2` and the weights.
+
+    Exactly dependent columns get the weights of least norm. Columns that are too nearly
+    dependent for float32 are an error, never dropped.
+
+    Args:
+        l2: the penalty, Ridge's `alpha` in scikit-learn. It spares the bias.
+        solver: "direct" for the normal equation, "gd" or "sgd" for descent.
+        learning_rate: the default suits the scaled columns.
+        scale: False descends on the raw columns from zero, as the textbook does.
+        optimizer, epochs, batch_size, window, key: for "sgd", as in `optimize.minimize`.
+
+    >>> import numpy as np, jaxclassic as jc
+    >>> seconds = 1_700_000_000 + np.arange(60)[:, None]
+    >>> print(f"{jc.linear.fit(seconds, 0.5 * np.arange(60)).weights[0]:.4f}")
+    0.5000
+    """
+    settings.choice("solver", solver, ("direct", "gd", "sgd"))
+    data, target_origin = read_targets(
+        y, read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
+    )
+    batching, l2 = Batching(optimizer, epochs, batch_size, window, key), settings.number("l2", l2)
+    if solver == "direct":
+        batching.refuse_for(solver)
+        if learning_rate is not None or record or not scale:
+            raise InputError("learning_rate, scale and record are for descent. Use solver='gd'.")
+        return _solve(X, data, l2, target_origin, has_one_target(y))
+    d = data.rows.n_features
+    method, max_iter = choose_method(
+        solver, data, d + 1, max_iter, tol, learning_rate, batching, chart.safe_rate(d, scale, 2)
+    )
+    origins = None if scale else (data.origin, target_origin)
+    plan = _Descent(method, l2, origins, has_one_target(y), max_iter=max_iter, record=record)
+    return driver.with_fields(driver.iterate(plan, data, progress), target_origin=target_origin)
+
+
+def path(
+    X: Any,
+    y: Any,
+    l2: Any,
+    *,
+    sample_weight: Any = None,
+    devices: Devices = None,
+    axis_name: Hashable | None = None,
+) -> Linear:
+    """A batch of models, one for each penalty in `l2`, from one factorisation.
+
+    >>> import jaxclassic as jc
+    >>> X, _ = jc.datasets.load_iris()
+    >>> jc.linear.path(X[:, :3], X[:, 3], [0.1, 1, 10, 100]).weights.shape
+    (4, 3)
+    """
+    penalties = settings.numbers("l2", l2)
+    data, target_origin = read_targets(
+        y, read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
+    )
+    return _solve(X, data, penalties, target_origin, has_one_target(y))
+
+
+def _solve(X: Any, data: Data, l2: Any, target_origin: Origin, single: bool) -> Linear:
+    solution: direct.Solution = driver.solve(direct.solve, l2, data)
+    if not is_traced(solution) and solution.relations is not None and np.min(l2) == 0:
+        _require_exact_relations(
+            X, data, np.asarray(solution.basis), np.asarray(solution.relations)
+        )
+    model = dataclasses.replace(_model(solution.params, single), info=solution.info)
+    return driver.with_fields(
+        model, origin=data.origin, target_origin=target_origin, columns=data.columns
+    )
+
+
+def _model(params: chart.Affine, single: bool) -> Linear:
+    if single:
+        return Linear(params.weights[..., 0, :], params.level[..., 0])
+    return Linear(params.weights.mT, params.level)
+
+
+def _require_exact_relations(X: Any, data: Data, basis: Any, relations: Any) -> None:
+    """The input may have digits that the working dtype lacks, and that tell its columns apart."""
+    relations = relations[:, relations.any(0)].astype(float)
+    if not relations.size or working_dtype() == np.float64:
+        return
+    live = np.arange(data.n_rows) if data.live is None else np.flatnonzero(data.live)
+    sample = read_table(X).take(live[:: max(1, len(live) // (1000 + 4 * len(basis)))]).astype(float)
+    if (sample == sample.astype(np.float32)).all():
+        return
+    centred = sample - sample.mean(0)
+    kept, left = centred @ basis, centred @ relations
+    left -= kept @ np.linalg.lstsq(kept, left, epsilon() ** 0.5)[0]
+    inexact = np.abs(left).max(0) > 1e-13 * (np.abs(sample).max(0) @ np.abs(relations))
+    if inexact.any():
+        involved = np.flatnonzero(relations[:, inexact.argmax()])
+        raise NumericalError(
+            f"In X, {', '.join(column_name(data.columns, j) for j in involved[:8])} are nearly "
+            f"dependent, and differ only in digits that float32 lacks. Work in float64 "
+            f"(`with jax.enable_x64(True): ...`), drop one of them, or use l2 > 0."
+        )
+
+
+@pytree
+class _Descent(driver.Plan):
+    method: Any
+    l2: Float[Array, ""]
+    raw_origins: tuple[Origin, Origin] | None  # given only for scale=False
+    single: bool = static()
+
+    def prepare(self, rows: Rows) -> tuple[Any, Any]:
+        weight = rows.total_weight()
+        if self.raw_origins is not None:
+            raw = chart.raw_chart(self.raw_origins[0], rows.y.shape[1])
+            raw = raw._replace(anchor=raw.anchor._replace(level=-self.raw_origins[1].minus(None)))
+            problem = RawSquaredLoss(weight, raw, self.l2)
+            return self.method, take((problem, raw.zero()), None)
+        mean = rows.sum(lambda block: block.weight @ block.y) / weight
+        squares = rows.sum(lambda block: block.weight @ jnp.square(block.y - mean[None]).sum(1))
+        spread, scaled = (
+            jnp.sqrt(squares / weight),
+            chart.scaled_chart(rows, mean, self.l2 / weight, 1),
+        )
+        spread = jnp.where(spread > 0, spread, 1)
+        return self.method, take(
+            (SquaredLoss(weight, scaled, self.l2, spread), scaled.zero()), None
+        )
+
+    def finish(self, rows: Rows, solver: Any, runs: driver.Run) -> Linear:
+        run = take(runs, 0)
+        params, objective = run.state.problem.differentiable(rows, self.l2, run.state)
+        info = run._replace(state=run.state._replace(objective=objective)).info(solver.detail)
+        if self.record:
+            info = dataclasses.replace(info, padded_path=_model(info.padded_path, self.single))
+        return dataclasses.replace(_model(params, self.single), info=info)

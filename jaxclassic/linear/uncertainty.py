@@ -1,0 +1,65 @@
+"""How well the data determine the weights."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxclassic._core import settings
+from jaxclassic._core.chart import Affine
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.origin import Origin
+from jaxclassic._core.precision import compiled, epsilon
+from jaxclassic._core.pytree import is_traced, take
+from jaxclassic._core.rows import Block, Rows
+from jaxclassic.linear.model import Linear, RawSquaredLoss
+from jaxclassic.optimize.uncertainty import Spread, StandardErrors, at_optimum, spread_of
+
+
+def standard_errors(
+    model: Linear, X: Any, y: Any, l2: settings.Scalar = 0.0, *, sample_weight: Any = None
+) -> StandardErrors:
+    """The classical standard errors, from the rows and the `l2` of the fit.
+
+    They assume independent noise of one size. Weights count as repeats. With a penalty they are
+    the posterior's, under the Gaussian prior that it stands for.
+
+    >>> import jaxclassic as jc
+    >>> X, _ = jc.datasets.load_iris()
+    >>> model = jc.linear.fit(X[:, 2:3], X[:, 3])
+    >>> weights, bias = jc.linear.standard_errors(model, X[:, 2:3], X[:, 3]).intervals(0.95)
+    >>> print(weights.round(3))
+    [[0.397 0.435]]
+    """
+    rows = model._read_with_targets(X, y, sample_weight).rows
+    errors, freedom, elsewhere = _errors(
+        model._affine(), rows, settings.number("l2", l2), model.origin
+    )
+    if not is_traced(freedom) and freedom <= 0:
+        raise InputError("Standard errors need more rows than parameters, to measure the noise.")
+    weights, bias = (errors.weights.T, errors.level) if model.level.ndim else take(errors, 0)
+    return at_optimum(
+        StandardErrors(weights, bias, (model.weights, model.bias), freedom), elsewhere
+    )
+
+
+@compiled()
+def _errors(
+    at: Affine, rows: Rows, l2: Array, origin: Origin | None
+) -> tuple[Affine, Array, Array]:
+    def squares(block: Block) -> tuple[Array, Array]:
+        terms = jax.tree.map(jnp.abs, at).scores(jnp.abs(block.X))
+        return jnp.square(at.scores(block.X) - block.y.T) @ block.weight, terms**2 @ block.weight
+
+    def of_target(at: Affine, y: Array) -> Spread:
+        one = Rows(rows.X, rows.weight, rows.fault, rows.first, y[:, None])
+        return spread_of(one, lambda *given: RawSquaredLoss(*given, l2), take(at, None), l2, origin)
+
+    errors, rank, distance = jax.vmap(of_target, (0, 1))(at, rows.y)
+    residual, terms = rows.sum(squares)
+    freedom = rows.total_weight() - rank[0]
+    noise = jnp.sqrt(residual / freedom)
+    elsewhere = ~(distance <= 0.5 * noise + 100 * epsilon() * jnp.sqrt(terms)).all()
+    scaled = Affine(errors.weights[:, 0] * noise[:, None], errors.level[:, 0] * noise)
+    return scaled, freedom, elsewhere | (rows.fault > 0)

@@ -1,0 +1,177 @@
+"""The fitted networks, and their objective."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxclassic._core import settings
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.labels import Labels
+from jaxclassic._core.log_loss import class_costs, probabilities
+from jaxclassic._core.model import Classifier, Model, Regressor, best_index
+from jaxclassic._core.pytree import pytree, static, stored_as
+from jaxclassic._core.rows import Block
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": jax.nn.relu,
+    "tanh": jnp.tanh,
+    "sigmoid": jax.nn.sigmoid,
+}
+
+
+@stored_as("Layer")
+class Layer(NamedTuple):
+    weights: Float[Array, "inputs outputs"]
+    bias: Float[Array, " outputs"]
+
+
+@pytree
+class Network(Model):
+    """Layers that read `(x - centre) / scale`."""
+
+    layers: tuple[Layer, ...]
+    centre: Float[Array, " d"]  # from the origin
+    scale: Float[Array, " d"]
+    activation: str = static()
+
+    @property
+    def n_features(self) -> int:
+        return self.scale.shape[-1]
+
+    def _outputs(self, X: Array) -> Float[Array, "n outputs"]:
+        centre, scale = self.centre[None], self.scale[None]
+        values = (X - centre) * (1 / scale)
+        for layer in self.layers[:-1]:
+            values = ACTIVATIONS[self.activation](values @ layer.weights + layer.bias[None])
+        return values @ self.layers[-1].weights + self.layers[-1].bias[None]
+
+    def _costs(self, block: Block) -> Float[Array, " n"]:
+        raise NotImplementedError
+
+    def _width(self) -> int:
+        return sum(layer.bias.size for layer in self.layers)
+
+    def _summary(self) -> dict[str, Any]:
+        hidden = tuple(layer.bias.size for layer in self.layers[:-1])
+        return {"hidden": hidden, "activation": self.activation, **super()._summary()}
+
+
+@stored_as("MLPClassifier")
+@pytree
+class MLPClassifier(Network, Classifier):
+    """With two classes it has one output, the score of the second."""
+
+    output: str = static(default="softmax")
+
+    def decision_function(self, X: Any) -> Any:
+        """The last layer's values, before the softmax or the sigmoids."""
+        return self._per_row(MLPClassifier._scores, X)
+
+    def predict_proba(self, X: Any) -> Any:
+        """Rows by `classes`. Each row sums to 1."""
+        return self._per_row(MLPClassifier._probabilities, X)
+
+    def predict_index(self, X: Any) -> Any:
+        return self._per_row(MLPClassifier._index, X)
+
+    def _scores(self, X: Array) -> Array:
+        scores = self._outputs(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def _probabilities(self, X: Array) -> Array:
+        return probabilities(self._outputs(X), self.output == "softmax")
+
+    def _index(self, X: Array) -> Array:
+        scores = self._outputs(X)
+        return best_index(jnp.pad(scores, ((0, 0), (int(scores.shape[1] == 1), 0))))
+
+    def _costs(self, block: Block) -> Array:
+        return class_costs(self._outputs(block.X), block.y, self.output == "softmax")
+
+
+@stored_as("MLPRegressor")
+@pytree
+class MLPRegressor(Network, Regressor):
+    """Its outputs are `(y - target_centre) / target_scale`."""
+
+    target_centre: Float[Array, " t"]  # from the targets' origin
+    target_scale: Float[Array, " t"]
+
+    def predict(self, X: Any) -> Any:
+        """A number for each row, or for each row and target."""
+        return self._per_row(MLPRegressor._predictions, X)
+
+    def _predictions(self, X: Array) -> Array:
+        values = self._outputs(X) * self.target_scale[None] + self.target_centre[None]
+        return self._from_target_origin(values[:, 0] if values.shape[1] == 1 else values)
+
+    def _costs(self, block: Block) -> Array:
+        targets = (block.y - self.target_centre[None]) / self.target_scale[None]
+        return jnp.square(self._outputs(block.X) - targets).sum(1) / 2
+
+    def _n_targets(self) -> int:
+        return self.target_scale.size
+
+
+def from_params(
+    weights: Sequence[Any],
+    biases: Sequence[Any],
+    *,
+    activation: str = "sigmoid",
+    output: str = "sigmoid",
+    classes: Any = None,
+) -> Any:
+    """A network from each layer's weights (inputs by outputs) and biases. It scales nothing.
+
+    `output` is "sigmoid" or "softmax" for a classifier, and "linear" for a regressor.
+
+    >>> import jaxclassic as jc
+    >>> both = jc.mlp.from_params([[[20], [20]]], [[-30]])
+    >>> both.predict([[0, 0], [0, 1], [1, 0], [1, 1]]).tolist()
+    [0, 0, 0, 1]
+    """
+    if not len(weights) or len(weights) != len(biases):
+        raise InputError(f"There are {len(weights)} arrays of weights and {len(biases)} of biases.")
+    layers: list[Layer] = []
+    for i, given in enumerate(zip(weights, biases, strict=True)):
+        w, b = (jnp.asarray(settings.parameter(f"Layer {i}", part)) for part in given)
+        if w.ndim != 2 or b.shape != w.shape[1:] or (layers and len(w) != len(layers[-1].bias)):
+            raise InputError(
+                f"Layer {i} has weights of shape {w.shape} and biases of shape {b.shape}. Weights "
+                f"must be inputs by outputs, with a row for each output of the layer before."
+            )
+        layers.append(Layer(w, b))
+    d, k = len(layers[0].weights), len(layers[-1].bias)
+    shared = (
+        tuple(layers),
+        jnp.zeros(d),
+        jnp.ones(d),
+        settings.choice("activation", activation, ACTIVATIONS),
+    )
+    if settings.choice("output", output, ("sigmoid", "softmax", "linear")) == "linear":
+        return MLPRegressor(*shared, jnp.zeros(k), jnp.ones(k))
+    return MLPClassifier(*shared, output, labels=Labels.given(classes, max(k, 2)))
+
+
+def loss(
+    model: MLPClassifier | MLPRegressor,
+    X: Any,
+    y: Any,
+    l2: settings.Scalar = 0.0,
+    *,
+    sample_weight: Any = None,
+) -> Array:
+    """The mean cost, plus `l2 / 2m * sum(w²)`. Sigmoid outputs sum their log losses."""
+    if isinstance(model, MLPClassifier):
+        data = model._labels.encode(y, model._read(X, sample_weight))
+    else:
+        data = model._read_with_targets(X, y, sample_weight)
+    cost, m = model._mean_cost(type(model)._costs, data)
+    return cost + penalty(model.layers, settings.number("l2", l2), m)
+
+
+def penalty(layers: tuple[Layer, ...], l2: Array, m: Array) -> Array:
+    return l2 / (2 * m) * sum(jnp.square(layer.weights).sum() for layer in layers)

@@ -1,0 +1,245 @@
+"""Stochastic and mini-batch descent with any optax optimiser. One step of the driver is an epoch."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxclassic._core import hardware, random, settings
+from jaxclassic._core.precision import full_precision
+from jaxclassic._core.pytree import pytree, select, static, stored_as
+from jaxclassic._core.rows import Block, Rows
+from jaxclassic._core.status import RUNNING, Status, flag
+from jaxclassic.optimize.problem import Problem
+
+_FIRST_COST_ROWS = 4096  # the cost at the start is not worth a pass over more
+_PATIENT_EPOCHS, _PATIENT_UPDATES = 10, 300
+
+
+@full_precision
+def batch_update(
+    cost: Callable[[Any], tuple[Array, Any]],
+    params: Any,
+    optimizer: optax.GradientTransformation,
+    state: Any,
+) -> tuple[Any, Any, Any]:
+    """One pure update. `cost(params)` gives the batch's cost and anything else, which is returned.
+
+    >>> import optax, jaxclassic as jc
+    >>> descent = optax.sgd(0.25)
+    >>> w, state, before = jc.optimize.batch_update(lambda w: (w**2, w), 1.0, descent, descent.init(1.0))
+    >>> float(w)
+    0.5
+    """
+    (value, extra), gradient = jax.value_and_grad(cost, has_aux=True)(params)
+    optimizer = optax.with_extra_args_support(optimizer)
+    update, state = optimizer.update(gradient, state, params, value=value)
+    return optax.apply_updates(params, update), state, extra
+
+
+@stored_as("DecayingRate")
+@pytree
+class DecayingRate:
+    c1: Float[Array, ""]
+    c2: Float[Array, ""]
+
+    def __call__(self, t: Any) -> Array:
+        return self.c1 / (t + self.c2)
+
+
+def decaying_rate(c1: settings.Scalar, c2: settings.Scalar) -> DecayingRate:
+    """The learning rate c1 / (t + c2) after t updates, which lets the descent settle."""
+    return DecayingRate(
+        settings.number("c1", c1, strict=True), settings.number("c2", c2, strict=True)
+    )
+
+
+@pytree
+class Schedule:
+    """A user's own schedule. It is static, so a new function compiles again."""
+
+    function: Callable[[Any], Any] = static()
+
+    def __call__(self, t: Any) -> Array:
+        return self.function(t)
+
+
+class _Best(NamedTuple):
+    theta: Any  # kept only for early stopping
+    score: Float[Array, ""]
+    marked: Float[Array, ""]  # the score at the last clear gain
+    idle: Int[Array, ""]  # epochs since then
+
+
+class Epochs(NamedTuple):
+    """Where the descent stands."""
+
+    problem: Problem
+    theta: Any
+    objective: Float[Array, ""]  # the mean over the last epoch, until the end makes it exact
+    first: Float[Array, ""]
+    epoch: Int[Array, ""]
+    memory: Any
+    best: _Best
+    monitor: Float[Array, "windows 2"]
+    status: Int[Array, ""]
+
+
+@pytree
+class Stochastic:
+    """A start is a `(problem, theta)`. Rows may carry a weight for validation as their `notes`."""
+
+    rate: Any  # a number or a schedule; None for one that suits a whitened problem
+    tol: Float[Array, ""] | None  # None runs every epoch
+    key: Array
+    optimizer: Callable[[Any], Any] = static()
+    epochs: int = static()  # at most
+    batch_size: int = static()
+    window: int = static()
+    capped: bool = static()  # whether `epochs` is a limit that it should stop short of
+
+    @property
+    def detail(self) -> Any:
+        return self.rate(0) if callable(self.rate) else 0.1 if self.rate is None else self.rate
+
+    def init(self, rows: Rows, start: tuple[Problem, Any]) -> Epochs:
+        problem, theta = start
+        params = problem.params(theta)
+        sample = rows.take(jnp.arange(0, rows.size, -(-rows.size // _FIRST_COST_ROWS)))
+        costs = problem.costs(rows.varying(params), sample)
+        total, weight = rows.across_devices((sample.weight @ costs, sample.weight.sum()))
+        cost = total / jnp.where(weight > 0, weight, 1) + problem.penalty(params)
+        best = _Best(
+            None if rows.notes is None else theta, cost + jnp.inf, cost + jnp.inf, jnp.int32(0)
+        )
+        windows = jnp.zeros((self.epochs * rows.size * rows.n_devices // self.window + 1, 2))
+        memory = self._optimizer(_count(rows), problem, theta).init(theta)
+        running = flag(False, 0, RUNNING)
+        return Epochs(problem, theta, cost, cost, jnp.int32(0), memory, best, windows, running)
+
+    def step(self, rows: Rows, state: Epochs) -> Epochs:
+        problem, count = state.problem, _count(rows)
+        optimizer = self._optimizer(count, problem, state.theta)
+        size = -(-self.batch_size // rows.n_devices)
+        # A short last batch takes a shorter step, so that its few rows count as any others do.
+        batch_weight = problem.weight / count * jnp.minimum(size * rows.n_devices, count)
+
+        def learn(block: Block, turn: Array, carry: Any) -> Any:
+            def cost(theta: Any) -> tuple[Array, Array]:
+                params = problem.params(theta)
+                costs = block.weight * problem.costs(_summing_gradients(rows, params), block)
+                return _total(rows, costs.sum()) / batch_weight + problem.penalty(params), costs
+
+            theta, memory, costs = batch_update(cost, carry[0], optimizer, carry[1])
+            seen = jnp.stack([costs, block.weight], 1)
+            return theta, memory, lax.dynamic_update_slice_in_dim(carry[2], seen, turn * size, 0)
+
+        start = (state.theta, state.memory, rows.varying(jnp.zeros((rows.size + size, 2))))
+        theta, memory, seen = rows.shuffled(self.key, state.epoch, learn, start, size)
+        mean_cost = rows.across_devices(seen[:, 0].sum()) / problem.weight
+        moved = state._replace(
+            theta=theta,
+            objective=mean_cost + problem.penalty(problem.params(theta)),
+            epoch=state.epoch + 1,
+            memory=memory,
+            monitor=self._monitored(rows, state, seen, count),
+        )
+        return self._judged(rows, moved, count)
+
+    def conclude(self, rows: Rows, state: Epochs) -> Epochs:
+        theta = state.theta if rows.notes is None else state.best.theta
+        objective = state.problem.value(rows, theta)
+        worse = ~(objective <= state.first + jnp.abs(state.first)) & (
+            state.status <= Status.MAX_ITER
+        )
+        status = flag(worse, Status.DIVERGED, state.status)
+        return state._replace(theta=theta, objective=objective, memory=None, status=status)
+
+    def snapshot(self, state: Epochs) -> Any:
+        return state.problem.params(state.theta)
+
+    def lanes_at_once(self, rows: Rows, lanes: int) -> int:
+        return hardware.lanes_at_once(lanes, 2 * rows.size, 2**25)
+
+    def _optimizer(self, count: Array, problem: Problem, theta: Any) -> Any:
+        optimizer, unit = self.optimizer(self._rate(count, theta)), problem.unit()
+        if unit is None:
+            return optimizer
+        return optax.chain(optax.scale(1 / unit), optimizer, optax.scale(unit))
+
+    def _rate(self, count: Array, theta: Any) -> Any:
+        if self.rate is not None:
+            return self.rate
+        # Falling in a straight line to 0 needs no tuning (Defazio et al. 2023).
+        updates = self.epochs * jnp.ceil(count / self.batch_size)
+        stable = min(0.1, self.batch_size / (self.batch_size + theta.size) / 2)
+        peak = jnp.minimum(stable, 3 * updates**-0.5)
+        return lambda t: peak * jnp.maximum(1 - t / updates, 0)
+
+    def _monitored(self, rows: Rows, state: Epochs, seen: Array, count: Array) -> Array:
+        # The examples before this epoch, as whole windows and a rest, so that nothing overflows.
+        carried, rest = jnp.divmod(state.epoch * (count % self.window), self.window)
+        whole = state.epoch * (count // self.window) + carried
+        place = (rest + jnp.arange(len(seen), dtype=jnp.int32) * rows.n_devices) // self.window
+        sums = jax.ops.segment_sum(seen, place, len(seen) * rows.n_devices // self.window + 2)
+        places = whole + jnp.arange(len(sums), dtype=jnp.int32)
+        return state.monitor.at[places].add(rows.across_devices(sums), mode="drop")
+
+    def _judged(self, rows: Rows, state: Epochs, count: Array) -> Epochs:
+        score, best = state.objective, state.best
+        if rows.notes is not None:
+            held_out = dataclasses.replace(rows, weight=rows.notes)
+            params, width = state.problem.params(state.theta), state.problem.width()
+            score = held_out.sum(state.problem.block_cost, params, width=width)
+            score *= state.problem.weight / held_out.total_weight()
+            best = best._replace(theta=select(score < best.score, state.theta, best.theta))
+        finished = state.epoch >= self.epochs
+        if self.tol is not None:
+            gained = score < best.marked - self.tol * jnp.abs(state.first)
+            marked, idle = (
+                jnp.where(gained, score, best.marked),
+                jnp.where(gained, 0, best.idle + 1),
+            )
+            best = best._replace(score=jnp.minimum(score, best.score), marked=marked, idle=idle)
+            patient = idle * jnp.ceil(count / self.batch_size) >= _PATIENT_UPDATES
+            finished = ((idle >= _PATIENT_EPOCHS) & patient) | (finished & (not self.capped))
+        exploded = ~(state.objective - state.first <= 1e6 * (1 + jnp.abs(state.first)))
+        status = flag(exploded, Status.DIVERGED, flag(finished, Status.CONVERGED, RUNNING))
+        return state._replace(best=best, status=status)
+
+
+def hold_out(rows: Rows, share: Array, key: Array) -> Rows:
+    """The rows, with about `share` of them moved from training to validation."""
+    draw = random.uniform(key, -1, rows.first + jnp.arange(rows.size, dtype=jnp.int32))
+    draw = jnp.where(rows.weight > 0, draw, jnp.inf)
+    held = (draw < share) | (draw == draw.min())
+    kept, held_out = jnp.where(held, 0, rows.weight), jnp.where(held, rows.weight, 0)
+    return dataclasses.replace(rows, weight=kept, notes=held_out)
+
+
+def _count(rows: Rows) -> Array:
+    return rows.across_devices((rows.weight > 0).sum(dtype=jnp.int32))
+
+
+# These two make a gradient the sum of the devices' gradients, whatever shard_map keeps track of.
+
+
+def _summing_gradients(rows: Rows, params: Any) -> Any:
+    if rows.axis is None:
+        return params
+    spread = jax.custom_vjp(rows.varying)
+    spread.defvjp(lambda p: (rows.varying(p), None), lambda _, g: (rows.across_devices(g),))
+    return spread(params)
+
+
+def _total(rows: Rows, value: Array) -> Array:
+    if rows.axis is None:
+        return value
+    total = jax.custom_vjp(rows.across_devices)
+    total.defvjp(lambda v: (rows.across_devices(v), None), lambda _, g: (rows.varying(g),))
+    return total(value)

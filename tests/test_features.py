@@ -1,0 +1,130 @@
+import functools
+
+import jax
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import sklearn.preprocessing as peer
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxclassic as jc
+from jaxclassic import features
+from tests.helpers import assert_lowers_at_full_precision, close, rng
+
+
+@given(st.integers(0, 99), st.integers(-25, 25), st.sampled_from([0, 1e9]))
+def test_scaling_is_right_in_any_units_and_inverts(seed, power, offset):
+    Z = rng(seed).normal(size=(50, 2))
+    X, centred = (Z + offset) * 10.0**power, Z - Z.mean(0)
+    for scaler, divisor in [
+        (features.standardize(X), Z.std(0)),
+        (features.standardize(X, ddof=1), Z.std(0, ddof=1)),
+        (features.scale_by_range(X), np.ptp(Z, 0)),
+    ]:
+        close(scaler.transform(X), centred / divisor, 0, 1e-5)
+        close(scaler.inverse_transform(centred / divisor), X, 1e-6, 1e-6 * 10.0**power)
+
+
+def test_a_constant_column_becomes_zero_and_dropped_rows_do_not_count():
+    X = np.c_[np.full(1000, 19.99), np.r_[1e9, np.arange(999.0)]]
+    scaler = features.standardize(X, sample_weight=np.arange(1000) > 0)
+    assert not scaler.transform(X)[:, 0].any()
+    close([scaler.mean[1], scaler.scale[1]], [499, np.arange(999).std()], 1e-6)
+
+
+def test_polynomials_agree_with_scikit_learn_and_do_not_wrap_or_overflow():
+    X = rng().normal(size=(20, 3))
+    expected = peer.PolynomialFeatures(3, include_bias=False).fit(X)
+    close(features.polynomial(X, 3).transform(X), expected.transform(X), 1e-5)
+    assert features.polynomial(X, 3).names == expected.get_feature_names_out().tolist()
+    large = np.int32([[50_000]])
+    close(jax.jit(features.polynomial(large).transform)(large), [[5e4, 2.5e9]], 1e-6)
+    with pytest.raises(jc.NumericalError, match="overflow"):
+        features.polynomial(large, 9).transform(large)
+    with pytest.raises(jc.SizeError, match="limit"):
+        features.polynomial(np.ones((1, 100)), 5)
+
+
+def skewed():
+    r = rng()
+    return np.c_[r.lognormal(9, 1, 500), r.exponential(size=500) - 1, -r.gamma(2, 3, 500) + 1]
+
+
+def test_yeo_johnson_agrees_with_scikit_learn_and_inverts():
+    X = skewed()
+    model, expected = features.yeo_johnson(X), peer.PowerTransformer().fit(X)
+    close(model.powers, expected.lambdas_, 0, 3e-3)
+    close(model.transform(X), expected.transform(X), 0, 1e-2)
+    close(model.inverse_transform(model.transform(X)), X, 1e-4, 1e-5)
+
+
+def test_logarithms_and_roots_touch_only_the_chosen_columns():
+    frame = pd.DataFrame(skewed(), columns=["a", "b", "c"])
+    for model, expected in [
+        (features.log(frame, only=["a"]), frame.assign(a=np.log1p(frame.a))),
+        (features.log(frame, 0, only="a"), frame.assign(a=np.log(frame.a))),
+        (features.root(frame, 3, only=[2]), frame.assign(c=np.cbrt(frame.c))),
+    ]:
+        close(model.transform(frame), expected, 1e-5)
+        close(model.inverse_transform(expected.to_numpy()), frame, 1e-5)
+    with pytest.raises(jc.InputError, match=r"row \d+, column 'c'"):
+        features.log(frame).transform(frame)
+
+
+def customers(kind, n=60):
+    group = np.arange(n) % 2
+    income = (2e4 + 6e4 * group + rng().normal(0, 1e3, n)).tolist()
+    town = np.array(["Ås", "$1"])[group].tolist()
+    income[3], town[4] = None, None
+    return kind(
+        {"id": [f"c{i}" for i in range(n)], "income": income, "town": town, "age": 30 + 20 * group}
+    )
+
+
+TIDY = (functools.partial(features.select, drop=["id"]), features.fill, features.one_hot)
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame])
+def test_a_raw_frame_is_clustered_saved_and_read_in_its_own_units(kind, tmp_path):
+    frame = customers(kind)
+    jc.save(tmp_path / "m", features.chain(*TIDY, features.standardize, jc.kmeans.fit)(frame, k=3))
+    model = jc.load(tmp_path / "m")
+    tidy = features.Chain(model.transforms[:2], model.transforms[2]).transform(frame)
+    assert list(tidy.columns) == ["income", "town=$1", "town=Ås", "town=", "age"]
+    assert tidy["income"][3] == np.nanmedian(np.asarray(frame["income"], float))
+    close(model.centers[1], [2e4, 0, 1, 0, 30], 0.02, 1e-5)
+    assert model.predict(kind({"age": [50], "town": ["Oslo"], "income": [8e4]})).tolist() == [0]
+
+
+def test_categories_that_are_unknown_too_many_or_really_numbers():
+    strict = features.one_hot(customers(pd.DataFrame), "town", unknown="error")
+    with pytest.raises(jc.InputError, match="'Oslo' in row 0"):
+        strict.transform(customers(pd.DataFrame).assign(town="Oslo"))
+    with pytest.raises(jc.SizeError, match="'id' has 2,000 categories"):
+        features.one_hot(customers(pd.DataFrame, 2000))
+    with pytest.raises(jc.InputError, match="numbers as text"):
+        features.one_hot(pd.DataFrame({"price": ["n/a", *map(str, range(50))]}))
+
+
+@pytest.mark.parametrize(("value", "expected"), [("mean", 4), ("median", 2), (-1, -1)])
+def test_blanks_are_filled_from_the_weighted_rows(value, expected):
+    X, weight = np.array([[1], [np.nan], [2], [9], [100]]), np.array([1, 1, 1, 1, 0.0])
+
+    def filled(X, weight):
+        return features.fill(X, value, sample_weight=weight).transform(X)
+
+    assert filled(X, weight)[1] == jax.jit(filled)(X, weight)[1] == expected
+
+
+def test_a_chain_is_one_function_under_jit_and_grad():
+    X, y = skewed(), np.log(skewed()[:, 0])
+    fit = features.chain(features.polynomial, features.standardize, jc.linear.fit)
+
+    def error(l2, X):
+        return jc.metrics.rmse(y, fit(X, y, l2=l2, degree=2).predict(X))
+
+    slope = (error(101.0, X) - error(99.0, X)) / 2
+    close(jax.jit(jax.grad(error))(100.0, X), slope, 1e-3)
+    assert_lowers_at_full_precision(error, 1.0, X)

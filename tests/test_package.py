@@ -1,0 +1,64 @@
+import doctest
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import jaxclassic as jc
+from benchmarks.cases import all_cases
+from benchmarks.measure import measure
+from benchmarks.report import markdown
+from jaxclassic.__main__ import main
+
+ROOT = Path(__file__).parent.parent
+PAGES = [
+    page for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if ">>>" in page.read_text()
+]
+
+
+def test_importing_loads_no_extra_starts_no_backend_and_changes_no_setting():
+    script = """
+import sys, jax, optax
+before = dict(jax.config.values)
+import jaxclassic
+assert jax.config.values == before
+assert not {"matplotlib", "sklearn", "PIL", "pandas"} & set(sys.modules)
+jax.config.update("jax_num_cpu_devices", 3)  # refused once a backend has started
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
+    with pytest.raises(ImportError, match=re.escape('".[plot]"')):
+        jc.plot.cost_history({})
+
+
+def test_the_demo_prints_results(capsys):
+    main()
+    assert "sizes [62, 50, 38]" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
+def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = page.read_text().replace("```", "\n")
+    examples = doctest.DocTestParser().get_doctest(text, {}, page.name, str(page), 0)
+    assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples).failed == 0
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_benchmark_reports_its_ratio_and_its_missing_peers(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    names = ("jaxclassic", "scikit-learn", "PyTorch")
+    entries = {name: measure("kmeans-pixels", name, "trial", 0) for name in names}
+    assert entries["jaxclassic"]["quality"] == pytest.approx(
+        entries["scikit-learn"]["quality"], 1e-3
+    )
+    case = {"title": all_cases()["kmeans-pixels"]("trial").title, "quality": "J", "target": 2}
+    machine = {"device": "cpu", "cores": 2, "jax": "0", "flops": 1e11, "bandwidth": 1e10}
+    table = markdown({"hardware": machine, "cases": {"": {**case, "entries": entries}}})
+    assert "×** (2×)" in table
+    assert "PyTorch skipped" in table
