@@ -4,7 +4,10 @@ import argparse
 import fnmatch
 import json
 import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+import psutil
 
 from benchmarks.cases import all_cases
 from benchmarks.measure import measure, measure_hardware
@@ -46,11 +49,16 @@ def main():
 
 
 def _in_new_process(function, args, timeout):
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
+    # Unlike a Pool's, an executor's process may start workers of its own, as n_jobs does.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
         try:
-            return pool.apply_async(function, args).get(timeout)
-        except multiprocessing.TimeoutError:
+            return executor.submit(function, *args).result(timeout)
+        except TimeoutError:
             return {"skipped": f"over {timeout} s"}
+        finally:
+            for worker in multiprocessing.active_children():
+                for process in [*psutil.Process(worker.pid).children(True), worker]:
+                    process.terminate()
 
 
 if __name__ == "__main__":

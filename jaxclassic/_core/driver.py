@@ -1,6 +1,7 @@
 """The one driver of fits. It owns stopping, history, failure and the progress bar."""
 
 import dataclasses
+import functools
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -12,6 +13,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 from tqdm.auto import tqdm
 
+from jaxclassic._core import hardware
 from jaxclassic._core.boundary import Data, with_derivatives
 from jaxclassic._core.devices import Launcher, launch
 from jaxclassic._core.model import Model
@@ -24,6 +26,7 @@ from jaxclassic._core.status import FIRST_FAILURE, RUNNING, Info, Status, flag, 
 M = TypeVar("M", bound=Model)
 
 _SLICE_SECONDS = 0.2
+_BUSY_CELLS = 2**14
 
 
 class Solver(Protocol):
@@ -79,6 +82,13 @@ class Plan:
     def reading(self, rows: Rows) -> Rows:
         """The rows as the fit reads them."""
         return rows
+
+    def runs_lanes_apart(self, rows: Rows) -> bool:
+        """Whether a CPU should run the lanes of a `vmap` one by one, and not in step.
+
+        In step, every lane pays for the slowest, which only tiny lanes or shared passes repay.
+        """
+        return rows.cells >= _BUSY_CELLS
 
     def prepare(self, rows: Rows) -> tuple[Solver, Any]:
         """The solver, and its starts along a leading axis."""
@@ -167,12 +177,13 @@ def _whole(rows: Rows, plan: Plan) -> Any:
     fixed_rows, fixed_plan = lax.stop_gradient((rows, plan))
     solver, starts = fixed_plan.prepare(fixed_rows)
 
-    def run(start: Any) -> Run:
-        begun = _begin(fixed_rows, fixed_plan, solver, start)
-        ended = _advance(fixed_rows, fixed_plan, solver, begun, plan.max_iter)
-        return ended._replace(state=solver.conclude(fixed_rows, ended.state))
+    def run(rows: Rows, plan: Plan, solver: Solver, start: Any) -> Run:
+        ended = _advance(rows, plan, solver, _begin(rows, plan, solver, start), plan.max_iter)
+        return ended._replace(state=solver.conclude(rows, ended.state))
 
-    runs = each_lane(run, starts, solver, rows)
+    apart = hardware.on_cpu() and rows.axis is None and plan.runs_lanes_apart(rows)
+    lane = jax.custom_batching.sequential_vmap(run) if apart else run
+    runs = each_lane(functools.partial(lane, fixed_rows, fixed_plan, solver), starts, solver, rows)
     return _sealed(plan.finish(rows, solver, runs), _fault(rows, plan))
 
 

@@ -79,8 +79,8 @@ def no_derivative(result: T, inputs: Any, what: str) -> T:
     @tied.defjvp
     def _(primals: Any, tangents: Any) -> Any:
         raise TracingError(
-            f"{what} has no smooth unique optimum, so it cannot be differentiated. "
-            f"Differentiate its loss, or put its inputs under lax.stop_gradient."
+            f"{what} cannot be differentiated. "
+            f"Differentiate the loss, or put its inputs under lax.stop_gradient."
         )
 
     floats = [x for x in jax.tree.leaves(inputs) if jnp.issubdtype(x.dtype, jnp.floating)]

@@ -40,7 +40,7 @@ def frame(rows: Rows) -> Frame:
     def of_block(block: Block) -> tuple[Array, Array, Array]:
         live, X = block.weight[:, None] > 0, lax.stop_gradient(block.X)
         low, high = jnp.where(live, X, jnp.inf).min(0), jnp.where(live, X, -jnp.inf).max(0)
-        return (block.weight / weight) @ block.X, low, high
+        return ((block.weight / weight)[:, None] * block.X).sum(0), low, high
 
     mean, low, high = rows.fold(
         of_block, lambda a, b: (a[0] + b[0], jnp.minimum(a[1], b[1]), jnp.maximum(a[2], b[2]))
@@ -60,7 +60,12 @@ def _power_of_two_below(x: Array) -> Array:
 
 def variances(rows: Rows, frame: Frame) -> Float[Array, " d"]:
     """Each column's variance, in the frame's units."""
-    return rows.sum(lambda block: block.weight @ jnp.square(frame.standard(block.X))) / frame.weight
+
+    def of_block(block: Block) -> Array:
+        # A reduction adds in a tree, and keeps digits that a product with a vector would lose.
+        return (block.weight[:, None] * jnp.square(frame.standard(block.X))).sum(0)
+
+    return rows.sum(of_block) / frame.weight
 
 
 def deviations(rows: Rows, frame: Frame) -> Float[Array, " d"]:

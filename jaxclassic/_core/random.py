@@ -14,10 +14,10 @@ def bits(key: Array | None, *counters: Any) -> UInt32[Array, "..."]:
 
     On a CPU it runs and compiles many times faster than `fold_in` for each row.
     """
-    state = jnp.uint32(0x9E3779B9)
+    # One round for each word: XLA's compile time can grow exponentially with the depth.
+    state = jnp.uint32(1)
     for word in counters if key is None else (*jax.random.key_data(key), *counters):
-        word = jnp.asarray(word).astype(jnp.uint32)
-        state = _mix(_mix(word + state) ^ state)
+        state = _mix(state + jnp.asarray(word).astype(jnp.uint32) * jnp.uint32(0x9E3779B9))
     return state
 
 

@@ -72,6 +72,10 @@ class Rows:
     def n_devices(self) -> int:
         return 1 if self.axis is None else lax.axis_size(self.axis)
 
+    @property
+    def cells(self) -> int:
+        return sum(leaf.size for leaf in jax.tree.leaves(self.X))
+
     def noting(self, notes: Any) -> Self:
         """The same rows, with per-row arrays that each block carries as `notes`."""
         return dataclasses.replace(self, notes=notes)
@@ -183,8 +187,7 @@ class Rows:
 
     def block_size(self, width: int) -> int:
         """The rows in a block, which divide `size`."""
-        cells = sum(leaf.size for leaf in jax.tree.leaves(self.X)) // self.size
-        most, size = hardware.block_rows(cells + width), self.size
+        most, size = hardware.block_rows(self.cells // self.size + width), self.size
         while size > most and size % 2 == 0:
             size //= 2
         return size

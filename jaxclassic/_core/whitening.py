@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from jaxclassic._core import factorisations
 from jaxclassic._core.moments import Frame, second_moments
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import repair
@@ -43,8 +44,8 @@ def whiten(rows: Rows, frame: Frame, covariance: Matrix, ridge: Float[Array, " d
         least_norm = _projection(relations, frame.unit)
         data = jnp.where(found.real, jnp.sqrt(jnp.abs(found.variance)), 0)[:, None] * found.inverse
         stacked = jnp.concatenate([data, jnp.sqrt(ridge)[:, None] * least_norm, gauge])
-        factor = jnp.linalg.qr(stacked, mode="r")
-        basis = lax.linalg.triangular_solve(factor, least_norm, left_side=False)
+        factor = factorisations.qr(stacked)[1]
+        basis = factorisations.solve_triangular(factor, least_norm, left_side=False)
         basis = jnp.where(frame.constant[:, None], 0, basis)
         blur = jnp.square(basis * _rounding(frame, found.spread)[:, None]).sum(0).max()
         return Whitening(basis, relations, blur * _GREY_ZONE**2 < 1)
@@ -86,7 +87,7 @@ def spectrum(rows: Rows, frame: Frame, covariance: Matrix) -> Spectrum:
     seen = second_moments(rows, with_ones, frame.weight)
     mean = seen[-1, :-1]  # the frame's is not exact enough for a direction that hardly varies
     seen = seen[:-1, :-1] - jnp.outer(mean, mean) + jnp.diag(2.0 * frame.constant)
-    variance, rotation = jnp.linalg.eigh(seen)
+    variance, rotation = factorisations.eigh(seen)
     directions = first @ rotation
     noise = jnp.square(directions * _rounding(frame, 1 / scale)[:, None]).sum(0)
     real = variance > noise + 2 * _jitter(len(seen))
@@ -97,10 +98,10 @@ def echelon(vectors: Matrix, chosen: Bool[Array, " d"]) -> Matrix:
     """The span of the chosen columns, in vectors that each involve as few entries as they can."""
     order = jnp.argsort(~chosen, stable=True)
     leading, identity = chosen[order], jnp.eye(len(vectors), dtype=vectors.dtype)
-    packed, _, permutation = lax.linalg.lu(jnp.where(leading[None], vectors[:, order], 0))
+    packed, permutation = factorisations.lu(jnp.where(leading[None], vectors[:, order], 0))
     lower = jnp.where(leading[None], jnp.tril(packed, -1) + identity, 0)
     pivots = jnp.where(leading[:, None], lower, identity)
-    reduced = lax.linalg.triangular_solve(pivots, lower, left_side=False, lower=True)
+    reduced = factorisations.solve_triangular(pivots, lower, left_side=False, lower=True)
     # A stray entry for a column in tiny units would be huge in the user's.
     reduced = jnp.where(jnp.abs(reduced) > 30 * _jitter(len(vectors)), reduced, 0)
     return reduced[jnp.argsort(permutation)]
@@ -124,7 +125,7 @@ def _rounding(frame: Frame, spread: Float[Array, " d"]) -> Float[Array, " d"]:
 
 def _inverse_transpose(lower: Matrix) -> Matrix:
     identity = jnp.eye(len(lower), dtype=lower.dtype)
-    return lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True).T
+    return factorisations.solve_triangular(lower, identity, left_side=True, lower=True).T
 
 
 def inverse_factor(matrix: Matrix) -> Matrix:
@@ -142,9 +143,7 @@ def damped_cholesky(matrix: Matrix) -> tuple[Matrix, Float[Array, " d"]]:
 
     def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         damping = carry[1]
-        return lax.linalg.cholesky(
-            scaled + damping * identity, symmetrize_input=False
-        ), 10 * damping
+        return factorisations.cholesky(scaled + damping * identity), 10 * damping
 
     def failed(carry: tuple[Array, Array]) -> Array:
         return jnp.isnan(carry[0][-1, -1]) & (carry[1] <= limit)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import hardware, moments
+from jaxclassic._core import factorisations, hardware, moments
 from jaxclassic._core.chart import Affine, Chart, penalised_frame
 from jaxclassic._core.driver import direct_info
 from jaxclassic._core.precision import epsilon
@@ -51,7 +51,7 @@ def solve(rows: Rows, l2: Float[Array, " *path"]) -> Solution:
         basis, centre = span @ basis, span @ centre
     if l2.ndim:
         # In these directions the penalty is diagonal too, so any other is a rescaling.
-        _, lengths, rotation = jnp.linalg.svd(basis, full_matrices=False)
+        _, lengths, rotation = factorisations.svd(basis)
         basis = basis @ rotation.T
 
     def for_penalty(l2: Array) -> tuple[Affine, Info]:
@@ -93,7 +93,8 @@ def _refine(rows: Rows, problem: RawSquaredLoss) -> _Refinement:
         )
 
     def improving(state: _Refinement) -> Array:
-        shrinking = (state.step < state.before / 2) & (state.step > 2 * epsilon() * state.first)
+        ratio = state.step / state.before  # the next step will be smaller by as much again
+        shrinking = (ratio < 0.5) & (ratio * state.step > epsilon() * state.first)
         return (state.turns < 2) | (shrinking & (state.turns < _MAX_REFINEMENTS))
 
     unknown = jnp.full_like(problem.weight, jnp.inf)
@@ -124,7 +125,7 @@ def _row_space(rows: Rows) -> Float[Array, "d m"]:
     # Householder's QR keeps the digits of small columns if the large ones come first.
     spread = jnp.where(frame.constant, 0, frame.unit)
     order = jnp.argsort(-spread)
-    span, factor = jnp.linalg.qr(centred.T[order])
+    span, factor = factorisations.qr(centred.T[order])
     span = take(span, jnp.argsort(order))
     noise = 8 * epsilon() * (spread @ jnp.abs(span))
     return jnp.where((jnp.abs(factor).max(1) > noise)[None], span, 0)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import chart, driver, settings
+from jaxclassic._core import chart, driver, hardware, settings
 from jaxclassic._core.boundary import read_rows
 from jaxclassic._core.class_weights import ClassWeights, class_totals, read_class_weights
 from jaxclassic._core.devices import Devices
@@ -120,6 +120,10 @@ class _Plan(driver.Plan):
 
     def reading(self, rows: Rows) -> Rows:
         return rows if self.class_weights is None else self.class_weights.apply(rows)
+
+    def runs_lanes_apart(self, rows: Rows) -> bool:
+        # Rows that do not fit in cache are worth reading once for all the lanes.
+        return super().runs_lanes_apart(rows) and rows.cells <= 2 * hardware.block_cells()
 
     def prepare(self, rows: Rows) -> tuple[Any, Any]:
         totals = class_totals(rows, self.n_classes)

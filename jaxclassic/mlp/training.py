@@ -214,14 +214,14 @@ class _Plan(driver.Plan):
         if self.record:
             info = dataclasses.replace(info, padded_path=jax.vmap(problem.model)(info.padded_path))
         model = dataclasses.replace(problem.model(problem.params(run.state.theta)), info=info)
-        return implicit.no_derivative(model, (rows, self), "A network's fit")
+        return implicit.no_derivative(
+            model, (rows, self), "A network's fit, which has no unique optimum,"
+        )
 
     def _random_layer(self, index: int) -> Layer:
         """Small random weights (Glorot and Bengio 2010). From zeros, the units would stay alike."""
         inputs, outputs = self.sizes[index : index + 2]
         reach = (6 / (inputs + outputs)) ** 0.5 * (2 if self.activation == "sigmoid" else 1)
-        draws = random.uniform(
-            self.key, -2, index, jnp.arange(inputs + 1)[:, None], jnp.arange(outputs)[None]
-        )
-        values = reach * (2 * draws - 1)
+        draws = random.uniform(self.key, -2 - index, jnp.arange((inputs + 1) * outputs))
+        values = reach * (2 * draws.reshape(-1, outputs) - 1)
         return Layer(values[:-1], values[-1])

@@ -103,7 +103,8 @@ def _errors(
     if level.ndim or not np.isfinite(level):
         raise InputError(f"f must return one finite number at params, not {level!r}.")
     gradient = jax.grad(f) if grad is None else grad
-    is_function = callable(gradient) and structure != jax.tree.structure(gradient)
+    # A pytree of gradients may be callable too, as a module is.
+    is_function = callable(gradient) and all(map(callable, jax.tree.leaves(gradient)))
     claimed = _like(point, gradient(tree(point)) if is_function else gradient, structure)
 
     def error_along(index: int, direction: NDArray[Any], typical: float) -> float:

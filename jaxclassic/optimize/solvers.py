@@ -4,10 +4,9 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import optax
-from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxclassic._core import hardware
+from jaxclassic._core import factorisations, hardware
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import pytree, repair, select
 from jaxclassic._core.rows import Rows
@@ -221,7 +220,7 @@ def _damped_solve(hessian: Array, gradient: Vector) -> Vector:
     factor, scale = damped_cholesky(hessian)
     column = (scale * gradient)[:, None]
     for transposed in (False, True):
-        column = lax.linalg.triangular_solve(
+        column = factorisations.solve_triangular(
             factor, column, left_side=True, lower=True, transpose_a=transposed
         )
     return scale * column[:, 0]

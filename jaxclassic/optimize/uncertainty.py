@@ -8,7 +8,7 @@ import numpy as np
 import scipy.special
 from jaxtyping import Array, Float
 
-from jaxclassic._core import hardware, moments, settings
+from jaxclassic._core import hardware, implicit, moments, settings
 from jaxclassic._core.chart import Affine, Chart, penalised_frame
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.origin import Origin
@@ -90,7 +90,7 @@ def at_optimum(errors: StandardErrors, elsewhere: Array) -> StandardErrors:
             "The model is not at the optimum for these rows. Pass the X, y, l2 and sample_weight "
             "that it was fitted with."
         )
-    return poison(errors, elsewhere)
+    return implicit.no_derivative(poison(errors, elsewhere), errors, "A standard error")
 
 
 def _length(terms: Array) -> Array:
