@@ -12,6 +12,7 @@ from jaxclassic import (
     optimize,
     parallel,
     plot,
+    recommend,
 )
 from jaxclassic._core.errors import (
     ConvergenceWarning,
@@ -58,5 +59,6 @@ __all__ = [
     "optimize",
     "parallel",
     "plot",
+    "recommend",
     "save",
 ]

@@ -46,6 +46,19 @@ class Solver(Protocol):
         """How many starts to run under one `vmap`."""
 
 
+class OneStart:
+    """The rest of a `Solver`, for one with a single start and nothing to record."""
+
+    def conclude(self, rows: Rows, state: Any) -> Any:
+        return state
+
+    def snapshot(self, state: Any) -> Any:
+        return None
+
+    def lanes_at_once(self, rows: Rows, lanes: int) -> int:
+        return 1
+
+
 class Run(NamedTuple):
     """One start's progress."""
 

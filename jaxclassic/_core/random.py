@@ -21,7 +21,7 @@ def bits(key: Array | None, *counters: Any) -> UInt32[Array, "..."]:
     return state
 
 
-def uniform(key: Array, *counters: Any) -> Float[Array, "..."]:
+def uniform(key: Array | None, *counters: Any) -> Float[Array, "..."]:
     """Draws in (0, 1), most finely spaced near 0."""
     return jnp.minimum(
         (bits(key, *counters).astype(working_dtype()) + 0.5) * 2.0**-32, 1 - 2.0**-24

@@ -1,5 +1,6 @@
 """Data sets."""
 
 from jaxclassic.datasets.iris import load_iris
+from jaxclassic.datasets.movielens import load_movielens
 
-__all__ = ["load_iris"]
+__all__ = ["load_iris", "load_movielens"]

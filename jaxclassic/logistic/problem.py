@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxclassic._core import implicit, random
+from jaxclassic._core import hardware, implicit, random
 from jaxclassic._core.chart import Affine, Chart
 from jaxclassic._core.log_loss import binary_costs, softmax_costs
 from jaxclassic._core.moments import gram
@@ -67,26 +67,34 @@ class LogLoss(LinearProblem):
         Near the optimum few rows are in doubt, and their covariance is far from that of them all.
         """
         params, basis = self.params(theta), self.whitening
-        size = min(_SAMPLE_PER_FEATURE * rows.n_features + 1024, rows.size - 1)
-        penalty = self.l2 / self.weight * basis.T @ basis
-        identity = jnp.eye(len(basis), dtype=basis.dtype)
+        size = _SAMPLE_PER_FEATURE * rows.n_features + 1024
+        curvatures = rows.map(self._curvatures, params, width=self.width())
 
-        def of_class(output: Array) -> tuple[Array, Array, Array]:
-            share = curvatures[:, output]
-            score, places = lax.top_k(share / random.uniform(key, output, numbers), size + 1)
+        def sampled(output: Array) -> tuple[Array, Array, Array]:
+            share, numbers = curvatures[:, output], rows.first + jnp.arange(rows.size)
+            score, places = lax.top_k(share / random.uniform(None, output, numbers), size + 1)
             # Priority sampling (Duffield, Lund and Thorup 2007) keeps sums unbiased.
             weight = jnp.where(score[:-1] > 0, jnp.maximum(share[places[:-1]], score[-1]), 0)
-            X = rows.take(places[:-1]).X
-            mass, first = rows.across_devices((weight.sum(), weight @ X))
-            mass = jnp.maximum(mass, 1e-20)
-            spread = rows.across_devices(gram(X - (first / mass)[None], weight))
-            hessian = basis.T @ spread @ basis + penalty + _CURVATURE_FLOOR * mass * identity
-            return first / mass, lax.rsqrt(mass), basis @ inverse_factor(hessian)
+            return moments_of(rows.take(places[:-1]).X, weight)
 
-        key, numbers = jax.random.key(0), rows.first + jnp.arange(rows.size)
-        curvatures = rows.map(self._curvatures, params, width=self.width())
-        centre, gain, bases = lax.map(of_class, jnp.arange(self.width()))
-        return dataclasses.replace(self, chart=Chart(params, centre, gain, bases))
+        def moments_of(X: Array, weight: Array) -> tuple[Array, Array, Array]:
+            X = X - middle[None]
+            return rows.across_devices((weight.sum(), weight @ X, gram(X, weight)))
+
+        def whitened(mass: Array, first: Array, second: Array) -> tuple[Array, Array, Array]:
+            mass = jnp.maximum(mass, 1e-20)
+            spread = basis.T @ (second - jnp.outer(first, first / mass)) @ basis
+            floor = _CURVATURE_FLOOR * mass * jnp.eye(len(basis))
+            hessian = spread + self.l2 / self.weight * basis.T @ basis + floor
+            return middle + first / mass, lax.rsqrt(mass), basis @ inverse_factor(hessian)
+
+        middle = self.chart.centre.mean(0)
+        if rows.size <= 2 * size and self.width() * rows.cells <= hardware.block_cells():
+            sums = jax.vmap(moments_of, (None, 1))(rows.take(jnp.arange(rows.size)).X, curvatures)
+        else:
+            size = min(size, rows.size - 1)
+            sums = lax.map(sampled, jnp.arange(self.width()))
+        return dataclasses.replace(self, chart=Chart(params, *jax.vmap(whitened)(*sums)))
 
     def separable(self, rows: Rows, theta: Vector, last_step: Vector | None) -> Bool[Array, ""]:
         """Whether some direction lowers the cost of some rows for ever, and raises none.

@@ -1,0 +1,121 @@
+"""Content-based filtering: one side's features are given, and the other's are regressed on them."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclassic._core import settings
+from jaxclassic._core.driver import direct_info
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.precision import compiled, working_dtype
+from jaxclassic._core.pytree import take
+from jaxclassic._core.status import Status, flag, report
+from jaxclassic._core.tables import read_table
+from jaxclassic._core.targets import read_numbers
+from jaxclassic.recommend.als import BIAS_L2
+from jaxclassic.recommend.factors import Factors, Prior
+from jaxclassic.recommend.ids import look_up_all, number_ids, read_distinct_ids
+from jaxclassic.recommend.model import Recommender
+from jaxclassic.recommend.ratings import Ratings, require_ratings
+from jaxclassic.recommend.regressions import update_items, update_users
+from jaxclassic.recommend.training import item_means
+
+# The default penalty expects features to explain about a tenth as much as is left unexplained.
+_NOISE_OVER_SIGNAL = 10
+
+
+def fit_content(
+    ratings: Ratings,
+    item_features: Any = None,
+    *,
+    user_features: Any = None,
+    ids: Any = None,
+    l2: settings.Scalar | None = None,
+    normalize: bool = True,
+    shrinkage: float = BIAS_L2,
+) -> Recommender:
+    """Fit each user's taste for the given features, with an unpenalised intercept.
+
+    Given `user_features`, it fits each item's features to those known tastes instead; an item's
+    intercept is then shrunk as its mean would be.
+
+    The features are a dict by id, or rows that go with `ids`, with a pandas index, or else with
+    the ratings' sorted ids. They may cover items that nobody has rated yet.
+
+    >>> import jaxclassic as jc
+    >>> ratings = jc.recommend.Ratings.from_triples(["ann"] * 2, ["Amour", "Commando"], [5, 1])
+    >>> romance = {"Amour": [1], "Brief Encounter": [1], "Commando": [0], "Die Hard": [0]}
+    >>> jc.recommend.fit_content(ratings, romance).recommend("ann", 1).items.tolist()
+    ['Brief Encounter']
+    """
+    if (item_features is None) == (user_features is None):
+        raise InputError("Pass one of item_features and user_features.")
+    name = "items" if user_features is None else "users"
+    ratings, features = _aligned(
+        require_ratings(ratings),
+        item_features if user_features is None else user_features,
+        ids,
+        name,
+    )
+    features = features - features.mean(0) * (name == "items" or shrinkage == 0)
+    usual = _NOISE_OVER_SIGNAL * (features.var(0).sum() or 1)
+    means = item_means(ratings, shrinkage, normalize)
+    numbers = (features, means, normalize * ratings.values.mean())
+    model = _regress(
+        ratings.arrays, *(np.asarray(x, working_dtype()) for x in numbers),
+        settings.number("l2", usual if l2 is None else l2), settings.number("shrinkage", shrinkage), given=name,
+    )  # fmt: skip
+    report(model.info)
+    return dataclasses.replace(model, ratings=ratings)
+
+
+def _aligned(ratings: Ratings, features: Any, ids: Any, name: str) -> tuple[Ratings, Any]:
+    """The ratings, knowing every id that has features, and the features in their order."""
+    own = f"{name[:-1]}_ids"
+    if isinstance(features, Mapping):
+        ids, features = list(features), list(features.values())
+    elif ids is None and hasattr(features, "iloc"):
+        numbered = features.index.name is None and features.index.tolist() == list(
+            range(len(features))
+        )
+        ids = None if numbered else features.index
+    table = read_table(features, name=f"{name[:-1]}_features")
+    rows = read_numbers(table.take(slice(None)), table.shape[0], f"{name[:-1]}_features")
+    if ids is None:
+        if len(rows) != len(getattr(ratings, own)):
+            raise InputError(
+                f"There are {len(rows)} rows of features for {len(getattr(ratings, own))} {name}. Pass ids=."
+            )
+        return ratings, rows
+    given, places = number_ids(read_distinct_ids(ids, len(rows), "ids"))
+    look_up_all(given, getattr(ratings, own), f"{name} with features")
+    return ratings.including(**{own: given}), rows[np.argsort(places)]
+
+
+@compiled("given")
+def _regress(*inputs: Any, given: str) -> Recommender:
+    arrays, features, means, offset, l2, shrinkage = inputs
+    n_users, k = len(arrays.by_user.count), features.shape[1]
+    start = Factors(
+        jnp.zeros((n_users, k)),
+        jnp.zeros((len(means), k)),
+        jnp.zeros(n_users),
+        means - offset,
+        offset,
+    )
+    prior = Prior.plain(k, l2, 0.0)
+    if given == "items":
+        factors, error = update_users(
+            dataclasses.replace(start, items=features), arrays.by_user, prior, exact=True
+        )
+    else:
+        start, shrunk = dataclasses.replace(start, users=features), Prior.plain(k, l2, shrinkage)
+        factors, error = update_items(start, arrays.by_item, shrunk, exact=True)
+    cost = (jnp.maximum(error, 0) + l2 * (factors.size() - jnp.square(features).sum())) / 2
+    status = flag(~jnp.isfinite(l2), Status.BAD_SETTING, flag(~jnp.isfinite(cost), Status.OVERFLOW))
+    return Recommender(
+        *take((factors, prior), None), means, None, direct_info(cost, status), given == "items"
+    )  # type: ignore[call-arg]

@@ -1,0 +1,96 @@
+"""The numerical side of a recommender, in which users and items are numbered from 0."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jaxtyping import Array, Float, Int
+
+from jaxclassic._core.boundary import pad_rows
+from jaxclassic._core.precision import working_dtype
+from jaxclassic._core.pytree import pytree, stored_as
+from jaxclassic._core.rows import padded_size
+
+
+@stored_as("Factors")
+@pytree
+class Factors:
+    """Users and items are in the order of the ratings' `user_ids` and `item_ids`."""
+
+    users: Float[Array, "users k"]
+    items: Float[Array, "items k"]
+    user_bias: Float[Array, " users"]
+    item_bias: Float[Array, " items"]
+    offset: Float[Array, ""]
+
+    def predict(self, users: Int[Array, " n"], items: Int[Array, " n"]) -> Float[Array, " n"]:
+        """Unclipped ratings, by place and not by id. A place that is out of range gives NaN."""
+
+        def rows(table: Array, places: Array) -> Array:
+            return jnp.asarray(table).at[places].get(mode="fill", wrap_negative_indices=False)
+
+        taste = (rows(self.users, users) * rows(self.items, items)).sum(-1)
+        return self.offset + rows(self.user_bias, users) + rows(self.item_bias, items) + taste
+
+    def size(self) -> Array:
+        """sum(θ²) + sum(x²)."""
+        return jnp.square(self.users).sum() + jnp.square(self.items).sum()
+
+    def transposed(self) -> "Factors":
+        """With the roles of users and items exchanged."""
+        return Factors(self.items, self.users, self.item_bias, self.user_bias, self.offset)
+
+    def __repr__(self) -> str:
+        return f"Factors(users {np.shape(self.users)}, items {np.shape(self.items)})"
+
+
+@stored_as("Prior")
+class Prior(NamedTuple):
+    """A user's factors and then their bias cost `penalty / 2 * (value - mean)²` each."""
+
+    mean: Float[Array, " k+1"]
+    penalty: Float[Array, " k+1"]
+
+    @staticmethod
+    def plain(k: int, l2: Any, bias_l2: Any) -> "Prior":
+        return Prior(jnp.zeros(k + 1), jnp.append(jnp.full(k, l2), bias_l2))
+
+
+class Lists(NamedTuple):
+    """Each user's ratings, end to end. For the items, exchange the words."""
+
+    start: Int[Array, " users"]
+    count: Int[Array, " users"]
+    by_length: Int[Array, " users"]  # the users, from the one with most ratings down
+    other: Int[Array, " n"]  # each rating's item
+    value: Float[Array, " n"]
+
+
+class RatingArrays(NamedTuple):
+    by_user: Lists
+    by_item: Lists
+    mean: Float[Array, ""]
+    spread: Float[Array, ""]  # the ratings' standard deviation, or 1 if they are all alike
+
+    @staticmethod
+    def of(starts: Any, items: Any, values: Any, shape: tuple[int, int]) -> "RatingArrays":
+        starts = starts.astype(np.int32)
+        by_user = scipy.sparse.csr_array((values.astype(working_dtype()), items, starts), shape)
+        size = padded_size(len(values))
+
+        def lists(matrix: Any) -> Lists:
+            start, count = (
+                matrix.indptr[:-1].astype(np.int32),
+                np.diff(matrix.indptr).astype(np.int32),
+            )
+            order = np.argsort(-count, kind="stable").astype(np.int32)
+            other = pad_rows(matrix.indices.astype(np.int32, copy=False), size)
+            return Lists(start, count, order, other, pad_rows(matrix.data, size))  # type: ignore[arg-type]
+
+        mean, spread = np.array([values.mean(), values.std() or 1], working_dtype())
+        with jax.ensure_compile_time_eval():  # it is cached, and must hold no tracer
+            return jax.device_put(
+                RatingArrays(lists(by_user), lists(by_user.tocsc()), mean, spread)
+            )

@@ -1,0 +1,79 @@
+"""Users' own ids, which stay on the host: 64-bit integers or strings."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxclassic._core.errors import InputError, TracingError
+from jaxclassic._core.labels import distinct, read_labels
+from jaxclassic._core.pytree import is_traced
+
+
+def read_ids(ids: Any, name: str) -> NDArray[Any]:
+    """A vector of integers or of strings."""
+    if is_traced(ids):
+        raise TracingError(f"{name} are ids, which stay on the host. Use model.factors.predict.")
+    array = read_labels(ids, None, name)
+    if array.dtype.kind == "U":
+        return array.astype(object)
+    if array.dtype.kind == "f":
+        exact = (array == array.round()) & (np.abs(array) <= 2 ** (np.finfo(array.dtype).nmant + 1))
+        if not exact.all():
+            raise InputError(
+                f"{name} holds {array[exact.argmin()]}, a float that cannot be an exact id. "
+                f"Keep ids as integers or strings."
+            )
+    wide = array.dtype.kind == "u" and array.max(initial=0) >= 2**63
+    return array if wide or array.dtype.kind == "O" else array.astype(np.int64, copy=False)
+
+
+def read_distinct_ids(ids: Any, count: int, name: str) -> NDArray[Any]:
+    """An id for each row or column of a matrix: 0, 1, ... unless they are given."""
+    array = np.arange(count) if ids is None else read_ids(ids, name)
+    if len(array) != count or len(set(array.tolist())) != count:
+        raise InputError(f"{name} must be {count} distinct ids, one for each row or column.")
+    return array
+
+
+def number_ids(ids: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
+    """The sorted distinct ids, and each entry's place among them."""
+    if ids.dtype.kind == "i" and len(ids) and ids.min() >= 0 and ids.max() < 4 * len(ids):
+        used = np.bincount(ids) > 0  # a count is many times quicker than a sort
+        return np.flatnonzero(used), (np.cumsum(used, dtype=np.int32) - 1)[ids]
+    found, places = distinct(ids)
+    return found, places.astype(np.int32)
+
+
+def look_up(known: NDArray[Any], ids: NDArray[Any], name: str) -> NDArray[Any]:
+    """Each id's place among the sorted `known` ones, or -1."""
+    if not len(ids):
+        return np.zeros(0, int)
+    _require_same_kind(known, ids, name)
+    cast = ids.astype(known.dtype)
+    places = np.minimum(np.searchsorted(known, cast), len(known) - 1)
+    return np.where(known[places] == ids, places, -1)
+
+
+def look_up_all(known: NDArray[Any], ids: Any, name: str) -> NDArray[Any]:
+    """The same, where an unknown id is an error."""
+    array = read_ids(ids, name)
+    places = look_up(known, array, name)
+    if (places < 0).any():
+        remedy = " For a new user, call recommend_for." * (name == "users")
+        raise InputError(f"{array.tolist()[places.argmin()]!r} is not one of the {name}.{remedy}")
+    return places
+
+
+def joined(known: NDArray[Any], ids: NDArray[Any], name: str) -> NDArray[Any]:
+    """The sorted ids of both."""
+    _require_same_kind(known, ids, name)
+    return np.array(sorted({*known.tolist(), *ids.tolist()}), max(known.dtype, ids.dtype, key=str))
+
+
+def _require_same_kind(known: NDArray[Any], ids: NDArray[Any], name: str) -> None:
+    if len(ids) and (known.dtype.kind == "O") != (ids.dtype.kind == "O"):
+        raise InputError(
+            f"The {name} have ids such as {known[:1].tolist()[0]!r}, and {ids[:1].tolist()[0]!r} "
+            f"is of another type."
+        )

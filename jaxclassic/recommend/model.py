@@ -1,0 +1,294 @@
+"""The fitted recommender: serving by id, and its objective."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxclassic._core import settings
+from jaxclassic._core.boundary import Data
+from jaxclassic._core.devices import Devices
+from jaxclassic._core.errors import InputError, TracingError
+from jaxclassic._core.precision import compiled
+from jaxclassic._core.pytree import is_traced, pytree, static, stored_as, take
+from jaxclassic._core.rows import Block, Rows
+from jaxclassic._core.status import Info, report
+from jaxclassic._core.targets import read_numbers
+from jaxclassic._core.user_input import read_arrays
+from jaxclassic.recommend.factors import Factors, Prior
+from jaxclassic.recommend.ids import look_up, look_up_all, read_ids
+from jaxclassic.recommend.ratings import Ratings, require_ratings
+
+_BLOCK_CELLS = 2**22
+
+
+class Predictions(NamedTuple):
+    ratings: Any
+    fallback: Any  # true where the user has no ratings or the item is unknown, so means were used
+    std: Any  # of the true rating about the prediction; None unless the method was "bayes"
+
+
+class _Pair(NamedTuple):
+    items: Any
+    scores: Any
+
+
+class Ranking(_Pair):
+    """`(items, scores)`, best first. For many users, each is a list with an array for each."""
+
+    fallback: Any = False  # whether the user has no ratings, so that the items' means were ranked
+
+
+@stored_as("Recommender")
+@pytree
+class Recommender:
+    """Factors with the ids that they belong to. Serving runs on the host, and compiles nothing."""
+
+    draws: Factors  # along a leading axis; there is one unless the method was "bayes"
+    prior: Prior  # for each draw, what a new user is fitted under
+    item_means: Float[Array, " items"]
+    noise: Float[Array, " draws"] | None
+    info: Info | None
+    biases: bool = static()  # whether a new user gets one
+    ratings: Any = static(default=None)
+
+    @property
+    def factors(self) -> Factors:
+        """The factors, or their last draw."""
+        return jax.tree.map(lambda leaf: leaf.take(-1, self.item_means.ndim - 1), self.draws)
+
+    def predict(self, users: Any, items: Any, *, clip: bool = True) -> Any:
+        """The rating of each (user, item) pair, clipped to the scale. `predictions` says more."""
+        return self.predictions(users, items, clip=clip).ratings
+
+    def predictions(self, users: Any, items: Any, *, clip: bool = True) -> Predictions:
+        """The same ratings, with which of them fell back to the means, and their uncertainty."""
+        shape, (user, item) = self._pairs(users, items)
+        has_ratings = (user >= 0) & (self.ratings.starts[user + 1] > self.ratings.starts[user])
+        xp: Any = jnp if is_traced(self) else np
+        draws, means = self._on_host()
+        step = max(1, _BLOCK_CELLS // draws.users[:, 0].size)
+        blocks = [
+            _over_draws(draws, user[i : i + step], item[i : i + step], xp)
+            for i in range(0, max(len(user), 1), step)
+        ]
+        mean, variance = (xp.concatenate(parts) for parts in zip(*blocks, strict=True))
+        for_anyone = xp.where(item >= 0, means[item], draws.offset[0])
+        ratings, fallback = xp.where(has_ratings, mean, for_anyone), ~has_ratings | (item < 0)
+        std = None
+        if self.noise is not None:
+            variance = variance + xp.square(xp.asarray(self.noise)).mean()
+            std = xp.sqrt(
+                xp.where(fallback, xp.maximum(variance, self.ratings.arrays.spread**2), variance)
+            )
+        found = Predictions(
+            xp.clip(ratings, *self.ratings.scale) if clip else ratings, fallback, std
+        )
+        return jax.tree.map(lambda leaf: leaf.reshape(shape)[()], found)
+
+    def recommend(self, user: Any, n: int = 10) -> Ranking:
+        """The n best items that a user has not rated, or fewer if there are not n. Or, for a list of users."""
+        draws, means = self._serving()
+        users = look_up_all(self.ratings.user_ids, user if np.ndim(user) else [user], "users")
+        seen = [
+            self.ratings.item_index[self.ratings.starts[u] : self.ratings.starts[u + 1]]
+            for u in users
+        ]
+        step, found = max(1, _BLOCK_CELLS // len(means)), []
+        for first in range(0, len(users), step):
+            block = users[first : first + step]
+            scores = _scores(draws, draws.users[:, block], draws.user_bias[:, block])
+            found += [
+                self._best(row if len(own) else means, own, n)
+                for row, own in zip(scores, seen[first : first + step], strict=True)
+            ]
+        ranking = Ranking([pair.items for pair in found], [pair.scores for pair in found])
+        ranking.fallback = np.array([pair.fallback for pair in found], bool)
+        return ranking if np.ndim(user) else found[0]
+
+    def recommend_for(self, ratings: Mapping[Any, float], n: int = 10) -> Ranking:
+        """The n best items for a new user with these `{item: rating}`, without refitting."""
+        if not hasattr(ratings, "items"):
+            raise InputError(f"recommend_for takes a dict from item to rating, not {ratings!r}.")
+        (draws, means), given = self._serving(), dict(ratings.items())
+        items = look_up_all(self.ratings.item_ids, list(given), "items")
+        if not given:
+            return self._best(means, items, n)
+        values = read_numbers(list(given.values()), len(items), "ratings")[:, 0]
+        mean, penalty = (np.asarray(part, float) for part in self.prior)
+        Z = np.pad(
+            draws.items[:, items].astype(float),
+            ((0, 0), (0, 0), (0, 1)),
+            constant_values=self.biases,
+        )
+        left = (
+            values
+            - draws.offset[:, None]
+            - draws.item_bias[:, items]
+            - (Z @ mean[..., None])[..., 0]
+        )
+        # A trace of ridge picks the smallest factors where there is no penalty.
+        ridge = penalty + np.append(
+            np.full(len(mean.T) - 1, 1e-9 * np.square(Z).mean() + 1e-30), not self.biases
+        )
+        taste = (
+            mean
+            + np.linalg.solve(
+                Z.mT @ Z + ridge[:, None] * np.eye(len(mean.T)), Z.mT @ left[..., None]
+            )[..., 0]
+        )
+        taste = taste.astype(draws.items.dtype)[:, None]
+        return self._best(
+            _scores(draws, taste[..., :-1], taste[..., -1] * self.biases)[0], items, n
+        )
+
+    def similar(self, item: Any, n: int = 10, *, metric: str = "distance") -> Ranking:
+        """The n items with the nearest factors, with their "distance" or their "cosine"."""
+        table = self._serving()[0].items
+        (place,) = look_up_all(self.ratings.item_ids, [item], "items")
+        lengths = np.einsum("sik,sik->i", table, table)
+        informed = (lengths > 0) & (
+            self.noise is None or np.bincount(self.ratings.item_index, minlength=len(lengths)) > 0
+        )
+        if not informed[place]:
+            raise InputError(f"Nothing is known of {item!r}: it has no ratings, or no factors.")
+        if settings.choice("metric", metric, ("distance", "cosine")) == "cosine":
+            products = np.einsum("sik,sk->i", table, table[:, place])
+            scores = products / np.sqrt(np.where(informed, lengths * lengths[place], 1))
+        else:
+            scores = -np.sqrt(np.square(table - table[:, place, None]).sum(2).mean(0))
+        best = _top(scores, np.append(np.flatnonzero(~informed), place), n)
+        return Ranking(
+            self.ratings.item_ids[best], scores[best] * (1 if metric == "cosine" else -1)
+        )
+
+    @staticmethod
+    def from_params(
+        user_factors: Any,
+        item_factors: Any,
+        ratings: Ratings,
+        *,
+        item_means: Any = 0.0,
+        l2: settings.Scalar = 0.0,
+    ) -> "Recommender":
+        """The course's model, θ·x + `item_means`, for the users and items of `ratings`.
+
+        `l2` is the penalty under which `recommend_for` fits a new user.
+        """
+        users, items = (
+            jnp.asarray(settings.parameter("factors", x)) for x in (user_factors, item_factors)
+        )
+        counts = len(require_ratings(ratings).user_ids), len(ratings.item_ids)
+        if users.ndim != 2 or (users.shape[0], *items.shape) != (*counts, users.shape[1]):
+            raise InputError(
+                f"For {ratings}, the factors cannot have shapes {users.shape} and {items.shape}."
+            )
+        means = jnp.broadcast_to(settings.parameter("item_means", item_means), counts[1:])
+        factors = Factors(users, items, jnp.zeros(counts[0]), means - means.mean(), means.mean())
+        draws, prior = take(
+            (factors, Prior.plain(users.shape[1], settings.number("l2", l2), 0.0)), None
+        )
+        return Recommender(draws, prior, means, None, None, False, ratings)
+
+    def _pairs(self, users: Any, items: Any) -> tuple[tuple[int, ...], Any]:
+        places = [
+            look_up(known, read_ids(ids if np.ndim(ids) else [ids], name), name).reshape(
+                np.shape(ids)[:1]
+            )
+            for known, ids, name in (
+                (self.ratings.user_ids, users, "users"),
+                (self.ratings.item_ids, items, "items"),
+            )
+        ]
+        if places[0].ndim == places[1].ndim == 1 and len(places[0]) != len(places[1]):
+            raise InputError(
+                f"There are {len(places[0])} users and {len(places[1])} items. Give pairs."
+            )
+        return np.broadcast_shapes(*map(np.shape, places)), [
+            p.ravel() for p in np.broadcast_arrays(*places)
+        ]
+
+    def _on_host(self) -> tuple[Any, Any]:
+        if self.item_means.ndim > 1:
+            raise InputError(
+                "This is a batch of models. Pick one with jax.tree.map(lambda leaf: leaf[i], models)."
+            )
+        if self.info is not None and not is_traced(self.info) and self.info.failed:
+            report(self.info)
+        parts = self.draws, self.item_means
+        return parts if is_traced(self) else jax.tree.map(np.asarray, parts)
+
+    def _serving(self) -> tuple[Any, Any]:
+        if is_traced(self):
+            raise TracingError("Items are ranked on the host. Call this outside jit and vmap.")
+        return self._on_host()
+
+    def _best(self, scores: Any, seen: Any, n: int) -> Ranking:
+        best = _top(scores, seen, n)
+        ranking = Ranking(self.ratings.item_ids[best], np.clip(scores[best], *self.ratings.scale))
+        ranking.fallback = not len(seen)
+        return ranking
+
+    def __repr__(self) -> str:
+        return f"Recommender({self.ratings}, {self.info})"
+
+
+from_params = Recommender.from_params
+
+
+def loss(model: Recommender, ratings: Ratings, l2: settings.Scalar = 0.0) -> Array:
+    """Half the sum of the squared errors, unclipped, plus `l2 / 2 * (sum(θ²) + sum(x²))`."""
+    users = look_up_all(model.ratings.user_ids, require_ratings(ratings).users, "users")
+    items = look_up_all(model.ratings.item_ids, ratings.items, "items")
+    return _loss(model.draws, triples(users, items, ratings.values).rows, settings.number("l2", l2))
+
+
+def triples(users: Any, items: Any, values: Any, devices: Devices = None) -> Data:
+    """Ratings as rows."""
+    return read_arrays((users, items, values), devices=devices)
+
+
+def rating_costs(factors: Factors, block: Block) -> Array:
+    users, items, values = block.X
+    return jnp.square(factors.predict(users, items) - values) / 2
+
+
+@compiled()
+def _loss(draws: Factors, rows: Rows, l2: Array) -> Array:
+    def of_block(block: Block) -> Array:
+        users, items, values = block.X
+        predicted = jax.vmap(Factors.predict, (0, None, None))(draws, users, items).mean(0)
+        return (block.weight * jnp.square(predicted - values)).sum() / 2
+
+    return rows.sum(of_block, width=2 * draws.users[:, 0].size) + l2 / 2 * draws.size() / len(
+        draws.offset
+    )
+
+
+def _over_draws(draws: Factors, user: Any, item: Any, xp: Any) -> tuple[Any, Any]:
+    """The mean and the variance of the predictions. An unknown item adds nothing."""
+    own = (draws.users[:, user] * draws.items[:, item]).sum(2) + draws.item_bias[:, item]
+    each = draws.offset[:, None] + draws.user_bias[:, user] + xp.where(item[None] >= 0, own, 0)
+    return each.mean(0), each.var(0)
+
+
+def _scores(draws: Factors, tastes: Any, biases: Any) -> Any:
+    """Users by items, from their factors and biases in each draw."""
+    products = sum(taste @ items.T for taste, items in zip(tastes, draws.items, strict=True))
+    return (
+        products / len(tastes)
+        + biases.mean(0)[:, None]
+        + (draws.item_bias.mean(0) + draws.offset.mean())
+    )
+
+
+def _top(scores: Any, left_out: Any, n: int) -> Any:
+    """The places of the n highest, without those left out. A tie goes to the lower place."""
+    open_places = np.delete(np.arange(len(scores)), left_out)
+    if settings.count("n", n) < len(open_places):
+        candidates = scores[open_places]
+        open_places = open_places[candidates >= np.partition(candidates, -n)[-n]]
+    return open_places[np.argsort(-scores[open_places], kind="stable")[:n]]
