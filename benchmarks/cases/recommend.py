@@ -62,7 +62,7 @@ def movielens(size):
 
     def ours(jc, given):
         ratings = jc.recommend.Ratings.from_triples(*given[0])
-        return jc.recommend.fit(ratings, method="bayes", factors=8, draws=30)
+        return jc.recommend.fit(ratings, method="bayes", factors=8, draws=20)
 
     def peer(surprise, given):
         rows = [(*row, None) for row in given[0].T.tolist()]

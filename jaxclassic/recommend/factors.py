@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxclassic._core.boundary import pad_rows
 from jaxclassic._core.precision import working_dtype
-from jaxclassic._core.pytree import pytree, stored_as
+from jaxclassic._core.pytree import pytree, static, stored_as
 from jaxclassic._core.rows import padded_size
 
 
@@ -58,7 +58,8 @@ class Prior(NamedTuple):
         return Prior(jnp.zeros(k + 1), jnp.append(jnp.full(k, l2), bias_l2))
 
 
-class Lists(NamedTuple):
+@pytree
+class Lists:
     """Each user's ratings, end to end. For the items, exchange the words."""
 
     start: Int[Array, " users"]
@@ -66,6 +67,7 @@ class Lists(NamedTuple):
     by_length: Int[Array, " users"]  # the users, from the one with most ratings down
     other: Int[Array, " n"]  # each rating's item
     value: Float[Array, " n"]
+    longest: int = static()  # rounded up to a power of two
 
 
 class RatingArrays(NamedTuple):
@@ -87,7 +89,8 @@ class RatingArrays(NamedTuple):
             )
             order = np.argsort(-count, kind="stable").astype(np.int32)
             other = pad_rows(matrix.indices.astype(np.int32, copy=False), size)
-            return Lists(start, count, order, other, pad_rows(matrix.data, size))  # type: ignore[arg-type]
+            longest = 2 ** int(count.max() - 1).bit_length()
+            return Lists(start, count, order, other, pad_rows(matrix.data, size), longest)  # type: ignore[arg-type]
 
         mean, spread = np.array([values.mean(), values.std() or 1], working_dtype())
         with jax.ensure_compile_time_eval():  # it is cached, and must hold no tracer
