@@ -1,9 +1,12 @@
 """Classical machine learning as pure, jitted JAX functions over pytrees."""
 
 from jaxclassic import (
+    anomaly,
     datasets,
     diagnose,
     features,
+    ica,
+    kernels,
     kmeans,
     linear,
     logistic,
@@ -11,8 +14,10 @@ from jaxclassic import (
     mlp,
     optimize,
     parallel,
+    pca,
     plot,
     recommend,
+    svm,
 )
 from jaxclassic._core.errors import (
     ConvergenceWarning,
@@ -46,10 +51,13 @@ __all__ = [
     "Status",
     "StorageError",
     "TracingError",
+    "anomaly",
     "check",
     "datasets",
     "diagnose",
     "features",
+    "ica",
+    "kernels",
     "kmeans",
     "linear",
     "load",
@@ -58,7 +66,9 @@ __all__ = [
     "mlp",
     "optimize",
     "parallel",
+    "pca",
     "plot",
     "recommend",
     "save",
+    "svm",
 ]

@@ -136,7 +136,7 @@ def test_each_method_serves_tastes_newcomers_and_unknowns(method, tmp_path):
     assert sorted(model.recommend(2, 1000).items) == sorted(unseen)
     everyone = model.recommend(np.arange(120), 1)
     assert everyone.fallback.tolist() == [True] + [False] * 119
-    assert "f01" not in np.concatenate(everyone.items[1:])
+    assert "f01" not in np.concatenate(everyone.items[2::2])  # its one fan has the other taste
     assert parity(model.recommend_for({"f02": 1, "f04": 1}, 5).items) == [1] * 5
     for metric in ("distance", "cosine"):
         assert parity(model.similar("f02", 5, metric=metric).items) == [0] * 5

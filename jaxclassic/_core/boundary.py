@@ -219,3 +219,17 @@ def _shift_new_rows(X: Array, origin: Origin | None, weight: Array | None) -> tu
     filler = jnp.nan if weight is None else jnp.where(weight[:, None] > 0, jnp.nan, 0)
     shifted = jnp.where(jnp.isfinite(shifted), shifted, filler)
     return pad_rows(shifted, traced_size(len(X))), ~jnp.isnan(shifted).any()
+
+
+def grain_of(X: Any, data: Data) -> Any:
+    """The rounding that each column came with, which shifting it does not take away."""
+    assert data.origin is not None
+    kinds = (
+        [getattr(X[name], "dtype", None) for name in X.columns]
+        if hasattr(X, "columns")
+        else [getattr(X, "dtype", None)]
+    )
+    steps = np.array(
+        [np.finfo(np.float32 if "float32" in str(kind).lower() else float).eps for kind in kinds]
+    )
+    return abs(data.origin.coarse) * (steps / 2).astype(working_dtype())

@@ -164,9 +164,9 @@ def with_fields(model: M, **fields: Any) -> M:
     return dataclasses.replace(model, info=info, **for_each(info.code.shape))
 
 
-def direct_info(objective: Array, status: Any = Status.CONVERGED, detail: Any = 0) -> Info:
-    """The report of a fit without a loop."""
-    code, steps, detail = (jnp.full_like(objective, x) for x in (status, 0, detail))
+def direct_info(objective: Array, status: Any = Status.CONVERGED, n_iter: Any = 0) -> Info:
+    """The report of a fit that keeps no history."""
+    code, steps, detail = (jnp.full_like(objective, x) for x in (status, n_iter, 0))
     return Info(objective, code, steps, detail, lax.stop_gradient(objective)[..., None])
 
 
@@ -312,3 +312,13 @@ def _hand_over(result: Any, data: Data) -> Any:
     if not isinstance(result, Model):
         return result
     return with_fields(result, origin=data.origin, columns=data.columns)
+
+
+def combined(infos: Info) -> Info:
+    """Several classifiers as one fit: their costs add, and the worst status counts."""
+    path = jax.tree.map(lambda leaf: jnp.moveaxis(leaf[:, :, 0], 0, 1), infos.padded_path)
+    windows = jax.tree.map(lambda each: each[0].at[:, 0].set(each[..., 0].sum(0)), infos.windows)
+    return Info(
+        infos.objective.sum(), infos.code.max(), infos.steps.max(), infos.detail[0],
+        infos.padded_history.sum(0), path, windows,
+    )  # fmt: skip

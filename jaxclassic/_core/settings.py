@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclassic._core.errors import InputError, TracingError
+from jaxclassic._core.origin import Origin, origin_of_points
 from jaxclassic._core.precision import working_dtype
 from jaxclassic._core.pytree import is_traced
 
@@ -116,3 +117,18 @@ def host_generator(key: Any) -> np.random.Generator:
     if isinstance(key, int) and key >= 0:
         return np.random.default_rng(list(divmod(key, 2**32)))
     return np.random.default_rng(np.asarray(jax.random.key_data(random_key(key))))
+
+
+def vector(name: str, value: Any, length: int, dtype: Any = None) -> Any:
+    """One given number, or one for each of `length`."""
+    array = parameter(name, value, dtype)
+    if array.shape not in ((), (length,)):
+        raise InputError(f"{name} must have {length} values, but has shape {array.shape}.")
+    return (np if dtype and not is_traced(array) else jnp).broadcast_to(array, (length,))
+
+
+def point(name: str, value: Any, length: int) -> tuple[Origin, jax.Array]:
+    """A given point with all of its digits, as an origin and the rest."""
+    given = vector(name, value, length, np.float64)[None]
+    origin = origin_of_points(given)
+    return jax.device_put(origin), origin.measure(given)[0]

@@ -22,12 +22,15 @@ class Status(enum.IntEnum):
     STALLED = 2
     SEPARABLE = 3
     FEW_DISTINCT_ROWS = 4
+    BADLY_SCALED = 5
+    GAUSSIAN_SOURCES = 6
 
     OVERFLOW = 100
     DIVERGED = 101
     ONE_CLASS = 102
     ZERO_ROW = 103
     ILL_CONDITIONED = 104
+    FEW_SOURCES = 105
     BAD_SETTING = 110
     BAD_LABELS = 111
     BAD_WEIGHTS = 112
@@ -57,6 +60,20 @@ _REPORTS: dict[Status, tuple[type[Exception], str]] = {
         errors.DataWarning,
         "X has only {detail:g} distinct points, so the other clusters are empty. "
         "Use k={detail:g} or less.",
+    ),
+    Status.BADLY_SCALED: (
+        errors.ConvergenceWarning,
+        "The SVM did not reach its tolerance, within max_iter rounds and the working dtype. "
+        "Scale the columns (features.standardize), or lower C.",
+    ),
+    Status.GAUSSIAN_SOURCES: (
+        errors.DataWarning,
+        "Only {detail:g} of the sources are clearly not Gaussian. The others cannot be told apart, "
+        "and are arbitrary mixtures. Ask for fewer, or get more rows.",
+    ),
+    Status.FEW_SOURCES: (
+        errors.InputError,
+        "The columns are mixtures of only {detail:g} sources. Use k={detail:g}.",
     ),
     Status.OVERFLOW: (
         errors.NumericalError,

@@ -156,3 +156,14 @@ def damped_cholesky(matrix: Matrix) -> tuple[Matrix, Float[Array, " d"]]:
 
 def _jitter(d: int) -> float:
     return 4 * d**0.5 * epsilon()
+
+
+def damped_solve(hessian: Matrix, gradient: Float[Array, " d"]) -> Float[Array, " d"]:
+    """H⁻¹ g, by `damped_cholesky`."""
+    factor, scale = damped_cholesky(hessian)
+    column = (scale * gradient)[:, None]
+    for transposed in (False, True):
+        column = factorisations.solve_triangular(
+            factor, column, left_side=True, lower=True, transpose_a=transposed
+        )
+    return scale * column[:, 0]

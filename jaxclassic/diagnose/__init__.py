@@ -5,10 +5,11 @@ sizes and settings run as one `vmap`, in groups of a bounded size. Errors leave 
 Choose on validation rows, and report on test rows.
 """
 
+from jaxclassic._core.subsets import Split
 from jaxclassic.diagnose.ceiling import Ceiling, ceiling_analysis
 from jaxclassic.diagnose.learning import LearningCurve, learning_curve
 from jaxclassic.diagnose.resampling import Bootstrap, bootstrap
-from jaxclassic.diagnose.splits import Split, split
+from jaxclassic.diagnose.splits import split
 from jaxclassic.diagnose.validation import (
     GridSearch,
     Scores,

@@ -9,8 +9,9 @@ import numpy as np
 from jaxclassic._core import settings
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.pytree import pytree, static, stored_as
+from jaxclassic._core.subsets import take_rows
 from jaxclassic.diagnose.scoring import Bench, Choices
-from jaxclassic.diagnose.splits import dealing_order, take_rows
+from jaxclassic.diagnose.splits import dealing_order
 from jaxclassic.diagnose.trials import Trial
 from jaxclassic.diagnose.validation import Scores
 

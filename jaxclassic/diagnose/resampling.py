@@ -11,7 +11,7 @@ from jaxclassic._core import settings
 from jaxclassic._core.boundary import read_weights
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.pytree import pytree, stored_as
-from jaxclassic.diagnose.splits import count_rows
+from jaxclassic._core.subsets import count_rows
 from jaxclassic.diagnose.trials import Trial, run_trials
 
 

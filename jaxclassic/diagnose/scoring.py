@@ -9,7 +9,8 @@ from jaxclassic import metrics
 from jaxclassic._core import settings
 from jaxclassic._core.boundary import read_weights
 from jaxclassic._core.errors import InputError
-from jaxclassic.diagnose.splits import count_rows, fold_numbers
+from jaxclassic._core.subsets import count_rows
+from jaxclassic.diagnose.splits import fold_numbers
 from jaxclassic.diagnose.trials import Trial, run_trials
 
 # What each of these is given, and its value for a perfect model.

@@ -1,24 +1,15 @@
 """Dealing rows into sets and folds."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxclassic._core import settings
-from jaxclassic._core.errors import InputError, TracingError
+from jaxclassic._core.errors import InputError
 from jaxclassic._core.labels import distinct, read_labels
-from jaxclassic._core.pytree import is_traced
-from jaxclassic._core.tables import as_array
+from jaxclassic._core.subsets import Split, count_rows, take_rows
 
 _MAX_NUMERIC_CLASSES = 100
-
-
-class Split(NamedTuple):
-    """Each part is `(X, y)`, or X alone if there is no y."""
-
-    train: Any
-    validation: Any
-    test: Any
 
 
 def split(
@@ -83,24 +74,6 @@ def fold_numbers(
     numbers = np.zeros(len(live), int)
     numbers[order] = np.arange(len(order)) % folds
     return numbers
-
-
-def count_rows(X: Any, y: Any) -> int:
-    """The number of rows, which X and y must agree on."""
-    if is_traced(X, y):
-        raise TracingError("diagnose works on concrete rows. Call it outside jit, vmap and grad.")
-    n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
-    if y is not None and len(y) != n_rows:
-        raise InputError(f"y has {len(y)} values, but there are {n_rows} rows.")
-    return n_rows
-
-
-def take_rows(values: Any, rows: Any) -> Any:
-    if hasattr(values, "iloc"):
-        return values.iloc[rows]
-    if hasattr(values, "tocsr"):
-        return values.tocsr()[rows]
-    return (values if hasattr(values, "shape") else as_array(values, "X"))[rows]
 
 
 def _classes(y: Any, stratify: bool | None) -> Any:

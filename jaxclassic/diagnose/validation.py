@@ -13,8 +13,9 @@ from jaxclassic._core import settings
 from jaxclassic._core.boundary import read_weights
 from jaxclassic._core.errors import InputError, NumericalError
 from jaxclassic._core.pytree import pytree, static, stored_as
+from jaxclassic._core.subsets import count_rows
 from jaxclassic.diagnose.scoring import Bench, Choices
-from jaxclassic.diagnose.splits import count_rows, dealing_order
+from jaxclassic.diagnose.splits import dealing_order
 from jaxclassic.diagnose.trials import Trial
 
 

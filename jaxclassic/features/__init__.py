@@ -7,11 +7,13 @@ from jaxclassic.features.chaining import Chain, chain
 from jaxclassic.features.frames import Filler, OneHot, Selection, fill, one_hot, select
 from jaxclassic.features.polynomials import Polynomial, polynomial
 from jaxclassic.features.scaling import Scaler, scale_by_range, standardize
+from jaxclassic.features.similarity import Landmarks, landmarks
 from jaxclassic.features.skew import Log, Root, YeoJohnson, log, root, yeo_johnson
 
 __all__ = [
     "Chain",
     "Filler",
+    "Landmarks",
     "Log",
     "OneHot",
     "Polynomial",
@@ -21,6 +23,7 @@ __all__ = [
     "YeoJohnson",
     "chain",
     "fill",
+    "landmarks",
     "log",
     "one_hot",
     "polynomial",

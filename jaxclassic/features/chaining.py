@@ -53,6 +53,9 @@ class Chain:
             lambda X, *args, **options: method(self.prepare(X), *args, **options)
         )
 
+    def with_threshold(self, *args: Any, **options: Any) -> "Chain":
+        return Chain(self.transforms, self.model.with_threshold(*args, **options))
+
     def _undo(self, Z: Any) -> Any:
         for step in reversed(self.transforms):
             if not isinstance(step, Selection | Filler | OneHot):  # these change no units

@@ -12,9 +12,9 @@ from jaxclassic._core.distances import unit_rows
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import pytree, repair, static
 from jaxclassic._core.rows import Block, Rows
+from jaxclassic._core.sampling import Leaders
 from jaxclassic._core.status import RUNNING, Status, flag
 from jaxclassic.kmeans.nearest import nearest
-from jaxclassic.kmeans.seeding import Leaders
 
 
 class Tally(NamedTuple):

@@ -1,7 +1,7 @@
-"""Starting centres: greedy k-means++ (Arthur and Vassilvitskii 2007), or random rows."""
+"""Starting centres: greedy k-means++ (Arthur and Vassilvitskii 2007)."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,36 +11,7 @@ from jaxtyping import Array, Float, Int
 from jaxclassic._core import hardware, random
 from jaxclassic._core.distances import squared_distances
 from jaxclassic._core.rows import Block, Rows
-
-
-class Leaders(NamedTuple):
-    """The rows with the highest scores, best first. Lanes may lead."""
-
-    score: Float[Array, "*lanes n"]
-    X: Float[Array, "*lanes n d"]
-
-    @staticmethod
-    def of(score: Float[Array, "*lanes rows"], X: Float[Array, "rows d"], n: int) -> "Leaders":
-        missing = max(0, n - len(X))
-        score = jnp.pad(score, [(0, 0)] * (score.ndim - 1) + [(0, missing)])
-        best, places = lax.top_k(score, n)
-        return Leaders(best, jnp.take(X, places, 0, mode="clip"))
-
-    def merge(self, other: "Leaders") -> "Leaders":
-        best, places = lax.top_k(
-            jnp.concatenate([self.score, other.score], -1), self.score.shape[-1]
-        )
-        both = jnp.concatenate([self.X, other.X], -2)
-        return Leaders(best, jnp.take_along_axis(both, places[..., None], -2))
-
-    def points(self) -> Float[Array, "*lanes n d"]:
-        """The rows, with the best in place of any that scored 0, as padding does."""
-        return jnp.where(self.score[..., None] > 0, self.X, self.X[..., :1, :])
-
-
-def random_rows(rows: Rows, key: Array, restarts: int, k: int) -> Float[Array, "restarts k d"]:
-    """k different rows for each restart, drawn in proportion to their weights."""
-    return _draw(rows, key, jnp.arange(restarts), k)
+from jaxclassic._core.sampling import Leaders, draw_rows
 
 
 def plus_plus(
@@ -51,14 +22,6 @@ def plus_plus(
     groups = jnp.arange(restarts).reshape(-1, hardware.lanes_at_once(restarts, rows.size, budget))
     seeds = lax.map(lambda lanes: _plus_plus(rows, key, lanes, k, wanted), groups)
     return seeds.reshape(restarts, k, rows.n_features)
-
-
-def _draw(rows: Rows, key: Array, lanes: Int[Array, " lanes"], n: int) -> Array:
-    def of_block(block: Block) -> Leaders:
-        score = random.race(block.weight[None], key, lanes[:, None], 0, block.number[None])
-        return Leaders.of(score, block.X, n)
-
-    return rows.fold(of_block, Leaders.merge, width=len(lanes)).points()
 
 
 def _plus_plus(rows: Rows, key: Array, lanes: Int[Array, " lanes"], k: int, wanted: Any) -> Array:
@@ -85,7 +48,7 @@ def _plus_plus(rows: Rows, key: Array, lanes: Int[Array, " lanes"], k: int, want
         best = jax.vmap(first_lowest)(potentials.reshape(-1, trials))
         return centers.at[:, index].set(candidates[jnp.arange(len(lanes)), best]), closest
 
-    centers = jnp.repeat(_draw(rows, key, lanes, 1), k, 1)
+    centers = jnp.repeat(draw_rows(rows, key, lanes, 1), k, 1)
     closest = rows.varying(jnp.full((rows.size, len(lanes)), jnp.inf, centers.dtype))
     return lax.fori_loop(1, wanted, add_center, (centers, closest))[0]
 

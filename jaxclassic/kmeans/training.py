@@ -18,6 +18,7 @@ from jaxclassic._core.errors import DataWarning, InputError, warn
 from jaxclassic._core.precision import MATMUL_PRECISION, Precision, epsilon
 from jaxclassic._core.pytree import is_traced, pytree, static, take
 from jaxclassic._core.rows import Rows
+from jaxclassic._core.sampling import random_rows
 from jaxclassic._core.status import FIRST_FAILURE, Status, flag
 from jaxclassic._core.tables import column_name
 from jaxclassic.kmeans import seeding
@@ -142,7 +143,7 @@ class Plan(driver.Plan):
         if self.start is not None:
             return solver, self.start[None]
         if self.init == "random":
-            return solver, seeding.random_rows(rows, self.key, self.restarts, self.k)
+            return solver, random_rows(rows, self.key, self.restarts, self.k)
         return solver, seeding.plus_plus(rows, self.key, self.restarts, self.k, self.wanted)
 
     def finish(self, rows: Rows, solver: Lloyd, runs: driver.Run) -> KMeans:

@@ -16,8 +16,8 @@ from jaxclassic._core import factorisations, hardware, moments
 from jaxclassic._core.chart import Affine, Chart, penalised_frame
 from jaxclassic._core.driver import direct_info
 from jaxclassic._core.precision import epsilon
-from jaxclassic._core.pytree import take
-from jaxclassic._core.rows import Block, Rows
+from jaxclassic._core.row_space import row_space
+from jaxclassic._core.rows import Rows
 from jaxclassic._core.status import Info, Status, flag
 from jaxclassic._core.whitening import whiten
 from jaxclassic.linear.model import RawSquaredLoss
@@ -38,7 +38,7 @@ def solve(rows: Rows, l2: Float[Array, " *path"]) -> Solution:
     """The optimum for one penalty, or for each of several from one factorisation."""
     fixed, penalties = lax.stop_gradient((rows, l2))
     wide = rows.n_features > max(rows.size * rows.n_devices, _MIN_WIDE_FEATURES)
-    span = _row_space(fixed) if wide else None
+    span = row_space(fixed) if wide else None
     seen = fixed if span is None else fixed.through(lambda X: X @ span)
     side = rows.n_features if span is None else span.shape[1]
     hardware.require_memory(40 * side**2, "The normal equation", "Use solver='sgd'.")
@@ -115,21 +115,3 @@ def _differentiable(rows: Rows, chart: Chart, l2: Array, objective: Array, wide:
 class _Found(NamedTuple):
     theta: Array
     objective: Array
-
-
-def _row_space(rows: Rows) -> Float[Array, "d m"]:
-    """An orthonormal basis of the rows, where the weights lie. The unused columns are zero."""
-    frame = moments.frame(rows)
-    centred = rows.map(lambda block: _centred(block, frame))
-    centred = rows.merge_devices(centred, lambda a, b: jnp.concatenate([a, b]))
-    # Householder's QR keeps the digits of small columns if the large ones come first.
-    spread = jnp.where(frame.constant, 0, frame.unit)
-    order = jnp.argsort(-spread)
-    span, factor = factorisations.qr(centred.T[order])
-    span = take(span, jnp.argsort(order))
-    noise = 8 * epsilon() * (spread @ jnp.abs(span))
-    return jnp.where((jnp.abs(factor).max(1) > noise)[None], span, 0)
-
-
-def _centred(block: Block, frame: moments.Frame) -> Array:
-    return jnp.where(block.weight[:, None] > 0, block.X - frame.mean[None], 0)

@@ -166,7 +166,7 @@ class _Plan(driver.Plan):
 
         if self._one_vs_all:
             lanes, infos = driver.each_lane(finish_lane, runs, solver, rows)
-            params, info = jax.tree.map(lambda leaf: leaf[:, 0], lanes), _combined(infos)
+            params, info = jax.tree.map(lambda leaf: leaf[:, 0], lanes), driver.combined(infos)
         else:
             params, info = finish_lane(take(runs, 0))
         present = (class_totals(rows, self.n_classes) > 0).sum()
@@ -182,13 +182,3 @@ class _Plan(driver.Plan):
     def _model(self, params: chart.Affine) -> Logistic:
         weights, level = (params.weights.T, params.level) if self.n_classes > 2 else take(params, 0)
         return Logistic(weights, level, self.threshold, self.multiclass)
-
-
-def _combined(infos: Info) -> Info:
-    """The one-vs-all classifiers as one fit: their costs add, and the worst status counts."""
-    path = jax.tree.map(lambda leaf: jnp.moveaxis(leaf[:, :, 0], 0, 1), infos.padded_path)
-    windows = jax.tree.map(lambda each: each[0].at[:, 0].set(each[..., 0].sum(0)), infos.windows)
-    return Info(
-        infos.objective.sum(), infos.code.max(), infos.steps.max(), infos.detail[0],
-        infos.padded_history.sum(0), path, windows,
-    )  # fmt: skip

@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
-from jaxclassic._core import factorisations, hardware
+from jaxclassic._core import hardware
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import pytree, repair, select
 from jaxclassic._core.rows import Rows
 from jaxclassic._core.status import RUNNING, Status, flag
-from jaxclassic._core.whitening import damped_cholesky
+from jaxclassic._core.whitening import damped_solve
 from jaxclassic.optimize.problem import Problem, Vector
 
 _LBFGS_MEMORY = 10
@@ -186,7 +186,7 @@ class Newton(Method):
     def step(self, rows: Rows, state: Search) -> Search:
         problem = state.problem
         gradient, hessian = problem.gradient_and_hessian(rows, state.theta)
-        direction = -_damped_solve(hessian, gradient)
+        direction = -damped_solve(hessian, gradient)
         blur = _blur(state)
         backtrack = optax.scale_by_backtracking_linesearch(60, decrease_factor=0.5, atol=blur)
         update, kept = backtrack.update(
@@ -214,16 +214,6 @@ def _lbfgs() -> optax.GradientTransformationExtraArgs:
         40, initial_guess_strategy="one", approx_dec_rtol=8 * epsilon(), stepsize_precision=0.0
     )
     return optax.lbfgs(memory_size=_LBFGS_MEMORY, linesearch=search)
-
-
-def _damped_solve(hessian: Array, gradient: Vector) -> Vector:
-    factor, scale = damped_cholesky(hessian)
-    column = (scale * gradient)[:, None]
-    for transposed in (False, True):
-        column = factorisations.solve_triangular(
-            factor, column, left_side=True, lower=True, transpose_a=transposed
-        )
-    return scale * column[:, 0]
 
 
 def _measures(search: Search) -> Array:

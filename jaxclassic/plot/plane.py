@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxclassic._core.errors import InputError
-from jaxclassic._core.labels import read_labels
+from jaxclassic._core.labels import distinct, read_labels
 from jaxclassic._core.tables import read_table
 from jaxclassic.kmeans import KMeans
 from jaxclassic.plot.canvas import Axes, axes, colour, literal
@@ -59,3 +59,38 @@ def grid_around(points: Any) -> Any:
     low, high = points.min(0), points.max(0)
     margin = np.where(high > low, 0.06 * (high - low), 1)
     return np.array(np.meshgrid(*np.linspace(low - margin, high + margin, _GRID).T))
+
+
+def density_contours(model: Any, X: Any, *, ax: Axes | None = None) -> Axes:
+    """A detector's density, with its threshold in red and a ring around each row that it flags."""
+    ax, points = start_plane(model, X, ax)
+    grid, cut = grid_around(points), float(getattr(model, "model", model).log_epsilon)
+    levels = model.log_density(grid.reshape(2, -1).T).reshape(grid.shape[1:])
+    drop = max(levels.max() - cut, 1e-3)
+    ax.contour(
+        *grid,
+        levels,
+        levels.max() - drop * np.array([8, 4, 2, 0.5, 0.15]),
+        colors="grey",
+        linewidths=0.6,
+        linestyles="solid",
+    )
+    ax.contour(*grid, levels, [cut], colors=colour(3), linestyles="solid")
+    ax.scatter(*points.T, s=8)
+    ax.scatter(*points[model.predict(points)].T, s=90, facecolors="none", edgecolors=colour(3))
+    return ax
+
+
+def projection(model: Any, X: Any, labels: Any = None, *, ax: Axes | None = None) -> Axes:
+    """The rows along the first two components, coloured by their `labels`."""
+    ax, Z = axes(ax), np.asarray(model.transform(X))
+    if Z.shape[1] < 2:
+        raise InputError("This picture needs two components.")
+    names, groups = distinct(np.zeros(len(Z)) if labels is None else read_labels(labels, len(Z)))
+    for group, name in enumerate(names.tolist()):
+        ax.scatter(*Z[groups == group, :2].T, s=12, label=literal(name))
+    shares = [f" ({share:.0%})" for share in getattr(model, "variance_ratio", [])] or ["", ""]
+    ax.set(xlabel=f"component 1{shares[0]}", ylabel=f"component 2{shares[1]}")
+    if labels is not None:
+        ax.legend()
+    return ax

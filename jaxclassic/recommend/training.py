@@ -27,7 +27,7 @@ from jaxclassic.recommend.model import Recommender, rating_costs, triples
 from jaxclassic.recommend.ratings import Ratings, require_ratings
 
 # Of the largest singular value that noise alone gives the ratings. Chosen on validation splits.
-_USUAL_L2_SHARE = 0.8
+_USUAL_L2_SHARE = 0.85
 _MAX_KEPT_DRAWS, _MAX_KEPT_CELLS = 100, 2**26
 
 

@@ -1,0 +1,117 @@
+"""One Gaussian, whose correlations are shrunk towards none without blurring an exact relation."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxclassic._core import factorisations, moments
+from jaxclassic._core.precision import epsilon
+from jaxclassic._core.pytree import repair
+from jaxclassic._core.rows import Rows
+from jaxclassic.anomaly.density import RELATION_SPREAD, Density
+
+
+class Fitted(NamedTuple):
+    density: Density
+    spreads: Float[Array, "c d *d"]
+    ties: Float[Array, "d d"] | None
+    strict: Float[Array, " d"]  # 1 for each whitened coordinate that is a relation or a constant
+
+
+def fit_gaussian(
+    rows: Rows, origin: Array, full: bool, shrinkage: Array | None, floor: Array | None
+) -> Fitted:
+    """With a `floor`, a constant column gets that deviation, as when only a fold leaves it so."""
+    frame, d = moments.frame(rows), rows.n_features
+    constant, scale = frame.constant, moments.deviations(rows, frame)
+    tolerance = jnp.maximum(
+        4 * epsilon() * jnp.abs(origin + frame.mean) * (jnp.abs(origin) < 2**24), 1e-30
+    )
+    scale = jnp.where(constant, lax.stop_gradient(tolerance) if floor is None else floor, scale)
+    height = -jnp.where(constant & (floor is None), 0, jnp.log(scale * (2 * np.pi) ** 0.5)).sum()
+    marked = 1.0 * constant * (floor is None)
+    density = Density(frame.mean, scale, marked, jnp.zeros((1, d)), jnp.ones((1, d)), height[None])
+    if not full:
+        return Fitted(density, jnp.ones((1, d)), None, 1.0 * constant)
+
+    def standard(density: Density, rows: Rows) -> Rows:
+        return rows.through(
+            lambda X: (X - density.centre[None]) * (~constant / density.scale)[None]
+        )
+
+    count = rows.across_devices((rows.weight > 0).sum())
+    share = usual_shrinkage(frame.weight, (~constant).sum()) if shrinkage is None else shrinkage
+    fixed = standard(*lax.stop_gradient((density, rows)))
+    correlation = moments.second_moments(
+        standard(density, rows), lambda block: block.X, frame.weight
+    )
+    correlation += jnp.diag(1.0 * constant)
+    variances, vectors = _axes(fixed, lax.stop_gradient(correlation), constant)
+    related = variances < RELATION_SPREAD**2
+    # Too few rows lie flat in some directions whatever they are, and those are no relations.
+    saturated = (~related).sum() - constant.sum() >= count - 1
+    related &= ~(saturated & (share > 0))
+    shrunk = lax.stop_gradient(
+        jnp.where(related, RELATION_SPREAD**2, (1 - share) * variances + share)
+    )
+    whitening, log_volume = vectors.T * lax.rsqrt(shrunk)[:, None], jnp.log(shrunk).sum() / 2
+    ties, spread = jnp.where(related[None], vectors, 0), (vectors * shrunk[None]) @ vectors.T
+    if rows.size * rows.n_devices <= max(2 * d, 64):
+        copies = _copies(lax.stop_gradient(correlation)) * (saturated & (share > 0) & (count > 4))
+        factor = factorisations.qr(jnp.concatenate([whitening, copies.T / RELATION_SPREAD]))[1]
+        whitening = jnp.where(copies.any(), factor, whitening)
+        log_volume, ties = -jnp.log(jnp.abs(jnp.diag(factor))).sum(), ties + copies
+    if rows.traced:
+        live = (1 - share) * correlation + share * jnp.eye(d)
+        change = (
+            whitening
+            @ (live - lax.stop_gradient(live))
+            @ whitening.T
+            * jnp.outer(~related, ~related)
+        )
+        whitening, log_volume = (
+            whitening - change @ whitening / 2,
+            log_volume + jnp.trace(change) / 2,
+        )
+        spread += live - lax.stop_gradient(live)
+    density = density._replace(whitening=whitening[None], log_heights=(height - log_volume)[None])
+    return Fitted(
+        density,
+        spread[None],
+        ties,
+        jnp.maximum(1.0 * related, jnp.square(vectors).T @ (1.0 * constant)).round(),
+    )
+
+
+def usual_shrinkage(m: Array, d: Array) -> Array:
+    """As if there were d more rows without correlation. It fades as the rows grow."""
+    return d / (d + m)
+
+
+def _axes(rows: Rows, correlation: Array, constant: Array) -> tuple[Array, Array]:
+    """The correlation's eigenvalues, with the small ones measured again from the rows."""
+    # Constant columns are set apart by a variance that no other direction can have.
+    apart = jnp.diag(constant * (len(constant) + 1.0))
+    variances, vectors = factorisations.eigh(correlation + apart)
+    small = (
+        variances < 1e3 * epsilon() * jnp.where(variances > len(constant) + 1, 0, variances).max()
+    )
+
+    def measure(_: Array) -> Array:
+        squares = rows.sum(
+            lambda block: (block.weight[:, None] * jnp.square(block.X @ vectors)).sum(0)
+        )
+        return jnp.where(small, squares / rows.total_weight(), variances)
+
+    variances = repair(small.any(), measure, variances)
+    return jnp.where(variances > len(constant) + 1, 1, variances), vectors
+
+
+def _copies(correlation: Array) -> Array:
+    """For each column that is an earlier one in other units, the difference between them."""
+    same = jnp.triu(jnp.abs(correlation) > 1 - 32 * epsilon(), 1)
+    first = same & (jnp.cumsum(same, 0) == 1)
+    return jnp.diag(1.0 * same.any(0)) - first * jnp.sign(correlation)

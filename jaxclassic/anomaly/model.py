@@ -1,0 +1,154 @@
+"""The fitted detector, and its objective."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.special
+from jaxtyping import Array, Float
+
+from jaxclassic._core import settings
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.model import Model
+from jaxclassic._core.precision import full_precision
+from jaxclassic._core.pytree import is_traced, pytree, stored_as
+from jaxclassic._core.rows import Block
+from jaxclassic.anomaly.density import Density
+
+
+@stored_as("Detector")
+@pytree
+class Detector(Model):
+    """A density and a threshold. A mixture's `mean` and `covariance` have an axis of components."""
+
+    density: Density
+    spreads: Float[Array, "c d *d"]  # the standardised covariances, or their diagonals
+    ties: Float[Array, "d d"] | None  # a column for each exact relation, then zeros
+    log_epsilon: Float[Array, ""]
+
+    @property
+    def mean(self) -> Array:
+        density = self.density
+        means = self._absolute(
+            density.means * density.scale[..., None, :] + density.centre[..., None, :]
+        )
+        return means[..., 0, :] if means.shape[-2] == 1 else means
+
+    @property
+    def covariance(self) -> Array:
+        """d by d, after shrinkage. The per-feature Gaussian's is diagonal."""
+        scale, spreads = (
+            (self.density.scale * (1 - self.density.constant))[..., None, :],
+            self.spreads,
+        )
+        if self.ties is None:
+            spreads = jnp.vectorize(jnp.diag, signature="(d)->(d,d)")(spreads)
+        table = spreads * scale[..., None] * scale[..., None, :]
+        return table[..., 0, :, :] if table.shape[-3] == 1 else table
+
+    @property
+    def relations(self) -> list[tuple[Any, ...]]:
+        """The columns in each exact relation of the training rows; a constant column is alone."""
+        names = self.columns or range(self.n_features)
+        groups = [[j] for j in np.flatnonzero(self.density.constant)]
+        if self.ties is not None:
+            groups += [
+                list(np.flatnonzero(np.abs(tie) > 0.01))
+                for tie in np.asarray(self.ties).T
+                if tie.any()
+            ]
+        return [tuple(names[j] for j in group) for group in sorted(groups)]
+
+    @property
+    def n_features(self) -> int:
+        return self.density.centre.shape[-1]
+
+    def log_density(self, X: Any) -> Any:
+        return self._per_row(Detector._log_density, X)
+
+    def score(self, X: Any) -> Any:
+        """Minus the log density: higher is stranger."""
+        return -self.log_density(X)
+
+    def predict(self, X: Any) -> Any:
+        """True for an anomaly. Under a trace, a row with a NaN is one."""
+        return self._per_row(Detector._flagged, X)
+
+    def explain(self, X: Any) -> Any:
+        """Each feature's share of each row's strangeness. A row's shares add up to 1."""
+        return self._per_row(Detector._shares, X)
+
+    def with_threshold(
+        self, epsilon: settings.Scalar | None = None, *, log_epsilon: settings.Scalar | None = None
+    ) -> Self:
+        """Flag the rows with a density below `epsilon`. Its logarithm cannot underflow."""
+        if (epsilon is None) == (log_epsilon is None):
+            raise InputError("Pass one of epsilon and log_epsilon.")
+        if epsilon is not None:
+            epsilon = settings.number(
+                "epsilon (or pass log_epsilon=)", epsilon, strict=True, dtype=float
+            )
+            log_epsilon = (jnp if is_traced(epsilon) else np).log(epsilon)
+        cut = settings.number("log_epsilon", log_epsilon, low=-np.inf)
+        return dataclasses.replace(self, log_epsilon=jnp.asarray(cut))
+
+    def _width(self) -> int:
+        return 2 * self.density.means.size
+
+    def _summary(self) -> dict[str, Any]:
+        relations = self.relations
+        named = (
+            {"relations": relations if len(relations) <= 5 else len(relations)} if relations else {}
+        )
+        return {"log_epsilon": self.log_epsilon, **named}
+
+    def _log_density(self, X: Array) -> Array:
+        return self.density.log_density(X)
+
+    def _flagged(self, X: Array) -> Array:
+        return ~(self.density.log_density(X) >= self.log_epsilon)
+
+    def _shares(self, X: Array) -> Array:
+        return self.density.shares(X)
+
+    def _costs(self, block: Block) -> Array:
+        return -jnp.where(block.weight > 0, self.density.log_density(block.X), 0)
+
+    @staticmethod
+    @full_precision
+    def from_params(
+        mean: Any, covariance: Any, *, false_alarm_rate: settings.Scalar = 0.001
+    ) -> "Detector":
+        """A Gaussian with a given mean, and a covariance matrix or a variance for each feature."""
+        table, d = settings.parameter("covariance", covariance, np.float64), np.size(mean)
+        xp: Any = jnp if is_traced(table) else np
+        variances = xp.diag(table) if table.ndim == 2 else table
+        if table.shape not in ((d,), (d, d)) or (xp is np and not (variances > 0).all()):
+            raise InputError(f"covariance must be {d} by {d}, or {d} variances, and positive.")
+        scale, (origin, centre) = xp.sqrt(variances), settings.point("mean", mean, d)
+        spread = whitening = xp.ones(d)
+        if table.ndim == 2:
+            spread = table / xp.outer(scale, scale)
+            if xp is np and (
+                np.linalg.eigvalsh(spread)[0] <= 0 or not np.allclose(spread, spread.T)
+            ):
+                raise InputError("covariance must be symmetric and positive definite.")
+            whitening = xp.linalg.inv(xp.linalg.cholesky(spread))
+        height = xp.log(
+            (xp.diag(whitening) if table.ndim == 2 else whitening) / (scale * (2 * np.pi) ** 0.5)
+        ).sum()
+        rate = float(settings.number("false_alarm_rate", false_alarm_rate, high=1, strict=True))
+        parts = (centre, scale, 0 * scale, 0 * scale[None], whitening[None], height[None])
+        ties = 0 * spread if table.ndim == 2 else None
+        fields = (Density(*parts), spread[None], ties, height - scipy.special.chdtri(d, rate) / 2)
+        return Detector(*jax.tree.map(lambda leaf: jnp.asarray(leaf, float), fields), origin=origin)  # type: ignore[misc]
+
+
+from_params = Detector.from_params
+
+
+def loss(model: Detector, X: Any, *, sample_weight: Any = None) -> Array:
+    """Minus the mean log density."""
+    return model._mean_cost(Detector._costs, model._read(X, sample_weight))[0]

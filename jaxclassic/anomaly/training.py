@@ -1,0 +1,168 @@
+"""`fit`: the host boundary, and a threshold that holds on fresh rows."""
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxclassic._core import driver, hardware, implicit, random, settings
+from jaxclassic._core.boundary import read_rows
+from jaxclassic._core.devices import Devices
+from jaxclassic._core.driver import direct_info
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.pytree import pytree, static
+from jaxclassic._core.rows import Rows
+from jaxclassic._core.status import Status, flag
+from jaxclassic._core.whitening import echelon
+from jaxclassic.anomaly.density import Density
+from jaxclassic.anomaly.gaussian import Fitted, fit_gaussian
+from jaxclassic.anomaly.mixture import fit_mixture
+from jaxclassic.anomaly.model import Detector
+
+_FOLDS = 5
+# With this many rows for each parameter of a score, training rows score as fresh ones do.
+_AMPLE_ROWS = 1000
+# The tail is read between the rows of these ranks, and extended past them as a power law.
+_TAIL_RANKS = (5.0, 25.0)
+
+
+def fit(
+    X: Any,
+    *,
+    covariance: str = "full",
+    shrinkage: settings.Scalar | None = None,
+    false_alarm_rate: settings.Scalar = 0.001,
+    components: int = 1,
+    sample_weight: Any = None,
+    key: settings.Key = 0,
+    max_iter: int = 1000,
+    tol: settings.Scalar = 1e-4,
+    devices: Devices = None,
+    axis_name: Hashable | None = None,
+) -> Detector:
+    """Fit to normal rows. No column's units matter, and breaking an exact relation is an anomaly.
+
+    Args:
+        covariance: "full", or "diagonal" for the per-feature Gaussian.
+        shrinkage: the share by which the correlations are shrunk towards 0. By default it goes by
+            the rows for each feature; 0 is the plain maximum-likelihood estimate.
+        false_alarm_rate: the share of fresh normal rows to flag. It is measured on rows that a
+            fit has not seen, and not assumed Gaussian. It is a guess below about 5 / rows.
+        components: Gaussians in a mixture, for normal behaviour with several modes. `key`,
+            `max_iter` and `tol` are for its EM, which is not differentiable.
+
+    >>> import numpy as np, jaxclassic as jc
+    >>> used = np.random.default_rng(0).normal(40, 5, 500)
+    >>> detector = jc.anomaly.fit(np.c_[used, 100 - used])
+    >>> detector.predict([[45, 55], [45, 57]]).tolist(), detector.relations
+    ([False, True], [(0, 1)])
+    """
+    full = settings.choice("covariance", covariance, ("full", "diagonal")) == "full"
+    data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
+    components, d = settings.count("components", components), data.rows.n_features
+    if data.rows.axis is None and data.n_rows < 3 * components:
+        raise InputError(
+            f"A detector needs at least {3 * components} rows, and X has {data.n_rows}."
+        )
+    hardware.require_memory(
+        full * 60 * components * d**2, "The covariance", "Use covariance='diagonal'."
+    )
+    options = _Options(
+        data.origin, None if shrinkage is None else settings.number("shrinkage", shrinkage, high=1),
+        settings.number("false_alarm_rate", false_alarm_rate, high=1, strict=True),
+        settings.random_key(key), settings.number("tol", tol), full, components, settings.count("max_iter", max_iter),
+    )  # fmt: skip
+    return driver.solve(_fit, options, data)
+
+
+@pytree
+class _Options:
+    origin: Any
+    shrinkage: Float[Array, ""] | None
+    rate: Float[Array, ""]
+    key: Array
+    tol: Float[Array, ""]
+    full: bool = static()
+    components: int = static()
+    max_iter: int = static()
+
+    def density(self, rows: Rows, floor: Array | None = None) -> tuple[Fitted, Any, Any]:
+        single = fit_gaussian(rows, self.origin.minus(None), self.full, self.shrinkage, floor)
+        if self.components == 1:
+            return single, 0, np.True_
+        inputs = lax.stop_gradient((rows, single))
+        mixture = fit_mixture(
+            *inputs, self.components, self.key, lax.stop_gradient(self.tol), self.max_iter
+        )
+        return implicit.no_derivative(
+            mixture, (rows, self), "A mixture, which has no unique optimum,"
+        )
+
+
+def _fit(rows: Rows, options: _Options) -> Detector:
+    fitted, n_iter, converged = options.density(rows)
+    density = fitted.density
+    log_density = rows.map(
+        lambda block: jnp.where(block.weight > 0, density.log_density(block.X), 0),
+        width=2 * density.means.size,
+    )
+    objective = -rows.across_devices((rows.weight * log_density).sum()) / rows.total_weight()
+    rows, options, density, log_density = lax.stop_gradient((rows, options, density, log_density))
+    peak = jax.nn.logsumexp(density.log_heights)
+    strangeness = peak - log_density
+    if rows.size * rows.n_devices < _AMPLE_ROWS * density.means.size:
+        strangeness = _held_out(dataclasses.replace(rows, traced=False), options, density)
+    ties = None if fitted.ties is None else echelon(fitted.ties, fitted.ties.any(0))
+    info = direct_info(objective, flag(~converged, Status.MAX_ITER), n_iter=n_iter)
+    return Detector(
+        fitted.density,
+        fitted.spreads,
+        ties,
+        peak - _upper_quantile(rows, strangeness, options.rate),
+        info=info,
+    )
+
+
+def _held_out(rows: Rows, options: _Options, whole: Density) -> Float[Array, " m"]:
+    """How far below the peak each row's log density is, under a fit without the row."""
+    folds = random.bits(options.key, rows.first + jnp.arange(rows.size)) % _FOLDS
+
+    def fill(fold: Array, found: Array) -> Array:
+        others = jnp.where(folds == fold, 0, rows.weight)
+        others = jnp.where(rows.across_devices(others.sum()) > 0, others, rows.weight)
+        density = options.density(
+            dataclasses.replace(rows, weight=others), jnp.where(whole.constant > 0, 1, whole.scale)
+        )[0].density
+        log_density = rows.map(
+            lambda block: density.log_density(block.X), width=2 * density.means.size
+        )
+        return jnp.where(folds == fold, jax.nn.logsumexp(density.log_heights) - log_density, found)
+
+    return lax.fori_loop(jnp.uint32(0), jnp.uint32(_FOLDS), fill, 0 * rows.weight)
+
+
+def _upper_quantile(rows: Rows, values: Float[Array, " m"], rate: Array) -> Array:
+    """The level that this share of the rows exceeds, by bisection, which needs only sums."""
+    count, weight = rows.across_devices((rows.weight > 0).sum()), rows.total_weight()
+    near, far = (
+        jnp.minimum(rank, count * part) / count
+        for rank, part in zip(_TAIL_RANKS, (0.15, 0.5), strict=True)
+    )
+    shares, logs = jnp.stack([jnp.maximum(rate, near), far]), jnp.log(jnp.maximum(values, 1e-6))
+
+    def narrow(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (ends[0] + ends[1]) / 2
+        above = rows.across_devices(
+            jnp.where(logs[None] > middle[:, None], rows.weight[None], 0).sum(1)
+        )
+        too_low = above > (shares - 0.5 / count) * weight
+        return jnp.where(too_low, middle, ends[0]), jnp.where(too_low, ends[1], middle)
+
+    level, inner = lax.fori_loop(0, 20, narrow, (0 * shares - 13, 0 * shares + 40))[1]
+    steepness = (level - inner) / jnp.log(far / near)
+    return jnp.exp(level + jnp.where(rate < near, steepness * jnp.log(near / rate), 0))

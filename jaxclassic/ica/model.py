@@ -1,0 +1,96 @@
+"""The fitted unmixing, and its objective."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxclassic._core import settings
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.model import Model
+from jaxclassic._core.precision import compiled, full_precision
+from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
+from jaxclassic._core.rows import Block, Rows
+from jaxclassic._core.status import poison
+
+CONTRASTS: dict[str, Callable[[Array], Array]] = {
+    # As robust to outliers as log cosh, whose shape it has, with cheaper derivatives.
+    "smooth_abs": lambda s: jnp.sqrt(1 + s * s),
+    "logcosh": lambda s: jnp.logaddexp(s, -s),
+    "exp": lambda s: -jnp.exp(-s * s / 2),
+    "cube": lambda s: s**4 / 4,
+}
+
+
+@stored_as("ICA")
+@pytree
+class ICA(Model):
+    """Sources of variance 1, the loudest first. Each one's largest mixing entry is positive."""
+
+    mixing: Float[Array, "d k"]
+    unmixing: Float[Array, "k d"]
+    centre: Float[Array, " d"]  # the mean, from the origin
+    contrast: str = static(default="smooth_abs")
+
+    @property
+    def mean(self) -> Float[Array, " d"]:
+        return self._absolute(self.centre[..., None, :])[..., 0, :]
+
+    @property
+    def n_features(self) -> int:
+        return self.unmixing.shape[-1]
+
+    def transform(self, X: Any) -> Any:
+        """The sources."""
+        return self._per_row(ICA._sources, X)
+
+    def inverse_transform(self, S: Any) -> Any:
+        """Their mixtures."""
+        return self._back(ICA._mixtures, S, len(self.unmixing))
+
+    def _summary(self) -> dict[str, Any]:
+        return {"k": len(self.unmixing)}
+
+    def _sources(self, X: Array) -> Array:
+        return (X - self.centre[None]) @ self.unmixing.T
+
+    def _mixtures(self, S: Array) -> Array:
+        return self._absolute(S @ self.mixing.T + self.centre[None])
+
+    @staticmethod
+    def from_params(mixing: Any, mean: Any = 0.0) -> "ICA":
+        """A model with a given `mixing`, features by sources."""
+        matrix = settings.parameter("mixing", mixing)
+        if matrix.ndim != 2 or (
+            not is_traced(matrix) and np.linalg.matrix_rank(matrix) < matrix.shape[1]
+        ):
+            raise InputError("mixing must be features by sources, with independent columns.")
+        origin, centre = settings.point("mean", mean, len(matrix))
+        return ICA(
+            jnp.asarray(matrix), full_precision(jnp.linalg.pinv)(matrix), centre, origin=origin
+        )
+
+
+from_params = ICA.from_params
+
+
+def loss(model: ICA, X: Any, *, sample_weight: Any = None) -> Array:
+    """Minus the sources' summed negentropy, as the contrast approximates it."""
+    return _loss(model._bare(), model._read(X, sample_weight).rows)
+
+
+def gaussian_level(contrast: str) -> Array:
+    """E G(s) for a standard Gaussian s."""
+    points, weights = np.polynomial.hermite_e.hermegauss(60)
+    return (CONTRASTS[contrast](jnp.asarray(points, float)) * (weights / weights.sum())).sum()
+
+
+@compiled()
+def _loss(model: ICA, rows: Rows) -> Array:
+    def of_block(block: Block) -> Array:
+        return (block.weight[:, None] * CONTRASTS[model.contrast](model._sources(block.X))).sum(0)
+
+    levels = rows.sum(of_block) / rows.total_weight()
+    return poison(-jnp.square(levels - gaussian_level(model.contrast)).sum(), rows.fault > 0)

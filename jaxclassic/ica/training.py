@@ -1,0 +1,188 @@
+"""`fit`: whitening, and FastICA's fixed-point iteration on all the sources at once."""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxclassic._core import driver, factorisations, hardware, implicit, moments, random, settings
+from jaxclassic._core.boundary import grain_of, read_rows
+from jaxclassic._core.devices import Devices
+from jaxclassic._core.driver import OneStart
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.principal import positive_first, principal_axes, rounding_of
+from jaxclassic._core.pytree import pytree, static, take
+from jaxclassic._core.rows import Block, Rows
+from jaxclassic._core.status import RUNNING, Status, flag
+from jaxclassic.ica.model import CONTRASTS, ICA, gaussian_level
+
+# A source must stand this many standard errors from a Gaussian. Turning noise to look as far from
+# one as it can reaches about 3, and more among many directions.
+_SIGNIFICANT = 4.0
+_DAMPED_AFTER = 30  # turns, after which the full step may be going round in a cycle
+
+
+def fit(
+    X: Any,
+    k: int | None = None,
+    *,
+    contrast: str = "smooth_abs",
+    restarts: int = 1,
+    sample_weight: Any = None,
+    key: settings.Key = 0,
+    max_iter: int = 1000,
+    tol: settings.Scalar = 1e-6,
+    progress: bool = False,
+    devices: Devices = None,
+    axis_name: Hashable | None = None,
+) -> ICA:
+    """Separate k sources, by default as many as there are columns. They may be peaked or flat.
+
+    Asking for more sources than the mixtures hold is an error. Gaussian sources cannot be told
+    apart, and more than one is warned of.
+
+    Args:
+        contrast: "smooth_abs", "logcosh", "exp" or "cube".
+        restarts: random starts, of which the least Gaussian result is kept.
+        tol: stop when no source's direction turns by more than this, as 1 - |cosine|.
+
+    >>> import numpy as np, jaxclassic as jc
+    >>> t = np.arange(2000)
+    >>> sources = np.c_[np.sin(t / 7), t % 23 / 23]
+    >>> X = sources @ [[1, 0.6], [0.5, 1]]
+    >>> print(f"{np.corrcoef(jc.ica.fit(X).transform(X)[:, 0], sources[:, 0])[0, 1]:.3f}")
+    1.000
+    """
+    data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
+    d = data.rows.n_features
+    if k is not None and settings.count("k", k) > d:
+        raise InputError(f"k is {k}, but {d} mixtures can be separated into {d} sources at most.")
+    hardware.require_memory(40 * d**2, "The covariance", "Reduce the columns with PCA first.")
+    plan = _Plan(
+        grain_of(X, data), settings.random_key(key), settings.number("tol", tol), int(k or d),
+        settings.count("restarts", restarts), settings.choice("contrast", contrast, CONTRASTS),
+        max_iter=settings.count("max_iter", max_iter),
+    )  # fmt: skip
+    return driver.iterate(plan, data, progress)
+
+
+class _Turning(NamedTuple):
+    rotation: Float[Array, "k k"]
+    telling: Bool[Array, " k"]  # whether each source is clearly not Gaussian
+    turns: Int[Array, ""]
+    objective: Float[Array, ""]
+    status: Int[Array, ""]
+
+
+@pytree
+class _FastIca(OneStart):
+    mean: Float[Array, " d"]
+    whitening: Float[Array, "k d"]
+    colouring: Float[Array, "d k"]
+    rank: Int[Array, ""]
+    tol: Float[Array, ""]
+    contrast: str = static()
+
+    def init(self, rows: Rows, start: Array) -> _Turning:
+        status = flag(self.rank < len(start), Status.FEW_SOURCES, RUNNING)
+        return _Turning(_orthogonal(start), start[0] > 1, jnp.int32(0), jnp.zeros(()), status)
+
+    def step(self, rows: Rows, state: _Turning) -> _Turning:
+        G, old = CONTRASTS[self.contrast], state.rotation
+
+        def of_block(block: Block, unmixing: Array) -> Any:
+            centred, weight = block.X - self.mean[None], block.weight[None]
+            S = unmixing @ centred.T
+            g, bend = jax.jvp(jax.grad(lambda S: G(S).sum()), (S,), (jnp.ones_like(S),))
+            return (weight * g) @ centred, (weight * bend).sum(1), (weight * G(S)).sum(1)
+
+        sums = rows.sum(of_block, old @ self.whitening, width=3 * len(old))
+        pull, bend, level = jax.tree.map(lambda total: total / rows.total_weight(), sums)
+        step = pull @ self.whitening.T - bend[:, None] * old
+        step *= jnp.sign((step * old).sum(1, keepdims=True))
+        new = _orthogonal(step)
+        new = _orthogonal(new + (state.turns > _DAMPED_AFTER) * old)
+        distance = level - gaussian_level(self.contrast)
+        count = rows.across_devices((rows.weight > 0).sum())
+        telling = distance**2 * count > (_SIGNIFICANT**2 + len(old)) * _noise_variance(
+            self.contrast
+        )
+        # Gaussian sources never settle, and early on every mixture may still look Gaussian.
+        counted = telling | (state.turns < _DAMPED_AFTER)
+        turned = jnp.where(counted, jnp.square(new - old).sum(1) / 2, 0).max()
+        status = flag(turned <= self.tol, Status.CONVERGED, RUNNING)
+        return _Turning(new, telling, state.turns + 1, -jnp.square(distance).sum(), status)
+
+    def lanes_at_once(self, rows: Rows, lanes: int) -> int:
+        return hardware.lanes_at_once(lanes, 4 * rows.block_size(0) * len(self.whitening))
+
+
+@pytree
+class _Plan(driver.Plan):
+    grain: Float[Array, " d"]
+    key: Array
+    tol: Float[Array, ""]
+    k: int = static()
+    restarts: int = static()
+    contrast: str = static()
+
+    def prepare(self, rows: Rows) -> tuple[_FastIca, Array]:
+        frame, k = moments.frame(rows), self.k
+        # Leaving directions out must go by loudness. Keeping them all, units need not matter.
+        unit = (
+            frame.unit
+            if k == rows.n_features
+            else 0 * frame.unit + jnp.where(frame.constant, 1e-30, frame.unit).max()
+        )
+        centred = rows.through(lambda X: (X - frame.mean[None]) * (1 / unit)[None])
+        variances, vectors = principal_axes(
+            centred, rounding_of(frame, self.grain) / unit, lambda _: k
+        )
+        spread, axes = jnp.sqrt(jnp.where(variances == 0, 1, variances))[:k], vectors[:, :k]
+        axes = axes * positive_first(axes.T)[None]
+        whitening, colouring = (
+            (axes / unit[:, None] / spread[None]).T,
+            axes * unit[:, None] * spread[None],
+        )
+        rank = jnp.where(jnp.isnan(variances[0]), k, (variances > 0).sum())
+        starts = random.uniform(self.key, jnp.arange(self.restarts * k * k)).reshape(-1, k, k) - 0.5
+        return _FastIca(frame.mean, whitening, colouring, rank, self.tol, self.contrast), starts
+
+    def finish(self, rows: Rows, solver: _FastIca, runs: driver.Run) -> ICA:
+        run = take(runs, runs.state.objective.argmin())
+        mixing, unmixing = (
+            solver.colouring @ run.state.rotation.T,
+            run.state.rotation @ solver.whitening,
+        )
+        order = jnp.argsort(-jnp.square(mixing / jnp.abs(mixing).max()).sum(0))
+        signs, found = positive_first(mixing.T)[order], run.state.telling.sum()
+        gaussian = (found < self.k - 1) & (run.state.status <= Status.CONVERGED)
+        state = run.state._replace(status=flag(gaussian, Status.GAUSSIAN_SOURCES, run.state.status))
+        info = run._replace(state=state).info(jnp.where(gaussian, found, solver.rank))
+        model = ICA(
+            mixing[:, order] * signs[None],
+            unmixing[order] * signs[:, None],
+            solver.mean,
+            self.contrast,
+            info=info,
+        )
+        return implicit.no_derivative(
+            model, (rows, self), "ICA's fit, which has no unique optimum,"
+        )
+
+
+def _orthogonal(matrix: Array) -> Array:
+    """The nearest rotation."""
+    left, _, right = factorisations.svd(matrix)
+    return left @ right
+
+
+def _noise_variance(contrast: str) -> Array:
+    """The variance of G(s) for a Gaussian s, less the part that whitening takes out."""
+    points, weights = np.polynomial.hermite_e.hermegauss(60)
+    values = CONTRASTS[contrast](jnp.asarray(points, float)) - gaussian_level(contrast)
+    weights = weights / weights.sum()
+    return (weights * values**2).sum() - (weights * values * (points**2 - 1)).sum() ** 2 / 2

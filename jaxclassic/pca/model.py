@@ -1,0 +1,115 @@
+"""The fitted projection, and its objective."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxclassic._core import settings
+from jaxclassic._core.distances import root
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.model import Model
+from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
+from jaxclassic._core.rows import Block
+
+
+@stored_as("PCA")
+@pytree
+class PCA(Model):
+    """Components of `(x - mean) / scale`. Each one's largest entry is positive."""
+
+    components: Float[Array, "k d"]
+    variances: Float[Array, " k"]  # 0 along a direction that holds only rounding
+    total_variance: Float[Array, ""]
+    centre: Float[Array, " d"]  # the mean, from the origin
+    scale: Float[Array, " d"]
+    whiten: bool = static(default=False)
+
+    @property
+    def mean(self) -> Float[Array, " d"]:
+        return self._absolute(self.centre[..., None, :])[..., 0, :]
+
+    @property
+    def variance_ratio(self) -> Float[Array, " k"]:
+        """Each component's share of the total variance."""
+        return (
+            self.variances / jnp.where(self.total_variance > 0, self.total_variance, 1)[..., None]
+        )
+
+    @property
+    def n_features(self) -> int:
+        return self.components.shape[-1]
+
+    def transform(self, X: Any) -> Any:
+        """Each row along each component. Whitened, they have variance 1, or are 0 if they had none."""
+        return self._per_row(PCA._projected, X)
+
+    def inverse_transform(self, Z: Any) -> Any:
+        """The approximate rows, in the original units."""
+        return self._back(PCA._recovered, Z, len(self.components))
+
+    def projection_error(self, X: Any) -> Any:
+        """Each row's squared distance from its approximation, in the scaled units."""
+        return self._per_row(PCA._errors, X)
+
+    def _summary(self) -> dict[str, Any]:
+        return {"k": len(self.components), "variance_kept": self.variance_ratio.sum()}
+
+    def _scaled(self, X: Array) -> Array:
+        return (X - self.centre[None]) / self.scale[None]
+
+    def _projected(self, X: Array) -> Array:
+        Z = self._scaled(X) @ self.components.T
+        real = self.variances > 0
+        return (
+            Z * (real * lax.rsqrt(jnp.where(real, self.variances, 1)))[None] if self.whiten else Z
+        )
+
+    def _recovered(self, Z: Array) -> Array:
+        Z = Z * root(self.variances)[None] if self.whiten else Z
+        return self._absolute(Z @ self.components * self.scale[None] + self.centre[None])
+
+    def _errors(self, X: Array) -> Array:
+        scaled = self._scaled(X)
+        return jnp.square(scaled - scaled @ self.components.T @ self.components).sum(1)
+
+    def _costs(self, block: Block) -> Array:
+        return self._errors(block.X)
+
+    @staticmethod
+    def from_params(
+        components: Any,
+        mean: Any = 0.0,
+        *,
+        scale: Any = 1.0,
+        variances: Any = None,
+        whiten: bool = False,
+    ) -> "PCA":
+        """A projection on given orthonormal `components`, k by d. Whitening needs their `variances`."""
+        vectors = settings.parameter("components", components)
+        if vectors.ndim != 2 or (whiten and variances is None):
+            raise InputError("components must be k by d, and whiten needs their variances.")
+        k, d = vectors.shape
+        if not is_traced(vectors) and np.abs(vectors @ vectors.T - np.eye(k)).max() > 1e-2:
+            raise InputError("The rows of components must have length 1 and be at right angles.")
+        origin, centre = settings.point("mean", mean, d)
+        values = settings.vector("variances", 0.0 if variances is None else variances, k)
+        return PCA(
+            jnp.asarray(vectors),
+            values,
+            values.sum(),
+            centre,
+            settings.vector("scale", scale, d),
+            whiten,
+            origin=origin,
+        )
+
+
+from_params = PCA.from_params
+
+
+def loss(model: PCA, X: Any, *, sample_weight: Any = None) -> Array:
+    """The mean projection error."""
+    return model._mean_cost(PCA._costs, model._read(X, sample_weight))[0]

@@ -1,0 +1,60 @@
+"""The columns and the components, one by one."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.principal import Axes
+from jaxclassic._core.tables import column_places, read_table
+from jaxclassic.pca.model import PCA
+from jaxclassic.plot.canvas import axes, colour, literal
+
+
+def retained_variance(model: PCA, *, ax: Axes | None = None) -> Axes:
+    """The share of the variance that the first k components keep."""
+    ax, kept = axes(ax), np.cumsum(np.asarray(model.variance_ratio))
+    ax.plot(np.arange(len(kept)) + 1, kept, marker="." * (len(kept) < 70))
+    for share in (0.95, 0.99):
+        ax.axhline(share, color="grey", linestyle=":", linewidth=0.8)
+    ax.set(xlabel="components", ylabel="variance kept", ylim=(0, 1.02))
+    ax.locator_params("x", integer=True)
+    return ax
+
+
+def components(model: PCA, shape: tuple[int, int], n: int = 16, *, ax: Axes | None = None) -> Axes:
+    """The first n components as images of this shape: red is positive, and blue negative."""
+    vectors, ax = np.asarray(model.components)[:n], axes(ax)
+    if math.prod(shape) != vectors.shape[1]:
+        raise InputError(f"An image of shape {shape} does not have {vectors.shape[1]} pixels.")
+    across = math.ceil(len(vectors) ** 0.5)
+    images = (vectors / np.abs(vectors).max(1, keepdims=True)).reshape(-1, *shape)
+    tiles = np.pad(images, ((0, -len(images) % across), (0, 1), (0, 1)), constant_values=np.nan)
+    mosaic = np.block([list(row) for row in tiles.reshape(-1, across, *tiles.shape[1:])])
+    ax.imshow(mosaic, cmap="RdBu_r", vmin=-1, vmax=1)
+    ax.set_axis_off()
+    return ax
+
+
+def histograms(X: Any, only: Any = None, *, ax: Axes | None = None) -> Axes:
+    """Each column's histogram in standard deviations, under the Gaussian that a detector assumes."""
+    table, ax = read_table(X), axes(ax)
+    places, values = column_places(only, table.columns, table.shape[1]), table.take(slice(None))
+    edges = np.linspace(-4, 6, 51)
+    for row, place in enumerate(places):
+        column = values[np.isfinite(values[:, place]), place].astype(float)
+        scaled = np.clip((column - column.mean()) / (column.std() or 1), edges[0], edges[-1])
+        heights = np.histogram(scaled, edges, density=True)[0]
+        top = max(heights.max(), 0.4) / 0.9
+        ax.stairs(heights / top - row, edges, baseline=-row, fill=True, color=colour(0))
+        ax.plot(
+            edges,
+            np.exp(-(edges**2) / 2) / (2 * np.pi) ** 0.5 / top - row,
+            color=colour(1),
+            linewidth=1,
+        )
+    names = [literal(table.columns[place] if table.columns else place) for place in places]
+    ax.set_yticks(0.3 - np.arange(len(places)), names)
+    ax.set(xlabel="standard deviations from the mean")
+    return ax

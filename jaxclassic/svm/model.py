@@ -1,0 +1,211 @@
+"""The fitted machine, and its objective."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+from numpy.typing import NDArray
+
+from jaxclassic import kernels
+from jaxclassic._core import settings
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.labels import Labels
+from jaxclassic._core.model import Classifier, best_index
+from jaxclassic._core.origin import bias_from_zero, origin_of_points
+from jaxclassic._core.precision import compiled
+from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
+from jaxclassic._core.rows import Block
+
+MULTICLASS = ("one_vs_one", "one_vs_all")
+
+
+@stored_as("SVM")
+@pytree
+class SVM(Classifier):
+    """One binary classifier, or several that share their support vectors."""
+
+    vectors: Float[Array, "n d"] | None  # from the origin; None where `plane` stands for them
+    coefficients: Float[Array, "n p"]  # y α, for each classifier; 0 for padding
+    places: Float[Array, "n 2"]  # each vector's row, in two parts that a float holds exactly
+    plane: Float[Array, "d p"] | None  # for the linear and the precomputed kernel
+    level: Float[Array, " p"]
+    kernel: kernels.Kernel
+    multiclass: str = static()
+    n_classes: int = static()
+
+    @property
+    def weights(self) -> Float[Array, " d *p"]:
+        """For the linear kernel: d of them, or d for each classifier."""
+        if self.plane is None or not isinstance(self.kernel, kernels.Linear):
+            raise AttributeError("Only an SVM with the linear kernel has weights.")
+        return self._squeezed(self.plane)
+
+    @property
+    def bias(self) -> Float[Array, " *p"]:
+        return self._squeezed(
+            self.level
+            if self.plane is None
+            else bias_from_zero(self.level, self.plane, self.origin)
+        )
+
+    @property
+    def support(self) -> NDArray[Any]:
+        """The numbers of the training rows that are support vectors."""
+        return np.asarray(self.places, int)[self._used] @ [PLACE_BASE, 1]
+
+    @property
+    def dual_coefficients(self) -> NDArray[Any]:
+        """y α for each of them, and for each classifier if there are several."""
+        return self._squeezed(np.asarray(self.coefficients)[self._used])
+
+    @property
+    def n_features(self) -> int:
+        return self.plane.shape[-2] if self.plane is not None else np.shape(self.vectors)[-1]  # type: ignore[arg-type]
+
+    def decision_function(self, X: Any) -> Any:
+        """The second class's score, or a score for each class: for one-vs-one, about its votes."""
+        return self._per_row(SVM._class_scores, X)
+
+    def classifier_scores(self, X: Any) -> Any:
+        """f(x) for each classifier. One-vs-one has 0 against 1, 0 against 2, ..., and scores the second."""
+        return self._per_row(SVM._scores, X)
+
+    def predict_index(self, X: Any) -> Any:
+        return self._per_row(SVM._index, X)
+
+    @property
+    def _used(self) -> NDArray[Any]:
+        return np.asarray(self.coefficients).any(1)
+
+    def _squeezed(self, values: Any) -> Any:
+        return values[..., 0] if self.n_classes == 2 else values
+
+    def _width(self) -> int:
+        # The cost of packing the vectors for a product is spread over a block's rows.
+        return self.level.size + (0 if self.vectors is None else len(self.vectors) // 4)
+
+    def _summary(self) -> dict[str, Any]:
+        return {
+            **super()._summary(),
+            "kernel": type(self.kernel).__name__,
+            "n_support": int(self._used.sum()),
+        }
+
+    def _scores(self, X: Array) -> Float[Array, "n p"]:
+        if self.vectors is None:
+            return X @ self.plane + self.level[None]
+        return self.kernel._matrix(X, self.vectors) @ self.coefficients + self.level[None]
+
+    def _class_scores(self, X: Array) -> Array:
+        scores, k = self._scores(X), self.n_classes
+        if k == 2 or self.multiclass == "one_vs_all":
+            return self._squeezed(scores)
+        signs = class_signs(k, self.multiclass).astype(scores.dtype)
+        votes = (jnp.where(scores > 0, 1.0, -1.0) @ signs + (k - 1)) / 2
+        # As in LIBSVM, a tie goes to the earlier class. The margins only order one class's rows.
+        return votes + (0.4 * jnp.tanh(scores @ signs / k) - np.arange(k)[None]) / k
+
+    def _index(self, X: Array) -> Array:
+        scores = self._class_scores(X)
+        return best_index(jnp.stack([0 * scores, scores], 1) if scores.ndim == 1 else scores)
+
+    def _hinges(self, block: Block) -> Array:
+        signs = jnp.asarray(class_signs(self.n_classes, self.multiclass)).T[block.y]
+        return jnp.maximum(jnp.abs(signs) - signs * self._scores(block.X), 0).sum(1)
+
+    @staticmethod
+    def from_params(
+        weights: Any,
+        bias: Any = 0.0,
+        *,
+        vectors: Any = None,
+        kernel: Any = None,
+        classes: Any = None,
+    ) -> "SVM":
+        """A machine with given weights, for two classes or with a column for each against the rest.
+
+        They weigh the features or, given `vectors` and a `kernel`, the similarities to the vectors.
+        """
+        table, level = (
+            jnp.asarray(settings.parameter("weights", weights)),
+            settings.parameter("bias", bias),
+        )
+        if (
+            table.ndim not in (1, 2)
+            or table.shape[1:] in ((1,), (2,))
+            or level.shape not in ((), table.shape[1:])
+        ):
+            raise InputError(
+                f"weights must have shape (n,), or (n, K) for over two classes; not {table.shape}."
+            )
+        table = table.reshape(len(table), -1)
+        level, k = jnp.broadcast_to(level, table.shape[1:]), max(2, table.shape[1])
+        labels = Labels.given(classes, k)
+        if vectors is None and kernel is None:
+            return SVM(
+                None,
+                table[:0],
+                jnp.zeros((0, 2)),
+                table,
+                level,
+                kernels.Linear(),
+                "one_vs_all",
+                k,
+                labels=labels,
+            )
+        points = settings.parameter("vectors", vectors, np.float64)
+        if points.ndim != 2 or len(points) != len(table) or getattr(kernel, "sigma", 1) is None:
+            raise InputError(
+                "Pass a vector for each weight, and a kernel with all of its settings."
+            )
+        origin = origin_of_points(points) if isinstance(kernel, kernels.Gaussian) else None
+        return SVM(
+            jnp.asarray(points, float) if origin is None else origin.measure(points), table, row_places(len(table)), None, level,
+            jax.device_put(kernels.read_kernel(kernel, points.shape[1])), "one_vs_all", k, labels=labels, origin=jax.device_put(origin),
+        )  # fmt: skip
+
+
+from_params = SVM.from_params
+
+PLACE_BASE = 2**16
+
+
+def loss(
+    model: SVM, X: Any, y: Any, l2: settings.Scalar = 0.0, *, sample_weight: Any = None
+) -> Array:
+    """The mean hinge loss plus `l2 / 2m * |w|²`. With `l2=1/C`, Cm times it is the objective."""
+    cost, m = model._mean_cost(SVM._hinges, model._labels.encode(y, model._read(X, sample_weight)))
+    l2 = settings.number("l2", l2)
+    if not is_traced(l2) and l2 == 0:
+        return cost
+    if isinstance(model.kernel, kernels.Precomputed):
+        raise InputError(
+            "|w|² needs the training kernel, which this model lacks. See info.objective."
+        )
+    return cost + l2 / (2 * m) * _squared_length(model._bare())
+
+
+def class_signs(n_classes: int, multiclass: str) -> NDArray[Any]:
+    """For each classifier and class: 1, -1, or 0 if it is left out."""
+    identity = np.eye(n_classes, dtype=np.int8)
+    if multiclass == "one_vs_all" and n_classes > 2:
+        return 2 * identity - 1
+    first, second = np.triu_indices(n_classes, 1)
+    return identity[second] - identity[first]
+
+
+def row_places(n_rows: int, first: Any = 0) -> Float[Array, "n 2"]:
+    return jnp.stack(jnp.divmod(first + jnp.arange(n_rows), PLACE_BASE), 1).astype(float)
+
+
+@compiled()
+def _squared_length(model: SVM) -> Array:
+    if model.vectors is None:
+        return jnp.square(model.plane).sum()  # type: ignore[arg-type]
+    scores = lax.map(
+        lambda x: model._scores(x[None])[0] - model.level, model.vectors, batch_size=256
+    )
+    return (scores * model.coefficients).sum()
