@@ -26,6 +26,7 @@ def pytest_collection_modifyitems(items):
         subject = getattr(item, "callspec", None) and item.callspec.params.get("subject")
         doctest = isinstance(item, pytest.DoctestItem)
         group = subject.name if subject else "examples" if doctest else item.path.stem
+        group = item.callspec.id if item.path.stem == "test_notebooks" else group
         item.add_marker(pytest.mark.xdist_group(group))
 
 

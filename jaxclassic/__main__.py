@@ -1,5 +1,6 @@
 """`python -m jaxclassic`: fit the models on Fisher's iris, and print the results and the times."""
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -25,7 +26,29 @@ def main() -> None:
         lambda: jc.kmeans.fit(X, 3),
         lambda model: f"sizes {model.sizes.tolist()}, distortion {model.distortion:.4f}",
     )
-    _show("logistic regression", lambda: jc.logistic.fit(X[::2], species[::2]), accuracy)
+    for name, fit in (
+        ("logistic regression", jc.logistic.fit),
+        ("SVM", jc.svm.fit),
+        ("neural network", jc.mlp.fit_classifier),
+    ):
+        _show(name, functools.partial(fit, X[::2], species[::2]), accuracy)
+    _show(
+        "linear regression",
+        lambda: jc.linear.fit(X[::2, :3], X[::2, 3]),
+        lambda model: (
+            f"petal width, R² {jc.metrics.r2(X[1::2, 3], model.predict(X[1::2, :3])):.3f}"
+        ),
+    )
+    _show(
+        "PCA, k = 2",
+        lambda: jc.pca.fit(X, 2),
+        lambda model: f"keeps {model.variance_ratio.sum():.1%} of the variance",
+    )
+    _show(
+        "anomaly detector",
+        lambda: jc.anomaly.fit(X[:50]),
+        lambda model: f"trained on setosa, flags {model.predict(X[50:]).sum()} of the 100 others",
+    )
     print("\nThe first fit of each shape includes compilation.")
 
 

@@ -1,5 +1,7 @@
 """PCA, ICA and the Gaussian detector."""
 
+import functools
+
 import numpy as np
 
 from benchmarks import data
@@ -51,17 +53,18 @@ def ica(size):
         sources = np.c_[rng.laplace(size=(500_000, 8)), rng.uniform(-2, 2, (500_000, 8))]
         return (sources @ rng.normal(size=(16, 16))).astype(np.float32), sources[:50_000]
 
+    def peer(module, given, solver):
+        return module.FastICA(whiten_solver=solver, random_state=0).fit(given[0])
+
     def judge(given, model):
         found = model.transform(given[0][:50_000])
         return np.abs(np.corrcoef(given[1].T, found.T)[:16, 16:]).max(1).min()
 
     entries = {
         OURS: Entry("jaxclassic", lambda jc, given: jc.ica.fit(given[0])),
-        "scikit-learn": Entry(
-            "sklearn.decomposition",
-            lambda module, given: module.FastICA(whiten_solver="eigh", random_state=0).fit(
-                given[0]
-            ),
+        "scikit-learn": Entry("sklearn.decomposition", functools.partial(peer, solver="svd")),
+        "scikit-learn, eigh": Entry(
+            "sklearn.decomposition", functools.partial(peer, solver="eigh")
         ),
     }
     return Case("FastICA, 500,000 × 16", load, entries, "worst correlation", judge, 2)

@@ -13,6 +13,8 @@ from jaxclassic._core.pytree import repair
 from jaxclassic._core.rows import Rows
 from jaxclassic.anomaly.density import RELATION_SPREAD, Density
 
+_FEW_ROWS = 5
+
 
 class Fitted(NamedTuple):
     density: Density
@@ -26,30 +28,37 @@ def fit_gaussian(
 ) -> Fitted:
     """With a `floor`, a constant column gets that deviation, as when only a fold leaves it so."""
     frame, d = moments.frame(rows), rows.n_features
-    constant, scale = frame.constant, moments.deviations(rows, frame)
-    tolerance = jnp.maximum(
-        4 * epsilon() * jnp.abs(origin + frame.mean) * (jnp.abs(origin) < 2**24), 1e-30
+    constant, count = frame.constant, rows.across_devices((rows.weight > 0).sum())
+    share = usual_shrinkage(frame.weight, (~constant).sum()) if shrinkage is None else shrinkage
+    if full:
+        covariance = moments.covariance(rows, frame)
+        scale = jnp.sqrt(jnp.where(constant, 1, jnp.diag(covariance))) * frame.unit
+        # What only a few rows ever show is no wonder, and what they have in common is no relation.
+        shown = rows.sum(lambda block: (block.weight[:, None] * (block.X != 0)).sum(0))
+        rare = (
+            (shown * count <= jnp.minimum(_FEW_ROWS, count / 10) * frame.weight)
+            & ~constant
+            & (share > 0)
+        )
+        scale = jnp.where(rare, jnp.maximum(scale, (frame.high - frame.low) / 2), scale)
+    else:
+        scale = moments.deviations(rows, frame)
+    # A timestamp's size says nothing of its rounding.
+    tolerance = jnp.maximum(4 * epsilon() * jnp.abs(origin) * (jnp.abs(origin) < 2**24), 1e-30)
+    scale = jnp.where(constant, tolerance if floor is None else floor, scale)
+    marked = constant & (floor is None)
+    height = -jnp.where(marked, 0, jnp.log(scale * (2 * np.pi) ** 0.5)).sum()
+    density = Density(
+        frame.mean, scale, 1.0 * marked, jnp.zeros((1, d)), jnp.ones((1, d)), height[None]
     )
-    scale = jnp.where(constant, lax.stop_gradient(tolerance) if floor is None else floor, scale)
-    height = -jnp.where(constant & (floor is None), 0, jnp.log(scale * (2 * np.pi) ** 0.5)).sum()
-    marked = 1.0 * constant * (floor is None)
-    density = Density(frame.mean, scale, marked, jnp.zeros((1, d)), jnp.ones((1, d)), height[None])
     if not full:
         return Fitted(density, jnp.ones((1, d)), None, 1.0 * constant)
 
-    def standard(density: Density, rows: Rows) -> Rows:
-        return rows.through(
-            lambda X: (X - density.centre[None]) * (~constant / density.scale)[None]
-        )
-
-    count = rows.across_devices((rows.weight > 0).sum())
-    share = usual_shrinkage(frame.weight, (~constant).sum()) if shrinkage is None else shrinkage
-    fixed = standard(*lax.stop_gradient((density, rows)))
-    correlation = moments.second_moments(
-        standard(density, rows), lambda block: block.X, frame.weight
-    )
-    correlation += jnp.diag(1.0 * constant)
-    variances, vectors = _axes(fixed, lax.stop_gradient(correlation), constant)
+    ratio = jnp.where(constant, 0, frame.unit) / jnp.where(constant, 1, scale)
+    correlation = covariance * jnp.outer(ratio, ratio) + jnp.diag(1.0 * constant)
+    fixed_rows, fixed_frame, fixed_ratio = lax.stop_gradient((rows, frame, ratio))
+    standard = fixed_rows.through(lambda X: fixed_frame.standard(X) * fixed_ratio[None])
+    variances, vectors = _axes(standard, lax.stop_gradient(correlation), constant, rare)
     related = variances < RELATION_SPREAD**2
     # Too few rows lie flat in some directions whatever they are, and those are no relations.
     saturated = (~related).sum() - constant.sum() >= count - 1
@@ -87,18 +96,26 @@ def fit_gaussian(
 
 
 def usual_shrinkage(m: Array, d: Array) -> Array:
-    """As if there were d more rows without correlation. It fades as the rows grow."""
-    return d / (d + m)
+    """As if each feature had up to ten more rows without correlation. It fades as the rows grow."""
+    return 1 / (1 + m / jnp.maximum(d * jnp.minimum(d, 10), 1))
 
 
-def _axes(rows: Rows, correlation: Array, constant: Array) -> tuple[Array, Array]:
+def _axes(rows: Rows, correlation: Array, constant: Array, rare: Array) -> tuple[Array, Array]:
     """The correlation's eigenvalues, with the small ones measured again from the rows."""
+    d = len(constant)
+
+    def coincidences(_: Array) -> Array:
+        variances, vectors = factorisations.eigh(
+            jnp.where(jnp.outer(rare, rare), correlation, jnp.eye(d))
+        )
+        return (vectors * (variances < RELATION_SPREAD**2)[None]) @ vectors.T
+
     # Constant columns are set apart by a variance that no other direction can have.
-    apart = jnp.diag(constant * (len(constant) + 1.0))
-    variances, vectors = factorisations.eigh(correlation + apart)
-    small = (
-        variances < 1e3 * epsilon() * jnp.where(variances > len(constant) + 1, 0, variances).max()
+    added = 0.1 * repair(rare.sum() > 1, coincidences, 0 * correlation) + jnp.diag(
+        constant * (d + 1.0)
     )
+    variances, vectors = factorisations.eigh(correlation + added)
+    small = variances < 1e3 * epsilon() * jnp.where(variances > d + 1, 0, variances).max()
 
     def measure(_: Array) -> Array:
         squares = rows.sum(
@@ -107,7 +124,7 @@ def _axes(rows: Rows, correlation: Array, constant: Array) -> tuple[Array, Array
         return jnp.where(small, squares / rows.total_weight(), variances)
 
     variances = repair(small.any(), measure, variances)
-    return jnp.where(variances > len(constant) + 1, 1, variances), vectors
+    return jnp.where(variances > d + 1, 1, variances), vectors
 
 
 def _copies(correlation: Array) -> Array:

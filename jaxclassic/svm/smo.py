@@ -150,8 +150,9 @@ class Smo(OneStart):
             slots = jnp.take(cache.slot, chosen, mode="clip")
             hit, held = missing & (cache.owner[slots] == chosen), cache.rows
             hits, missing = jnp.argsort(~hit), missing & ~hit
+            places, moves = slots[hits], step[hits]
             total = lax.fori_loop(
-                0, hit.sum(), lambda i, total: total + step[hits[i]] * held[slots[hits[i]]], total
+                0, hit.sum(), lambda i, total: total + moves[i] * held[places[i]], total
             )
         order = jnp.argsort(~missing)
         queue, steps = (jnp.pad(x[order], (0, size)) for x in (chosen, jnp.where(missing, step, 0)))
@@ -183,7 +184,7 @@ class Smo(OneStart):
 
 
 def _set_size() -> int:
-    return 256 if hardware.on_cpu() else 1024
+    return 512 if hardware.on_cpu() else 1024
 
 
 def _chunk(rows: Rows) -> int:

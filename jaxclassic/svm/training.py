@@ -1,6 +1,7 @@
 """`fit`: the host boundary, and the plans that the driver runs."""
 
 import dataclasses
+from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -39,6 +40,7 @@ def fit(
     tol: settings.Scalar = 1e-3,
     progress: bool = False,
     devices: Devices = None,
+    axis_name: Hashable | None = None,
 ) -> SVM:
     """Solve the soft-margin problem. `jax.vmap` over `C` and the kernel fits a whole grid.
 
@@ -50,7 +52,7 @@ def fit(
         n_classes: needed if `y` is traced; its labels are then 0 to `n_classes - 1`.
         max_iter: the most rounds for each classifier.
         tol: how far any row's margin may be from the optimality conditions.
-        devices: for the linear kernel, with more rows than features.
+        devices, axis_name: for the linear kernel, with more rows than features.
 
     >>> import jaxclassic as jc
     >>> X, y = jc.datasets.load_iris()
@@ -59,7 +61,13 @@ def fit(
     ['virginica'] 147
     """
     kernel = kernels.Gaussian() if kernel is None else kernel
-    data = read_rows(X, sample_weight, shift=getattr(kernel, "shiftable", False), devices=devices)
+    data = read_rows(
+        X,
+        sample_weight,
+        shift=getattr(kernel, "shiftable", False),
+        devices=devices,
+        axis_name=axis_name,
+    )
     data, labels = find_classes(y, data, n_classes)
     (m, d), kernel = (
         (data.n_rows, data.rows.n_features),
@@ -70,7 +78,7 @@ def fit(
     )
     if isinstance(kernel, kernels.Precomputed):
         _require_symmetric(data)
-    if not primal and devices is not None:
+    if not primal and (devices, axis_name) != (None, None):
         raise InputError("Only a linear SVM with more rows than features takes devices=.")
     if not primal and m > MAX_KERNEL_ROWS:
         raise SizeError(

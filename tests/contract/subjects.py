@@ -63,6 +63,7 @@ def _logistic(name, target, **options):
     )
 
 
+# The recommenders read ratings and not rows, so test_recommend.py holds them to the clauses.
 SUBJECTS = [
     Subject(
         "kmeans",
@@ -95,6 +96,53 @@ SUBJECTS = [
             "differentiable": "it has no unique optimum",
             "max_iter": "it is given its epochs",
         },
+    ),
+    Subject(
+        "svm",
+        functools.partial(jc.svm.fit, tol=1e-5),
+        functools.partial(jc.svm.loss, l2=1.0),
+        lambda model, X: model.classifier_scores(X),
+        "classes",
+        ("C", 1.0, 10.0),
+        {
+            "devices": "a kernel needs all the rows in one place",
+            "differentiable": "its optimum has kinks",
+            "size": "its own tests bound its cache",
+            "max_iter": "its own tests check its own warning",
+            "one prediction program": "the number of support vectors sets a shape",
+        },
+    ),
+    Subject(
+        "linear-svm",
+        functools.partial(jc.svm.fit, kernel=jc.kernels.Linear(), tol=1e-5),
+        functools.partial(jc.svm.loss, l2=1.0),
+        lambda model, X: model.decision_function(X),
+        "two classes",
+        ("C", 1.0, 10.0),
+        {"differentiable": "its optimum has kinks", "max_iter": "it has its own warning"},
+    ),
+    Subject(
+        "pca",
+        functools.partial(jc.pca.fit, k=3, standardize=True, whiten=True),
+        jc.pca.loss,
+        lambda model, X: model.transform(X),
+        exempt=dict.fromkeys(["max_iter", "progress"], "it has no loop at this size"),
+    ),
+    Subject(
+        "ica",
+        functools.partial(jc.ica.fit, k=2, tol=1e-9, restarts=2),
+        jc.ica.loss,
+        lambda model, X: model.transform(X),
+        setting=("tol", 1e-9, 1e-10),
+        exempt={"differentiable": "it has no unique optimum"},
+    ),
+    Subject(
+        "anomaly",
+        functools.partial(jc.anomaly.fit, shrinkage=0.1),
+        jc.anomaly.loss,
+        lambda model, X: model.log_density(X),
+        setting=("shrinkage", 0.1, 0.5),
+        exempt=dict.fromkeys(["max_iter", "progress"], "one Gaussian has no loop"),
     ),
 ]
 

@@ -34,7 +34,8 @@ def test_new_data_and_settings_compile_nothing(subject):
     with compilations() as seen:
         setting = subject.with_setting(subject.setting and subject.setting[2])
         model = subject.fit(X[:190] + 1, y[:190], sample_weight=np.full(190, 2), **setting)
-        subject.output(model, X[:150])
+        if "one prediction program" not in subject.exempt:
+            subject.output(model, X[:150])
     assert seen == []
 
 
