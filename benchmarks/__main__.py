@@ -14,7 +14,7 @@ from benchmarks.measure import measure, measure_hardware
 from benchmarks.report import markdown
 
 # For each size: the seconds spent on an entry's repeats, and those after which it is given up.
-_SECONDS = {"cpu": (20, 900), "card": (4, 60), "trial": (0, 300)}
+_SECONDS = {"cpu": (8, 900), "card": (4, 60), "trial": (0, 300)}
 
 
 def main():

@@ -67,7 +67,7 @@ class Kernel:
 @stored_as("GaussianKernel")
 @pytree
 class Gaussian(Kernel):
-    """exp(-|x - z|² / 2σ²). A small σ overfits. By default 2σ² is the sum of the columns' variances."""
+    """exp(-|x - z|² / 2σ²). By default 2σ² is the sum of the columns' variances."""
 
     sigma: Any = None
 
@@ -144,10 +144,12 @@ class Precomputed(Kernel):
         return jnp.pad(A, ((0, 0), (0, len(B) - A.shape[1])))
 
 
-@stored_as("FunctionKernel")
 @pytree
 class Function(Kernel):
-    """Any JAX function of two rows. It should be symmetric and positive semi-definite."""
+    """Any JAX function of two rows. It should be symmetric and positive semi-definite.
+
+    A model that holds one cannot be saved, since a file holds no code.
+    """
 
     function: Callable[..., Any] = static()
 

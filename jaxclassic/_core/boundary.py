@@ -160,15 +160,15 @@ def read_weights(
         return as_vector(weight, n_rows, "sample_weight")
     given = as_vector(as_array(sample_weight, "sample_weight"), n_rows, "sample_weight")
     with np.errstate(over="ignore"):
-        weight = as_numbers(given, "sample_weight").astype(dtype or working_dtype())
-    bad = np.flatnonzero(~(np.isfinite(weight) & (weight >= 0)))
+        values = as_numbers(given, "sample_weight").astype(dtype or working_dtype())
+    bad = np.flatnonzero(~(np.isfinite(values) & (values >= 0)))
     if bad.size:
         raise InputError(
             f"sample_weight must be finite and not negative, but row {bad[0]} has {given[bad[0]]}."
         )
-    if not weight.any():
+    if not values.any():
         raise InputError("Every sample_weight is 0, which leaves no rows.")
-    return weight
+    return values
 
 
 def assemble(
@@ -229,7 +229,7 @@ def grain_of(X: Any, data: Data) -> Any:
         if hasattr(X, "columns")
         else [getattr(X, "dtype", None)]
     )
-    steps = np.array(
+    steps: Any = np.array(
         [np.finfo(np.float32 if "float32" in str(kind).lower() else float).eps for kind in kinds]
     )
     return abs(data.origin.coarse) * (steps / 2).astype(working_dtype())

@@ -96,7 +96,7 @@ def raw_chart(origin: Origin, n_outputs: int) -> Chart:
 
 
 def safe_rate(n_features: int, scale: bool, curvature: float) -> float | None:
-    """A learning rate at which descent in the scaled chart cannot diverge. Raw columns have none."""
+    """A rate at which descent in the scaled chart cannot diverge. Raw columns have none."""
     return (
         1 / (curvature * (1 if n_features <= MAX_WHITENED_FEATURES else n_features))
         if scale

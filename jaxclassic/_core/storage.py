@@ -127,6 +127,8 @@ def _encode(value: Any, where: str, tensors: Tensors) -> Any:
             names = _field_names(value)
             fields = {key: _encode(getattr(value, key), f"{where}.{key}", tensors) for key in names}
             return {"kind": "object", "type": name, "fields": fields}
+    while hasattr(value, "function"):  # a user's own, inside one of the library's wrappers
+        value = value.function
     described = getattr(value, "__qualname__", f"a {type(value).__qualname__}")
     raise StorageError(
         f"{where} is {described}, which cannot be saved: a file holds arrays, plain values "

@@ -26,7 +26,7 @@ class Density(NamedTuple):
     def standard(self, X: Float[Array, "n d"]) -> Float[Array, "n d"]:
         Z = (X - self.centre[None]) / self.scale[None]
         changed = jnp.where(jnp.abs(Z) <= 1, 0, jnp.sign(Z) * _CHANGED_CONSTANT)
-        return jnp.where(self.constant[None] > 0, changed, Z)
+        return jnp.where(self.constant[None] > 0.5, changed, Z)
 
     def white(self, Z: Float[Array, "n d"]) -> Float[Array, "c n d"]:
         offsets = Z[None] - self.means[:, None]

@@ -42,7 +42,8 @@ def split(X: Any, y: Any, *, positive: Any = 1, key: settings.Key = 0) -> Split:
     anomalous = read_labels(y, count_rows(X, y)) == positive
     if anomalous.sum() < 2 or (~anomalous).sum() < 5:
         raise InputError(
-            f"The split needs 2 anomalies and 5 normal rows; {anomalous.sum()} rows are labelled {positive!r}."
+            f"The split needs 2 anomalies and 5 normal rows; "
+            f"{anomalous.sum()} rows are labelled {positive!r}."
         )
     rng = settings.host_generator(key)
     normal, strange = (rng.permutation(np.flatnonzero(rows)) for rows in (~anomalous, anomalous))

@@ -143,7 +143,7 @@ class Detector(Model):
         parts = (centre, scale, 0 * scale, 0 * scale[None], whitening[None], height[None])
         ties = 0 * spread if table.ndim == 2 else None
         fields = (Density(*parts), spread[None], ties, height - scipy.special.chdtri(d, rate) / 2)
-        return Detector(*jax.tree.map(lambda leaf: jnp.asarray(leaf, float), fields), origin=origin)  # type: ignore[misc]
+        return Detector(*jax.tree.map(lambda leaf: jnp.asarray(leaf, float), fields), origin=origin)
 
 
 from_params = Detector.from_params

@@ -75,7 +75,8 @@ def fit(
     options = _Options(
         data.origin, None if shrinkage is None else settings.number("shrinkage", shrinkage, high=1),
         settings.number("false_alarm_rate", false_alarm_rate, high=1, strict=True),
-        settings.random_key(key), settings.number("tol", tol), full, components, settings.count("max_iter", max_iter),
+        settings.random_key(key), settings.number("tol", tol), full, components,
+        settings.count("max_iter", max_iter),
     )  # fmt: skip
     return driver.solve(_fit, options, data)
 

@@ -45,7 +45,7 @@ def ceiling_analysis(
     those for which it is known. `score` measures the final output, and higher is better.
 
     >>> import jaxclassic as jc
-    >>> stages = {"split": lambda text: text.split(" "), "read": lambda words: [w.upper() for w in words]}
+    >>> stages = {"split": str.split, "read": lambda words: [w.upper() for w in words]}
     >>> truths = {"split": ["a", "b", "c"], "read": ["A", "B", "C"]}
     >>> found = lambda words: len(set(words) & set("ABC")) / 3
     >>> jc.diagnose.ceiling_analysis(stages, "a b,c", truths, found)

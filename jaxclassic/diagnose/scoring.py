@@ -96,7 +96,7 @@ class Bench:
         return train, validation, chance
 
     def predict(self, model: Any, X: Any) -> Any:
-        """What the metric is given, except that labels are their numbers, which a trace can hold."""
+        """What the metric is given, but with labels as their numbers, which a trace can hold."""
         self._classes, how = getattr(model, "classes", None), self._how()
         if callable(how):
             return how(model, X)

@@ -65,7 +65,8 @@ class Chain:
         return Z
 
     def __repr__(self) -> str:
-        return f"Chain({', '.join([type(step).__name__ for step in self.transforms] + [repr(self.model)])})"
+        steps = [type(step).__name__ for step in self.transforms]
+        return f"Chain({', '.join([*steps, repr(self.model)])})"
 
 
 _ROW_METHODS = (

@@ -92,7 +92,9 @@ class OneHot(_OnHost):
     unknown: str = static()
 
     def transform(self, X: Any) -> Any:
-        sheet, cells, names = self._read(X), [], []
+        sheet = self._read(X)
+        cells: list[Any] = []
+        names: list[str] = []
         for j, (column, categories) in enumerate(zip(sheet.cells, self.categories, strict=True)):
             name = sheet.names[j] if sheet.names else str(j)
             if categories is None:

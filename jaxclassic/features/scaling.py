@@ -1,4 +1,4 @@
-"""Feature scaling, (x - mean) / scale. Columns of similar range converge faster, and count alike."""
+"""Feature scaling, (x - mean) / scale. Columns of similar range count alike."""
 
 from collections.abc import Hashable
 from typing import Any

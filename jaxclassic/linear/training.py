@@ -75,7 +75,7 @@ def fit(
     method, max_iter = choose_method(
         solver, data, d + 1, max_iter, tol, learning_rate, batching, chart.safe_rate(d, scale, 2)
     )
-    origins = None if scale else (data.origin, target_origin)
+    origins: Any = None if scale else (data.origin, target_origin)
     plan = _Descent(method, l2, origins, has_one_target(y), max_iter=max_iter, record=record)
     return driver.with_fields(driver.iterate(plan, data, progress), target_origin=target_origin)
 

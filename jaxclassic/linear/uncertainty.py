@@ -1,5 +1,6 @@
 """How well the data determine the weights."""
 
+import functools
 from typing import Any
 
 import jax
@@ -54,7 +55,7 @@ def _errors(
 
     def of_target(at: Affine, y: Array) -> Spread:
         one = Rows(rows.X, rows.weight, rows.fault, rows.first, y[:, None])
-        return spread_of(one, lambda *given: RawSquaredLoss(*given, l2), take(at, None), l2, origin)
+        return spread_of(one, functools.partial(RawSquaredLoss, l2=l2), take(at, None), l2, origin)
 
     errors, rank, distance = jax.vmap(of_target, (0, 1))(at, rows.y)
     residual, terms = rows.sum(squares)

@@ -52,7 +52,7 @@ class LogLoss(LinearProblem):
             or k * d * rows.size < _MIN_PASS_WORK
         ):
             return self
-        each = Chart(chart.anchor, *(jnp.repeat(part, k, 0) for part in chart[1:]))  # type: ignore[arg-type]
+        each = Chart(chart.anchor, *(jnp.repeat(part, k, 0) for part in chart[1:]))
         return dataclasses.replace(self, chart=each, whitening=chart.basis[0])
 
     def rescaling_cost(self, rows: Rows) -> int | None:

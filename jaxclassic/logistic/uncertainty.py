@@ -1,5 +1,6 @@
 """How well the data determine the weights."""
 
+import functools
 from typing import Any
 
 import jax
@@ -40,7 +41,7 @@ def standard_errors(
 @compiled()
 def _spread(model: Logistic, rows: Rows, l2: Array, origin: Origin | None) -> Spread:
     def of_classifier(at: Affine, positive: Array) -> Spread:
-        return spread_of(rows, lambda *given: LogLoss(*given, l2, positive), at, l2, origin)
+        return spread_of(rows, functools.partial(LogLoss, l2=l2, positive=positive), at, l2, origin)
 
     at = Affine(jnp.atleast_2d(model.weights.T), jnp.atleast_1d(model.level))
     if model.multiclass == "softmax" or model.level.ndim == 0:

@@ -97,6 +97,7 @@ def _rank(y_true: Any, y_pred: Any, positive: Any, weights: Any, needs_negatives
     scores, true, weight = scores[order], xp.asarray(true)[order], pairs.weight[order]
     hits, misses = xp.cumsum(weight * true), xp.cumsum(weight * ~true)
     ends_tie = xp.append(scores[1:] != scores[:-1], True)
+    ends: Any
     if xp is np:
         ends = np.flatnonzero(ends_tie)
     else:

@@ -192,7 +192,7 @@ class _Plan(driver.Plan):
         scale = jnp.maximum(
             moments.deviations(rows, frame), (frame.high - frame.low) / _MAX_SCALED_RANGE
         )
-        shared: Any = ((), frame.mean, scale, self.activation)
+        shared = ((), frame.mean, scale, self.activation)
         if self.output == "linear":
             targets = dataclasses.replace(rows, X=rows.y)
             range_ = moments.frame(targets)

@@ -75,7 +75,7 @@ def read_optimizer(optimizer: Any, learning_rate: Any) -> tuple[Any, Any]:
     """The static factory, and the rate as a pytree."""
     if optimizer is not None and not callable(optimizer):
         raise InputError(
-            "optimizer must be a function of the rate, such as optax.adam and not optax.adam(0.01): "
+            "optimizer must be a function of the rate, like optax.adam and not optax.adam(0.01): "
             "each new optax object would compile again. Pass the rate as learning_rate."
         )
     if callable(learning_rate) and not isinstance(learning_rate, DecayingRate):

@@ -1,4 +1,4 @@
-"""Stochastic and mini-batch descent with any optax optimiser. One step of the driver is an epoch."""
+"""Stochastic and mini-batch descent with any optax optimiser. A driver's step is an epoch."""
 
 import dataclasses
 from collections.abc import Callable
@@ -32,7 +32,8 @@ def batch_update(
 
     >>> import optax, jaxclassic as jc
     >>> descent = optax.sgd(0.25)
-    >>> w, state, before = jc.optimize.batch_update(lambda w: (w**2, w), 1.0, descent, descent.init(1.0))
+    >>> state = descent.init(1.0)
+    >>> w, state, before = jc.optimize.batch_update(lambda w: (w**2, w), 1.0, descent, state)
     >>> float(w)
     0.5
     """

@@ -31,7 +31,7 @@ class StandardErrors:
     degrees_of_freedom: Float[Array, ""]  # infinite where the noise is not estimated
 
     def intervals(self, level: float = 0.95) -> tuple[Any, Any]:
-        """Confidence intervals for the weights and for the bias, with a last axis of (low, high)."""
+        """Confidence intervals for the weights and the bias, with a last axis of (low, high)."""
         level = settings.number("level", level, high=1, strict=True, dtype=np.float64)
         reach = scipy.special.stdtrit(np.asarray(self.degrees_of_freedom, float), (1 + level) / 2)
         weights, bias = (

@@ -60,7 +60,7 @@ def minimize(
         solver: "lbfgs", "newton" (for up to a few hundred parameters), "gd" or "sgd".
         learning_rate: for "gd" and "sgd". Too small a rate crawls and too large a one diverges, so
             plot the cost. "sgd" also takes a schedule, such as `decaying_rate`.
-        optimizer: for "sgd", a function from the rate to an optax optimiser; `optax.adam` by default.
+        optimizer: for "sgd", a function from the rate to an optax optimiser; Adam by default.
         epochs: passes over the rows, each in a fresh order. By default, until the cost levels off.
         batch_size: rows for each update, down to 1.
         window: the examples that each point of `info.monitor` averages. Widen it if that is noisy.

@@ -43,7 +43,7 @@ class PCA(Model):
         return self.components.shape[-1]
 
     def transform(self, X: Any) -> Any:
-        """Each row along each component. Whitened, they have variance 1, or are 0 if they had none."""
+        """Each row along each component. Whitened, one with no variance gives 0."""
         return self._per_row(PCA._projected, X)
 
     def inverse_transform(self, Z: Any) -> Any:
@@ -87,7 +87,7 @@ class PCA(Model):
         variances: Any = None,
         whiten: bool = False,
     ) -> "PCA":
-        """A projection on given orthonormal `components`, k by d. Whitening needs their `variances`."""
+        """A projection on orthonormal `components`, k by d. Whitening needs their `variances`."""
         vectors = settings.parameter("components", components)
         if vectors.ndim != 2 or (whiten and variances is None):
             raise InputError("components must be k by d, and whiten needs their variances.")

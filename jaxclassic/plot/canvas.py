@@ -9,6 +9,8 @@ if TYPE_CHECKING:
 else:
     Axes = Any
 
+__all__ = ["Axes", "axes", "colour", "dots", "literal"]
+
 
 def axes(ax: Axes | None, **options: Any) -> Axes:
     """`ax`, or the axes of a new figure."""
@@ -26,3 +28,7 @@ def literal(text: Any) -> str:
 
 def colour(index: int) -> str:
     return f"C{index}"
+
+
+def dots(ax: Axes, points: Any, **style: Any) -> None:
+    ax.scatter(points[:, 0], points[:, 1], **style)

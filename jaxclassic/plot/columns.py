@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from jaxclassic._core.errors import InputError
-from jaxclassic._core.principal import Axes
 from jaxclassic._core.tables import column_places, read_table
 from jaxclassic.pca.model import PCA
-from jaxclassic.plot.canvas import axes, colour, literal
+from jaxclassic.plot.canvas import Axes, axes, colour, literal
 
 
 def retained_variance(model: PCA, *, ax: Axes | None = None) -> Axes:
@@ -38,7 +37,7 @@ def components(model: PCA, shape: tuple[int, int], n: int = 16, *, ax: Axes | No
 
 
 def histograms(X: Any, only: Any = None, *, ax: Axes | None = None) -> Axes:
-    """Each column's histogram in standard deviations, under the Gaussian that a detector assumes."""
+    """Each column's histogram in standard deviations, under the Gaussian that fits it."""
     table, ax = read_table(X), axes(ax)
     places, values = column_places(only, table.columns, table.shape[1]), table.take(slice(None))
     edges = np.linspace(-4, 6, 51)

@@ -8,7 +8,7 @@ from jaxclassic._core.errors import InputError
 from jaxclassic._core.labels import distinct, read_labels
 from jaxclassic._core.tables import read_table
 from jaxclassic.kmeans import KMeans
-from jaxclassic.plot.canvas import Axes, axes, colour, literal
+from jaxclassic.plot.canvas import Axes, axes, colour, dots, literal
 
 _GRID = 256
 
@@ -16,13 +16,11 @@ _GRID = 256
 def clusters(model: KMeans, X: Any, *, ax: Axes | None = None) -> Axes:
     """The rows in their clusters' colours, and the centres' paths if the fit had `record=True`."""
     ax, points = start_plane(model, X, ax)
-    ax.scatter(*points.T, c=[colour(label) for label in model.predict(points)], s=12, alpha=0.6)
+    dots(ax, points, c=[colour(label) for label in model.predict(points)], s=12, alpha=0.6)
     if model.info is not None and model.info.padded_path is not None:
         path = np.asarray(model.info.path.centers)
         ax.plot(path[..., 0], path[..., 1], "k.-", linewidth=1, markersize=4)
-    ax.scatter(
-        *np.asarray(model.centers).T, c="black", marker="X", s=90, edgecolors="white", zorder=3
-    )
+    dots(ax, np.asarray(model.centers), c="black", marker="X", s=90, edgecolors="white", zorder=3)
     return ax
 
 
@@ -39,7 +37,7 @@ def decision_boundary(model: Any, X: Any, y: Any = None, *, ax: Axes | None = No
             ax.contourf(*grid, inside, [0.5, 1.5], colors=[colours[index]], alpha=0.15)
         if inside.any() and not inside.all():
             ax.contour(*grid, inside, [0.5], colors="dimgrey", linewidths=0.8)
-        ax.scatter(*points[truth == label].T, c=colours[index], s=14, label=literal(label))
+        dots(ax, points[truth == label], c=colours[index], s=14, label=literal(label))
     ax.legend()
     return ax
 
@@ -76,8 +74,8 @@ def density_contours(model: Any, X: Any, *, ax: Axes | None = None) -> Axes:
         linestyles="solid",
     )
     ax.contour(*grid, levels, [cut], colors=colour(3), linestyles="solid")
-    ax.scatter(*points.T, s=8)
-    ax.scatter(*points[model.predict(points)].T, s=90, facecolors="none", edgecolors=colour(3))
+    dots(ax, points, s=8)
+    dots(ax, points[model.predict(points)], s=90, facecolors="none", edgecolors=colour(3))
     return ax
 
 
@@ -88,7 +86,7 @@ def projection(model: Any, X: Any, labels: Any = None, *, ax: Axes | None = None
         raise InputError("This picture needs two components.")
     names, groups = distinct(np.zeros(len(Z)) if labels is None else read_labels(labels, len(Z)))
     for group, name in enumerate(names.tolist()):
-        ax.scatter(*Z[groups == group, :2].T, s=12, label=literal(name))
+        dots(ax, Z[groups == group, :2], s=12, label=literal(name))
     shares = [f" ({share:.0%})" for share in getattr(model, "variance_ratio", [])] or ["", ""]
     ax.set(xlabel=f"component 1{shares[0]}", ylabel=f"component 2{shares[1]}")
     if labels is not None:

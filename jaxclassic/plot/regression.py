@@ -42,6 +42,7 @@ def cost_surface(model: Linear, X: Any, y: Any, *, ax: Any = None) -> Axes:
     ax.plot_surface(*grid, costs, cmap="viridis", alpha=0.6, linewidth=0)
     ax.plot(*route, ".-", color=colour(3), markersize=3, linewidth=1, zorder=10)
     ax.set(xlabel="bias", ylabel="weight", zlabel="cost")
+    ax.locator_params(nbins=4)
     ax.set_box_aspect(None, zoom=0.85)
     return ax
 

@@ -12,7 +12,7 @@ from jaxclassic._core.driver import direct_info
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.precision import compiled, working_dtype
 from jaxclassic._core.pytree import take
-from jaxclassic._core.status import Status, flag, report
+from jaxclassic._core.status import Status, check, flag
 from jaxclassic._core.tables import read_table
 from jaxclassic._core.targets import read_numbers
 from jaxclassic.recommend.als import BIAS_L2
@@ -66,9 +66,10 @@ def fit_content(
     numbers = (features, means, normalize * ratings.values.mean())
     model = _regress(
         ratings.arrays, *(np.asarray(x, working_dtype()) for x in numbers),
-        settings.number("l2", usual if l2 is None else l2), settings.number("shrinkage", shrinkage), given=name,
+        settings.number("l2", usual if l2 is None else l2),
+        settings.number("shrinkage", shrinkage), given=name,
     )  # fmt: skip
-    report(model.info)
+    check(model)
     return dataclasses.replace(model, ratings=ratings)
 
 
@@ -87,7 +88,8 @@ def _aligned(ratings: Ratings, features: Any, ids: Any, name: str) -> tuple[Rati
     if ids is None:
         if len(rows) != len(getattr(ratings, own)):
             raise InputError(
-                f"There are {len(rows)} rows of features for {len(getattr(ratings, own))} {name}. Pass ids=."
+                f"There are {len(rows)} rows of features for {len(getattr(ratings, own))} "
+                f"{name}. Pass ids=."
             )
         return ratings, rows
     given, places = number_ids(read_distinct_ids(ids, len(rows), "ids"))
@@ -118,4 +120,4 @@ def _regress(*inputs: Any, given: str) -> Recommender:
     status = flag(~jnp.isfinite(l2), Status.BAD_SETTING, flag(~jnp.isfinite(cost), Status.OVERFLOW))
     return Recommender(
         *take((factors, prior), None), means, None, direct_info(cost, status), given == "items"
-    )  # type: ignore[call-arg]
+    )

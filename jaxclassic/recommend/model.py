@@ -90,7 +90,7 @@ class Recommender:
         return jax.tree.map(lambda leaf: leaf.reshape(shape)[()], found)
 
     def recommend(self, user: Any, n: int = 10) -> Ranking:
-        """The n best items that a user has not rated, or fewer if there are not n. Or, for a list of users."""
+        """The n best items that a user, or each of many, has not rated, or all that remain."""
         draws, means = self._serving()
         users = look_up_all(self.ratings.user_ids, user if np.ndim(user) else [user], "users")
         seen = [
@@ -214,7 +214,7 @@ class Recommender:
     def _on_host(self) -> tuple[Any, Any]:
         if self.item_means.ndim > 1:
             raise InputError(
-                "This is a batch of models. Pick one with jax.tree.map(lambda leaf: leaf[i], models)."
+                "This is a batch of models. Pick one with jax.tree.map(lambda x: x[i], models)."
             )
         if self.info is not None and not is_traced(self.info) and self.info.failed:
             report(self.info)

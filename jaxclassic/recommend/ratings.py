@@ -165,7 +165,8 @@ class Ratings:
         return len(self.values)
 
     def __repr__(self) -> str:
-        return f"Ratings({len(self):,} by {len(self.user_ids):,} users of {len(self.item_ids):,} items)"
+        users, items = len(self.user_ids), len(self.item_ids)
+        return f"Ratings({len(self):,} by {users:,} users of {items:,} items)"
 
 
 def require_ratings(ratings: Any) -> Ratings:
@@ -201,7 +202,8 @@ def _from_cells(
     values = as_numbers(values, "The matrix").astype(float)
     for bad in np.flatnonzero(~np.isfinite(values))[:1]:
         raise InputError(
-            f"User {user_ids[users[bad]]} has a rating of {values[bad]} for item {item_ids[items[bad]]}."
+            f"User {user_ids[users[bad]]} has a rating of {values[bad]} "
+            f"for item {item_ids[items[bad]]}."
         )
     return _tidy(user_ids, item_ids, users, items, values, None)
 

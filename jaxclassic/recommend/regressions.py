@@ -45,7 +45,9 @@ def update_users(
         jnp.append(jnp.ones(k), biases), noise,
     )  # fmt: skip
 
-    def solve_tier(first: Array, end: Array, width: int, size: int) -> Any:
+    def solve_tier(first: Array, end: Array, tier: "_Tier") -> Any:
+        _, width, size = tier
+
         def turn(state: Any) -> Any:
             first, table, error = state
             pieces = task.pieces(lists.count[lists.by_length[first]], width)
@@ -63,10 +65,7 @@ def update_users(
     # The tiers share nothing, so that a CPU runs them side by side.
     tiers = task.tiers()
     ends = [(lists.count > tier.longer).sum(dtype=jnp.int32) for tier in tiers]
-    parts = [
-        solve_tier(*places, *tier[1:])
-        for *places, tier in zip([0 * ends[0], *ends], ends, tiers, strict=False)
-    ]
+    parts = map(solve_tier, [0 * ends[0], *ends], ends, tiers)
     found = jax.tree.map(lambda *each: sum(each), *parts)
     table, error = found if axis is None else lax.psum(found, axis)
     return dataclasses.replace(factors, users=table[:, :k], user_bias=table[:, k]), error
@@ -97,7 +96,7 @@ class _Task:
     noise: Array | None
 
     def read(self, users: Array, piece: Any, width: int) -> tuple[Array, Array, Array]:
-        """For a piece of each list: its items' factors, which places are in use, and the targets."""
+        """For a piece of each list: its items' factors, the places in use, and the targets."""
         place = jnp.reshape(piece, (-1, 1)) * width + jnp.arange(width, dtype=jnp.int32)[None]
         live = place < _rows(self.lists.count, users)[:, None]
         at = _rows(self.lists.start, users)[:, None] + place

@@ -62,7 +62,8 @@ def fit(
     >>> import numpy as np, jaxclassic as jc
     >>> Y = [[5, 5, 1, 1], [5, np.nan, 1, 1], [1, 1, 5, 5], [1, np.nan, 5, 4]]
     >>> films = ["Amour", "Brief Encounter", "Commando", "Die Hard"]
-    >>> model = jc.recommend.fit(jc.recommend.Ratings.from_dense(Y, item_ids=films), factors=2, l2=0.5)
+    >>> ratings = jc.recommend.Ratings.from_dense(Y, item_ids=films)
+    >>> model = jc.recommend.fit(ratings, factors=2, l2=0.5)
     >>> model.recommend(1, 1).items.tolist(), model.recommend_for({"Commando": 5}, 1).items.tolist()
     (['Brief Encounter'], ['Die Hard'])
     """

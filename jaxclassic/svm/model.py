@@ -27,7 +27,7 @@ MULTICLASS = ("one_vs_one", "one_vs_all")
 class SVM(Classifier):
     """One binary classifier, or several that share their support vectors."""
 
-    vectors: Float[Array, "n d"] | None  # from the origin; None where `plane` stands for them
+    vectors: Any  # n by d, from the origin; None where `plane` stands for them
     coefficients: Float[Array, "n p"]  # y α, for each classifier; 0 for padding
     places: Float[Array, "n 2"]  # each vector's row, in two parts that a float holds exactly
     plane: Float[Array, "d p"] | None  # for the linear and the precomputed kernel
@@ -63,21 +63,21 @@ class SVM(Classifier):
 
     @property
     def n_features(self) -> int:
-        return self.plane.shape[-2] if self.plane is not None else np.shape(self.vectors)[-1]  # type: ignore[arg-type]
+        return self.plane.shape[-2] if self.plane is not None else self.vectors.shape[-1]
 
     def decision_function(self, X: Any) -> Any:
         """The second class's score, or a score for each class: for one-vs-one, about its votes."""
         return self._per_row(SVM._class_scores, X)
 
     def classifier_scores(self, X: Any) -> Any:
-        """f(x) for each classifier. One-vs-one has 0 against 1, 0 against 2, ..., and scores the second."""
+        """f(x) for each classifier. One-vs-one scores 1 against 0, 2 against 0, and so on."""
         return self._per_row(SVM._scores, X)
 
     def predict_index(self, X: Any) -> Any:
         return self._per_row(SVM._index, X)
 
     @property
-    def _used(self) -> NDArray[Any]:
+    def _used(self) -> Any:
         return np.asarray(self.coefficients).any(1)
 
     def _squeezed(self, values: Any) -> Any:
@@ -95,7 +95,7 @@ class SVM(Classifier):
         }
 
     def _scores(self, X: Array) -> Float[Array, "n p"]:
-        if self.vectors is None:
+        if self.plane is not None:
             return X @ self.plane + self.level[None]
         return self.kernel._matrix(X, self.vectors) @ self.coefficients + self.level[None]
 
@@ -162,9 +162,11 @@ class SVM(Classifier):
                 "Pass a vector for each weight, and a kernel with all of its settings."
             )
         origin = origin_of_points(points) if isinstance(kernel, kernels.Gaussian) else None
+        offsets = jnp.asarray(points, float) if origin is None else origin.measure(points)
+        kernel, origin = jax.device_put((kernels.read_kernel(kernel, points.shape[1]), origin))
         return SVM(
-            jnp.asarray(points, float) if origin is None else origin.measure(points), table, row_places(len(table)), None, level,
-            jax.device_put(kernels.read_kernel(kernel, points.shape[1])), "one_vs_all", k, labels=labels, origin=jax.device_put(origin),
+            offsets, table, row_places(len(table)), None, level, kernel, "one_vs_all", k,
+            labels=labels, origin=origin,
         )  # fmt: skip
 
 
@@ -203,8 +205,8 @@ def row_places(n_rows: int, first: Any = 0) -> Float[Array, "n 2"]:
 
 @compiled()
 def _squared_length(model: SVM) -> Array:
-    if model.vectors is None:
-        return jnp.square(model.plane).sum()  # type: ignore[arg-type]
+    if model.plane is not None:
+        return jnp.square(model.plane).sum()
     scores = lax.map(
         lambda x: model._scores(x[None])[0] - model.level, model.vectors, batch_size=256
     )

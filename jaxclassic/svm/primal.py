@@ -119,8 +119,8 @@ class Primal(OneStart):
         done = solved & (violation <= self.tol)
         stiffness = jnp.where(solved, _NARROWING * stiffness, stiffness)
         return Newton(
-            state.signs, params, shortfall, jnp.where(solved, alpha, state.alpha), stiffness, objective,
-            flag(done, Status.CONVERGED, RUNNING),
+            state.signs, params, shortfall, jnp.where(solved, alpha, state.alpha), stiffness,
+            objective, flag(done, Status.CONVERGED, RUNNING),
         )  # fmt: skip
 
 

@@ -45,7 +45,7 @@ class Dual(NamedTuple):
 class Progress(NamedTuple):
     dual: Dual
     cache: Cache | None
-    index: Int[Array, ""]
+    current: Int[Array, ""]
     coefficients: Float[Array, "p m"]
     level: Float[Array, " p"]
     values: Float[Array, " p"]
@@ -85,7 +85,7 @@ class Smo(OneStart):
         )
 
     def step(self, rows: Rows, state: Progress) -> Progress:
-        dual, y = state.dual, self.signs[state.index][rows.y]
+        dual, y = state.dual, self.signs[state.current][rows.y]
         low, high = (self.C * rows.weight * bound(y, 0) for bound in (jnp.minimum, jnp.maximum))
         chosen = _working_set(dual, low, high)
         beta, g, own_low, own_high = (
@@ -122,11 +122,12 @@ class Smo(OneStart):
             jnp.where(free, g, 0).sum() / free.sum(),
             jnp.nan_to_num(midway, posinf=0, neginf=0),
         )
-        values = state.values.at[state.index].set((beta * (y + g)).sum() / 2 + 0 * K.sum())
-        index = state.index + ended
+        values = state.values.at[state.current].set((beta * (y + g)).sum() / 2 + 0 * K.sum())
+        index = state.current + ended
         return Progress(
             select(ended, self._fresh(rows, index), dual), cache, index,
-            state.coefficients.at[state.index].set(beta), state.level.at[state.index].set(level),
+            state.coefficients.at[state.current].set(beta),
+            state.level.at[state.current].set(level),
             values, doubtful, values.sum(),
             flag(index < len(self.signs), RUNNING, flag(doubtful, Status.BADLY_SCALED)),
         )  # fmt: skip

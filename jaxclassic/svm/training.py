@@ -82,7 +82,8 @@ def fit(
         raise InputError("Only a linear SVM with more rows than features takes devices=.")
     if not primal and m > MAX_KERNEL_ROWS:
         raise SizeError(
-            f"A kernel SVM takes up to {MAX_KERNEL_ROWS:,} rows. Use features.landmarks and the linear kernel."
+            f"A kernel SVM takes up to {MAX_KERNEL_ROWS:,} rows. "
+            f"Use features.landmarks and the linear kernel."
         )
     n_classifiers = (
         len(class_signs(len(labels), settings.choice("multiclass", multiclass, MULTICLASS)))
@@ -152,7 +153,10 @@ class _Plan(driver.Plan):
     def _model(self, rows: Rows, info: Info, *parts: Any) -> SVM:
         present = (class_totals(rows, self.n_classes) > 0).sum()
         info = dataclasses.replace(info, code=jnp.where(present < 2, Status.ONE_CLASS, info.code))
-        model = SVM(*parts, self.multiclass, self.n_classes, info=info)  # type: ignore[call-arg]
+        vectors, beta, places, plane, level, kernel = parts
+        model = SVM(
+            vectors, beta, places, plane, level, kernel, self.multiclass, self.n_classes, info=info
+        )
         return implicit.no_derivative(model, (rows, self), "An SVM's fit, whose optimum has kinks,")
 
 

@@ -21,7 +21,7 @@ class Subject:
     target: str | None = None  # "classes", "two classes" or "numbers"
     setting: tuple[str, float, float] | None = None  # a traced keyword, and two values
     exempt: dict[str, str] = dataclasses.field(default_factory=dict)  # clause: reason
-    tolerance: float = 1e-3
+    sources: bool = False  # whether it needs independent sources, and not groups
 
     def fit(self, X, y, **options):
         if self.target in ("classes", "two classes"):
@@ -39,12 +39,15 @@ class Subject:
         group = np.arange(rows) % 3
         centers = np.array([[0, 0, 0, 0, 0], [3, 0, 1, 0, 1], [0, 4, 0, 1, 2]])
         X = (centers[group] + rng.laplace(scale=0.7, size=(rows, 5))).astype(np.float32)
+        if self.sources:
+            signs = rng.choice([-1, 1], (rows, 2)) @ centers[1:]
+            X = (signs + rng.normal(0, 0.1, (rows, 5))).astype(np.float32)
         numbers = (X @ [1, -2, 0.5, 0, 1] + rng.normal(size=rows)).astype(np.float32)
         return X, {"numbers": numbers, "two classes": group % 2}.get(self.target, group)
 
     def agree(self, model, expected, X, other_X=None):
         wanted = np.asarray(self.output(expected, X if other_X is None else other_X))
-        slack = self.tolerance * wanted.std()
+        slack = 1e-3 * wanted.std()
         np.testing.assert_allclose(self.output(model, X), wanted, 0, slack, equal_nan=False)
 
     def require(self, clause):
@@ -135,6 +138,7 @@ SUBJECTS = [
         lambda model, X: model.transform(X),
         setting=("tol", 1e-9, 1e-10),
         exempt={"differentiable": "it has no unique optimum"},
+        sources=True,
     ),
     Subject(
         "anomaly",

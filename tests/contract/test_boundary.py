@@ -22,7 +22,8 @@ def test_every_container_and_dtype_gives_the_same_model(subject):
     expected = subject.fit(X, y)
     forms = [
         X.tolist(), jnp.asarray(X), np.asfortranarray(X), X.astype(np.uint8), X.astype(np.int64),
-        X.astype(np.float16), X.astype(">f8"), np.repeat(X, 2, 1)[:, ::2], scipy.sparse.csc_array(X),
+        X.astype(np.float16), X.astype(">f8"), np.repeat(X, 2, 1)[:, ::2],
+        scipy.sparse.csc_array(X),
         pd.DataFrame(X, columns=NAMES).astype({"a": "Int64"}), pl.DataFrame(X, schema=NAMES),
     ]  # fmt: skip
     for form in forms:
