@@ -12,6 +12,7 @@ class Entry(NamedTuple):
 
     module: str  # imported before the clock starts; the entry is skipped if it is missing
     run: Callable[[Any, Any], Any]
+    warms_up: bool = False  # true for a peer whose first call does more, as ours always does
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -30,10 +31,19 @@ def blobs(m, d, k, spread=1.0):
     """Rows around k centres, which overlap, and each row's centre."""
     rng = np.random.default_rng(0)
     centers, y = (spread * rng.normal(size=(k, d))).astype(np.float32), rng.integers(k, size=m)
-    X = rng.standard_normal((m, d), np.float32)
+    if m * d > 2**28:  # one thread would spend most of a GPU run here
+        X = np.empty((m, d), np.float32)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(_fill_with_noise, rng.spawn(64), np.array_split(X, 64)))
+    else:
+        X = rng.standard_normal((m, d), np.float32)
     for start in range(0, m, 2**16):
         X[start : start + 2**16] += centers[y[start : start + 2**16]]
     return X, y
+
+
+def _fill_with_noise(rng, rows):
+    rng.standard_normal(dtype=np.float32, out=rows)
 
 
 def outside(*parts):

@@ -37,8 +37,10 @@ def measure(name, entry_name, size, seconds):
     with _PeakMemory() as memory:
         first, result = timed()
     warm = []
-    # A peer compiles nothing, so one long call is its warm time too.
-    while (ours and len(warm) < 3) or (first + sum(warm) < seconds and len(warm) < _MOST_REPEATS):
+    # For most peers, one long call is the warm time too.
+    while len(warm) < (3 if ours else entry.warms_up) or (
+        first + sum(warm) < seconds and len(warm) < _MOST_REPEATS
+    ):
         warm.append(timed()[0])
     found = {
         "first": first,

@@ -39,9 +39,8 @@ def search(size):
         return -search.fit(X, y).cv_results_["mean_test_score"]
 
     entries = {OURS: Entry("jaxclassic", ours)}
-    for solver in ("lbfgs", "newton-cg"):
-        run = functools.partial(peer, solver=solver)
-        entries[f"GridSearchCV, {solver}"] = Entry("sklearn.model_selection", run)
+    run = functools.partial(peer, solver="newton-cg")  # three times as fast as lbfgs here
+    entries["GridSearchCV"] = Entry("sklearn.model_selection", run, warms_up=True)
     title = "5 folds × 20 penalties of softmax regression, digits"
     return Case(title, load, entries, "mean validation log loss", lambda _, s: s.mean(), 5)
 

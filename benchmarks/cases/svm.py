@@ -45,7 +45,7 @@ def gaussian(title, load, C, target, size, predicting=False):
                 fitted["model"] = fit(module, given)
             return fitted["model"].predict(given[1][0])
 
-        return Entry(module, predict if predicting else fit)
+        return Entry(module, predict if predicting else fit, warms_up=predicting)
 
     def ours(jc, given, **options):
         return jc.svm.fit(

@@ -268,6 +268,9 @@ def _rounding(total: Array, before: Array, term: Array) -> Array:
 
 def _compact(chosen: Array, slack: int, varying: Callable[[Any], Any]) -> tuple[Array, Array]:
     """The places where `chosen` holds, then filler, and how many there are."""
+    if not hardware.on_cpu():
+        queue = jnp.nonzero(chosen, size=chosen.size + slack)[0].astype(jnp.int32)
+        return queue, chosen.sum(dtype=jnp.int32)
     flags = jnp.pad(chosen, (0, -chosen.size % 8)).reshape(-1, 8).astype(jnp.int32)
     octets = sum(flags[:, bit] << bit for bit in range(8))
     set_bits = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(8) & 1), kind="stable")

@@ -1,6 +1,7 @@
 """Transforms of the columns. Each function fits one, and gives a pytree with `transform`.
 
-Fit them on training rows only. `chain` does that for you, inside each fold too.
+Fit them on training rows only. `chain` does that for you, inside each fold too. So that they all
+fit in a chain, those that learn nothing from the rows accept `sample_weight` and ignore it.
 """
 
 from jaxclassic.features.chaining import Chain, chain
