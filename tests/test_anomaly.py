@@ -140,3 +140,8 @@ def test_a_transform_is_kept_with_the_detector():
     rows = np.array([[20, 20, 20], [1, 1, 1e-5]])
     assert model.predict(rows).tolist() == [False, True]
     assert anomaly.select_threshold(model, rows, [1, 1]).predict(rows).all()
+
+
+def test_fifty_rows_give_a_threshold_that_catches_another_species():
+    X, _ = jc.datasets.load_iris()
+    assert anomaly.fit(X[:50]).predict(X).tolist() == [False] * 50 + [True] * 100

@@ -27,7 +27,7 @@ from jaxclassic.anomaly.model import Detector
 _FOLDS = 5
 # With this many rows for each parameter of a score, training rows score as fresh ones do.
 _AMPLE_ROWS = 1000
-# The tail is read between the rows of these ranks, and extended past them as a power law.
+# The tail is read between the rows of these ranks, and taken to fall exponentially with distance.
 _TAIL_RANKS = (5.0, 25.0)
 
 
@@ -164,6 +164,7 @@ def _upper_quantile(rows: Rows, values: Float[Array, " m"], rate: Array) -> Arra
         too_low = above > (shares - 0.5 / count) * weight
         return jnp.where(too_low, middle, ends[0]), jnp.where(too_low, ends[1], middle)
 
-    level, inner = lax.fori_loop(0, 20, narrow, (0 * shares - 13, 0 * shares + 40))[1]
-    steepness = (level - inner) / jnp.log(far / near)
-    return jnp.exp(level + jnp.where(rate < near, steepness * jnp.log(near / rate), 0))
+    ends = lax.fori_loop(0, 20, narrow, (0 * shares - 13, 0 * shares + 40))
+    distance, inner = jnp.exp(ends[1] / 2)
+    steepness = (distance - inner) / jnp.log(far / near)
+    return jnp.square(distance + jnp.where(rate < near, steepness * jnp.log(near / rate), 0))
