@@ -65,11 +65,15 @@ def digits(found, certified):
 )
 def test_nist_to_within_a_digit_of_lapacks_qr(name):
     X, y, coefficients, errors = nist(name)
-    Q, R = scipy.linalg.qr(np.c_[np.ones(len(X)), X], mode="economic")
-    lapack = digits(scipy.linalg.solve_triangular(R, Q.T @ y), coefficients)
+    ours, lapack = [], []
     with jax.enable_x64(True):
-        model = jc.linear.fit(X, y)
-        assert digits(np.r_[model.bias, model.weights], coefficients) > lapack - 1
+        # The last digit of either is luck, which the order of the rows and the CPU decide.
+        for order in (rng(seed).permutation(len(y)) for seed in range(15)):
+            Q, R = scipy.linalg.qr(np.c_[np.ones(len(X)), X[order]], mode="economic")
+            lapack.append(digits(scipy.linalg.solve_triangular(R, Q.T @ y[order]), coefficients))
+            model = jc.linear.fit(X[order], y[order])
+            ours.append(digits(np.r_[model.bias, model.weights], coefficients))
+        assert np.median(ours) > np.median(lapack) - 1
         found = jc.linear.standard_errors(model, X, y)
         close(np.r_[found.bias, found.weights], errors, 1e-6, 1e-9 * (not errors.any()))
 

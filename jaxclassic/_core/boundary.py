@@ -58,6 +58,7 @@ def read_rows(
     sample_weight: Any = None,
     *,
     shift: bool = True,
+    only_far: bool = False,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Data:
@@ -73,7 +74,7 @@ def read_rows(
     table = read_table(X)
     weight = read_weights(sample_weight, table.shape[0])
     known = None if is_traced(weight) else weight
-    origin = host_origin(table, known) if shift else None
+    origin = host_origin(table, known, only_far) if shift else None
     shifted = shift_on_host(table, origin, known, host_size(table.shape[0], placement))
     return assemble(
         shifted, table.shape[0], weight, None, axis_name,

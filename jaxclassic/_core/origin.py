@@ -89,12 +89,17 @@ def origin_of_points(points: Any) -> Origin:
     return Origin.near(np.median(points, axis=0))
 
 
-def host_origin(table: Table, weight: NDArray[Any] | None) -> Origin:
-    """The origin for concrete rows, from those with a positive weight."""
+def host_origin(table: Table, weight: NDArray[Any] | None, only_far: bool = False) -> Origin:
+    """The origin for concrete rows, from those with a positive weight.
+
+    With `only_far`, a column that lies near zero is not shifted, so a small bias keeps its digits.
+    """
     live = None if weight is None else np.flatnonzero(weight)
     picks = _ranks(np, table.shape[0] if live is None else len(live))
     sample = table.take(picks if live is None else live[picks]).astype(np.float64)
-    return Origin.near(np.sort(sample, axis=0)[_SAMPLE // 2])
+    low, median, high = np.sort(sample, axis=0)[[0, _SAMPLE // 2, -1]]
+    with np.errstate(invalid="ignore", over="ignore"):
+        return Origin.near(np.where(only_far & (np.abs(median) < high - low), 0, median))
 
 
 def traced_origin(X: Array, live: Bool[Array, " m"] | None) -> Origin:

@@ -45,7 +45,7 @@ def read_targets(y: Any, data: Data, origin: Origin | None = None) -> tuple[Data
         shifted, origin, fault = shift_traced(values, weight, origin, True, data.rows.axis)
         return data.with_targets(shifted[: data.n_rows], fault), origin
     if origin is None:
-        origin = host_origin(Table(values.shape, values.__getitem__), data.live)
+        origin = host_origin(Table(values.shape, values.__getitem__), data.live, only_far=True)
     if is_traced(origin):
         return data.with_targets(origin.measure(values)), origin
     with np.errstate(over="ignore"):

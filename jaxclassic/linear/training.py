@@ -63,7 +63,7 @@ def fit(
     """
     settings.choice("solver", solver, ("direct", "gd", "sgd"))
     data, target_origin = read_targets(
-        y, read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
+        y, read_rows(X, sample_weight, only_far=True, devices=devices, axis_name=axis_name)
     )
     batching, l2 = Batching(optimizer, epochs, batch_size, window, key), settings.number("l2", l2)
     if solver == "direct":
@@ -98,7 +98,7 @@ def path(
     """
     penalties = settings.numbers("l2", l2)
     data, target_origin = read_targets(
-        y, read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
+        y, read_rows(X, sample_weight, only_far=True, devices=devices, axis_name=axis_name)
     )
     return _solve(X, data, penalties, target_origin, has_one_target(y))
 
