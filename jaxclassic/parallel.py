@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxclassic._core import processes
 from jaxclassic._core.devices import Devices, check_devices, launch
 from jaxclassic._core.precision import working_dtype
 from jaxclassic._core.pytree import pytree, static
@@ -17,6 +18,7 @@ from jaxclassic._core.user_input import UserFunction, one_row, read_arrays
 __all__ = ["map_reduce"]
 
 
+@processes.together
 def map_reduce(
     f: Callable[..., Any],
     *arrays: Any,

@@ -5,7 +5,7 @@ checked by the program, and leaves its fault in the rows.
 """
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import jax
@@ -15,20 +15,25 @@ from jax import lax
 from jaxtyping import Array
 from numpy.typing import NDArray
 
-from jaxclassic._core import hardware
-from jaxclassic._core.devices import Devices, check_devices
+from jaxclassic._core import hardware, processes
+from jaxclassic._core.batches import Batches
+from jaxclassic._core.devices import Devices, Share, check_devices, share_of
 from jaxclassic._core.errors import InputError
-from jaxclassic._core.host_copy import shift_on_host
+from jaxclassic._core.host_copy import aligned_zeros, shift_on_host
+from jaxclassic._core.large_input import make_source, open_batches
 from jaxclassic._core.origin import Origin, host_origin, traced_origin
 from jaxclassic._core.precision import compiled, working_dtype
 from jaxclassic._core.pytree import is_traced
 from jaxclassic._core.rows import Rows, padded_size
+from jaxclassic._core.sources import Reader, Source
 from jaxclassic._core.status import Status, flag
 from jaxclassic._core.tables import (
     Columns,
+    Table,
     as_array,
     as_numbers,
     as_vector,
+    column_labels,
     read_table,
     require_matrix,
 )
@@ -44,6 +49,31 @@ class Data:
     columns: Columns = None
     devices: tuple[Any, ...] | None = None
     live: NDArray[np.bool_] | None = None  # the rows of positive weight, where that is known
+    others: int = 0  # the rows that other processes have
+    batches: Batches | None = None
+    reader: Reader | None = None
+
+    @property
+    def total_rows(self) -> int:
+        return self.n_rows + self.others
+
+    def targets(self, y: Any) -> Any:
+        """`y`, or what the batches held beside their rows."""
+        paired = None if self.batches is None else self.batches.y
+        if (y is None) == (paired is None):
+            raise InputError(
+                "y is missing. Pass it, or let X be a function that yields pairs (X, y)."
+                if y is None
+                else "X yields pairs (X, y), so y must be left out."
+            )
+        return paired if y is None else y
+
+    def check_reading(self, result: Any) -> None:
+        """Raise what went wrong while `result` was being read from the batches."""
+        if self.reader is not None:
+            jax.block_until_ready(result)
+            self.reader.check()
+        processes.gather(self.devices, None)
 
     def with_targets(self, y: Any, fault: Any = None) -> "Data":
         """Add one checked value for each row, and the fault found in them if they are traced."""
@@ -59,10 +89,14 @@ def read_rows(
     *,
     shift: bool = True,
     only_far: bool = False,
+    streams: bool = False,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Data:
-    """Training rows, measured from an origin of their own unless `shift` is false."""
+    """Training rows, measured from an origin of their own unless `shift` is false.
+
+    With `streams`, rows beyond memory are left where they are.
+    """
     placement = check_devices(devices, axis_name, X, sample_weight)
     if _stays_on_device(X) and placement is None:
         X = jnp.asarray(X)
@@ -71,19 +105,36 @@ def read_rows(
         shifted, origin, fault = shift_traced(X, weight, None, shift, axis_name)
         if is_traced(fault) or not fault:  # otherwise the host names the cell
             return assemble(shifted, len(X), weight, fault, axis_name, origin=origin)
-    table = read_table(X)
-    weight = read_weights(sample_weight, table.shape[0])
+    traced = axis_name is not None or is_traced(sample_weight)
+    batches = open_batches(X, traced) if streams else None
+    table = read_table(X) if batches is None else batches.table
+    n_rows, width = table.shape
+    share = share_of(n_rows, table.columns or width, placement)
+    weight = read_weights(sample_weight, n_rows, part=processes.are_several(placement))
     known = None if is_traced(weight) else weight
-    origin = host_origin(table, known, only_far) if shift else None
-    shifted = shift_on_host(table, origin, known, host_size(table.shape[0], placement))
+    origin = host_origin(table, known, only_far, placement) if shift else None
+    shifted, reader = _shifted(X, table, batches, origin, known, share.size, placement)
     return assemble(
-        shifted, table.shape[0], weight, None, axis_name,
-        origin=origin, columns=table.columns, devices=placement,
+        shifted, n_rows, weight, None, axis_name, share,
+        origin=origin, columns=table.columns, devices=placement, batches=batches, reader=reader,
     )  # fmt: skip
 
 
+def _shifted(
+    X: Any, table: Table, batches: Batches | None, origin: Any, weight: Any, size: int, devices: Any
+) -> tuple[Any, Reader | None]:
+    if batches is None:
+        return shift_on_host(table, origin, weight, size), None
+    return make_source(X, batches, origin, weight, size, devices)
+
+
 def read_new_rows(
-    X: Any, origin: Origin | None, columns: Columns, n_features: int, sample_weight: Any = None
+    X: Any,
+    origin: Origin | None,
+    columns: Columns,
+    n_features: int,
+    sample_weight: Any = None,
+    streams: bool = False,
 ) -> Data:
     """Rows for a fitted model. Under a trace, a row that is not finite becomes NaN."""
     if _stays_on_device(X):
@@ -94,7 +145,8 @@ def read_new_rows(
         shifted, finite = _shift_new_rows(X, origin, weight)
         if is_traced(finite) or finite:
             return assemble(shifted, len(X), weight, None, None)
-    table = read_table(X, columns)
+    batches = open_batches(X, is_traced(origin, sample_weight), columns) if streams else None
+    table = read_table(X, columns) if batches is None else batches.table
     _require_width(table.shape[1], n_features)
     weight = read_weights(sample_weight, table.shape[0], allow_empty=True)
     known = None if is_traced(weight) else weight
@@ -103,9 +155,10 @@ def read_new_rows(
         # The host cannot see the model's origin, so it goes there by way of one that it can.
         nearby = host_origin(table, known)
         shifted = shift_on_host(table, nearby, known, size) + nearby.minus(origin)[None]
-    else:
-        shifted = shift_on_host(table, None if is_traced(origin) else origin, known, size)
-    return assemble(shifted, table.shape[0], weight, None, None)
+        return assemble(shifted, table.shape[0], weight, None, None)
+    origin = None if is_traced(origin) else origin
+    shifted, reader = _shifted(X, table, batches, origin, known, size, None)
+    return assemble(shifted, table.shape[0], weight, None, None, batches=batches, reader=reader)
 
 
 def with_derivatives(data: Data, *inputs: Any) -> Data:
@@ -116,20 +169,22 @@ def with_derivatives(data: Data, *inputs: Any) -> Data:
 
 def pad_rows(values: Any, size: int) -> Any:
     """`values` followed by rows of zeros."""
-    xp: Any = jnp if isinstance(values, jax.Array) else np
-    filler = xp.zeros((size - len(values), *values.shape[1:]), values.dtype)
-    return xp.concatenate([values, filler]) if len(filler) else values
+    if isinstance(values, jax.Array):
+        return (
+            jnp.pad(values, [(0, size - len(values))] + [(0, 0)] * (values.ndim - 1))
+            if size > len(values)
+            else values
+        )
+    padded = aligned_zeros((size, *values.shape[1:]), values.dtype)
+    padded[: len(values)] = values
+    return padded
 
 
 def _stays_on_device(X: Any) -> bool:
     # On a CPU the host path is as fast, and compiles nothing for a new number of rows.
+    if isinstance(X, Iterator):
+        return False
     return is_traced(X) or (isinstance(X, jax.Array) and not hardware.on_cpu())
-
-
-def host_size(n_rows: int, devices: Devices) -> int:
-    """The padded size of concrete rows: equal shares, one for each device."""
-    shares = len(devices) if devices else 1
-    return shares * padded_size(-(-n_rows // shares))
 
 
 def traced_size(n_rows: int) -> int:
@@ -149,10 +204,14 @@ def _require_width(found: int, expected: int) -> None:
 
 
 def read_weights(
-    sample_weight: Any, n_rows: int, allow_empty: bool = False, dtype: Any = None
+    sample_weight: Any,
+    n_rows: int,
+    allow_empty: bool = False,
+    dtype: Any = None,
+    part: bool = False,
 ) -> Any:
-    """A weight for each row, or None."""
-    if n_rows == 0 and not allow_empty:
+    """A weight for each row, or None. A `part` of the data need have no rows that count."""
+    if n_rows == 0 and not (allow_empty or part):
         raise InputError("There are no rows.")
     if sample_weight is None:
         return None
@@ -167,28 +226,37 @@ def read_weights(
         raise InputError(
             f"sample_weight must be finite and not negative, but row {bad[0]} has {given[bad[0]]}."
         )
-    if not values.any():
+    if not (part or values.any()):
         raise InputError("Every sample_weight is 0, which leaves no rows.")
     return values
 
 
 def assemble(
-    X: Any, n_rows: int, weight: Any, fault: Any, axis: Hashable | None, **host: Any
+    X: Any,
+    n_rows: int,
+    weight: Any,
+    fault: Any,
+    axis: Hashable | None,
+    share: Share | None = None,
+    **host: Any,
 ) -> Data:
     """Padded X with its weights, and the faults of whatever was traced."""
-    size = len(jax.tree.leaves(X)[0])
+    size = X.shape[0] if isinstance(X, Source) else len(jax.tree.leaves(X)[0])
+    share = share or Share(size, 0, n_rows)
     live = None if weight is None or is_traced(weight) else weight > 0
     fault = np.int32(0) if fault is None else fault
     if is_traced(weight):
         valid = jnp.all(jnp.isfinite(weight) & (weight >= 0))
         used = jnp.any(weight > 0) if axis is None else lax.psum(jnp.sum(weight > 0), axis) > 0
         fault = jnp.maximum(fault, flag(~(valid & used), Status.BAD_WEIGHTS))
-    weight = pad_rows(np.ones(n_rows, working_dtype()) if weight is None else weight, size)
-    first: Any = np.int32(0) if axis is None else lax.axis_index(axis) * n_rows
+    weight = pad_rows(
+        np.broadcast_to(working_dtype().type(1), n_rows) if weight is None else weight, size
+    )
+    first: Any = np.int32(share.first) if axis is None else lax.axis_index(axis) * n_rows
     rows = Rows(X, weight, fault, first, axis=axis)
     if axis is not None:
         rows = rows.varying(jax.tree.map(jnp.asarray, rows))
-    return Data(rows, n_rows, live=live, **host)
+    return Data(rows, n_rows, live=live, others=share.total - n_rows, **host)
 
 
 @compiled("shift", "axis")
@@ -225,8 +293,11 @@ def _shift_new_rows(X: Array, origin: Origin | None, weight: Array | None) -> tu
 def grain_of(X: Any, data: Data) -> Any:
     """The rounding that each column came with, which shifting it does not take away."""
     assert data.origin is not None
+    if data.batches is not None and callable(X):
+        X = next(iter(X()))
+        X = X[0] if isinstance(X, tuple) else X
     kinds = (
-        [getattr(X[name], "dtype", None) for name in X.columns]
+        [np.asarray(X[name][:1]).dtype for name in column_labels(X)]
         if hasattr(X, "columns")
         else [getattr(X, "dtype", None)]
     )

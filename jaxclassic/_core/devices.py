@@ -2,16 +2,20 @@
 
 import dataclasses
 import functools
+import re
+import zlib
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
 
+from jaxclassic._core import processes
 from jaxclassic._core.errors import InputError, TracingError
 from jaxclassic._core.precision import compiled, full_precision
-from jaxclassic._core.pytree import under_trace
-from jaxclassic._core.rows import Rows
+from jaxclassic._core.pytree import checksum, under_trace
+from jaxclassic._core.rows import Rows, padded_size
+from jaxclassic._core.sources import Streamed
 
 Devices = Sequence[Any] | None
 
@@ -32,7 +36,33 @@ def check_devices(devices: Devices, axis: Hashable | None, *inputs: Any) -> tupl
         raise InputError(f"devices must be a list such as jax.devices(), not {devices!r}.")
     if len(set(chosen)) < len(chosen):
         raise InputError("devices lists a device more than once.")
+    if processes.are_several(chosen):
+        processes.require_joined(chosen)
     return chosen
+
+
+class Share(NamedTuple):
+    """This process's part of the rows."""
+
+    size: int  # with padding, so that every device of every process has as many
+    first: int
+    total: int
+
+
+def share_of(n_rows: int, columns: Any, devices: Devices) -> Share:
+    """Agree on the shares. `columns` is whatever describes them."""
+    processes.require_same(devices, columns, "have different columns: {} and {}.")
+    first, total = processes.count_before(devices, n_rows)
+    if not total:
+        raise InputError("There are no rows.")
+    count = len(_local(devices)) if devices else 1
+    return Share(
+        count * padded_size(max(processes.gather(devices, -(-n_rows // count)))), first, total
+    )
+
+
+def _local(devices: Sequence[Any]) -> list[Any]:
+    return [device for device in devices if device.process_index == jax.process_index()]
 
 
 class Launcher:
@@ -46,8 +76,23 @@ class Launcher:
         if self._devices is None:
             return _on_one_device(core)(self._rows, shared, own)
         check_devices(self._devices, None, shared)
+        if processes.are_several(self._devices):
+            call = re.sub("0x[0-9a-f]+", "", f"{core.__name__}{jax.tree.structure(shared)}")
+            marks = [zlib.crc32(call.encode()), checksum(shared)]
+            processes.require_same(self._devices, marks, "were given different settings.")
         # pmap rejects arrays that are committed to one device.
         return _on_devices(core, self._devices)(self._rows, jax.device_get(shared), own)
+
+    def traced(self, core: Callable[..., Any], shared: Any, own: Any = None) -> tuple[Any, Any]:
+        """One device's program, and the shapes of its result."""
+        axes = [] if self._devices is None else [(_AXIS, len(self._devices))]
+        rows = jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct(np.shape(leaf)[len(axes) :], jax.typeof(leaf).dtype),
+            self._rows,
+        )
+        return jax.make_jaxpr(full_precision(core), axis_env=axes, return_shape=True)(
+            rows, shared, own
+        )
 
     def agreed(self, result: Any) -> Any:
         """A result that every device holds, as ordinary arrays."""
@@ -79,14 +124,22 @@ def _on_devices(core: Callable[..., Any], devices: tuple[Any, ...]) -> Callable[
 
 
 def _shares(rows: Rows, devices: tuple[Any, ...]) -> Rows:
-    count = len(devices)
-    size = rows.size // count
+    local = _local(devices)
+    count, size = len(local), rows.size // len(local)
+    starts, streamed = (
+        size * np.arange(count, dtype=np.int32),
+        rows.X if isinstance(rows.X, Streamed) else None,
+    )
     columns = jax.tree.map(
         lambda leaf: np.asarray(leaf).reshape(count, size, *leaf.shape[1:]),
-        {"X": rows.X, "y": rows.y, "weight": rows.weight},
+        {"X": None if streamed else rows.X, "y": rows.y, "weight": rows.weight},
     )
-    first = rows.first + size * np.arange(count, dtype=np.int32)
+    if streamed:
+        readers: Any = np.full(count, streamed.reader)
+        columns["X"] = Streamed((size, rows.n_features), readers, cast(Any, starts))
     fault: Any = np.full(count, rows.fault)
-    shares = dataclasses.replace(rows, **columns, first=first, fault=fault, axis=_AXIS)
-    mesh = jax.sharding.Mesh(np.array(devices), (_AXIS,))
+    shares = dataclasses.replace(
+        rows, **columns, first=rows.first + starts, fault=fault, axis=_AXIS
+    )
+    mesh = jax.sharding.Mesh(np.array(local), (_AXIS,))
     return jax.device_put(shares, jax.NamedSharding(mesh, jax.sharding.PartitionSpec(_AXIS)))

@@ -1,126 +1,43 @@
-"""The one driver of fits. It owns stopping, history, failure and the progress bar."""
+"""The one driver of fits: it runs a plan or a core, and hands its result over."""
 
 import dataclasses
-import functools
-import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
-from tqdm import tqdm
+from jaxtyping import Array
 
-from jaxclassic._core import hardware
 from jaxclassic._core.boundary import Data, with_derivatives
-from jaxclassic._core.devices import Launcher, launch
+from jaxclassic._core.checkpoints import Place
+from jaxclassic._core.devices import launch
+from jaxclassic._core.errors import TracingError
+from jaxclassic._core.loop import Plan, fault_of, run_whole, sealed
 from jaxclassic._core.model import Model
 from jaxclassic._core.origin import Origin
-from jaxclassic._core.precision import MATMUL_PRECISION
-from jaxclassic._core.pytree import pytree, static, take, under_trace
+from jaxclassic._core.pytree import pytree, static, under_trace
 from jaxclassic._core.rows import Rows
-from jaxclassic._core.status import FIRST_FAILURE, RUNNING, Info, Status, flag, poison, report
+from jaxclassic._core.slices import in_slices
+from jaxclassic._core.status import Info, Status, report
 
 M = TypeVar("M", bound=Model)
 
-_SLICE_SECONDS = 0.2
-_BUSY_CELLS = 2**14
 
-
-class Solver(Protocol):
-    """An iteration. Its state has an `objective`, and a `status` that is RUNNING until it ends."""
-
-    def init(self, rows: Rows, start: Any) -> Any: ...
-
-    def step(self, rows: Rows, state: Any) -> Any: ...
-
-    def conclude(self, rows: Rows, state: Any) -> Any:
-        """The final state, without its per-row arrays."""
-
-    def snapshot(self, state: Any) -> Any:
-        """What `record=True` keeps of each iteration."""
-
-    def lanes_at_once(self, rows: Rows, lanes: int) -> int:
-        """How many starts to run under one `vmap`."""
-
-
-class OneStart:
-    """The rest of a `Solver`, for one with a single start and nothing to record."""
-
-    def conclude(self, rows: Rows, state: Any) -> Any:
-        return state
-
-    def snapshot(self, state: Any) -> Any:
-        return None
-
-    def lanes_at_once(self, rows: Rows, lanes: int) -> int:
-        return 1
-
-
-class Run(NamedTuple):
-    """One start's progress."""
-
-    state: Any
-    n_iter: Int[Array, ""]
-    history: Float[Array, " slots"]
-    path: Any
-
-    def info(self, detail: Any = 0) -> Info:
-        """The report of a finished run."""
-        history, path = jax.tree.map(self._repeat_last, (self.history, self.path))
-        status = flag(self.state.status == RUNNING, Status.MAX_ITER, self.state.status)
-        numbers = (self.state.objective, status, self.n_iter, detail)
-        objective, code, steps, detail = (jnp.asarray(x, history.dtype) for x in numbers)
-        monitor = getattr(self.state, "monitor", None)
-        return Info(objective, code, steps, detail, history, path, monitor)
-
-    def _repeat_last(self, slots: Array) -> Array:
-        used = jnp.arange(len(slots)) <= self.n_iter
-        return jnp.where(
-            jnp.expand_dims(used, range(1, slots.ndim)), slots, slots[self.n_iter][None]
-        )
-
-
-@pytree
-class Plan:
-    """The settings of an iterative fit. Numbers are leaves; shapes and choices are static."""
-
-    _: dataclasses.KW_ONLY
-    max_iter: int = static()
-    record: bool = static(default=False)
-    precision: str = static(default="full")
-
-    def reading(self, rows: Rows) -> Rows:
-        """The rows as the fit reads them."""
-        return rows
-
-    def runs_lanes_apart(self, rows: Rows) -> bool:
-        """Whether a CPU should run the lanes of a `vmap` one by one, and not in step.
-
-        In step, every lane pays for the slowest, which only tiny lanes or shared passes repay.
-        """
-        return rows.cells >= _BUSY_CELLS
-
-    def prepare(self, rows: Rows) -> tuple[Solver, Any]:
-        """The solver, and its starts along a leading axis."""
-        raise NotImplementedError
-
-    def finish(self, rows: Rows, solver: Any, runs: Run) -> Any:
-        """A result with an `info`, from a run of each start."""
-        raise NotImplementedError
-
-
-def iterate(plan: Plan, data: Data, progress: bool = False) -> Any:
+def iterate(plan: Plan, data: Data, progress: bool = False, checkpoint: Place = None) -> Any:
     """Run `plan` to its end. Eagerly, raise or warn as its status demands."""
+    rows = with_derivatives(data, plan).rows
+    eager = not (rows.traced or under_trace())
+    if checkpoint is not None and not eager:
+        raise TracingError("A fit under jit, vmap or grad cannot write a checkpoint.")
 
     def run(rows: Rows) -> Any:
-        if progress and not (rows.traced or under_trace()):
-            return _in_slices(plan, Launcher(rows, data.devices))
-        return launch(_whole, rows, plan, data.devices)
+        if eager and (progress or checkpoint is not None):
+            return in_slices(plan, rows, data, progress, checkpoint)
+        return launch(run_whole, rows, plan, data.devices)
 
-    return _hand_over(_hastily_first(run, with_derivatives(data, plan).rows), data)
+    return _hand_over(_hastily_first(run, rows, data) if checkpoint is None else run(rows), data)
 
 
 def solve(core: Callable[[Rows, Any], Any], options: Any, data: Data) -> Any:
@@ -129,14 +46,15 @@ def solve(core: Callable[[Rows, Any], Any], options: Any, data: Data) -> Any:
     def run(rows: Rows) -> Any:
         return launch(_direct, rows, _Direct(options, core), data.devices)
 
-    return _hand_over(_hastily_first(run, with_derivatives(data, options).rows), data)
+    return _hand_over(_hastily_first(run, with_derivatives(data, options).rows, data), data)
 
 
-def _hastily_first(run: Callable[[Rows], Any], rows: Rows) -> Any:
+def _hastily_first(run: Callable[[Rows], Any], rows: Rows, data: Data) -> Any:
     if not (rows.traced or under_trace()):
         result = run(dataclasses.replace(rows, hasty=True))
         if not (np.asarray(result.info.code) == Status.OVERFLOW).any():
             return result
+        data.check_reading(result)
     return run(rows)
 
 
@@ -182,132 +100,11 @@ class _Direct:
 
 
 def _direct(rows: Rows, call: _Direct) -> Any:
-    return _sealed(call.core(rows, call.options), _fault(rows, call.options))
-
-
-def _whole(rows: Rows, plan: Plan) -> Any:
-    rows = plan.reading(rows)
-    fixed_rows, fixed_plan = lax.stop_gradient((rows, plan))
-    solver, starts = fixed_plan.prepare(fixed_rows)
-
-    def run(rows: Rows, plan: Plan, solver: Solver, start: Any) -> Run:
-        ended = _advance(rows, plan, solver, _begin(rows, plan, solver, start), plan.max_iter)
-        return ended._replace(state=solver.conclude(rows, ended.state))
-
-    apart = hardware.on_cpu() and rows.axis is None and plan.runs_lanes_apart(rows)
-    lane = jax.custom_batching.sequential_vmap(run) if apart else run
-    runs = each_lane(functools.partial(lane, fixed_rows, fixed_plan, solver), starts, solver, rows)
-    return _sealed(plan.finish(rows, solver, runs), _fault(rows, plan))
-
-
-def _begin(rows: Rows, plan: Plan, solver: Solver, start: Any) -> Run:
-    state = solver.init(rows, start)
-    status = flag(~jnp.isfinite(state.objective), Status.OVERFLOW, state.status)
-    fault = _fault(rows, plan)
-    state = lax.stop_gradient(state._replace(status=jnp.where(fault > 0, fault, status)))
-    kept = (state.objective, solver.snapshot(state) if plan.record else None)
-    slots = jax.tree.map(
-        lambda leaf: jnp.broadcast_to(leaf, (plan.max_iter + 1, *leaf.shape)), kept
-    )
-    return Run(state, jnp.int32(0), *slots)
-
-
-def _advance(rows: Rows, plan: Plan, solver: Solver, run: Run, until: Any) -> Run:
-    def turn(run: Run) -> Run:
-        state, n_iter = lax.stop_gradient(solver.step(rows, run.state)), run.n_iter + 1
-        spoiled = ~jnp.isfinite(state.objective) & (state.status < FIRST_FAILURE)
-        state = state._replace(status=flag(spoiled, Status.OVERFLOW, state.status))
-        kept = (state.objective, solver.snapshot(state) if plan.record else None)
-        slots = jax.tree.map(
-            lambda all, new: all.at[n_iter].set(new), (run.history, run.path), kept
-        )
-        return Run(state, n_iter, *slots)
-
-    with jax.default_matmul_precision(MATMUL_PRECISION[plan.precision]):
-        return lax.while_loop(
-            lambda run: (run.state.status == RUNNING) & (run.n_iter < until), turn, run
-        )
-
-
-def each_lane(f: Callable[[Any], Any], lanes: Any, solver: Solver, rows: Rows) -> Any:
-    """`f` of each lane, under `vmap` in groups of a bounded size."""
-    count = len(jax.tree.leaves(lanes)[0])
-    if count == 1:
-        return jax.tree.map(lambda leaf: leaf[None], f(take(lanes, 0)))
-    group = solver.lanes_at_once(rows, count)
-    if group == count:
-        return jax.vmap(f)(lanes)
-    return lax.map(f, lanes, batch_size=group if group > 1 else None)
-
-
-def _in_slices(plan: Plan, launcher: Launcher) -> Any:
-    """The same loop a few turns at a time, so that the host can watch without a callback."""
-    own, turns, done = launcher(_first_slice, plan), 1, 0
-    with tqdm(total=plan.max_iter, unit="iteration") as bar:
-        while done < plan.max_iter:
-            began, done = time.monotonic(), min(done + turns, plan.max_iter)
-            own = launcher(_next_slice, (plan, np.int32(done)), own)
-            runs = own[1]
-            status, objective = launcher.agreed((runs.state.status, runs.state.objective))
-            bar.set_postfix(objective=f"{np.min(np.asarray(objective)):.6g}", refresh=False)
-            bar.update(int(np.max(np.asarray(launcher.agreed(runs.n_iter)))) - bar.n)
-            if (np.asarray(status) != RUNNING).all():
-                bar.total = bar.n
-                break
-            turns *= 2 if time.monotonic() - began < _SLICE_SECONDS else 1
-    return launcher.agreed(launcher(_last_slice, plan, own))
-
-
-def _first_slice(rows: Rows, plan: Plan, _: None) -> tuple[Solver, Run]:
-    rows = plan.reading(rows)
-    solver, starts = plan.prepare(rows)
-    return solver, each_lane(lambda start: _begin(rows, plan, solver, start), starts, solver, rows)
-
-
-def _next_slice(rows: Rows, shared: tuple[Plan, Array], own: Any) -> tuple[Solver, Run]:
-    (plan, until), (solver, runs) = shared, own
-    rows = plan.reading(rows)
-    return solver, each_lane(
-        lambda run: _advance(rows, plan, solver, run, until), runs, solver, rows
-    )
-
-
-def _last_slice(rows: Rows, plan: Plan, own: Any) -> Any:
-    rows, (solver, runs) = plan.reading(rows), own
-    states = each_lane(lambda state: solver.conclude(rows, state), runs.state, solver, rows)
-    return _sealed(plan.finish(rows, solver, runs._replace(state=states)), _fault(rows, plan))
-
-
-def _fault(rows: Rows, options: Any) -> Array:
-    """What was wrong with the traced input, on any device."""
-    fault = rows.fault if rows.axis is None else lax.pmax(rows.fault, rows.axis)
-    return jnp.maximum(fault, flag(~_all_finite(options), Status.BAD_SETTING))
-
-
-def _all_finite(tree: Any) -> Array:
-    floats = [leaf for leaf in jax.tree.leaves(tree) if jnp.issubdtype(leaf.dtype, jnp.floating)]
-    return jnp.array([jnp.isfinite(leaf).all() for leaf in floats], bool).all()
-
-
-def _sealed(result: Any, fault: Array) -> Any:
-    """`result` with its final status, and with NaN parameters if that is a failure."""
-    info, parameters = result.info, _with_info(result, None)
-    status = lax.stop_gradient(info.code).astype(jnp.int32)
-    status = flag(~_all_finite(parameters) & (status < FIRST_FAILURE), Status.OVERFLOW, status)
-    status = jnp.where(fault > 0, fault, status)
-    failed = (status >= FIRST_FAILURE).any()
-    parameters, objective = poison((parameters, info.objective), failed)
-    code = status.astype(info.code.dtype)
-    return _with_info(parameters, dataclasses.replace(info, objective=objective, code=code))
-
-
-def _with_info(result: Any, info: Info | None) -> Any:
-    if isinstance(result, tuple):
-        return result._replace(info=info)  # type: ignore[attr-defined]
-    return dataclasses.replace(result, info=info)
+    return sealed(call.core(rows, call.options), fault_of(rows, call.options))
 
 
 def _hand_over(result: Any, data: Data) -> Any:
+    data.check_reading(result)
     report(result.info)
     if not isinstance(result, Model):
         return result

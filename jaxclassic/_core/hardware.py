@@ -33,11 +33,17 @@ def lanes_at_once(lanes: int, cells_per_lane: int, budget: int | None = None) ->
     return next(size for size in range(min(lanes, most), 0, -1) if lanes % size == 0)
 
 
-def require_memory(n_bytes: int, what: str, remedy: str) -> None:
-    """Refuse a job before the system kills it."""
+def memory_bytes() -> int | None:
+    """What one device has, where that can be known."""
     limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
     if limit is None and hasattr(os, "sysconf"):
         limit = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return limit
+
+
+def require_memory(n_bytes: int, what: str, remedy: str) -> None:
+    """Refuse a job before the system kills it."""
+    limit = memory_bytes()
     if limit is not None and n_bytes > limit:
         raise SizeError(
             f"{what} needs {n_bytes / 1e9:,.1f} GB, and the device has {limit / 1e9:,.1f} GB. "

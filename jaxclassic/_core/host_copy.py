@@ -16,7 +16,7 @@ from jaxclassic._core.precision import working_dtype
 from jaxclassic._core.tables import Table, column_name
 
 _CHUNK_CELLS = 2**18  # shifted and checked while it is in cache
-_ALIGNMENT = 64  # JAX shares a host buffer only at this alignment, and otherwise copies it
+ALIGNMENT = 64  # JAX shares a host buffer only at this alignment, and otherwise copies it
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -24,35 +24,58 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     n_bytes = math.prod(shape) * dtype.itemsize
     if n_bytes > 2**30:
         hardware.require_memory(
-            n_bytes, f"A {dtype} copy of shape {shape}", "Use fewer rows or columns at a time."
+            n_bytes,
+            f"A {dtype} copy of shape {shape}",
+            "Pass a np.memmap, or fewer rows or columns.",
         )
-    raw = np.zeros(n_bytes + _ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % _ALIGNMENT
+    raw = np.zeros(n_bytes + ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % ALIGNMENT
     return raw[start : start + n_bytes].view(dtype).reshape(shape)
 
 
 def shift_on_host(table: Table, origin: Origin | None, weight: Any, size: int) -> Any:
     """The one copy: subtracted in the wider dtype, then cast. Rows of weight 0 become zeros."""
-    n_rows, width = table.shape
+    width = table.shape[1]
     shifted = aligned_zeros((size, width), working_dtype())
     point = np.zeros(width, shifted.dtype) if origin is None else origin.on_host()
 
-    def fill(rows: slice) -> None:
-        source, target = table.take(rows), shifted[rows]
-        with np.errstate(over="ignore", invalid="ignore"):
-            np.subtract(source, point[None], out=target, casting="same_kind")
-        if weight is not None:
-            target[weight[rows] == 0] = 0
-        if not np.isfinite(target).all():
-            row, column = np.argwhere(~np.isfinite(target))[0]
-            where = f"row {rows.start + row}, {column_name(table.columns, column)}"
-            raise InputError(not_finite("X", source[row, column], where))
-
-    _in_chunks(fill, n_rows, max(1, _CHUNK_CELLS // width))
+    _in_chunks(lambda rows: shift_into(shifted[rows], table, rows, point, weight), table)
     return shifted
 
 
-def _in_chunks(work: Callable[[slice], None], n_rows: int, step: int) -> None:
+def shift_into(
+    target: Any, table: Table, rows: slice, point: Any, weight: Any, first: int = 0
+) -> None:
+    """The same for some rows of a table that begins at row `first` of the data."""
+    source = table.take(rows)
+    with np.errstate(over="ignore", invalid="ignore"):
+        np.subtract(source, point[None], out=target, casting="same_kind")
+    if weight is not None:
+        target[weight[first:][rows] == 0] = 0
+    _name_bad_cell(np.isfinite(target), source, first + rows.start, table)
+
+
+def require_finite(table: Table, weight: Any) -> None:
+    """The check alone, for rows that are not copied."""
+
+    def check(rows: slice) -> None:
+        finite = np.isfinite(source := table.take(rows))
+        if weight is not None:
+            finite[weight[rows] == 0] = True
+        _name_bad_cell(finite, source, rows.start, table)
+
+    _in_chunks(check, table)
+
+
+def _name_bad_cell(finite: Any, source: Any, first: int, table: Table) -> None:
+    if not finite.all():
+        row, column = np.argwhere(~finite)[0]
+        where = f"row {first + row}, {column_name(table.columns, column)}"
+        raise InputError(not_finite("X", source[row, column], where))
+
+
+def _in_chunks(work: Callable[[slice], None], table: Table) -> None:
+    n_rows, step = table.shape[0], max(1, _CHUNK_CELLS // table.shape[1])
     chunks = [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
     if len(chunks) < 8:
         list(map(work, chunks))

@@ -9,12 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxclassic._core import settings
+from jaxclassic._core import processes, settings
 from jaxclassic._core.boundary import Data
 from jaxclassic._core.errors import InputError, TracingError
 from jaxclassic._core.pytree import is_traced, stored_as
 from jaxclassic._core.status import Status, flag
 from jaxclassic._core.tables import as_array, as_vector, is_missing
+
+_SORTED_LABELS = 2**12
 
 
 @stored_as("Labels")
@@ -114,6 +116,12 @@ def find_classes(y: Any, data: Data, n_classes: int | None) -> tuple[Data, Label
         return labels.encode(y, data), labels
     y = read_labels(y, data.n_rows, live=data.live)
     classes = distinct(y if data.live is None else y[data.live])[0]
+    if processes.are_several(data.devices):
+        found = processes.gather(data.devices, [classes.tolist(), classes.dtype.str])
+        parts = [np.array(values, dtype) for values, dtype in found if values]
+        if len({part.dtype.kind in "OU" for part in parts}) > 1:
+            raise InputError("y holds strings in some processes, and numbers in others.")
+        classes = distinct(np.concatenate(parts or [classes]))[0]
     if classes.dtype.kind == "f" and (classes != classes.round()).any():
         raise InputError(
             f"y holds {classes[classes != classes.round()][0]:g}, which looks like a measurement "
@@ -151,8 +159,19 @@ def read_labels(y: Any, n_rows: int | None, name: str = "y", live: Any = None) -
     return _of_one_kind(array, name) if array.dtype.kind == "O" else array
 
 
-def distinct(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+def distinct(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """The sorted distinct labels, and each row's place among them."""
+    if labels.dtype.kind in "biu" and len(labels) > _SORTED_LABELS:
+        low, high = int(labels.min()), int(labels.max())
+        if high - low < _SORTED_LABELS and high < 2**31 and low > -(2**31):  # counting is quicker
+            offsets, present = (
+                np.subtract(labels, low, dtype=np.int32, casting="unsafe"),
+                np.zeros(high - low + 1, bool),
+            )
+            present[offsets] = True
+            places = np.cumsum(present, dtype=np.int32) - 1
+            values = (np.flatnonzero(present) + low).astype(labels.dtype)
+            return values, offsets if present.all() else places[offsets]
     if labels.dtype.kind != "O":
         return np.unique(labels, return_inverse=True)
     cells = labels.tolist()  # hashing objects is far quicker than sorting them

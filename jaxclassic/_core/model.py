@@ -49,7 +49,7 @@ class Model:
         """Without what the numerical code never reads, so that it compiles once for all."""
         return dataclasses.replace(self, origin=None, info=None, columns=None)
 
-    def _read(self, X: Any, sample_weight: Any = None) -> Data:
+    def _read(self, X: Any, sample_weight: Any = None, streams: bool = False) -> Data:
         """Rows in this model's coordinates."""
         if self.info is not None and np.ndim(self.info.code):
             raise InputError(
@@ -58,12 +58,14 @@ class Model:
             )
         if self.info is not None and not is_traced(self.info) and self.info.failed:
             status.report(self.info)
-        return read_new_rows(X, self.origin, self.columns, self.n_features, sample_weight)
+        return read_new_rows(X, self.origin, self.columns, self.n_features, sample_weight, streams)
 
     def _per_row(self, f: Callable[[Any, Array], Array], X: Any) -> Any:
         """`f(model, rows)` a block at a time. `f` must be a plain function, to be cached."""
-        data = self._read(X)
-        return deliver(_map_rows(f, self._bare(), data.rows), data.n_rows, X)
+        data = self._read(X, streams=callable(X) or not is_traced(self))
+        result = _map_rows(f, self._bare(), data.rows)
+        data.check_reading(result)
+        return deliver(result, data.n_rows, X)
 
     def _back(self, f: Callable[[Any, Array], Array], Z: Any, width: int) -> Any:
         """The same for rows of the model's output, which `f` takes back to the input's units."""

@@ -47,11 +47,11 @@ def frame(rows: Rows) -> Frame:
     )
     constant = low >= high
     mean = jnp.where(constant, low + (mean - lax.stop_gradient(mean)), mean)
-    unit = _power_of_two_below(jnp.where(constant, 1, high / 2 - low / 2))
+    unit = power_of_two_below(jnp.where(constant, 1, high / 2 - low / 2))
     return Frame(weight, mean, unit, low, high)
 
 
-def _power_of_two_below(x: Array) -> Array:
+def power_of_two_below(x: Array) -> Array:
     """Kept where its reciprocal is a normal number too. Unlike `frexp`, it compiles quickly."""
     limits = jnp.finfo(x.dtype)
     bits = lax.bitcast_convert_type(jnp.clip(x, limits.tiny, limits.max / 4), f"int{limits.bits}")

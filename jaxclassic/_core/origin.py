@@ -9,6 +9,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 from numpy.typing import NDArray
 
+from jaxclassic._core import processes
+from jaxclassic._core.errors import InputError
 from jaxclassic._core.precision import working_dtype
 from jaxclassic._core.pytree import is_traced, pytree, stored_as
 from jaxclassic._core.tables import Table
@@ -89,14 +91,25 @@ def origin_of_points(points: Any) -> Origin:
     return Origin.near(np.median(points, axis=0))
 
 
-def host_origin(table: Table, weight: NDArray[Any] | None, only_far: bool = False) -> Origin:
+def host_origin(
+    table: Table, weight: NDArray[Any] | None, only_far: bool = False, devices: Any = None
+) -> Origin:
     """The origin for concrete rows, from those with a positive weight.
 
     With `only_far`, a column that lies near zero is not shifted, so a small bias keeps its digits.
     """
     live = None if weight is None else np.flatnonzero(weight)
-    picks = _ranks(np, table.shape[0] if live is None else len(live))
+    n_live = table.shape[0] if live is None else len(live)
+    before, total = processes.count_before(devices, n_live)
+    if not total:
+        raise InputError("There are no rows with a positive weight.")
+    picks = _ranks(np, total) - before
+    picks = picks[(picks >= 0) & (picks < n_live)]
     sample = table.take(picks if live is None else live[picks]).astype(np.float64)
+    if processes.are_several(devices):
+        sample = np.array(
+            [row for own in processes.gather(devices, sample.tolist()) for row in own]
+        )
     low, median, high = np.sort(sample, axis=0)[[0, _SAMPLE // 2, -1]]
     with np.errstate(invalid="ignore", over="ignore"):
         return Origin.near(np.where(only_far & (np.abs(median) < high - low), 0, median))

@@ -1,6 +1,7 @@
 """Frozen dataclass pytrees, and questions about tracing."""
 
 import dataclasses
+import zlib
 from collections.abc import Callable
 from typing import Any, TypeVar, dataclass_transform
 
@@ -60,3 +61,13 @@ def repair(needed: Any, fix: Callable[[T], T], value: T) -> T:
     return jax.lax.while_loop(
         lambda loop: loop[0], lambda loop: (loop[0] & False, fix(loop[1])), (needed, value)
     )[1]
+
+
+def checksum(tree: Any) -> int:
+    """Of the values in a concrete tree."""
+    total = 0
+    for leaf in jax.tree.leaves(tree):
+        is_key = isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        values = np.asarray(jax.random.key_data(leaf) if is_key else leaf).ravel()
+        total = zlib.crc32(values.view(np.uint8).data, total)
+    return total

@@ -16,6 +16,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxclassic._core import hardware, random
 from jaxclassic._core.pytree import pytree, static, take
+from jaxclassic._core.sources import Source, Streamed
 
 T = TypeVar("T")
 
@@ -47,7 +48,7 @@ class Block(NamedTuple):
 class Rows:
     """One device's share of a data set."""
 
-    X: Any  # any pytree of arrays with a row axis
+    X: Any  # any pytree of arrays with a row axis, or a `Source`
     weight: Float[Array, " m"]
     fault: Int[Array, ""]  # the Status of bad input that could not raise because it was traced
     first: Int[Array, ""]  # the number of this share's first row
@@ -74,7 +75,14 @@ class Rows:
 
     @property
     def cells(self) -> int:
+        if isinstance(self.X, Source):
+            return self.size * self.n_features
         return sum(leaf.size for leaf in jax.tree.leaves(self.X))
+
+    @property
+    def in_order_only(self) -> bool:
+        """Whether `take` costs a whole pass, however few rows it takes."""
+        return isinstance(self.X, Streamed)
 
     def noting(self, notes: Any) -> Self:
         """The same rows, with per-row arrays that each block carries as `notes`."""
@@ -117,6 +125,8 @@ class Rows:
         """Some of this device's rows."""
         columns = self._whole()._replace(number=None)
         block = jax.tree.map(lambda column: jnp.take(column, places, 0, mode="clip"), columns)
+        if isinstance(self.X, Source):
+            block = block._replace(X=self.X.take(places, block.weight))
         return self._viewed(block._replace(number=self.first + places))
 
     def visit(self, chosen: Bool[Array, " m"], f: Callable[..., T], carry: T, size: int) -> T:
@@ -194,7 +204,13 @@ class Rows:
 
     def _whole(self) -> Block:
         number = self.first + jnp.arange(self.size, dtype=jnp.int32)
-        return Block(self.X, self.y, self.weight, number, self.notes)
+        X = None if isinstance(self.X, Source) else self.X
+        return Block(X, self.y, self.weight, number, self.notes)
+
+    def _read(self, block: Block, start: Any) -> Block:
+        if isinstance(self.X, Source):
+            block = block._replace(X=self.X.block(start, block.weight))
+        return self._viewed(block)
 
     def _viewed(self, block: Block) -> Block:
         return block if self.view is None else block._replace(X=self.view(block.X))
@@ -202,7 +218,7 @@ class Rows:
     def _scan(self, f: Callable[..., Any], merge: Any, args: Any, width: int) -> tuple[Any, Any]:
         args, size = self.varying(args), self.block_size(width)
         if size == self.size:
-            return f(self._viewed(self._whole()), *args)
+            return f(self._read(self._whole(), 0), *args)
         n_blocks = self.size // size
         columns = jax.tree.map(
             lambda leaf: leaf.reshape(n_blocks, size, *leaf.shape[1:]),
@@ -213,7 +229,7 @@ class Rows:
         @functools.partial(jax.checkpoint, prevent_cse=False)
         def on_block(index: Array, block: Block) -> Any:
             number = self.first + index * size + jnp.arange(size, dtype=jnp.int32)
-            return f(self._viewed(block._replace(number=number)), *args)
+            return f(self._read(block._replace(number=number), index * size), *args)
 
         def turn(carry: _Partial, inputs: tuple[Array, Block]) -> tuple[_Partial, Any]:
             per_row, term = on_block(*inputs)

@@ -194,6 +194,18 @@ class Info:
         return f"Info({self.status.name}, n_iter={self.n_iter}, objective={self.objective:.6g})"
 
 
+@stored_as("Rejections")
+@pytree
+class Rejections:
+    """The updates that a learner skipped under a trace: how many, and how the last one failed."""
+
+    record: Float[Array, " 3"]  # the count, the status, and the number that its message quotes
+
+    def noting(self, fault: Array, detail: Any) -> "Rejections":
+        noted = jnp.array([self.record[0] + 1, fault, detail], self.record.dtype)
+        return Rejections(jnp.where(fault > 0, noted, self.record))
+
+
 def flag(condition: Any, status: int, otherwise: Any = Status.CONVERGED) -> Array:
     """`status` where `condition` holds, in the one integer type that loops carry."""
     fallback = int(otherwise) if isinstance(otherwise, int) else otherwise
@@ -222,10 +234,23 @@ def check(model: T) -> T:
             "jc.check needs a concrete model: call it on the result of jit or vmap. "
             "Under a trace, read model.info.status."
         )
-    for node in jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, Info)):
+    for node in jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, Info | Rejections)):
         if isinstance(node, Info):
             report(node)
+        elif isinstance(node, Rejections) and (record := np.asarray(node.record)).any():
+            context = f"{record[..., 0].sum():.0f} of the updates were skipped. "
+            _, code, detail = max(record.reshape(-1, 3).tolist())
+            report_status(int(code), detail, context)
     return model
+
+
+def report_status(code: int, detail: float, context: str = "", n_iter: int = 0) -> None:
+    """Raise or warn as a status demands."""
+    kind, template = _REPORTS[Status(code)]
+    message = context + template.format(n_iter=n_iter, detail=detail)
+    if not issubclass(kind, errors.JaxClassicWarning):
+        raise kind(message)
+    errors.warn(kind(message))
 
 
 def report(info: Info) -> None:
@@ -236,14 +261,10 @@ def report(info: Info) -> None:
     for code in np.unique(codes[codes != Status.CONVERGED])[::-1]:
         lanes = np.argwhere(np.atleast_1d(codes) == code)
         first = tuple(lanes[0]) if codes.ndim else ()
-        kind, template = _REPORTS[Status(code)]
-        message = template.format(
-            n_iter=int(np.asarray(info.steps)[first]), detail=np.asarray(info.detail)[first]
-        )
+        context = ""
         if codes.ndim:
             names = [str(lane[0] if codes.ndim == 1 else tuple(lane)) for lane in lanes.tolist()]
             listed = ", ".join(names[:10] + ["..."] * (len(names) > 10))
-            message = f"In {len(lanes)} of {codes.size} fits (lanes {listed}): {message}"
-        if not issubclass(kind, errors.JaxClassicWarning):
-            raise kind(message)
-        errors.warn(kind(message))
+            context = f"In {len(lanes)} of {codes.size} fits (lanes {listed}): "
+        detail, n_iter = (np.asarray(part)[first] for part in (info.detail, info.steps))
+        report_status(code, detail, context, int(n_iter))

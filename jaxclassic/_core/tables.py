@@ -3,7 +3,7 @@
 import dataclasses
 import numbers
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -35,6 +35,11 @@ def column_name(columns: Columns, index: int) -> str:
 
 def read_table(X: Any, columns: Columns = None, name: str = "X") -> Table:
     """An array, a list, a frame or a sparse matrix. Named `columns` are picked from a frame."""
+    if callable(X) or isinstance(X, Iterator):
+        raise InputError(
+            f"{name} yields batches. They are read only by predictions, and by the exact fits of "
+            f"linear, logistic, kmeans, pca and anomaly. To learn a batch at a time, see jc.online."
+        )
     if hasattr(X, "columns"):
         table = _from_frame(X, columns, name)
     elif hasattr(X, "tocsr"):
@@ -132,8 +137,13 @@ def column_places(only: Any, columns: Columns, n_columns: int) -> list[int]:
     return places
 
 
+def column_labels(frame: Any) -> list[Any]:
+    """In an Arrow table, `columns` are the values."""
+    return list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)
+
+
 def frame_names(frame: Any, name: str = "X") -> Columns:
-    labels = list(frame.columns)
+    labels = column_labels(frame)
     repeated = [label for label, times in Counter(labels).items() if times > 1]
     if repeated:
         raise InputError(f"{name} has more than one column named {repeated[0]!r}. Rename one.")
@@ -151,7 +161,7 @@ def read_header(X: Any) -> tuple[int, Columns]:
 
 
 def _from_frame(frame: Any, wanted: Columns, name: str) -> Table:
-    labels, names = list(frame.columns), frame_names(frame, name)
+    labels, names = column_labels(frame), frame_names(frame, name)
     by_name = {str(label): label for label in labels}
     if wanted and names:
         missing = [column for column in wanted if column not in by_name]

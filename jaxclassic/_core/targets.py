@@ -5,6 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxclassic._core import processes
 from jaxclassic._core.boundary import Data, shift_traced
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.host_copy import not_finite
@@ -40,12 +41,13 @@ def read_targets(y: Any, data: Data, origin: Origin | None = None) -> tuple[Data
         raise InputError(
             f"y has {values.shape[1]} columns, but the model has {len(origin.coarse)}."
         )
+    processes.require_same(data.devices, values.shape[1], "have {} and {} columns of y.")
     weight = data.rows.weight[: data.n_rows]
     if is_traced(values):
         shifted, origin, fault = shift_traced(values, weight, origin, True, data.rows.axis)
         return data.with_targets(shifted[: data.n_rows], fault), origin
     if origin is None:
-        origin = host_origin(Table(values.shape, values.__getitem__), data.live, only_far=True)
+        origin = host_origin(Table(values.shape, values.__getitem__), data.live, True, data.devices)
     if is_traced(origin):
         return data.with_targets(origin.measure(values)), origin
     with np.errstate(over="ignore"):

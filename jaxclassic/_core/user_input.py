@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import re
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -9,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclassic._core.boundary import Data, assemble, host_size, pad_rows, read_weights, traced_size
-from jaxclassic._core.devices import Devices, check_devices
+from jaxclassic._core.boundary import Data, assemble, pad_rows, read_weights, traced_size
+from jaxclassic._core.devices import Devices, check_devices, share_of
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.host_copy import aligned_zeros, not_finite
-from jaxclassic._core.pytree import is_traced
+from jaxclassic._core.pytree import checksum, is_traced
 from jaxclassic._core.status import Status, flag
 from jaxclassic._core.tables import as_array, as_numbers
 
@@ -36,12 +37,8 @@ class UserFunction:
         program, result = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*example)
         if is_traced(program.consts):
             return UserFunction(function, object(), result, program.consts)
-        digest = hashlib.sha256(str(program).encode())
-        for constant in program.consts:
-            is_key = jnp.issubdtype(constant.dtype, jax.dtypes.prng_key)
-            digest.update(
-                np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes()
-            )
+        text = re.sub("0x[0-9a-f]{8,}", "", str(program))  # addresses differ between processes
+        digest = hashlib.sha256(f"{text}{checksum(program.consts)}".encode())
         return UserFunction(function, digest.digest(), result)
 
     def __hash__(self) -> int:
@@ -69,7 +66,10 @@ def read_arrays(
         raise InputError(f"The arrays must all have the same number of rows; they have {shapes}.")
     ((n_rows,),) = lengths
     weight = read_weights(sample_weight, n_rows)
-    size = traced_size(n_rows) if is_traced(leaves) else host_size(n_rows, placement)
+    share = share_of(
+        n_rows, [f"{leaf.dtype}{leaf.shape[1:]}" for leaf in leaves.values()], placement
+    )
+    size = traced_size(n_rows) if is_traced(leaves) else share.size
     fault: Any = np.int32(0)
     for name, leaf in leaves.items():
         if is_traced(leaf, weight):
@@ -78,7 +78,7 @@ def read_arrays(
         else:
             leaves[name] = _pad_on_host(leaf, weight, size, name)
     padded = jax.tree.unflatten(structure, leaves.values())
-    return assemble(padded, n_rows, weight, fault, axis_name, devices=placement)
+    return assemble(padded, n_rows, weight, fault, axis_name, share, devices=placement)
 
 
 def one_row(data: Data) -> Any:

@@ -24,11 +24,20 @@ class Fitted(NamedTuple):
 
 
 def fit_gaussian(
-    rows: Rows, origin: Array, full: bool, shrinkage: Array | None, floor: Array | None
+    rows: Rows,
+    origin: Array,
+    full: bool,
+    shrinkage: Array | None,
+    floor: Array | None,
+    summarised: Array | None = None,
 ) -> Fitted:
-    """With a `floor`, a constant column gets that deviation, as when only a fold leaves it so."""
+    """With a `floor`, a constant column gets that deviation, as when only a fold leaves it so.
+
+    `summarised` counts the rows whose moments these few stand in for.
+    """
     frame, d = moments.frame(rows), rows.n_features
     constant, count = frame.constant, rows.across_devices((rows.weight > 0).sum())
+    count = count if summarised is None else summarised
     share = usual_shrinkage(frame.weight, (~constant).sum()) if shrinkage is None else shrinkage
     if full:
         covariance = moments.covariance(rows, frame)
@@ -39,6 +48,7 @@ def fit_gaussian(
             (shown * count <= jnp.minimum(_FEW_ROWS, count / 10) * frame.weight)
             & ~constant
             & (share > 0)
+            & (summarised is None)
         )
         scale = jnp.where(rare, jnp.maximum(scale, (frame.high - frame.low) / 2), scale)
     else:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import driver, hardware, implicit, random, settings
+from jaxclassic._core import driver, hardware, implicit, processes, random, settings
 from jaxclassic._core.boundary import read_rows
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.driver import direct_info
@@ -31,6 +31,7 @@ _AMPLE_ROWS = 1000
 _TAIL_RANKS = (5.0, 25.0)
 
 
+@processes.together
 def fit(
     X: Any,
     *,
@@ -63,11 +64,11 @@ def fit(
     ([False, True], [(0, 1)])
     """
     full = settings.choice("covariance", covariance, ("full", "diagonal")) == "full"
-    data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
+    data = read_rows(X, sample_weight, streams=True, devices=devices, axis_name=axis_name)
     components, d = settings.count("components", components), data.rows.n_features
-    if data.rows.axis is None and data.n_rows < 3 * components:
+    if data.rows.axis is None and data.total_rows < 3 * components:
         raise InputError(
-            f"A detector needs at least {3 * components} rows, and X has {data.n_rows}."
+            f"A detector needs at least {3 * components} rows, and X has {data.total_rows}."
         )
     hardware.require_memory(
         full * 60 * components * d**2, "The covariance", "Use covariance='diagonal'."

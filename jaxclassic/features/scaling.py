@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxclassic._core import driver, moments, settings
+from jaxclassic._core import driver, moments, processes, settings
 from jaxclassic._core.boundary import read_rows
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.driver import solved
@@ -45,6 +45,7 @@ class Scaler(Model):
         return self._absolute(Z * self.scale[None] + self.centre[None])
 
 
+@processes.together
 def standardize(
     X: Any,
     *,
@@ -60,11 +61,12 @@ def standardize(
     [[2.0, 0.0]]
     """
     data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
-    if data.rows.axis is None and data.n_rows <= settings.count("ddof", ddof, low=0):
-        raise InputError(f"With ddof={ddof}, X needs more than {data.n_rows} rows.")
+    if data.rows.axis is None and data.total_rows <= settings.count("ddof", ddof, low=0):
+        raise InputError(f"With ddof={ddof}, X needs more than {data.total_rows} rows.")
     return driver.solve(_by_deviation, settings.number("ddof", ddof), data)
 
 
+@processes.together
 def scale_by_range(
     X: Any, *, sample_weight: Any = None, devices: Devices = None, axis_name: Hashable | None = None
 ) -> Scaler:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import driver, moments, settings
+from jaxclassic._core import driver, moments, processes, settings
 from jaxclassic._core.boundary import read_rows
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.driver import solved
@@ -192,6 +192,7 @@ class YeoJohnson(_OnSomeColumns):
         return self._power().inverse(Z * self.scale[None] + self.centre[None])
 
 
+@processes.together
 def yeo_johnson(
     X: Any,
     *,

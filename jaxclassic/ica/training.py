@@ -8,11 +8,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxclassic._core import driver, factorisations, hardware, implicit, moments, random, settings
+from jaxclassic._core import (
+    driver,
+    factorisations,
+    hardware,
+    implicit,
+    loop,
+    moments,
+    processes,
+    random,
+    settings,
+)
 from jaxclassic._core.boundary import grain_of, read_rows
+from jaxclassic._core.checkpoints import Place
 from jaxclassic._core.devices import Devices
-from jaxclassic._core.driver import OneStart
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.loop import OneStart
 from jaxclassic._core.principal import positive_first, principal_axes, rounding_of
 from jaxclassic._core.pytree import pytree, static, take
 from jaxclassic._core.rows import Block, Rows
@@ -25,6 +36,7 @@ _SIGNIFICANT = 4.0
 _DAMPED_AFTER = 30  # turns, after which the full step may be going round in a cycle
 
 
+@processes.together
 def fit(
     X: Any,
     k: int | None = None,
@@ -36,6 +48,7 @@ def fit(
     max_iter: int = 1000,
     tol: settings.Scalar = 1e-6,
     progress: bool = False,
+    checkpoint: Place = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> ICA:
@@ -66,7 +79,7 @@ def fit(
         settings.count("restarts", restarts), settings.choice("contrast", contrast, CONTRASTS),
         max_iter=settings.count("max_iter", max_iter),
     )  # fmt: skip
-    return driver.iterate(plan, data, progress)
+    return driver.iterate(plan, data, progress, checkpoint)
 
 
 class _Turning(NamedTuple):
@@ -121,7 +134,7 @@ class _FastIca(OneStart):
 
 
 @pytree
-class _Plan(driver.Plan):
+class _Plan(loop.Plan):
     grain: Float[Array, " d"]
     key: Array
     tol: Float[Array, ""]
@@ -151,7 +164,7 @@ class _Plan(driver.Plan):
         starts = random.uniform(self.key, jnp.arange(self.restarts * k * k)).reshape(-1, k, k) - 0.5
         return _FastIca(frame.mean, whitening, colouring, rank, self.tol, self.contrast), starts
 
-    def finish(self, rows: Rows, solver: _FastIca, runs: driver.Run) -> ICA:
+    def finish(self, rows: Rows, solver: _FastIca, runs: loop.Run) -> ICA:
         run = take(runs, runs.state.objective.argmin())
         mixing, unmixing = (
             solver.colouring @ run.state.rotation.T,

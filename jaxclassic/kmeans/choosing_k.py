@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxclassic._core import driver, settings
+from jaxclassic._core import driver, processes, settings
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
@@ -52,6 +52,7 @@ class Elbow:
         )
 
 
+@processes.together
 def elbow(
     X: Any,
     ks: Iterable[int] = range(1, 11),

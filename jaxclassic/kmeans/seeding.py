@@ -12,13 +12,14 @@ from jaxclassic._core import hardware, random
 from jaxclassic._core.distances import squared_distances
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.sampling import Leaders, draw_rows
+from jaxclassic._core.sources import Source
 
 
 def plus_plus(
     rows: Rows, key: Array, restarts: int, k: int, wanted: Any
 ) -> Float[Array, "restarts k d"]:
     """The first `wanted` of k centres for each restart. A group of restarts shares each pass."""
-    budget = max(8 * hardware.block_cells(), rows.size * rows.n_features // 2)
+    budget = max(8 * hardware.block_cells(), 0 if isinstance(rows.X, Source) else rows.cells // 2)
     groups = jnp.arange(restarts).reshape(-1, hardware.lanes_at_once(restarts, rows.size, budget))
     seeds = lax.map(lambda lanes: _plus_plus(rows, key, lanes, k, wanted), groups)
     return seeds.reshape(restarts, k, rows.n_features)

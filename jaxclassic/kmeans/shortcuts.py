@@ -22,7 +22,11 @@ _STALE_SHRINKAGE = 100
 
 def choose_solver(rows: Rows, k: int) -> type[Lloyd]:
     """Bounds pay once a row's distances cost more than keeping them."""
-    if not hardware.on_cpu() or rows.size * (rows.n_features + k) < _MIN_CELLS:
+    if (
+        not hardware.on_cpu()
+        or rows.in_order_only
+        or rows.size * (rows.n_features + k) < _MIN_CELLS
+    ):
         return Lloyd
     return IncrementalLloyd if is_unrolled(k, rows.n_features) else PrunedLloyd
 

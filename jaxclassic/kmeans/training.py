@@ -10,8 +10,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxclassic._core import driver, settings
+from jaxclassic._core import driver, loop, processes, settings
 from jaxclassic._core.boundary import Data, read_rows
+from jaxclassic._core.checkpoints import Place
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.distances import unit_rows
 from jaxclassic._core.errors import DataWarning, InputError, warn
@@ -30,6 +31,7 @@ _DEFAULT_RESTARTS = 10
 _DOMINANT_SHARE = 0.99
 
 
+@processes.together
 def fit(
     X: Any,
     k: int | None = None,
@@ -45,6 +47,7 @@ def fit(
     precision: Precision = "full",
     record: bool = False,
     progress: bool = False,
+    checkpoint: Place = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> KMeans:
@@ -69,7 +72,7 @@ def fit(
     """
     data = read_points(X, sample_weight, metric, devices, axis_name)
     plan = make_plan(data, k, restarts, init, metric, empty, key, max_iter, tol, precision, record)
-    model: KMeans = driver.iterate(plan, data, progress)
+    model: KMeans = driver.iterate(plan, data, progress, checkpoint)
     if is_traced(model):
         return model
     warn_of_dominant_column(model)
@@ -79,7 +82,9 @@ def fit(
 def read_points(X: Any, sample_weight: Any, metric: str, devices: Devices, axis_name: Any) -> Data:
     """The rows. A shift would change their directions, so the cosine metric has none."""
     shift = settings.choice("metric", metric, METRICS) == "euclidean"
-    return read_rows(X, sample_weight, shift=shift, devices=devices, axis_name=axis_name)
+    return read_rows(
+        X, sample_weight, shift=shift, streams=True, devices=devices, axis_name=axis_name
+    )
 
 
 def make_plan(
@@ -102,8 +107,8 @@ def make_plan(
             raise InputError("Every restart from given centres would be the same. Drop restarts.")
         start, init, restarts = offsets_from(data.origin, centers), "given", 1
     k = settings.count("k", k)
-    if k > data.n_rows and data.rows.axis is None:
-        raise InputError(f"k is {k}, but X has only {data.n_rows} rows.")
+    if k > data.total_rows and data.rows.axis is None:
+        raise InputError(f"k is {k}, but X has only {data.total_rows} rows.")
     return Plan(
         start, settings.random_key(key), settings.number("tol", tol), np.int32(k), k, restarts,
         init, metric, settings.choice("empty", empty, ("reseed", "drop")),
@@ -113,7 +118,7 @@ def make_plan(
 
 
 @pytree
-class Plan(driver.Plan):
+class Plan(loop.Plan):
     start: Float[Array, "k d"] | None
     key: Array
     tol: Float[Array, ""]
@@ -146,7 +151,7 @@ class Plan(driver.Plan):
             return solver, random_rows(rows, self.key, self.restarts, self.k)
         return solver, seeding.plus_plus(rows, self.key, self.restarts, self.k, self.wanted)
 
-    def finish(self, rows: Rows, solver: Lloyd, runs: driver.Run) -> KMeans:
+    def finish(self, rows: Rows, solver: Lloyd, runs: loop.Run) -> KMeans:
         run = take(runs, seeding.first_lowest(runs.state.objective))
         state: State = run.state
         centers, tally = (

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxclassic._core import chart, driver, settings
+from jaxclassic._core import chart, driver, loop, processes, settings
 from jaxclassic._core.boundary import Data, read_rows
+from jaxclassic._core.checkpoints import Place
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.errors import InputError, NumericalError
 from jaxclassic._core.origin import Origin
@@ -23,9 +24,10 @@ from jaxclassic.linear.model import Linear, RawSquaredLoss, SquaredLoss
 from jaxclassic.optimize.choosing import Batching, choose_method
 
 
+@processes.together
 def fit(
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     l2: settings.Scalar = 0.0,
     solver: str = "direct",
@@ -41,6 +43,7 @@ def fit(
     tol: settings.Scalar | None = None,
     record: bool = False,
     progress: bool = False,
+    checkpoint: Place = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Linear:
@@ -62,24 +65,25 @@ def fit(
     0.5000
     """
     settings.choice("solver", solver, ("direct", "gd", "sgd"))
-    data, target_origin = read_targets(
-        y, read_rows(X, sample_weight, only_far=True, devices=devices, axis_name=axis_name)
-    )
+    data, target_origin, single = _read(X, y, sample_weight, solver != "sgd", devices, axis_name)
     batching, l2 = Batching(optimizer, epochs, batch_size, window, key), settings.number("l2", l2)
     if solver == "direct":
         batching.refuse_for(solver)
         if learning_rate is not None or record or not scale:
             raise InputError("learning_rate, scale and record are for descent. Use solver='gd'.")
-        return _solve(X, data, l2, target_origin, has_one_target(y))
+        return _solve(X, data, l2, target_origin, single)
     d = data.rows.n_features
     method, max_iter = choose_method(
         solver, data, d + 1, max_iter, tol, learning_rate, batching, chart.safe_rate(d, scale, 2)
     )
     origins: Any = None if scale else (data.origin, target_origin)
-    plan = _Descent(method, l2, origins, has_one_target(y), max_iter=max_iter, record=record)
-    return driver.with_fields(driver.iterate(plan, data, progress), target_origin=target_origin)
+    plan = _Descent(method, l2, origins, single, max_iter=max_iter, record=record)
+    return driver.with_fields(
+        driver.iterate(plan, data, progress, checkpoint), target_origin=target_origin
+    )
 
 
+@processes.together
 def path(
     X: Any,
     y: Any,
@@ -97,10 +101,16 @@ def path(
     (4, 3)
     """
     penalties = settings.numbers("l2", l2)
-    data, target_origin = read_targets(
-        y, read_rows(X, sample_weight, only_far=True, devices=devices, axis_name=axis_name)
-    )
-    return _solve(X, data, penalties, target_origin, has_one_target(y))
+    data, target_origin, single = _read(X, y, sample_weight, True, devices, axis_name)
+    return _solve(X, data, penalties, target_origin, single)
+
+
+def _read(
+    X: Any, y: Any, weight: Any, streams: bool, devices: Devices, axis: Any
+) -> tuple[Data, Origin, bool]:
+    data = read_rows(X, weight, only_far=True, streams=streams, devices=devices, axis_name=axis)
+    y = data.targets(y)
+    return *read_targets(y, data), has_one_target(y)
 
 
 def _solve(X: Any, data: Data, l2: Any, target_origin: Origin, single: bool) -> Linear:
@@ -127,7 +137,8 @@ def _require_exact_relations(X: Any, data: Data, basis: Any, relations: Any) -> 
     if not relations.size or working_dtype() == np.float64:
         return
     live = np.arange(data.n_rows) if data.live is None else np.flatnonzero(data.live)
-    sample = read_table(X).take(live[:: max(1, len(live) // (1000 + 4 * len(basis)))]).astype(float)
+    table = read_table(X) if data.batches is None else data.batches.table
+    sample = table.take(live[:: max(1, len(live) // (1000 + 4 * len(basis)))]).astype(float)
     if (sample == sample.astype(np.float32)).all():
         return
     centred = sample - sample.mean(0)
@@ -144,7 +155,7 @@ def _require_exact_relations(X: Any, data: Data, basis: Any, relations: Any) -> 
 
 
 @pytree
-class _Descent(driver.Plan):
+class _Descent(loop.Plan):
     method: Any
     l2: Float[Array, ""]
     raw_origins: tuple[Origin, Origin] | None  # given only for scale=False
@@ -168,7 +179,7 @@ class _Descent(driver.Plan):
             (SquaredLoss(weight, scaled, self.l2, spread), scaled.zero()), None
         )
 
-    def finish(self, rows: Rows, solver: Any, runs: driver.Run) -> Linear:
+    def finish(self, rows: Rows, solver: Any, runs: loop.Run) -> Linear:
         run = take(runs, 0)
         params, objective = run.state.problem.differentiable(rows, self.l2, run.state)
         info = run._replace(state=run.state._replace(objective=objective)).info(solver.detail)

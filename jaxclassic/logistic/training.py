@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import chart, driver, hardware, settings
+from jaxclassic._core import chart, driver, hardware, loop, processes, settings
 from jaxclassic._core.boundary import read_rows
+from jaxclassic._core.checkpoints import Place
 from jaxclassic._core.class_weights import ClassWeights, class_totals, read_class_weights
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.labels import find_classes
@@ -30,9 +31,10 @@ _MAX_NEWTON_PARAMETERS = 48
 _CURVATURE = 0.25
 
 
+@processes.together
 def fit(
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     l2: settings.Scalar = 1.0,
     multiclass: str = "softmax",
@@ -53,6 +55,7 @@ def fit(
     precision: Precision = "full",
     record: bool = False,
     progress: bool = False,
+    checkpoint: Place = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Logistic:
@@ -77,8 +80,10 @@ def fit(
     """
     settings.choice("multiclass", multiclass, MULTICLASS)
     settings.choice("solver", solver, ("auto", *SOLVERS))
-    data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
-    data, labels = find_classes(y, data, n_classes)
+    data = read_rows(
+        X, sample_weight, streams=solver != "sgd", devices=devices, axis_name=axis_name
+    )
+    data, labels = find_classes(data.targets(y), data, n_classes)
     softmax = multiclass == "softmax" and len(labels) > 2
     n_params = (data.rows.n_features + 1) * (len(labels) if softmax else 1)
     if solver == "auto":
@@ -100,12 +105,12 @@ def fit(
         record=record,
         precision=settings.choice("precision", precision, MATMUL_PRECISION),
     )
-    model = driver.iterate(plan, data, progress)
+    model = driver.iterate(plan, data, progress, checkpoint)
     return driver.with_fields(model, labels=labels)
 
 
 @pytree
-class _Plan(driver.Plan):
+class _Plan(loop.Plan):
     method: Any
     l2: Float[Array, ""]
     threshold: Float[Array, ""]
@@ -154,8 +159,8 @@ class _Plan(driver.Plan):
 
         return self.method, jax.vmap(start)(lanes)
 
-    def finish(self, rows: Rows, solver: Any, runs: driver.Run) -> Logistic:
-        def finish_lane(run: driver.Run) -> tuple[chart.Affine, Info]:
+    def finish(self, rows: Rows, solver: Any, runs: loop.Run) -> Logistic:
+        def finish_lane(run: loop.Run) -> tuple[chart.Affine, Info]:
             state = run.state
             usable = state.status < FIRST_FAILURE
             separable = state.problem.separable(lax.stop_gradient(rows), state.theta, state.memory)
@@ -165,7 +170,7 @@ class _Plan(driver.Plan):
             return params, run._replace(state=state).info(solver.detail)
 
         if self._one_vs_all:
-            lanes, infos = driver.each_lane(finish_lane, runs, solver, rows)
+            lanes, infos = loop.each_lane(finish_lane, runs, solver, rows)
             params, info = jax.tree.map(lambda leaf: leaf[:, 0], lanes), driver.combined(infos)
         else:
             params, info = finish_lane(take(runs, 0))

@@ -28,6 +28,13 @@ class Layer(NamedTuple):
     bias: Float[Array, " outputs"]
 
 
+def forward(layers: tuple[Layer, ...], activation: str, values: Array) -> Float[Array, "n outputs"]:
+    """Forward propagation, up to the last layer's scores."""
+    for layer in layers[:-1]:
+        values = ACTIVATIONS[activation](values @ layer.weights + layer.bias[None])
+    return values @ layers[-1].weights + layers[-1].bias[None]
+
+
 @pytree
 class Network(Model):
     """Layers that read `(x - centre) / scale`."""
@@ -42,11 +49,9 @@ class Network(Model):
         return self.scale.shape[-1]
 
     def _outputs(self, X: Array) -> Float[Array, "n outputs"]:
-        centre, scale = self.centre[None], self.scale[None]
-        values = (X - centre) * (1 / scale)
-        for layer in self.layers[:-1]:
-            values = ACTIVATIONS[self.activation](values @ layer.weights + layer.bias[None])
-        return values @ self.layers[-1].weights + self.layers[-1].bias[None]
+        return forward(
+            self.layers, self.activation, (X - self.centre[None]) * (1 / self.scale)[None]
+        )
 
     def _costs(self, block: Block) -> Float[Array, " n"]:
         raise NotImplementedError

@@ -9,12 +9,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxclassic._core import driver, hardware, implicit, moments, random, settings
+from jaxclassic._core import driver, hardware, implicit, loop, moments, processes, random, settings
 from jaxclassic._core.boundary import Data, read_rows
+from jaxclassic._core.checkpoints import Place
 from jaxclassic._core.class_weights import ClassWeights, read_class_weights
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.labels import find_classes
-from jaxclassic._core.precision import MATMUL_PRECISION, Precision, epsilon
+from jaxclassic._core.origin import Origin
+from jaxclassic._core.precision import MATMUL_PRECISION, Precision, compiled, epsilon
 from jaxclassic._core.pytree import pytree, static, take
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.targets import read_targets
@@ -27,6 +29,7 @@ from jaxclassic.optimize.stochastic import Stochastic, hold_out
 _MAX_SCALED_RANGE = 20
 
 
+@processes.together
 def fit_classifier(
     X: Any,
     y: Any,
@@ -49,6 +52,7 @@ def fit_classifier(
         activation: "relu" (the default), "tanh" or "sigmoid".
         l2: the penalty, 0.01 by default.
         solver: "sgd" for mini-batches (the default), or "lbfgs", which suits small data.
+        scale: False trains on the raw columns and targets, as the textbook does.
         optimizer, learning_rate, epochs, batch_size, window: as in `optimize.minimize`.
             By default, Adam at 0.001 until the cost levels off.
         early_stopping: the share of the rows to hold out. Training ends when their cost stops
@@ -63,10 +67,11 @@ def fit_classifier(
     data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
     data, labels = find_classes(y, data, n_classes)
     outputs = len(labels) if len(labels) > 2 else 1
-    model = _train(data, outputs, output, read_class_weights(class_weight, labels), **options)
+    model = _train(data, outputs, output, read_class_weights(class_weight, labels), None, **options)
     return driver.with_fields(model, labels=labels)
 
 
+@processes.together
 def fit_regressor(
     X: Any,
     y: Any,
@@ -79,7 +84,7 @@ def fit_regressor(
     """Train a network on one numeric target or several. The keywords are `fit_classifier`'s."""
     data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
     data, target_origin = read_targets(y, data)
-    model = _train(data, data.rows.y.shape[1], "linear", None, **options)
+    model = _train(data, data.rows.y.shape[1], "linear", None, target_origin, **options)
     return driver.with_fields(model, target_origin=target_origin)
 
 
@@ -90,6 +95,7 @@ class Options(TypedDict, total=False):
     activation: str
     l2: settings.Scalar
     solver: str
+    scale: bool
     optimizer: Any
     learning_rate: Any
     epochs: int | None
@@ -102,6 +108,7 @@ class Options(TypedDict, total=False):
     precision: Precision
     record: bool
     progress: bool
+    checkpoint: Place
 
 
 def _train(
@@ -109,11 +116,13 @@ def _train(
     outputs: int,
     output: str,
     class_weights: ClassWeights | None,
+    target_origin: Origin | None,
     *,
     hidden: int | Sequence[int] = (100,),
     activation: str = "relu",
     l2: settings.Scalar = 0.01,
     solver: str = "sgd",
+    scale: bool = True,
     optimizer: Any = None,
     learning_rate: Any = None,
     epochs: int | None = None,
@@ -126,14 +135,11 @@ def _train(
     precision: Precision = "full",
     record: bool = False,
     progress: bool = False,
+    checkpoint: Place = None,
 ) -> Any:
     settings.choice("solver", solver, ("sgd", "lbfgs", "gd"))
-    units = hidden if isinstance(hidden, Iterable) else (hidden,)
-    sizes = (data.rows.n_features, *(settings.count("hidden", size) for size in units), outputs)
-    n_params = sum((a + 1) * b for a, b in itertools.pairwise(sizes))
-    hardware.require_memory(
-        24 * n_params, f"A network of {n_params:,} weights", "Use smaller layers."
-    )
+    sizes = layer_sizes(data.rows.n_features, hidden, outputs)
+    n_params = _n_params(sizes)
     share = None
     if early_stopping is not None and early_stopping is not False:
         given = 0.1 if early_stopping is True else early_stopping
@@ -143,12 +149,13 @@ def _train(
     batching = Batching(optimizer, epochs, batch_size, window, key, share is not None)
     method, max_iter = choose_method(solver, data, n_params, max_iter, tol, learning_rate, batching)
     plan = _Plan(
-        method, settings.number("l2", l2), settings.random_key(key), share, class_weights, sizes,
+        method, settings.number("l2", l2), settings.random_key(key), share, class_weights,
+        None if scale else (data.origin, target_origin), sizes,
         settings.choice("activation", activation, ACTIVATIONS), output,
         max_iter=max_iter, record=record,
         precision=settings.choice("precision", precision, MATMUL_PRECISION),
     )  # fmt: skip
-    return driver.iterate(plan, data, progress)
+    return driver.iterate(plan, data, progress, checkpoint)
 
 
 @pytree
@@ -173,12 +180,13 @@ class _Problem(TreeProblem):
 
 
 @pytree
-class _Plan(driver.Plan):
+class _Plan(loop.Plan):
     method: Any
     l2: Float[Array, ""]
     key: Array
     held_out: Float[Array, ""] | None
     class_weights: ClassWeights | None
+    raw_origins: Any  # of X and of y, given only for scale=False
     sizes: tuple[int, ...] = static()
     activation: str = static()
     output: str = static()
@@ -192,15 +200,16 @@ class _Plan(driver.Plan):
         scale = jnp.maximum(
             moments.deviations(rows, frame), (frame.high - frame.low) / _MAX_SCALED_RANGE
         )
-        shared = ((), frame.mean, scale, self.activation)
+        raw = [(-at.minus(None), jnp.ones_like(at.fine)) for at in self.raw_origins or () if at]
+        shared = ((), *(raw[0] if raw else (frame.mean, scale)), self.activation)
         if self.output == "linear":
             targets = dataclasses.replace(rows, X=rows.y)
             range_ = moments.frame(targets)
             spread = jnp.where(range_.constant, epsilon(), moments.deviations(targets, range_))
-            template: Network = MLPRegressor(*shared, range_.mean, spread)
+            template: Network = MLPRegressor(*shared, *(raw[1] if raw else (range_.mean, spread)))
         else:
             template = MLPClassifier(*shared, self.output)
-        layers = tuple(map(self._random_layer, range(len(self.sizes) - 1)))
+        layers = random_layers(self.key, self.sizes, self.activation)
         # A column that training never varied must not sway a prediction when it does.
         first = layers[0]._replace(weights=jnp.where(frame.constant[:, None], 0, layers[0].weights))
         layers = (first, *layers[1:])
@@ -208,7 +217,7 @@ class _Plan(driver.Plan):
         theta = layers if isinstance(self.method, Stochastic) else flatten(layers)
         return self.method, take((problem, theta), None)
 
-    def finish(self, rows: Rows, solver: Any, runs: driver.Run) -> Network:
+    def finish(self, rows: Rows, solver: Any, runs: loop.Run) -> Network:
         run = take(runs, 0)
         problem, info = run.state.problem, run.info(solver.detail)
         if self.record:
@@ -218,10 +227,27 @@ class _Plan(driver.Plan):
             model, (rows, self), "A network's fit, which has no unique optimum,"
         )
 
-    def _random_layer(self, index: int) -> Layer:
-        """Small random weights (Glorot and Bengio 2010). From zeros, the units would stay alike."""
-        inputs, outputs = self.sizes[index : index + 2]
-        reach = (6 / (inputs + outputs)) ** 0.5 * (2 if self.activation == "sigmoid" else 1)
-        draws = random.uniform(self.key, -2 - index, jnp.arange((inputs + 1) * outputs))
+
+def layer_sizes(inputs: int, hidden: int | Sequence[int], outputs: int) -> tuple[int, ...]:
+    units = hidden if isinstance(hidden, Iterable) else (hidden,)
+    sizes = (inputs, *(settings.count("hidden", size) for size in units), outputs)
+    what = f"A network of {_n_params(sizes):,} weights"
+    hardware.require_memory(24 * _n_params(sizes), what, "Use smaller layers.")
+    return sizes
+
+
+def _n_params(sizes: tuple[int, ...]) -> int:
+    return sum((a + 1) * b for a, b in itertools.pairwise(sizes))
+
+
+@compiled("sizes", "activation")
+def random_layers(key: Array, sizes: tuple[int, ...], activation: str) -> tuple[Layer, ...]:
+    """Small random weights (Glorot and Bengio 2010). From zeros, the units would stay alike."""
+
+    def layer(index: int, inputs: int, outputs: int) -> Layer:
+        reach = (6 / (inputs + outputs)) ** 0.5 * (2 if activation == "sigmoid" else 1)
+        draws = random.uniform(key, -2 - index, jnp.arange((inputs + 1) * outputs))
         values = reach * (2 * draws.reshape(-1, outputs) - 1)
         return Layer(values[:-1], values[-1])
+
+    return tuple(map(layer, itertools.count(), sizes, sizes[1:]))

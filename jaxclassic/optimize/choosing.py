@@ -95,7 +95,7 @@ def _stochastic(
         rate = settings.number("learning_rate", 1e-3)
     if batching.epochs is not None and max_iter is not None:
         raise InputError("For 'sgd', max_iter counts epochs. Pass one of max_iter and epochs.")
-    size = padded_size(data.n_rows)
+    size = padded_size(data.total_rows)
     usual = max(32, min(size // 256, 256 if hardware.on_cpu() else 4096))
     batch_size = usual if batching.batch_size is None else batching.batch_size
     batch_size = settings.count("batch_size", batch_size)

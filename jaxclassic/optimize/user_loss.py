@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxclassic._core import driver, implicit, settings
+from jaxclassic._core import driver, implicit, loop, processes, settings
 from jaxclassic._core.boundary import with_derivatives
+from jaxclassic._core.checkpoints import Place
 from jaxclassic._core.devices import Devices, check_devices
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.pytree import pytree, static, stored_as, take
@@ -30,6 +31,7 @@ class Minimum(NamedTuple):
     info: Info
 
 
+@processes.together
 def minimize(
     loss: Callable[..., Any],
     params: Any,
@@ -48,6 +50,7 @@ def minimize(
     tol: settings.Scalar | None = None,
     record: bool = False,
     progress: bool = False,
+    checkpoint: Place = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Minimum:
@@ -95,7 +98,7 @@ def minimize(
     plan = _Plan(
         params, method, _Loss(cost, extra, data is not None), max_iter=max_iter, record=record
     )
-    return driver.iterate(plan, with_derivatives(rows, captured), progress)
+    return driver.iterate(plan, with_derivatives(rows, captured), progress, checkpoint)
 
 
 class _Loss(NamedTuple):
@@ -119,7 +122,7 @@ class _UserProblem(TreeProblem):
 
 
 @pytree
-class _Plan(driver.Plan):
+class _Plan(loop.Plan):
     start: Any
     method: Any
     loss: _Loss = static()
@@ -129,7 +132,7 @@ class _Plan(driver.Plan):
         theta = self.start if isinstance(self.method, Stochastic) else flatten(self.start)
         return self.method, take((problem, theta), None)
 
-    def finish(self, rows: Rows, solver: Any, runs: driver.Run) -> Minimum:
+    def finish(self, rows: Rows, solver: Any, runs: loop.Run) -> Minimum:
         run = take(runs, 0)
         problem = dataclasses.replace(run.state.problem, weight=rows.total_weight())
         theta = flatten(run.state.theta)

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import driver, hardware, implicit, moments, settings
+from jaxclassic._core import driver, hardware, implicit, moments, processes, settings
 from jaxclassic._core.boundary import grain_of, read_rows
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.driver import direct_info
@@ -28,6 +28,7 @@ from jaxclassic.pca.subspace import leading_subspace
 _MAX_EXACT_SIDE = 2048
 
 
+@processes.together
 def fit(
     X: Any,
     k: int | None = None,
@@ -58,13 +59,13 @@ def fit(
     scaling = "deviation" if standardize is True else standardize or None
     if scaling is not None:
         settings.choice("standardize", scaling, ("deviation", "range"))
-    data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
-    d, most = data.rows.n_features, min(data.rows.n_features, data.n_rows * data.rows.n_devices)
+    data = read_rows(X, sample_weight, streams=True, devices=devices, axis_name=axis_name)
+    d, most = data.rows.n_features, min(data.rows.n_features, data.total_rows * data.rows.n_devices)
     if k is not None and variance is not None:
         raise InputError("Pass one of k and variance.")
     if k is not None and settings.count("k", k) > most:
         raise InputError(
-            f"k is {k}, but {data.n_rows} rows of {d} columns have at most {most} components."
+            f"k is {k}, but {data.total_rows} rows of {d} columns have at most {most} components."
         )
     if variance is not None and under_trace(data.rows, variance):
         raise TracingError("variance= sets a shape, so it cannot be used under a trace. Pass k=.")

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxclassic._core import random, settings
-from jaxclassic._core.driver import OneStart
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.loop import OneStart
 from jaxclassic._core.precision import compiled
 from jaxclassic._core.pytree import pytree, static
 from jaxclassic._core.rows import Rows

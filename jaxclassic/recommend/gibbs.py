@@ -15,7 +15,7 @@ from jax.scipy.special import ndtri
 from jaxtyping import Array, Float, Int
 
 from jaxclassic._core import random
-from jaxclassic._core.driver import OneStart
+from jaxclassic._core.loop import OneStart
 from jaxclassic._core.pytree import pytree, static
 from jaxclassic._core.rows import Rows
 from jaxclassic._core.status import RUNNING, Status, flag

@@ -11,8 +11,9 @@ from jax import lax
 from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
-from jaxclassic._core import driver, hardware, implicit, settings
+from jaxclassic._core import driver, hardware, implicit, loop, settings
 from jaxclassic._core.boundary import read_rows
+from jaxclassic._core.checkpoints import Place
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.precision import working_dtype
@@ -45,6 +46,7 @@ def fit(
     max_iter: int | None = None,
     tol: settings.Scalar | None = None,
     progress: bool = False,
+    checkpoint: Place = None,
     devices: Devices = None,
 ) -> Recommender:
     """Learn factors for the users and the items. `biases=False, shrinkage=0` is the course's model.
@@ -110,7 +112,7 @@ def fit(
                 min(_MAX_KEPT_DRAWS, room, max_iter - max_iter // 10),
             )
         plan = _Plan(solver, start, None, l2, bias_l2, max_iter=max_iter)
-    return dataclasses.replace(driver.iterate(plan, data, progress), ratings=ratings)
+    return dataclasses.replace(driver.iterate(plan, data, progress, checkpoint), ratings=ratings)
 
 
 def item_means(ratings: Ratings, shrinkage: float, normalize: bool) -> NDArray[np.float64]:
@@ -141,7 +143,7 @@ class _Start:
 
 
 @pytree
-class _Plan(driver.Plan):
+class _Plan(loop.Plan):
     solver: Any
     start: _Start
     arrays: Any  # unless the solver has them
@@ -154,7 +156,7 @@ class _Plan(driver.Plan):
     def prepare(self, rows: Rows) -> tuple[Any, Any]:
         return self.solver, take(self.start.factors(self.solver.arrays), None)
 
-    def finish(self, rows: Rows, solver: Any, runs: driver.Run) -> Recommender:
+    def finish(self, rows: Rows, solver: Any, runs: loop.Run) -> Recommender:
         run = take(runs, 0)
         if isinstance(solver, Gibbs):
             draws, prior, noise = run.state.kept

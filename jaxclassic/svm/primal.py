@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxclassic._core import moments
 from jaxclassic._core.chart import Affine, Chart, scaled_chart
-from jaxclassic._core.driver import OneStart
+from jaxclassic._core.loop import OneStart
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import pytree
 from jaxclassic._core.rows import Block, Rows

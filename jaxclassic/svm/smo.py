@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxclassic import kernels
 from jaxclassic._core import hardware
 from jaxclassic._core.boundary import pad_rows
-from jaxclassic._core.driver import OneStart
+from jaxclassic._core.loop import OneStart
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import pytree, select, static
 from jaxclassic._core.rows import Rows

@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxclassic import kernels
-from jaxclassic._core import driver, hardware, implicit, settings
+from jaxclassic._core import driver, hardware, implicit, loop, processes, settings
 from jaxclassic._core.boundary import Data, pad_rows, read_rows
+from jaxclassic._core.checkpoints import Place
 from jaxclassic._core.class_weights import ClassWeights, class_totals, read_class_weights
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.errors import InputError, SizeError
@@ -26,6 +27,7 @@ from jaxclassic.svm.smo import Smo
 MAX_KERNEL_ROWS = 1_000_000
 
 
+@processes.together
 def fit(
     X: Any,
     y: Any,
@@ -39,6 +41,7 @@ def fit(
     max_iter: int | None = None,
     tol: settings.Scalar = 1e-3,
     progress: bool = False,
+    checkpoint: Place = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> SVM:
@@ -70,7 +73,7 @@ def fit(
     )
     data, labels = find_classes(y, data, n_classes)
     (m, d), kernel = (
-        (data.n_rows, data.rows.n_features),
+        (data.total_rows, data.rows.n_features),
         kernels.read_kernel(kernel, data.rows.n_features),
     )
     primal = isinstance(kernel, kernels.Linear) and (
@@ -102,7 +105,7 @@ def fit(
         read_class_weights(class_weight, labels), len(labels), multiclass, rounds,
         max_iter=rounds if primal else rounds * n_classifiers,
     )  # fmt: skip
-    model = driver.with_fields(driver.iterate(plan, data, progress), labels=labels)
+    model = driver.with_fields(driver.iterate(plan, data, progress, checkpoint), labels=labels)
     return model if is_traced(model) else _support_only(model)
 
 
@@ -132,7 +135,7 @@ def _support_only(model: SVM) -> SVM:
 
 
 @pytree
-class _Plan(driver.Plan):
+class _Plan(loop.Plan):
     kernel: kernels.Kernel
     C: Float[Array, ""]
     tol: Float[Array, ""]
@@ -167,7 +170,7 @@ class _DualPlan(_Plan):
             self.kernel._for_rows(rows), self.C, self.tol, self._signs(), self.rounds
         ), jnp.zeros(1)
 
-    def finish(self, rows: Rows, solver: Smo, runs: driver.Run) -> SVM:
+    def finish(self, rows: Rows, solver: Smo, runs: loop.Run) -> SVM:
         run = take(runs, 0)
         beta, vectors, plane = run.state.coefficients.T, None, None
         if isinstance(self.kernel, kernels.Linear):
@@ -195,8 +198,8 @@ class _PrimalPlan(_Plan):
     def prepare(self, rows: Rows) -> tuple[Primal, Any]:
         return Primal.of(rows, self.C, self.tol), self._signs()
 
-    def finish(self, rows: Rows, solver: Primal, runs: driver.Run) -> SVM:
-        state, info = runs.state, driver.combined(jax.vmap(driver.Run.info)(runs))
+    def finish(self, rows: Rows, solver: Primal, runs: loop.Run) -> SVM:
+        state, info = runs.state, driver.combined(jax.vmap(loop.Run.info)(runs))
         info = dataclasses.replace(
             info, code=jnp.where(info.code == Status.MAX_ITER, Status.BADLY_SCALED, info.code)
         )

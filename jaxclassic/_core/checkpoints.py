@@ -1,0 +1,89 @@
+"""A fit's state on disk, so that one that is killed can go on to the same result."""
+
+import hashlib
+import os
+import re
+import time
+import zlib
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxclassic._core import processes
+from jaxclassic._core.boundary import Data
+from jaxclassic._core.errors import InputError, StorageError
+from jaxclassic._core.pytree import checksum
+from jaxclassic._core.sources import Streamed
+from jaxclassic._core.storage import load, save
+
+Place = str | os.PathLike[str] | None
+
+_WORK_PER_SAVE = 20  # so that saving takes a twentieth of the time at most
+
+
+class Checkpoint:
+    """The state after some turns of one program on one data set."""
+
+    def __init__(self, place: Place, data: Data, settings: Any, programs: list[Any]) -> None:
+        if not isinstance(place, str | os.PathLike):
+            raise InputError(f"checkpoint must be the path of a file, not {place!r}.")
+        self._devices, self._due, path = data.devices, 0.0, Path(place)
+        # Processes cannot all replace their files at one instant, so each keeps its last two.
+        self._paths = [path]
+        if processes.are_several(data.devices):
+            self._paths = [Path(f"{path}.{jax.process_index()}{turn}") for turn in "ab"]
+        text = re.sub("0x[0-9a-f]+", "", "".join(map(str, programs)))
+        constants = [program.consts for program in programs]
+        self._marks = {
+            "data": _data_checksum(data),
+            "settings": hashlib.sha256(
+                f"{text}{checksum((settings, constants))}".encode()
+            ).hexdigest(),
+        }
+
+    def restore(self, structure: Any) -> tuple[Any, int]:
+        """The latest state that every process has, or None, and its turns."""
+        saved = {
+            found["turns"]: (path, found) for path in self._paths if (found := self._read(path))
+        }
+        shared = set.intersection(*map(set, processes.gather(self._devices, list(saved))))
+        if not shared:
+            return None, 0
+        path, found = saved[max(shared)]
+        self._paths.sort(key=lambda other: other == path)
+        return jax.tree.unflatten(structure, found["state"]), found["turns"]
+
+    def keep(self, state: Any, turns: int, last: bool) -> None:
+        if not any(processes.gather(self._devices, last or time.monotonic() >= self._due)):
+            return
+        began, leaves = time.monotonic(), jax.tree.leaves(state)
+        save(self._paths[0], {"checkpoint": self._marks, "turns": turns, "state": leaves})
+        self._paths.reverse()
+        self._due = time.monotonic() + _WORK_PER_SAVE * (time.monotonic() - began)
+
+    def _read(self, path: Path) -> Any:
+        if not path.exists():
+            return None
+        found = load(path)
+        if not isinstance(found, dict) or "checkpoint" not in found:
+            raise StorageError(f"{path} exists, and is not a checkpoint. Choose another path.")
+        causes = {"data": "other data", "settings": "other settings, devices or library versions"}
+        for name, cause in causes.items():
+            if found["checkpoint"][name] != self._marks[name]:
+                raise StorageError(
+                    f"The checkpoint {path} is of a fit with {cause}. Delete it to start afresh, "
+                    f"or choose another path."
+                )
+        return found
+
+
+def _data_checksum(data: Data) -> list[int]:
+    rows = data.rows
+    if not isinstance(rows.X, Streamed):
+        return [checksum(leaf) for leaf in jax.tree.leaves((rows, data.origin))]
+    assert data.reader is not None
+    total, blocks = 0, data.reader.blocks(0, 1024)
+    for _ in range(0, data.n_rows, 1024):
+        total = zlib.crc32(next(blocks), total)
+    return [total, checksum((rows.weight, rows.y, data.origin))]

@@ -1,0 +1,69 @@
+"""The host boundary for rows beyond memory: a large `np.memmap`, or a function that yields batches."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxclassic._core import hardware
+from jaxclassic._core.batches import Batches, of_table, survey
+from jaxclassic._core.errors import InputError, SizeError, TracingError
+from jaxclassic._core.host_copy import ALIGNMENT, require_finite
+from jaxclassic._core.origin import Origin
+from jaxclassic._core.precision import working_dtype
+from jaxclassic._core.pytree import under_trace
+from jaxclassic._core.sources import Mapped, Reader, Source, Streamed
+from jaxclassic._core.tables import Columns, read_table
+
+_LEAST_MAPPED_BYTES = 2**26  # a smaller file is copied, and shares its programs with other arrays
+_MAX_ROWS = 2**30  # rows are numbered in 32 bits, padding included
+
+
+def open_batches(X: Any, traced: bool, columns: Columns = None) -> Batches | None:
+    """X as batches, or None if it is to be copied into memory."""
+    if isinstance(X, Iterator):
+        raise InputError(
+            "X is an iterator, which can be read only once. Pass the function that makes it."
+        )
+    if not (callable(X) or isinstance(X, np.memmap)):
+        return None
+    traced = traced or under_trace()
+    if callable(X) and traced:
+        raise TracingError("A function that yields batches cannot be read under jit, vmap or grad.")
+    if callable(X):
+        batches = survey(X, columns)
+    elif not traced and X.nbytes >= _least_bytes():
+        batches = of_table(read_table(X))
+    else:
+        return None
+    if batches.table.shape[0] > _MAX_ROWS:
+        raise SizeError(f"X has {batches.table.shape[0]:,} rows, and the limit is {_MAX_ROWS:,}.")
+    return batches
+
+
+def make_source(
+    X: Any, batches: Batches, origin: Origin | None, weight: Any, size: int, devices: Any
+) -> tuple[Source, Reader | None]:
+    """What stands in for X, and the reader that must live as long as it is in use."""
+    shape = (size, batches.table.shape[1])
+    if devices is None and _readable_in_place(X):
+        require_finite(batches.table, weight)
+        return Mapped(shape, jax.device_put(np.asarray(X)), origin), None
+    reader = Reader(batches, origin, weight, len(devices or [None]))
+    return Streamed(shape, np.int32(reader.number), np.int32(0)), reader  # type: ignore[arg-type]
+
+
+def _least_bytes() -> int:
+    # An accelerator reads its own memory far faster than the host's, so what fits there goes there.
+    return _LEAST_MAPPED_BYTES if hardware.on_cpu() else (hardware.memory_bytes() or 0) // 3
+
+
+def _readable_in_place(X: Any) -> bool:
+    return (
+        hardware.on_cpu()
+        and isinstance(X, np.memmap)
+        and X.dtype == working_dtype()
+        and X.flags.c_contiguous
+        and X.ctypes.data % ALIGNMENT == 0
+    )

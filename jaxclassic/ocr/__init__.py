@@ -1,0 +1,46 @@
+"""Photo OCR: find the text in a photograph, split it into characters, and read them.
+
+It needs the "ocr" extra. The weights ship with the package.
+
+>>> import jaxclassic as jc
+>>> from PIL import Image, ImageDraw
+>>> sign = Image.new("RGB", (400, 100), "navy")
+>>> ImageDraw.Draw(sign).text((30, 25), "Platform 9", "white", font_size=48)
+>>> [word.text for word in jc.ocr.read(sign)]
+['Platform', '9']
+"""
+
+from jaxclassic.ocr import synthesis
+from jaxclassic.ocr.characters import Splits, recognize, segment
+from jaxclassic.ocr.detection import HeatMap, Region, detect, expand, heat_maps
+from jaxclassic.ocr.images import open_image
+from jaxclassic.ocr.lines import Line, cut_out
+from jaxclassic.ocr.pipeline import Pipeline, Word, in_lines
+from jaxclassic.ocr.windows import Detections, non_maximum_suppression, overlaps, sliding_window
+
+read = Pipeline().read
+read_word = Pipeline().read_word
+
+__all__ = [
+    "Detections",
+    "HeatMap",
+    "Line",
+    "Pipeline",
+    "Region",
+    "Splits",
+    "Word",
+    "cut_out",
+    "detect",
+    "expand",
+    "heat_maps",
+    "in_lines",
+    "non_maximum_suppression",
+    "open_image",
+    "overlaps",
+    "read",
+    "read_word",
+    "recognize",
+    "segment",
+    "sliding_window",
+    "synthesis",
+]

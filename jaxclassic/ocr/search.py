@@ -1,0 +1,138 @@
+"""The beam search: which splits to use, and what to call each piece between them.
+
+A reading's score adds the recogniser's, the splits' odds and the language model's.
+"""
+
+import heapq
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxclassic._core.errors import InputError
+from jaxclassic.ocr import language
+from jaxclassic.ocr.alphabet import NOTHING, SPACE, SYMBOLS
+from jaxclassic.ocr.characters import Scores, Splits
+from jaxclassic.ocr.language import LanguageModel
+
+_BEAM = 8
+_SPLIT_WEIGHT, _LANGUAGE_WEIGHT = 0.25, 0.45
+_LETTER_CREDIT = 2.3  # what the language model takes for a usual letter, so that none is dropped
+_DOUBTFUL = -7.0  # a piece is not tried as a class with a lower score
+_PUNCTUATION_COST, _CASE_COST = 1.2, 1.5
+_OUTSIDE_LEXICON = 10.0  # how much better a word must look, to be read as one that is not listed
+_LETTERS = [language.letter(symbol) if symbol.isalnum() else None for symbol in SYMBOLS]
+
+
+class Character(NamedTuple):
+    symbol: str
+    start: int  # the places of its two splits
+    stop: int
+    probability: float  # in either case
+
+
+class Lexicon:
+    """Words as a search matches them: without case or punctuation."""
+
+    def __init__(self, words: Iterable[str]) -> None:
+        entries = list(words)
+        if isinstance(words, str) or not all(isinstance(word, str) for word in entries):
+            raise InputError("lexicon must be a list of words.")
+        self.words = {plain(word) for entry in entries for word in entry.split()} - {""}
+        self.prefixes = {word[:n] for word in self.words for n in range(len(word) + 1)}
+
+
+def plain(text: str) -> str:
+    """Only the letters and digits, in lower case."""
+    return "".join(filter(str.isalnum, text.lower()))
+
+
+class _Reading(NamedTuple):
+    score: float
+    context: int
+    case: str  # "" at a word's start, then "A" after one capital, "AA" after more, or "a"
+    listed: str | None  # the word so far, while a word of the lexicon begins with it
+    steps: Any  # (the steps before, code, start, stop)
+
+
+def search(
+    splits: Splits,
+    scores: Scores,
+    model: LanguageModel,
+    lexicon: Lexicon | None = None,
+    spaces: bool = True,
+) -> list[Character]:
+    """The best reading of a line. Without `spaces`, it is one word."""
+    last = len(splits.places) - 1
+    beams: list[dict[Any, _Reading]] = [{} for _ in range(last + 1)]
+    beams[0][None] = _Reading(0, language.START, "", lexicon and "", None)
+    grammar = _Grammar(model, lexicon)
+    for start in range(last):
+        best = heapq.nlargest(
+            _BEAM * (1 if lexicon is None else 4), beams[start].values(), lambda r: r.score
+        )
+        for stop, code, seen in _pieces(scores, start, last, spaces, lexicon is not None):
+            gain = seen + _SPLIT_WEIGHT * splits.odds[stop]
+            for reading in best:
+                score, *state = grammar.after(reading, code)
+                rival = beams[stop].get(tuple(state))
+                if rival is None or rival.score < score + gain:
+                    steps = reading.steps if code == NOTHING else (reading.steps, code, start, stop)
+                    beams[stop][tuple(state)] = _Reading(score + gain, *state, steps)  # type: ignore[call-arg,arg-type]
+    steps = max(beams[last].values(), key=lambda reading: grammar.after(reading, SPACE)[0]).steps
+    found = []
+    while steps:
+        steps, code, start, stop = steps
+        cases = list({code, SYMBOLS.index(SYMBOLS[code].swapcase())})
+        probability = min(1.0, float(np.exp(scores[start, stop - start - 1, cases]).sum()))
+        found.append(Character(SYMBOLS[code], start, stop, probability))
+    return found[::-1]
+
+
+def _pieces(
+    scores: Scores, start: int, last: int, spaces: bool, wide: bool
+) -> Iterator[tuple[int, int, float]]:
+    """Each (stop, class, score) worth trying from a split. One gap may always be passed over."""
+    table = scores[start, : last - start]
+    gap = float(table[0, NOTHING] if spaces else np.logaddexp(*table[0, [NOTHING, SPACE]]))
+    yield start + 1, NOTHING, gap
+    floor = np.maximum(table.max(1, keepdims=True) - (8 if wide else 5), _DOUBTFUL - wide)
+    for parts, code in np.argwhere(table[:, :NOTHING] > floor).tolist():
+        if spaces or code != SPACE:
+            yield start + 1 + parts, code, float(table[parts, code])
+
+
+class _Grammar(NamedTuple):
+    model: LanguageModel
+    lexicon: Lexicon | None
+
+    def after(self, reading: _Reading, code: int) -> tuple[float, int, str, str | None]:
+        """The reading's score and state after one more class."""
+        score, context, case, listed, _ = reading
+        if code == NOTHING:
+            return score, context, case, listed
+        symbol, number = SYMBOLS[code], _LETTERS[code]
+        if number is None:
+            if context != language.START:
+                score += self._expected(context, language.END)
+            if code != SPACE:
+                return score - _PUNCTUATION_COST, language.START, "", listed
+            if self.lexicon and listed and listed not in self.lexicon.words:
+                score -= _OUTSIDE_LEXICON
+            return score, language.START, "", self.lexicon and ""
+        score += self._expected(context, number)
+        if number == language.DIGIT:
+            score -= _LANGUAGE_WEIGHT * math.log(10)
+        elif symbol.isupper():
+            score, case = score - _CASE_COST * (case == "a"), "AA" if case.isupper() else "A"
+        else:
+            score, case = score - _CASE_COST * (case == "AA"), "a"
+        if self.lexicon and listed is not None:
+            listed += symbol.lower()
+            if listed not in self.lexicon.prefixes:
+                score, listed = score - _OUTSIDE_LEXICON, None
+        return score, language.advance(context, number), case, listed
+
+    def _expected(self, context: int, number: int) -> float:
+        return _LANGUAGE_WEIGHT * (self.model.log_probabilities(context)[number] + _LETTER_CREDIT)

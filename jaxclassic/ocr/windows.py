@@ -1,0 +1,112 @@
+"""The sliding window over an image pyramid, for any classifier of patches."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxclassic._core import settings
+from jaxclassic._core.errors import InputError, import_extra
+from jaxclassic.ocr.images import open_image
+
+_BATCH_CELLS = 2**21
+
+
+class Detections(NamedTuple):
+    """The best first. A box is (x0, y0, x1, y1)."""
+
+    boxes: Float[np.ndarray, "n 4"]
+    scores: Float[np.ndarray, " n"]
+
+
+def sliding_window(
+    image: Any,
+    classifier: Callable[[Float[np.ndarray, "n height width"]], Any],
+    window: tuple[int, int] = (82, 36),
+    *,
+    stride: int = 4,
+    scale_step: float = 1.2,
+    threshold: float = 0.5,
+    max_overlap: float = 0.3,
+) -> Detections:
+    """The windows, of this shape or larger, that score over `threshold` and beat their neighbours.
+
+    `classifier` gives a score to each of a batch of grey patches, with values from 0 to 1. Every
+    batch has the same shape, so a jitted one compiles once.
+
+    >>> import numpy as np, jaxclassic as jc
+    >>> scene = np.zeros((120, 200))
+    >>> scene[20:102, 60:96] = 1
+    >>> jc.ocr.sliding_window(scene, lambda patches: patches.mean((1, 2)), threshold=0.95).boxes
+    array([[ 60.,  20.,  96., 102.]])
+    """
+    height, width = (settings.count("window", side) for side in window)
+    stride, grey = settings.count("stride", stride), open_image(image).convert("L")
+    settings.number("scale_step", scale_step, low=1, strict=True)
+    settings.number("threshold", threshold, low=-np.inf)
+    boxes, scores = [np.zeros((0, 4))], [np.zeros(0)]
+    for level, zoom in pyramid(grey, scale_step, (height, width)):
+        patches = np.lib.stride_tricks.sliding_window_view(level, (height, width))
+        found = _classify(patches[::stride, ::stride], classifier)
+        rows, columns = np.nonzero(found > threshold)
+        corners = stride * np.c_[columns, rows]
+        boxes.append(np.c_[corners, corners + np.array([width, height])] * np.tile(zoom, 2))
+        scores.append(found[rows, columns])
+    every = Detections(np.concatenate(boxes), np.concatenate(scores))
+    kept = non_maximum_suppression(*every, max_overlap)
+    return Detections(every.boxes[kept], every.scores[kept])
+
+
+def _classify(patches: Any, classifier: Any) -> Float[np.ndarray, "rows columns"]:
+    rows, columns, height, width = patches.shape
+    size, scores = max(1, _BATCH_CELLS // (height * width)), []
+    for start in range(0, rows * columns, size):
+        places = np.divmod(np.minimum(start + np.arange(size), rows * columns - 1), columns)
+        found = np.asarray(classifier(patches[places]), float)
+        if found.shape != (size,) or np.isnan(found).any():
+            raise InputError(
+                f"classifier must give one number, and no NaN, for each of {size} patches. "
+                f"Its result has shape {found.shape}, and {np.isnan(found).sum()} NaNs."
+            )
+        scores.append(found)
+    return np.concatenate(scores)[: rows * columns].reshape(rows, columns)
+
+
+def pyramid(
+    grey: Any, step: float, smallest: tuple[int, int], first: float = 1.0
+) -> Iterator[tuple[Float[np.ndarray, "h w"], Float[np.ndarray, " 2"]]]:
+    """Ever smaller copies, each with the original's pixels for one of its own, along x and y."""
+    resampling, shrink = import_extra("PIL.Image", "ocr").Resampling, first
+    while True:
+        width, height = (round(side / shrink) for side in grey.size)
+        if height < smallest[0] or width < smallest[1]:
+            return
+        level = grey.resize((width, height), resampling.BICUBIC, reducing_gap=2)
+        yield np.asarray(level) / np.float32(255), np.divide(grey.size, level.size)
+        shrink *= step
+
+
+def overlaps(a: Any, b: Any, of_smaller: bool = False) -> Float[np.ndarray, "n m"]:
+    """For each pair of boxes, their intersection over their union, or over the smaller of them."""
+    a, b = np.asarray(a, float).reshape(-1, 1, 4), np.asarray(b, float).reshape(1, -1, 4)
+    sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
+    shared = sides.clip(0).prod(2)
+    first, second = ((box[..., 2:] - box[..., :2]).prod(2) for box in (a, b))
+    whole = np.minimum(first, second) if of_smaller else first + second - shared
+    return shared / np.maximum(whole, 1e-12)
+
+
+def non_maximum_suppression(
+    boxes: Any, scores: Any, max_overlap: float = 0.3, of_smaller: bool = False
+) -> Int[np.ndarray, " kept"]:
+    """The places of the boxes that no better one that is kept overlaps by more, the best first."""
+    boxes = np.asarray(boxes, float).reshape(-1, 4)
+    if np.shape(scores) != (len(boxes),):
+        raise InputError(f"There are {len(boxes)} boxes, but scores has shape {np.shape(scores)}.")
+    waiting, kept = np.argsort(-np.asarray(scores, float), kind="stable"), []
+    while len(waiting):
+        kept.append(waiting[0])
+        rest = waiting[1:]
+        waiting = rest[overlaps(boxes[kept[-1]], boxes[rest], of_smaller)[0] <= max_overlap]
+    return np.array(kept, int)

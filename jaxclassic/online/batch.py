@@ -1,0 +1,138 @@
+"""The host boundary for one update. It is lean, since it runs for every example."""
+
+import numbers
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxclassic._core import settings
+from jaxclassic._core.boundary import assemble, read_weights
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.host_copy import not_finite
+from jaxclassic._core.labels import Labels
+from jaxclassic._core.precision import working_dtype
+from jaxclassic._core.pytree import is_traced
+from jaxclassic._core.rows import padded_size
+from jaxclassic._core.status import Status, flag
+from jaxclassic._core.tables import Columns, as_array, column_name, read_header, read_table
+from jaxclassic._core.targets import read_numbers
+from jaxclassic.online import wide
+
+
+class Batch(NamedTuple):
+    X: Float[Array, "parts n d"]
+    y: Any  # class numbers, with -1 for a stray, or targets in parts like X
+    weight: Float[Array, " n"] | None  # None for ones
+
+    def checked(self) -> tuple["Batch", Array]:
+        """With weights, and with zeros in the rows that have none; and what was wrong with it."""
+        weight = jnp.ones(self.X.shape[1]) if self.weight is None else self.weight
+        live = (weight > 0)[None, :, None]
+        labelled = self.y is not None and self.y.ndim == 1
+        X, y = jax.tree.map(
+            lambda part: jnp.where(live if part.ndim == 3 else weight > 0, part, 0),
+            (self.X, self.y),
+        )
+        finite = jnp.isfinite(X).all() & (y is None or labelled or jnp.isfinite(y).all())
+        fault = flag(
+            labelled and (y < 0).any(), Status.BAD_LABELS, flag(~finite, Status.NOT_FINITE)
+        )
+        valid = (jnp.isfinite(weight) & (weight >= 0)).all()
+        return Batch(X, y, weight), flag(~valid, Status.BAD_WEIGHTS, fault)
+
+
+def read_features(features: Any) -> tuple[int, Columns]:
+    """Their number and names, from a number, a list of names, or some rows."""
+    if isinstance(features, numbers.Number):
+        return settings.count("features", features), None
+    if isinstance(features, list | tuple) and {type(name) for name in features} == {str}:
+        if len(set(features)) < len(features):
+            raise InputError(f"features names a column twice: {features}.")
+        return len(features), tuple(features)
+    return read_header(features)
+
+
+def read_batch(
+    X: Any,
+    sample_weight: Any,
+    n_features: int,
+    columns: Columns,
+    y: Any = None,
+    targets: Labels | int | None = None,
+) -> Batch:
+    """Rows, or one row as a vector or a dict, with `targets` numbers or one label for each."""
+    values = _values(X, columns)
+    if single := values.ndim == 1:
+        values = values[None]
+        y, sample_weight = (
+            None if part is None else _as_one_row(part) for part in (y, sample_weight)
+        )
+    if values.ndim != 2 or values.shape[1] != n_features:
+        found = f"{values.shape[1]} values" if single else f"shape {values.shape}"
+        raise InputError(f"X has {found}, but the learner has {n_features} features in each row.")
+    n_rows, parts = len(values), wide.of(values)
+    weight = read_weights(sample_weight, n_rows, part=True)
+    live = None if weight is None or is_traced(weight) else weight > 0
+    if isinstance(parts, np.ndarray) and not np.isfinite(parts[0]).all():
+        for row, column in np.argwhere(~np.isfinite(parts[0])):
+            if live is None or live[row]:
+                where = f"row {row}, {column_name(columns, column)}"
+                raise InputError(not_finite("X", values[row, column], where))
+    if isinstance(targets, Labels):
+        y = _class_numbers(y, targets, n_rows, weight)
+    elif targets is not None:
+        y = wide.of(read_numbers(y, n_rows, "y", live))
+        if y.shape[2] != targets:
+            raise InputError(f"y has {y.shape[2]} columns, but the learner has {targets} targets.")
+    batch = Batch(parts, y, weight)
+    return batch if n_rows == 1 or (n_rows and is_traced(batch)) else _padded(batch, n_rows)
+
+
+def _values(X: Any, columns: Columns) -> Any:
+    if type(X) is np.ndarray and X.dtype.kind in "biuf":
+        return X
+    if hasattr(X, "keys") and not hasattr(X, "columns"):  # a dict, or a row of a frame
+        if missing := [name for name in columns or () if name not in X]:
+            raise InputError(f"The example lacks {missing}.")
+        if columns is None and isinstance(X, dict):
+            raise InputError("For examples that are dicts, give init the names of the features.")
+        X = [X[name] for name in columns] if columns else X
+    if is_traced(X):
+        return jnp.asarray(X)
+    single = not hasattr(X, "columns") and not hasattr(X, "tocsr") and as_array(X, "X").ndim == 1
+    values = read_table(as_array(X, "X")[None] if single else X, columns).take(slice(None))
+    return values[0] if single else values
+
+
+def _as_one_row(values: Any) -> Any:
+    values = jnp.asarray(values) if is_traced(values) else as_array(values, "y")
+    return values.reshape(1, -1) if values.size > 1 else values.reshape(-1)
+
+
+def _class_numbers(y: Any, labels: Labels, n_rows: int, weight: Any) -> Any:
+    if n_rows == 1 and isinstance(y, np.ndarray) and y.size == 1 and y.item() in labels.values:
+        return np.array([labels.values.index(y.item())], np.int32)
+    if not n_rows:
+        return np.zeros(0, np.int32)
+    rows = labels.encode(y, assemble(np.empty(n_rows), n_rows, weight, None, None)).rows
+    return jnp.where(rows.fault == Status.BAD_LABELS, -1, rows.y) if is_traced(y) else rows.y
+
+
+def _padded(batch: Batch, n_rows: int) -> Batch:
+    """To one of a few sizes, so that batches of any length cost few compilations."""
+    size = padded_size(max(n_rows, 1))
+
+    def padded(part: Any) -> Any:
+        if size == n_rows:
+            return part
+        whole, rows = list(part.shape), (slice(None),) * (part.ndim // 2) + (slice(n_rows),)
+        whole[part.ndim // 2] = size
+        longer = np.zeros(whole, part.dtype)
+        longer[rows] = part
+        return longer
+
+    weight = np.ones(n_rows, working_dtype()) if batch.weight is None else batch.weight
+    return Batch(padded(batch.X), None if batch.y is None else padded(batch.y), padded(weight))

@@ -1,0 +1,146 @@
+"""Learning by one gradient step for each batch, on columns scaled by their running moments."""
+
+import dataclasses
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float
+
+from jaxclassic._core import settings
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.labels import Labels, distinct, read_labels
+from jaxclassic._core.log_loss import class_costs
+from jaxclassic._core.pytree import pytree, static, stored_as
+from jaxclassic._core.status import Status, flag
+from jaxclassic.mlp.model import Layer, forward
+from jaxclassic.online import wide
+from jaxclassic.online.batch import Batch, read_batch
+from jaxclassic.online.running import Moments
+from jaxclassic.online.state import State, advance
+from jaxclassic.optimize import batch_update
+from jaxclassic.optimize.choosing import read_optimizer
+
+# These are kept by name, so that a state that uses one can be saved.
+_NAMED = {name: getattr(optax, name) for name in ("adam", "adamw", "adagrad", "rmsprop", "sgd")}
+# A column that has hardly varied yet would be huge when it does.
+_MAX_SCALED_RANGE = 10
+
+
+@stored_as("SettlingRate")
+class SettlingRate(NamedTuple):
+    """Quick at first, and never so slow that it stops following a change."""
+
+    size: Float[Array, ""]
+
+    def __call__(self, t: Any) -> Array:
+        return self.size * jnp.maximum(0.3 * jax.lax.rsqrt(1 + t / 10), 0.01)
+
+
+@pytree
+class Descent(State):
+    """Layers that read standardised rows, and predict classes or standardised targets."""
+
+    layers: tuple[Layer, ...]
+    memory: tuple[Array, ...]  # the leaves of the optimiser's state
+    inputs: Moments
+    targets: Moments | None
+    rate: Any
+    l2: Float[Array, ""]
+    cost: Float[Array, ""]  # of the last batch, before learning from it
+    optimizer: Any = static()
+    labels: Labels | None = static()
+    activation: str = static()
+
+    @classmethod
+    def start(
+        cls, layers: tuple[Layer, ...], labels: Labels | None, columns: Any, l2: Any,
+        optimizer: Any, learning_rate: Any, activation: str = "relu",
+    ) -> Self:  # fmt: skip
+        optimizer, rate = read_optimizer(optimizer, learning_rate)
+        if rate is None and optimizer is not optax.adam:
+            raise InputError("This optimizer needs a learning_rate. Try 0.001, 0.003, 0.01, ...")
+        d, outputs = len(layers[0].weights), len(layers[-1].bias)
+        state = cls(
+            layers, (), Moments.empty(d), None if labels else Moments.empty(outputs),
+            SettlingRate(jnp.asarray((d + 1) ** -0.5, float)) if rate is None else rate,
+            settings.number("l2", l2), jnp.zeros(()),
+            next((name for name, known in _NAMED.items() if known is optimizer), optimizer),
+            labels, activation, columns=columns,
+        )  # fmt: skip
+        memory = tuple(jax.tree.leaves(state._optimizer().init(layers)))
+        return jax.tree.map(jnp.asarray, dataclasses.replace(state, memory=memory))
+
+    def after(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        d, outputs = self.inputs.unit.shape[-1], self.layers[-1].bias.shape[-1]
+        batch = read_batch(X, sample_weight, d, self.columns, y, self.labels or outputs)
+        return advance(self, batch)
+
+    def _penalised(self, layers: tuple[Layer, ...]) -> Array:
+        """The sum of squares that the batch fit would penalise: of the weights in the user's units."""
+        return jnp.square(
+            jnp.sqrt(self.l2) * layers[0].weights * inverse(self.inputs)[:, None]
+        ).sum()
+
+    def _learn(self, batch: Batch) -> tuple[Self, Any]:
+        assert batch.weight is not None
+        weight, inputs = batch.weight, self.inputs.merged(batch.X, batch.weight)
+        targets = self.targets and self.targets.merged(batch.y, weight)
+        state = dataclasses.replace(self, inputs=inputs, targets=targets)
+        Z, count = _standardised(batch.X, inputs, weight), (weight > 0).sum()
+        # Against the mean weight so far, or one example's weight would cancel.
+        shares = weight * (self.seen[0] + count) / (inputs.weight[0] * count)
+
+        def cost(layers: tuple[Layer, ...]) -> tuple[Array, Array]:
+            outputs = forward(layers, self.activation, Z)
+            if targets is None:
+                costs = class_costs(outputs, batch.y, softmax=True)
+            else:
+                costs = jnp.square(outputs - _standardised(batch.y, targets, weight)).sum(1) / 2
+            penalty = state._penalised(layers) / (2 * inputs.weight[0])
+            return (shares * costs).sum() + penalty, (weight * costs).sum() / weight.sum()
+
+        optimizer = self._optimizer()
+        memory = jax.tree.unflatten(jax.tree.structure(optimizer.init(self.layers)), self.memory)
+        layers, memory, before = batch_update(cost, self.layers, optimizer, memory)
+        state = dataclasses.replace(
+            state, layers=layers, memory=tuple(jax.tree.leaves(memory)), cost=before
+        )
+        return state, flag(before > 1e8, Status.DIVERGED)
+
+    def _optimizer(self) -> Any:
+        named = isinstance(self.optimizer, str)
+        return (_NAMED[self.optimizer] if named else self.optimizer)(self.rate)
+
+    def _detail(self) -> Any:
+        return self.rate(0) if callable(self.rate) else self.rate
+
+
+def scale(moments: Moments) -> Float[Array, " d"]:
+    """What a column is divided by, or 0 if it has never varied."""
+    deviations = moments.deviations()
+    return jnp.where(deviations > 0, jnp.maximum(deviations, moments.unit / _MAX_SCALED_RANGE), 0)
+
+
+def inverse(moments: Moments) -> Float[Array, " d"]:
+    return jnp.where(scale(moments) > 0, 1 / scale(moments), 0)
+
+
+def _standardised(X: Array, moments: Moments, weight: Array) -> Array:
+    return jnp.where(weight[:, None] > 0, wide.minus(X, moments.mean) * inverse(moments)[None], 0)
+
+
+def zero_layer(inputs: int, outputs: int) -> tuple[Layer]:
+    return (Layer(jnp.zeros((inputs, outputs)), jnp.zeros(outputs)),)
+
+
+def read_classes(classes: Any) -> tuple[Labels, int]:
+    """The labels in the batch fit's order, and the outputs that score them."""
+    if np.ndim(classes) == 0:
+        classes = np.arange(settings.count("classes", classes, low=2))
+    labels = Labels.of(distinct(read_labels(classes, None, "classes"))[0])
+    if len(labels) < 2:
+        raise InputError(f"classes must list all that will be seen, and has only {labels.values}.")
+    return labels, len(labels) if len(labels) > 2 else 1

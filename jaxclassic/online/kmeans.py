@@ -1,0 +1,147 @@
+"""Mini-batch K-means (Sculley 2010): each centre is the running mean of the rows that it has won."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxclassic import kmeans
+from jaxclassic._core import hardware, settings
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.host_copy import require_finite
+from jaxclassic._core.precision import compiled
+from jaxclassic._core.pytree import pytree, stored_as
+from jaxclassic._core.rows import Block, Rows
+from jaxclassic._core.status import check
+from jaxclassic._core.tables import read_table
+from jaxclassic.kmeans.lloyd import Tally
+from jaxclassic.kmeans.nearest import nearest
+from jaxclassic.online import wide
+from jaxclassic.online.batch import Batch, read_batch
+from jaxclassic.online.state import State, advance, aged, read_forgetting, require_kind
+
+
+@stored_as("KMeansLearner")
+@pytree
+class KMeansLearner(State):
+    origin: Float[Array, "2 d"]
+    offsets: Float[Array, "2 k d"]
+    masses: Float[Array, "2 k"]
+    scatter: Float[Array, "2 d"]
+    log_kept: Float[Array, ""]
+
+    @property
+    def model(self) -> kmeans.KMeans:
+        """Its `inertia` is of each row as it arrived."""
+        return _model(self)
+
+    def _learn(self, batch: Batch) -> tuple[Self, Any]:
+        weight, lost = aged(batch.weight, self.log_kept)
+        X = jnp.where(weight[:, None] > 0, wide.minus(batch.X, self.origin), 0)
+
+        def of_block(block: Block, centers: Array) -> Tally:
+            return Tally.of(block, nearest(block.X, centers, unroll=False).label, centers)
+
+        rows = Rows(X, weight, jnp.int32(0), jnp.int32(0))
+        tally = rows.sum(of_block, self.offsets[0], width=self.offsets.shape[1])
+        masses = wide.plus(self.masses, tally.mass - lost * self.masses[0])
+        step = tally._replace(
+            mass=masses[0], pull=tally.pull - tally.mass[:, None] * self.offsets[1]
+        ).mean_step()
+        gained = tally.scatter - (step * tally.pull).sum(0)
+        scatter = wide.plus(self.scatter, gained - lost * self.scatter[0])
+        return dataclasses.replace(
+            self, offsets=wide.plus(self.offsets, step), masses=masses, scatter=scatter
+        ), 0
+
+
+def init(
+    X: Any,
+    k: int | None = None,
+    *,
+    init: Any = "k-means++",
+    restarts: int | None = None,
+    forgetting: settings.Scalar = 0.0,
+    key: settings.Key = 0,
+) -> KMeansLearner:
+    """A learner that starts from `kmeans.fit` of a first batch, which should show every cluster.
+
+    `forgetting` is the share of its weight that a row loses as each later one arrives.
+    """
+    model = kmeans.fit(X, k, init=init, restarts=restarts, key=key, tol=1e-2)
+    return _started(model, read_forgetting(forgetting))
+
+
+def update(state: KMeansLearner, X: Any, *, sample_weight: Any = None) -> KMeansLearner:
+    """Assign some rows, or one example, and move the centres that they go to."""
+    require_kind(state, KMeansLearner)
+    return advance(state, read_batch(X, sample_weight, state.origin.shape[-1], state.columns))
+
+
+def fit(
+    X: Any,
+    k: int,
+    *,
+    batch_size: int = 1024,
+    steps: int = 200,
+    restarts: int = 1,
+    key: settings.Key = 0,
+) -> KMeansLearner:
+    """The learner after `steps` batches drawn at random from X, which may be a `np.memmap`.
+
+    It reads only the rows that it draws. Early rows, assigned to poor centres, are forgotten.
+
+    >>> import jaxclassic as jc
+    >>> X, _ = jc.datasets.load_iris()
+    >>> print(f"{jc.kmeans.loss(jc.online.kmeans.fit(X, 3, restarts=5).model, X):.2f}")
+    0.53
+    """
+    table, draws = read_table(X), settings.host_generator(key)
+    size, steps = settings.count("batch_size", batch_size), settings.count("steps", steps)
+    if settings.count("k", k) > table.shape[0]:
+        raise InputError(f"k is {k}, but X has only {table.shape[0]} rows.")
+
+    def drawn(places: Any) -> Any:
+        rows = table.take(places)
+        if not np.isfinite(rows).all():
+            require_finite(table, None)  # it names the row in X, and not in the batch
+        return rows
+
+    first = draws.choice(table.shape[0], min(table.shape[0], max(3 * size, 30 * k)), replace=False)
+    state = init(
+        drawn(first), k, restarts=restarts, forgetting=min(0.5, 6 / (size * steps)), key=key
+    )
+    group = hardware.lanes_at_once(steps, size * table.shape[1])
+    for _ in range(steps // group):
+        rows = drawn(draws.integers(table.shape[0], size=group * size))
+        state = _in_turn(state, wide.of(rows.reshape(group, size, -1)))
+    return dataclasses.replace(check(state), log_kept=0 * state.log_kept, columns=table.columns)
+
+
+@compiled()
+def _in_turn(state: KMeansLearner, X: Float[Array, "parts steps n d"]) -> KMeansLearner:
+    return lax.fori_loop(
+        0, X.shape[1], lambda i, state: advance(state, Batch(X[:, i], None, None)), state
+    )
+
+
+@compiled()
+def _started(model: kmeans.KMeans, log_kept: Array) -> KMeansLearner:
+    assert model.origin is not None
+    offsets, masses, scatter, seen = (
+        jnp.stack([part, 0 * part])
+        for part in (model.offsets, model.masses, model.scatter, model.masses.sum())
+    )
+    origin = jnp.stack([model.origin.coarse, model.origin.fine])
+    return KMeansLearner(
+        origin, offsets, masses, scatter, log_kept, seen=seen, columns=model.columns
+    )
+
+
+@compiled()
+def _model(state: KMeansLearner) -> kmeans.KMeans:
+    parts = (state.offsets[0], state.masses[0], state.scatter[0], jnp.zeros(0))
+    return kmeans.KMeans(*parts, origin=wide.as_origin(state.origin), columns=state.columns)

@@ -1,0 +1,65 @@
+"""Linear regression, an example or a batch at a time."""
+
+from typing import Any
+
+import optax
+
+from jaxclassic._core import settings
+from jaxclassic._core.precision import compiled
+from jaxclassic._core.pytree import pytree, stored_as
+from jaxclassic.linear import Linear
+from jaxclassic.online import wide
+from jaxclassic.online.batch import read_features
+from jaxclassic.online.descent import Descent, inverse, scale, zero_layer
+from jaxclassic.online.state import require_kind
+
+
+@stored_as("LinearLearner")
+@pytree
+class LinearLearner(Descent):
+    @property
+    def model(self) -> Linear:
+        return _model(self)
+
+
+def init(
+    features: Any,
+    *,
+    targets: int = 1,
+    l2: settings.Scalar = 0.0,
+    optimizer: Any = optax.adam,
+    learning_rate: Any = None,
+) -> LinearLearner:
+    """A learner that has seen nothing. Columns and targets are standardised as they arrive.
+
+    Args:
+        features: their number, their names, or some rows to take those from.
+        l2: the penalty of the batch fit, on all the rows seen so far.
+        learning_rate: by default it starts high and levels off, so that it follows a change
+            within a few hundred updates. `optimize.decaying_rate` settles for good.
+    """
+    d, columns = read_features(features)
+    layers = zero_layer(d, settings.count("targets", targets))
+    return LinearLearner.start(layers, None, columns, l2, optimizer, learning_rate)
+
+
+def update(state: LinearLearner, X: Any, y: Any, *, sample_weight: Any = None) -> LinearLearner:
+    """One step, on rows or on one example. `cost` is then their cost just before it."""
+    require_kind(state, LinearLearner)
+    return state.after(X, y, sample_weight)
+
+
+@compiled()
+def _model(state: LinearLearner) -> Linear:
+    assert state.targets is not None
+    (layer,), spread = state.layers, scale(state.targets)
+    weights, level = (
+        layer.weights * inverse(state.inputs)[:, None] * spread[None],
+        layer.bias * spread,
+    )
+    return Linear(
+        *((weights[:, 0], level[0]) if len(level) == 1 else (weights, level)),
+        origin=wide.as_origin(state.inputs.mean),
+        target_origin=wide.as_origin(state.targets.mean),
+        columns=state.columns,
+    )

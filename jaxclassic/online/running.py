@@ -1,0 +1,92 @@
+"""Running means and covariances, merged exactly (Chan, Golub and LeVeque 1979)."""
+
+import dataclasses
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxclassic._core import factorisations, hardware, moments
+from jaxclassic._core.precision import epsilon
+from jaxclassic._core.pytree import pytree, stored_as
+from jaxclassic.online import wide
+from jaxclassic.online.batch import Batch, read_batch
+from jaxclassic.online.state import State, advance, aged
+
+
+@stored_as("RunningMoments")
+class Moments(NamedTuple):
+    weight: Float[Array, " 2"]
+    mean: Float[Array, "2 d"]
+    unit: Float[Array, " d"]  # a power of two near the largest deviation, so that squares are safe
+    spread: Float[Array, "2 d *d"]  # the covariance or the variances, in those units
+
+    @staticmethod
+    def empty(d: int, full: bool = False) -> "Moments":
+        hardware.require_memory(full * 60 * d**2, "The covariance", "Use fewer features.")
+        shape = (2, d, d) if full else (2, d)
+        return Moments(jnp.zeros(2), jnp.zeros((2, d)), jnp.zeros(d), jnp.zeros(shape))
+
+    def merged(
+        self, X: Float[Array, "parts n d"], weight: Array, lost: Array | float = 0.0
+    ) -> "Moments":
+        """With a batch of rows, after the earlier ones have `lost` a share of their weight."""
+        own, old = weight.sum(), self.weight[0] * (1 - lost)
+        share, shares = own / (old + own), (weight / own)[:, None]
+        # Where the batch outweighs the past, its own row is the more accurate place to measure from.
+        start = jnp.where(share > 0.5, wide.row(X, weight.argmax()), self.mean)
+        offsets = jnp.where(shares > 0, wide.minus(X, start), 0)
+        middle = (shares * offsets).sum(0)
+        past = jnp.where(old > 0, wide.minus(self.mean[:, None], start)[0], middle)
+        reach = jnp.maximum(jnp.abs(offsets).max(0), jnp.abs(past))
+        unit = jnp.maximum(self.unit, moments.power_of_two_below(reach))
+        Z, gap, ratio = (
+            (offsets - middle[None]) / unit[None],
+            (middle - past) / unit,
+            self.unit / unit,
+        )
+        rest = old / (old + own)
+        if self.spread.ndim == 3:
+            before = self.spread * jnp.outer(ratio, ratio)[None]
+            news = moments.gram(Z, shares[:, 0]) + rest * jnp.outer(gap, gap)
+        else:
+            before = self.spread * jnp.square(ratio)[None]
+            news = (shares * jnp.square(Z)).sum(0) + rest * jnp.square(gap)
+        outweighed = jnp.stack([rest * before[0] + share * news, rest * before[1]])
+        return Moments(
+            wide.plus(self.weight, own - lost * self.weight[0]),
+            wide.plus(start, share * middle + rest * past),
+            unit,
+            jnp.where(share > 0.5, outweighed, wide.plus(before, share * (news - before[0]))),
+        )
+
+    def deviations(self) -> Float[Array, " d"]:
+        variances = jnp.diag(self.spread[0]) if self.spread.ndim == 3 else self.spread[0]
+        return jnp.sqrt(jnp.maximum(variances, 0)) * self.unit
+
+    def stand_ins(self) -> Float[Array, "rows d"]:
+        """A few rows with this covariance and a mean of 0, for a batch fit to read."""
+        deviations = self.deviations()
+        half = deviations[None]
+        if self.spread.ndim == 3:
+            ratio = jnp.where(deviations > 0, self.unit / deviations, 0)
+            variances, vectors = factorisations.eigh(self.spread[0] * jnp.outer(ratio, ratio))
+            real = variances > 4 * epsilon() * variances[-1]
+            half = half * (vectors * jnp.sqrt(len(ratio) * jnp.where(real, variances, 0))[None]).T
+        return jnp.concatenate([half, -half])
+
+
+@pytree
+class MomentLearner(State):
+    """A learner whose model follows from the moments of the rows."""
+
+    moments: Moments
+    log_kept: Float[Array, ""]
+
+    def after(self, X: Any, sample_weight: Any) -> Self:
+        d = self.moments.unit.shape[-1]
+        return advance(self, read_batch(X, sample_weight, d, self.columns))
+
+    def _learn(self, batch: Batch) -> tuple[Self, Any]:
+        merged = self.moments.merged(batch.X, *aged(batch.weight, self.log_kept))
+        return dataclasses.replace(self, moments=merged), 0

@@ -1,0 +1,98 @@
+"""What all learners share: counting the rows, and refusing a bad batch whole."""
+
+import dataclasses
+from typing import Any, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxclassic._core import settings
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.precision import compiled
+from jaxclassic._core.pytree import is_traced, pytree, select, static
+from jaxclassic._core.status import Rejections, Status, as_integer, flag, report_status
+from jaxclassic._core.tables import Columns
+from jaxclassic.online import wide
+from jaxclassic.online.batch import Batch
+
+S = TypeVar("S", bound="State")
+
+
+@pytree
+class State:
+    """All that a learner keeps. It does not grow with the rows."""
+
+    _: dataclasses.KW_ONLY
+    seen: wide.Wide = dataclasses.field(default_factory=lambda: jnp.zeros(2))
+    rejections: Rejections = dataclasses.field(default_factory=lambda: Rejections(jnp.zeros(3)))
+    columns: Columns = static(default=None)
+
+    @property
+    def n_seen(self) -> Any:
+        """The rows learnt from."""
+        return wide.as_count(self.seen)
+
+    @property
+    def n_rejected(self) -> Any:
+        """The batches that were skipped under a trace."""
+        return as_integer(self.rejections.record[..., 0])
+
+    def _learn(self, batch: Batch) -> tuple[Self, Any]:
+        """The next state, and a status if it is not to be used."""
+        raise NotImplementedError
+
+    def _require_rows(self, least: int) -> None:
+        if not is_traced(self.seen) and np.min(self.n_seen) < least:
+            raise InputError(f"A model needs {least} rows, and the learner has seen {self.n_seen}.")
+
+    def _detail(self) -> Any:
+        """The number that a failure's message quotes."""
+        return 0
+
+    def __repr__(self) -> str:
+        known = isinstance(self.seen, jax.Array) and not is_traced(self.seen)
+        return f"{type(self).__name__}({f'n_seen={self.n_seen}' if known else 'abstract'})"
+
+
+def advance(state: S, batch: Batch) -> S:
+    """The state after a batch. Eagerly, a batch that fails raises."""
+    after, fault = _advance(state, batch)
+    if not isinstance(fault, jax.core.Tracer) and (code := int(np.asarray(fault))):
+        report_status(code, float(state._detail()))
+    return after
+
+
+def require_kind(state: Any, kind: type[S]) -> None:
+    if not isinstance(state, kind):
+        raise InputError(f"update takes the {kind.__name__} from init first, not {state!r:.60}.")
+
+
+def read_forgetting(forgetting: Any) -> Array:
+    """The log of the share of its weight that a row keeps as each later one arrives."""
+    share = settings.number("forgetting", forgetting, high=0.5)
+    return jnp.log1p(-share)
+
+
+def aged(weight: Any, log_kept: Array) -> tuple[Array, Array]:
+    """A batch's weights once its last row has arrived, and the share that older rows have lost."""
+    later = jnp.cumsum((weight > 0)[::-1])[::-1]
+    return weight * jnp.exp(log_kept * (later - 1)), -jnp.expm1(log_kept * later[0])
+
+
+@compiled()
+def _advance(state: S, batch: Batch) -> tuple[S, Array]:
+    batch, fault = batch.checked()
+    learnt, trouble = state._learn(batch)
+    floats = [x for x in jax.tree.leaves(learnt) if jnp.issubdtype(x.dtype, jnp.floating)]
+    overflow = ~jnp.isfinite(sum((0 * leaf).sum() for leaf in floats))
+    assert batch.weight is not None
+    count = (batch.weight > 0).sum().astype(state.seen.dtype)
+    trouble = flag(overflow & (trouble == 0), Status.OVERFLOW, trouble)
+    fault = jnp.where(fault > 0, fault, trouble * (count > 0))
+    learnt = dataclasses.replace(learnt, seen=wide.plus(state.seen, count))
+    kept = select((fault == 0) & (count > 0), learnt, state)
+    return dataclasses.replace(
+        kept, rejections=state.rejections.noting(fault, state._detail())
+    ), fault

@@ -1,0 +1,116 @@
+"""What the estimators share: refusing unsupported parameters, checking input, running the fit."""
+
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+from sklearn import exceptions
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jaxclassic._core import errors
+
+ANY = None
+
+
+class Adapter(BaseEstimator):
+    # The parameters that may leave their defaults, each with the values that it may take.
+    _supported: ClassVar[dict[str, tuple[Any, ...] | None]]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.array_api_support, tags.input_tags.sparse = False, True
+        if tags.transformer_tags:
+            tags.transformer_tags.preserves_dtype = ["float32"]
+        if tags.classifier_tags:
+            tags.classifier_tags.multi_label = False
+        return tags
+
+    def _training(self, X: Any, y: Any = "no_validation", **options: Any) -> Any:
+        self._validate_params()
+        for name, parameter in inspect.signature(type(self)).parameters.items():
+            value, allowed = getattr(self, name), self._supported.get(name, ())
+            if allowed is not ANY and not any(
+                _same(value, x) for x in (parameter.default, *allowed)
+            ):
+                choices = " or ".join(map(repr, (parameter.default, *allowed)))
+                raise errors.InputError(
+                    f"jaxclassic's {type(self).__name__} does not support {name}={value!r}. "
+                    f"It can be {choices}."
+                )
+        return validate_data(self, X, y, accept_sparse="csr", **options)
+
+    def _labelled(self, X: Any, y: Any) -> tuple[Any, Any]:
+        """The rows, and each one's place in `classes_`."""
+        X, y = self._training(X, y)
+        check_classification_targets(y)
+        self.classes_, index = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise errors.InputError(f"y has only one class, {y[0]}. A classifier needs two.")
+        return X, index
+
+    def _class_weights(self) -> Any:
+        if not isinstance(self.class_weight, dict):
+            return self.class_weight
+        classes = self.classes_.tolist()
+        if set(self.class_weight) - set(classes) and set(classes) - set(self.class_weight):
+            raise errors.InputError(f"class_weight is {self.class_weight}, but y has {classes}.")
+        return [self.class_weight.get(label, 1.0) for label in classes]
+
+    def _key(self) -> int:
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _run(self, fit: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Set `model_`. Where float32 cannot hold the fit, use float64, as scikit-learn would."""
+        self._float64 = jax.config.read("jax_enable_x64")
+        weight = options.get("sample_weight")
+        if weight is not None and not np.any(weight := np.asarray(weight)):
+            raise errors.InputError("Every sample_weight is zero, which leaves no rows.")
+        if weight is not None:
+            options["sample_weight"] = (
+                weight if weight.ndim else np.full(arguments[0].shape[0], weight)
+            )
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            try:
+                model = fit(*arguments, **options)
+            except errors.NumericalError as error:
+                if self._float64 or isinstance(error, errors.DivergenceError):
+                    raise
+                with jax.enable_x64(True):
+                    model, self._float64 = fit(*arguments, **options), True
+        for warning in caught or ():
+            unconverged = warning.category is errors.ConvergenceWarning
+            kind = exceptions.ConvergenceWarning if unconverged else warning.category
+            warnings.warn(str(warning.message), kind, stacklevel=3)
+        self.model_ = jax.device_get(model)  # JAX would unpickle float64 as float32
+        return self.model_
+
+    def _call(self, method: str, X: Any, features: bool = True) -> Any:
+        check_is_fitted(self, "model_")
+        if features:
+            X = validate_data(self, X, accept_sparse="csr", reset=False)
+        with jax.enable_x64(self._float64):
+            return getattr(self.model_, method)(X)
+
+
+def _same(value: Any, other: Any) -> bool:
+    return value is other or (np.ndim(value) == 0 and value == other)
+
+
+def origin_of(model: Any) -> Any:
+    """In float64, so that the attributes that are measured from zero keep their digits."""
+    return 0.0 if model.origin is None else model.origin.on_host().astype(float)
+
+
+def unsupported(name: str, remedy: str) -> Any:
+    """In place of an inherited method that would fit with scikit-learn's own code."""
+
+    def missing(self: Any) -> None:
+        raise AttributeError(f"jaxclassic's {type(self).__name__} has no {name}. {remedy}")
+
+    return property(missing)

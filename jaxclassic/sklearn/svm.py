@@ -1,0 +1,90 @@
+"""The support vector classifier, with its attributes in LIBSVM's layout."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import sklearn.svm
+from sklearn.utils import compute_class_weight
+
+from jaxclassic import kernels, svm
+from jaxclassic._core.errors import InputError
+from jaxclassic.sklearn.adapter import ANY, Adapter, origin_of
+from jaxclassic.svm.model import class_signs
+
+_FREE = (
+    "C degree gamma coef0 tol class_weight verbose decision_function_shape break_ties random_state"
+)
+
+
+class SVC(Adapter, sklearn.svm.SVC):
+    """By `jc.svm.fit`. `n_iter_` counts rounds of many updates each."""
+
+    _supported: ClassVar = {
+        **dict.fromkeys(_FREE.split(), ANY),
+        "kernel": ("linear", "poly", "precomputed"),
+        "probability": (False,),
+    }
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, index = self._labelled(X, y)
+        k, weights = len(self.classes_), self._class_weights()
+        if weights is None or isinstance(weights, str):
+            weights = compute_class_weight(weights, classes=np.arange(k), y=index)
+        self.class_weight_, self.shape_fit_ = np.array(weights, float), X.shape
+        model = self._run(
+            svm.fit, X, index, C=self.C, kernel=self._kernel_for(X), class_weight=self.class_weight_,
+            n_classes=k, sample_weight=sample_weight, tol=self.tol, progress=bool(self.verbose),
+        )  # fmt: skip
+        order = np.argsort(index[model.support], kind="stable")
+        self.support_ = model.support[order].astype(np.int32)
+        own, sign = index[self.support_], self._sign()
+        self.support_vectors_ = (
+            np.empty((0, 0)) if self.kernel == "precomputed" else X[self.support_]
+        )
+        self._n_support = np.bincount(own, minlength=k).astype(np.int32)
+        # Each vector has a coefficient in the k - 1 classifiers that its class is in.
+        involved = np.array([np.flatnonzero(column) for column in class_signs(k, "one_vs_one").T])
+        coefficients = model.dual_coefficients.reshape(len(order), -1)[order].astype(float)
+        self.dual_coef_ = sign * np.take_along_axis(coefficients, involved[own], 1).T
+        shift = origin_of(model) @ model.plane if self.kernel == "linear" else 0
+        self.intercept_ = sign * (model.level.astype(float) - shift)
+        self.n_iter_ = np.full(len(self.intercept_), model.info.n_iter)
+        self.fit_status_ = int(not model.info.converged)
+        return self
+
+    @property
+    def coef_(self) -> Any:
+        if self.kernel != "linear":
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        return self._sign() * self.model_.plane.T.astype(float)
+
+    def decision_function(self, X: Any) -> Any:
+        scores, k = self._call("classifier_scores", X), len(self.classes_)
+        if k == 2 or self.decision_function_shape == "ovo":
+            return scores[:, 0] if k == 2 else -scores
+        signs = class_signs(k, "one_vs_one")
+        votes, margins = (np.where(scores > 0, 1, -1) @ signs + k - 1) / 2, scores @ signs
+        return votes + margins / (3 * (np.abs(margins) + 1))
+
+    def predict(self, X: Any) -> Any:
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise InputError("break_ties must be False when decision_function_shape is 'ovo'.")
+        index = self._call("predict_index", X)
+        if self.break_ties and len(self.classes_) > 2:
+            index = self.decision_function(X).argmax(1)
+        return self.classes_[index]
+
+    def _sign(self) -> int:
+        """With over two classes, LIBSVM scores the first of each pair."""
+        return 1 if len(self.classes_) == 2 else -1
+
+    def _kernel_for(self, X: Any) -> Any:
+        if self.kernel in ("linear", "precomputed"):
+            return kernels.Linear() if self.kernel == "linear" else kernels.Precomputed()
+        gamma = 1 / X.shape[1] if self.gamma == "auto" else self.gamma
+        if gamma == "scale":
+            variance = X.power(2).mean() - X.mean() ** 2 if hasattr(X, "tocsr") else X.var()
+            gamma = 1 / (X.shape[1] * float(variance)) if variance else 1.0
+        if self.kernel == "poly":
+            return kernels.Polynomial(self.degree, gamma, self.coef0)
+        return kernels.Gaussian((2 * gamma) ** -0.5)

@@ -1,0 +1,166 @@
+"""K-means, PCA, ICA and the Gaussian detector."""
+
+import dataclasses
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn import cluster, decomposition
+from sklearn.base import OutlierMixin
+
+from jaxclassic import anomaly, ica, kmeans, pca
+from jaxclassic._core import settings
+from jaxclassic._core.errors import InputError
+from jaxclassic.sklearn.adapter import ANY, Adapter, origin_of
+
+
+class KMeans(Adapter, cluster.KMeans):
+    """By `jc.kmeans.fit`. `tol` is a share of the variance within clusters, so it is stricter."""
+
+    _supported: ClassVar = dict.fromkeys(
+        ["n_clusters", "init", "n_init", "max_iter", "tol", "verbose", "random_state", "copy_x"],
+        ANY,
+    )
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        X, restarts = self._training(X), self.n_init
+        if callable(self.init):
+            raise InputError("jaxclassic's KMeans does not support a function as init.")
+        if X.shape[0] < self.n_clusters:
+            raise InputError(f"n_samples={X.shape[0]} should be >= n_clusters={self.n_clusters}.")
+        if restarts == "auto" or not isinstance(self.init, str):
+            restarts = 10 if str(self.init) == "random" else 1
+        model = self._run(
+            kmeans.fit, X, self.n_clusters, init=self.init, restarts=restarts, key=self._key(),
+            max_iter=self.max_iter, tol=self.tol, sample_weight=sample_weight,
+            progress=bool(self.verbose),
+        )  # fmt: skip
+        self.cluster_centers_ = model.offsets + origin_of(model)[None]
+        self.inertia_, self.n_iter_ = float(model.inertia), model.info.n_iter
+        self.labels_, self._n_features_out = self._call("predict", X, False), self.n_clusters
+        return self
+
+    def predict(self, X: Any) -> Any:
+        return self._call("predict", X)
+
+    def transform(self, X: Any) -> Any:
+        return self._call("transform", X)
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        squares = np.square(self._call("transform", X).min(1), dtype=float)
+        return -float((squares * (1 if sample_weight is None else np.asarray(sample_weight))).sum())
+
+
+class PCA(Adapter, decomposition.PCA):
+    """By `jc.pca.fit`."""
+
+    _supported: ClassVar = {
+        **dict.fromkeys(["n_components", "copy", "whiten", "random_state"], ANY),
+        "svd_solver": ("full", "covariance_eigh"),
+    }
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        X, wanted = self._training(X, ensure_min_samples=2), self.n_components
+        if wanted == "mle":
+            raise InputError("jaxclassic's PCA does not support n_components='mle'.")
+        k, share = (None, wanted) if wanted and wanted < 1 else (wanted, None)
+        model, m = self._run(pca.fit, X, k, variance=share, whiten=self.whiten), X.shape[0]
+        variances, total = (
+            part * (m / (m - 1)) for part in (model.variances, model.total_variance)
+        )
+        self.model_ = dataclasses.replace(model, variances=variances, total_variance=total)
+        self.components_, self.mean_ = (
+            model.components.astype(float),
+            model.centre + origin_of(model),
+        )
+        self.explained_variance_ = variances.astype(float)
+        self.explained_variance_ratio_ = self.explained_variance_ / (total or 1)
+        self.singular_values_ = np.sqrt(self.explained_variance_ * (m - 1))
+        self.n_components_, self.n_samples_ = len(variances), m
+        left_out = min(X.shape) - len(variances)
+        self.noise_variance_ = left_out and float(model.info.objective) * m / (m - 1) / left_out
+        return self
+
+    def transform(self, X: Any) -> Any:
+        return self._call("transform", X)
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        return self.fit(X).transform(X)
+
+
+class FastICA(Adapter, decomposition.FastICA):
+    """By `jc.ica.fit`. It has no `whitening_`."""
+
+    _supported: ClassVar = {
+        **dict.fromkeys(["n_components", "max_iter", "tol", "random_state"], ANY),
+        "fun": ("exp", "cube"),
+        "whiten_solver": ("eigh",),
+    }
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        X = self._training(X, ensure_min_samples=2)
+        k = min(self.n_components or X.shape[1], X.shape[0] - 1, X.shape[1])
+        model = self._run(
+            ica.fit, X, k, contrast=self.fun, key=self._key(), max_iter=self.max_iter, tol=self.tol
+        )
+        self.components_, self.mixing_ = model.unmixing.astype(float), model.mixing.astype(float)
+        self.mean_, self.n_iter_ = model.centre + origin_of(model), model.info.n_iter
+        return self
+
+    def transform(self, X: Any, copy: bool = True) -> Any:
+        return self._call("transform", X)
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        return self.fit(X).transform(X)
+
+
+class GaussianAnomalyDetector(OutlierMixin, Adapter):
+    """`jc.anomaly.fit` as an outlier detector: `predict` is -1 for an anomaly, and 1 otherwise.
+
+    `contamination` is the share of the training rows to flag, as in `EllipticEnvelope`. With
+    "auto", the rows are taken to be normal, and one fresh row in 1,000 is flagged.
+    """
+
+    _supported: ClassVar = dict.fromkeys(["covariance_type", "shrinkage", "contamination"], ANY)
+    _parameter_constraints: ClassVar[dict[str, Any]] = {}
+
+    def __init__(
+        self,
+        *,
+        covariance_type: str = "full",
+        shrinkage: float | None = None,
+        contamination: Any = 0.1,
+    ) -> None:
+        self.covariance_type, self.shrinkage = covariance_type, shrinkage
+        self.contamination = contamination
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        X = self._training(X, ensure_min_samples=3)
+        share = (
+            None
+            if self.contamination == "auto"
+            else settings.number("contamination", self.contamination, high=0.5, dtype=float)
+        )
+        kind = "diagonal" if self.covariance_type == "diag" else self.covariance_type
+        model = self._run(anomaly.fit, X, covariance=kind, shrinkage=self.shrinkage)
+        self.location_ = model.density.centre + origin_of(model)
+        self.covariance_, self.offset_ = (
+            np.asarray(model.covariance, float),
+            float(model.log_epsilon),
+        )
+        if share is not None:
+            self.offset_ = float(np.quantile(self._call("log_density", X, False), share))
+        return self
+
+    def score_samples(self, X: Any) -> Any:
+        """The log density: lower is stranger."""
+        return self._call("log_density", X)
+
+    def decision_function(self, X: Any) -> Any:
+        """Negative for an anomaly."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: Any) -> Any:
+        return np.where(self.decision_function(X) >= 0, 1, -1)

@@ -1,0 +1,118 @@
+import functools
+import itertools
+
+import jax
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import jaxclassic as jc
+from jaxclassic._core import large_input
+from tests.helpers import close, compilations, f32, rng
+
+M = 20_011
+X = rng().normal(size=(M, 5)) + 3 * rng(1).normal(size=(4, 5))[rng(2).integers(4, size=M)] + 1e9
+NUMBERS = (X - 1e9) @ [1, -2, 0, 1, 3] + rng(3).normal(size=M)
+WORDS = np.array(["low", "middle", "high"])[
+    np.digitize(NUMBERS + 5 * rng(4).normal(size=M), [-5, 5])
+]
+FITS = {
+    "linear": (jc.linear.fit, NUMBERS, "weights"),
+    "logistic": (functools.partial(jc.logistic.fit, solver="lbfgs"), WORDS, "weights"),
+    "kmeans": (functools.partial(jc.kmeans.fit, k=4, restarts=2), None, "offsets"),
+    "pca": (jc.pca.fit, None, "components"),
+    "anomaly": (jc.anomaly.fit, None, "log_epsilon"),
+}
+
+
+def in_batches(rows, y=None, size=3001):
+    def source():
+        for start in range(0, len(rows), size):
+            batch = rows[start : start + size]
+            yield batch if y is None else (batch, y[start : start + size])
+
+    return source
+
+
+@pytest.fixture
+def on_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(large_input, "_least_bytes", lambda: 0)
+
+    def write(rows):
+        np.save(path := tmp_path / f"{len(list(tmp_path.iterdir()))}.npy", rows)
+        return np.load(path, mmap_mode="r")
+
+    return write
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_batches_and_files_give_the_model_of_the_same_rows_in_memory(name, on_disk):
+    fit, y, field = FITS[name]
+    targets = () if y is None else (y,)
+    expected = fit(X, *targets)
+    found = fit(in_batches(X, y))
+    close(getattr(found, field), getattr(expected, field), 1e-5, 1e-6)
+    with compilations() as seen:
+        from_file = fit(on_disk(X), *targets)
+    assert not seen
+    np.testing.assert_array_equal(getattr(from_file, field), getattr(found, field))
+    method = "transform" if name == "pca" else "predict"
+    np.testing.assert_array_equal(getattr(found, method)(in_batches(X)), getattr(found, method)(X))
+
+
+@pytest.mark.parametrize("name", ["logistic", "kmeans"])
+def test_a_float32_file_is_read_in_place_and_its_dropped_rows_may_hold_anything(name, on_disk):
+    (fit, y, field), rows, weight = FITS[name], f32(X - 1e9 + 100), np.ones(M)
+    rows[[5, M - 1], 2], weight[[5, M - 1]] = np.nan, 0
+    targets = () if y is None else (y,)
+    found, expected = (
+        fit(given, *targets, sample_weight=weight) for given in (on_disk(rows), rows)
+    )
+    close(getattr(found, field), getattr(expected, field), 1e-4, 1e-5)
+    with pytest.raises(jc.InputError, match="NaN.*row 5, column 2"):
+        fit(on_disk(rows), *targets)
+
+
+def test_parquet_batches_keep_their_names_on_several_devices(tmp_path):
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    pq.write_table(pa.Table.from_pandas(frame), tmp_path / "rows.parquet", row_group_size=7000)
+
+    def batches():
+        with pq.ParquetFile(tmp_path / "rows.parquet") as file:
+            yield from file.iter_batches(2500)
+
+    model = jc.pca.fit(batches, 2, devices=jax.devices())
+    close(model.transform(frame[list("edcba")]), jc.pca.fit(X, 2).transform(X), atol=1e-3)
+
+
+def test_a_source_that_misbehaves_is_named():
+    spoiled, calls, once = X.copy(), itertools.count(), in_batches(X)()
+    spoiled[12_345, 3] = np.inf
+
+    def failing():
+        yield X[:9000]
+        if next(calls) > 2:
+            raise OSError("the disk has gone")
+        yield X[9000:]
+
+    for source, error, message in [
+        (in_batches(spoiled), jc.InputError, "infinity in row 12345, column 3"),
+        (lambda: in_batches(rng(next(calls)).permutation(X))(), jc.InputError, "same order"),
+        (lambda: once, jc.InputError, "start afresh"),
+        (in_batches(X)(), jc.InputError, "only once"),
+        (lambda: [X[:5], X[5:9, :3]], jc.InputError, "from row 5 has 3"),
+        (lambda: [], jc.InputError, "no rows"),
+    ]:
+        with pytest.raises(error, match=message):
+            jc.pca.fit(source)
+    calls = itertools.count()
+    with pytest.raises(OSError, match="disk has gone"):
+        jc.pca.fit(failing)
+    with pytest.raises(jc.InputError, match="jc.online"):
+        jc.logistic.fit(in_batches(X, WORDS), solver="sgd")
+    with pytest.raises(jc.InputError, match="y is missing"):
+        jc.linear.fit(in_batches(X))
+    with pytest.raises(jc.TracingError, match="batches"):
+        jax.jit(lambda: jc.pca.fit(in_batches(X), 2))()

@@ -1,0 +1,132 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import base, datasets, exceptions, model_selection, pipeline, preprocessing
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import jaxclassic as jc
+from jaxclassic import sklearn as ours
+from tests.helpers import close, rng
+
+X, Y = datasets.load_iris(return_X_y=True)
+ESTIMATORS = [
+    ours.KMeans(n_clusters=3),
+    ours.PCA(),
+    ours.FastICA(),
+    ours.LinearRegression(),
+    ours.Ridge(),
+    ours.LogisticRegression(),
+    ours.SVC(),
+    ours.MLPClassifier(),
+    ours.MLPRegressor(),
+    ours.GaussianAnomalyDetector(),
+]
+
+
+def expected_failures(estimator):
+    return {}
+
+
+# The checks fit toy data, on which these two warnings are right.
+@pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.ConvergenceWarning", "ignore::jaxclassic.DataWarning"
+)
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+def both(estimator, *data):
+    original = next(
+        kind
+        for kind in type(estimator).__mro__
+        if kind.__module__.startswith("sklearn.") and kind.__name__ == type(estimator).__name__
+    )
+    return estimator.fit(*data), original(**estimator.get_params()).fit(*data)
+
+
+SVC_FIELDS = "intercept_ n_support_ support_ dual_coef_ decision_function"
+PCA_FIELDS = "components_ explained_variance_ explained_variance_ratio_ singular_values_ mean_ noise_variance_ transform score"
+
+
+@pytest.mark.parametrize(
+    ("estimator", "y", "fields"),
+    [
+        (ours.LinearRegression(), Y[:, None], "coef_ intercept_ predict"),
+        (ours.Ridge(alpha=30), Y, "coef_ intercept_ predict"),
+        (
+            ours.LogisticRegression(C=0.1, tol=1e-7, class_weight={0: 3}),
+            Y,
+            "coef_ intercept_ predict_proba",
+        ),
+        (ours.SVC(tol=1e-5), Y, SVC_FIELDS),
+        (
+            ours.SVC(kernel="linear", tol=1e-5, decision_function_shape="ovo"),
+            Y,
+            "coef_ intercept_ decision_function",
+        ),
+        (ours.PCA(0.95, whiten=True), None, PCA_FIELDS),
+        (
+            ours.KMeans(3, init=X[[0, 60, 120]], tol=0),
+            None,
+            "cluster_centers_ labels_ inertia_ transform score",
+        ),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_parameters_and_attributes_mean_what_scikit_learns_do(estimator, y, fields):
+    rows = X + 0.01 * rng().normal(size=X.shape)  # no two alike, so that the dual is unique
+    for field in fields.split():
+        found, expected = (getattr(fitted, field) for fitted in both(estimator, rows, y))
+        found, expected = (value(rows) if callable(value) else value for value in (found, expected))
+        assert np.shape(found) == np.shape(expected)
+        close(found, expected, 2e-3, 5e-3)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_networks_coefficients_give_its_predictions_and_alpha_means_the_same():
+    found, expected = both(ours.MLPRegressor(alpha=3.0, batch_size=30, random_state=0), X, Y + 2.0)
+    (first, second), (inner, outer) = found.coefs_, found.intercepts_
+    close((np.maximum(X @ first + inner, 0) @ second + outer)[:, 0], found.predict(X))
+    close(found.loss_, expected.loss_, 0.15)
+
+
+def test_they_work_in_a_searched_pipeline_on_frames_and_come_back_from_pickle():
+    frame, names = pd.DataFrame(X, columns=list("abcd")), np.array(["x", "y", "z"])[Y]
+    steps = pipeline.make_pipeline(
+        preprocessing.StandardScaler(), ours.PCA(), ours.LogisticRegression()
+    )
+    search = model_selection.GridSearchCV(
+        steps.set_output(transform="pandas"), {"logisticregression__C": [0.001, 10]}
+    )
+    best = pickle.loads(pickle.dumps(search.fit(frame, names).best_estimator_))
+    assert best[-1].C == 10
+    assert best.score(frame, names) > 0.96
+    assert best[:-1].transform(frame).columns.tolist() == ["pca0", "pca1", "pca2", "pca3"]
+    assert type(base.clone(best[-1])) is ours.LogisticRegression
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        ours.Ridge(positive=True),
+        ours.LogisticRegression(solver="liblinear"),
+        ours.SVC(kernel="sigmoid"),
+        ours.KMeans(algorithm="elkan"),
+        ours.MLPClassifier(warm_start=True),
+        ours.PCA("mle"),
+    ],
+    ids=repr,
+)
+def test_an_unsupported_parameter_is_an_error(estimator):
+    with pytest.raises(jc.InputError, match="does not support"):
+        estimator.fit(X, Y)
+
+
+def test_stopping_early_gives_scikit_learns_warning_and_float64_is_used_where_it_must_be():
+    with pytest.warns(exceptions.ConvergenceWarning):
+        ours.LogisticRegression(max_iter=1).fit(X, Y)
+    rows = np.c_[X[:, 0], X[:, 0] + 1e-8 * X[:, 1]]
+    close(ours.LinearRegression().fit(rows, X[:, 1]).predict(rows), X[:, 1], 1e-5)
