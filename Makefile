@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench notebooks
+.PHONY: demo test lint bench notebooks reference
 
 demo: .venv/installed-base
 	$(BIN)/python -m jaxclassic
@@ -22,6 +22,9 @@ bench: .venv/installed-bench
 # Runs the notebooks and keeps their pictures.
 notebooks: .venv/installed-dev
 	$(BIN)/python -m tests.notebook_runner $(ARGS)
+
+reference: .venv/installed-dev
+	$(BIN)/python docs/make_reference.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -15,6 +15,13 @@ class Entry(NamedTuple):
     warms_up: bool = False  # true for a peer whose first call does more, as ours always does
 
 
+class SelfTimed(NamedTuple):
+    """The result of an entry that must start processes, and so reads its own clock."""
+
+    seconds: float
+    result: Any
+
+
 @dataclasses.dataclass(frozen=True)
 class Case:
     title: str

@@ -1,5 +1,8 @@
 """Classical machine learning as pure, jitted JAX functions over pytrees."""
 
+import importlib
+from typing import Any
+
 from jaxclassic import (
     anomaly,
     datasets,
@@ -76,3 +79,9 @@ __all__ = [
     "save",
     "svm",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "sklearn":  # it subclasses scikit-learn's estimators, so it is loaded on first use
+        raise AttributeError(f"module 'jaxclassic' has no attribute {name!r}")
+    return importlib.import_module("jaxclassic.sklearn")

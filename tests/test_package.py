@@ -1,4 +1,6 @@
 import doctest
+import importlib
+import operator
 import re
 import subprocess
 import sys
@@ -10,6 +12,7 @@ import jaxclassic as jc
 from benchmarks.cases import all_cases
 from benchmarks.measure import measure
 from benchmarks.report import markdown
+from docs import make_reference
 from jaxclassic.__main__ import main
 
 ROOT = Path(__file__).parent.parent
@@ -30,10 +33,19 @@ jax.config.update("jax_num_cpu_devices", 3)  # refused once a backend has starte
     subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
 
 
-def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
-    with pytest.raises(ImportError, match=re.escape('".[plot]"')):
-        jc.plot.cost_history({})
+@pytest.mark.parametrize(
+    ("extra", "module", "use"),
+    [
+        ("plot", "matplotlib.pyplot", lambda: jc.plot.cost_history({})),
+        ("ocr", "PIL.Image", lambda: jc.ocr.read("sign.png")),
+        ("sklearn", "sklearn", lambda: importlib.reload(sys.modules["jaxclassic.sklearn"])),
+    ],
+)
+def test_a_missing_extra_is_named(extra, module, use, monkeypatch):
+    assert jc.sklearn.Ridge
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match=re.escape(f'".[{extra}]"')):
+        use()
 
 
 def test_the_demo_prints_results(capsys):
@@ -47,6 +59,20 @@ def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
     text = page.read_text().replace("```", "\n")
     examples = doctest.DocTestParser().get_doctest(text, {}, page.name, str(page), 0)
     assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples).failed == 0
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    written = {page.name: page.read_text("utf-8") for page in make_reference.FOLDER.iterdir()}
+    assert written == make_reference.pages(), "Run `make reference`."
+
+
+def test_the_manual_links_to_files_and_the_course_table_names_functions():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        links = re.findall(r"\]\(([\w./-]+)[)#]", page.read_text("utf-8"))
+        assert [link for link in links if not (page.parent / link).exists()] == []
+    names = re.findall(r"`([\w.]+)`", (ROOT / "docs" / "course.md").read_text("utf-8"))
+    assert len(names) > 40
+    assert all(callable(operator.attrgetter(name)(jc)) for name in names)
 
 
 @pytest.mark.filterwarnings("ignore")

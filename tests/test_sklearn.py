@@ -1,9 +1,11 @@
 import pickle
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn import base, datasets, exceptions, model_selection, pipeline, preprocessing
+from sklearn.utils import estimator_checks
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import jaxclassic as jc
@@ -25,8 +27,17 @@ ESTIMATORS = [
 ]
 
 
+WEIGHT_CHECKS = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
+
+
 def expected_failures(estimator):
-    return {}
+    reason = "It wants agreement to 1e-7, which is below float32's rounding."
+    if isinstance(estimator, ours.SVC):
+        reason = "It wants agreement to 1e-7, and the solver stops at tol, as scikit-learn's does."
+    failures = dict.fromkeys(WEIGHT_CHECKS, reason)
+    if isinstance(estimator, ours.Ridge):
+        failures["check_non_transformer_estimators_n_iter"] = "A direct solver's is None."
+    return failures
 
 
 # The checks fit toy data, on which these two warnings are right.
@@ -36,6 +47,12 @@ def expected_failures(estimator):
 @parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("estimator", [ours.Ridge(), ours.LogisticRegression()], ids=repr)
+def test_the_weight_check_passes_in_float64(estimator):
+    with jax.enable_x64(True):
+        getattr(estimator_checks, WEIGHT_CHECKS[0])(type(estimator).__name__, estimator)
 
 
 def both(estimator, *data):
@@ -87,7 +104,9 @@ def test_parameters_and_attributes_mean_what_scikit_learns_do(estimator, y, fiel
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_networks_coefficients_give_its_predictions_and_alpha_means_the_same():
-    found, expected = both(ours.MLPRegressor(alpha=3.0, batch_size=30, random_state=0), X, Y + 2.0)
+    found, expected = both(
+        ours.MLPRegressor(alpha=3.0, batch_size=30, tol=0, random_state=0), X, Y + 2.0
+    )
     (first, second), (inner, outer) = found.coefs_, found.intercepts_
     close((np.maximum(X @ first + inner, 0) @ second + outer)[:, 0], found.predict(X))
     close(found.loss_, expected.loss_, 0.15)

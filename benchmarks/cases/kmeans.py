@@ -53,7 +53,7 @@ def same_start(title, load, k, target, card, size):
         with_start,
         for_size(size, entries),
         "distortion",
-        lambda given, result: _distortion(given[0], result),
+        lambda given, result: distortion(given[0], result),
         target,
         lambda given, model: np.array([2 * k, 4]) * given[0].size * (model.info.n_iter + 1),
     )
@@ -75,7 +75,7 @@ def restarts(size):
         "intelex": Entry("sklearnex.cluster", estimator),
     }
     title = "K-means, Fashion, k = 10, 10 restarts to convergence"
-    return Case(title, lambda: data.fashion()[0], entries, "distortion", _distortion, 2)
+    return Case(title, lambda: data.fashion()[0], entries, "distortion", distortion, 2)
 
 
 def _torch_lloyd(torch, given, iterations):
@@ -91,7 +91,7 @@ def _torch_lloyd(torch, given, iterations):
     return centers.cpu().numpy()
 
 
-def _distortion(X, result):
+def distortion(X, result):
     centers = np.asarray(getattr(result, "centers", result), np.float64)
     X, lengths = X[:: max(1, len(X) // 500_000)], np.square(centers).sum(1)
     nearest = (

@@ -11,8 +11,11 @@ It needs the "ocr" extra. The weights ship with the package.
 """
 
 from jaxclassic.ocr import synthesis
+from jaxclassic.ocr.alphabet import SYMBOLS
 from jaxclassic.ocr.characters import Splits, recognize, segment
 from jaxclassic.ocr.detection import HeatMap, Region, detect, expand, heat_maps
+from jaxclassic.ocr.drawing import draw
+from jaxclassic.ocr.evaluation import Truth, ceiling_analysis, f_score, truths_of
 from jaxclassic.ocr.images import open_image
 from jaxclassic.ocr.lines import Line, cut_out
 from jaxclassic.ocr.pipeline import Pipeline, Word, in_lines
@@ -22,16 +25,21 @@ read = Pipeline().read
 read_word = Pipeline().read_word
 
 __all__ = [
+    "SYMBOLS",
     "Detections",
     "HeatMap",
     "Line",
     "Pipeline",
     "Region",
     "Splits",
+    "Truth",
     "Word",
+    "ceiling_analysis",
     "cut_out",
     "detect",
+    "draw",
     "expand",
+    "f_score",
     "heat_maps",
     "in_lines",
     "non_maximum_suppression",
@@ -43,4 +51,5 @@ __all__ = [
     "segment",
     "sliding_window",
     "synthesis",
+    "truths_of",
 ]

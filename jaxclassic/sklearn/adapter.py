@@ -26,7 +26,7 @@ class Adapter(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.array_api_support, tags.input_tags.sparse = False, True
         if tags.transformer_tags:
-            tags.transformer_tags.preserves_dtype = ["float32"]
+            tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         if tags.classifier_tags:
             tags.classifier_tags.multi_label = False
         return tags
@@ -95,7 +95,10 @@ class Adapter(BaseEstimator):
         if features:
             X = validate_data(self, X, accept_sparse="csr", reset=False)
         with jax.enable_x64(self._float64):
-            return getattr(self.model_, method)(X)
+            result = getattr(self.model_, method)(X)
+        # Whatever it was computed in, it comes back in the dtype that scikit-learn would give.
+        dtype = np.float32 if X.dtype == np.float32 else np.float64
+        return result.astype(dtype, copy=False) if result.dtype.kind == "f" else result
 
 
 def _same(value: Any, other: Any) -> bool:

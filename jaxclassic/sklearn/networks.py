@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import optax
 from sklearn import neural_network
+from sklearn.utils import column_or_1d
 
 from jaxclassic import mlp
 from jaxclassic.sklearn.adapter import ANY, Adapter, origin_of, unsupported
@@ -85,6 +86,7 @@ class MLPRegressor(_Network, neural_network.MLPRegressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y = self._training(X, y, multi_output=True, y_numeric=True)
+        y = column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
         model = self._train(mlp.fit_regressor, X, y, sample_weight=sample_weight)
         self.intercepts_[-1] += model.target_origin.on_host() + model.target_centre.astype(float)
         self.out_activation_ = "identity"

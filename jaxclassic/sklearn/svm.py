@@ -11,13 +11,11 @@ from jaxclassic._core.errors import InputError
 from jaxclassic.sklearn.adapter import ANY, Adapter, origin_of
 from jaxclassic.svm.model import class_signs
 
-_FREE = (
-    "C degree gamma coef0 tol class_weight verbose decision_function_shape break_ties random_state"
-)
+_FREE = "C degree gamma coef0 tol class_weight verbose max_iter decision_function_shape break_ties random_state"
 
 
 class SVC(Adapter, sklearn.svm.SVC):
-    """By `jc.svm.fit`. `n_iter_` counts rounds of many updates each."""
+    """By `jc.svm.fit`. `max_iter` and `n_iter_` count rounds of many updates each."""
 
     _supported: ClassVar = {
         **dict.fromkeys(_FREE.split(), ANY),
@@ -34,6 +32,7 @@ class SVC(Adapter, sklearn.svm.SVC):
         model = self._run(
             svm.fit, X, index, C=self.C, kernel=self._kernel_for(X), class_weight=self.class_weight_,
             n_classes=k, sample_weight=sample_weight, tol=self.tol, progress=bool(self.verbose),
+            max_iter=None if self.max_iter < 0 else self.max_iter,
         )  # fmt: skip
         order = np.argsort(index[model.support], kind="stable")
         self.support_ = model.support[order].astype(np.int32)
