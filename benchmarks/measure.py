@@ -85,7 +85,7 @@ def measure_hardware():
 
 
 class _PeakMemory:
-    """The most memory of its own, a mapped file's pages aside, that the process gains in the block."""
+    """The most memory that the process gains inside the block, a mapped file's pages aside."""
 
     def __enter__(self):
         self.peak, self._done = 0, threading.Event()

@@ -40,7 +40,7 @@ from jaxclassic._core.errors import (
 from jaxclassic._core.status import Info, Status, check
 from jaxclassic._core.storage import load, save
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ConvergenceWarning",

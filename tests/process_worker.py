@@ -48,7 +48,12 @@ def main(address, index, folder):
     models["lopsided"] = jc.pca.fit(X[: 1000 * index], devices=devices)
     for name in ("watched", "resumed"):
         models[name] = jc.kmeans.fit(
-            X[rows], 5, restarts=2, devices=devices, checkpoint=folder / "kmeans"
+            X[rows],
+            5,
+            restarts=2,
+            devices=devices,
+            checkpoint=folder / "kmeans",
+            progress=index == 0,
         )
         if index:  # as if it had been killed between the two processes' saves
             max(folder.glob("kmeans.1*"), key=lambda path: jc.load(path)["turns"]).unlink()

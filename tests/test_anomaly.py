@@ -145,3 +145,19 @@ def test_a_transform_is_kept_with_the_detector():
 def test_fifty_rows_give_a_threshold_that_catches_another_species():
     X, _ = jc.datasets.load_iris()
     assert anomaly.fit(X[:50]).predict(X).tolist() == [False] * 50 + [True] * 100
+
+
+@pytest.mark.parametrize("covariance", ["full", "diagonal"])
+def test_a_flag_that_is_sometimes_set_hides_no_other_fault(covariance):
+    def servers(seed, m):
+        flag = rng(seed).random(m) < 0.01
+        return np.c_[rng(seed).normal(size=(m, 4)), flag, 1 - flag][
+            :, : 6 if covariance == "full" else 5
+        ]
+
+    detector, fresh = jc.anomaly.fit(servers(0, 4000), covariance=covariance), servers(1, 20_000)
+    assert 0.0002 < detector.predict(fresh).mean() < 0.003
+    fresh[:100, 2] = 8
+    assert detector.predict(fresh[:100]).all()
+    if covariance == "full":
+        assert detector.predict([[0, 0, 0, 0, 0.01, 1]]).all()  # their relation is still exact

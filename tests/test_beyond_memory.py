@@ -116,3 +116,17 @@ def test_a_source_that_misbehaves_is_named():
         jc.linear.fit(in_batches(X))
     with pytest.raises(jc.TracingError, match="batches"):
         jax.jit(lambda: jc.pca.fit(in_batches(X), 2))()
+    scaler = jc.features.standardize(X)
+    with pytest.raises(jc.InputError, match="uses JAX"):
+        jc.pca.fit(lambda: map(scaler.transform, in_batches(X)()), devices=jax.devices())
+
+
+def test_a_file_can_be_differentiated_through_and_batches_read_in_float64(on_disk):
+    def slope(rows):
+        return jax.grad(lambda l2: jc.linear.fit(rows, NUMBERS, l2=l2).weights.sum())(1e4)
+
+    assert slope(on_disk(X)) == slope(X)
+    rows = rng().normal(size=(280_000, 8))  # enough to be run on XLA's own threads
+    with jax.enable_x64(True):
+        model = jc.linear.fit(in_batches(rows, size=50_000), rows @ np.arange(8))
+        close(model.weights, np.arange(8), atol=1e-12)

@@ -171,3 +171,10 @@ def test_the_bootstrap_agrees_with_the_standard_errors():
     close(found.estimate, model.weights)
     close(found.standard_error, errors.weights, 0.15)
     close(found.interval(), errors.intervals()[0], 0, 0.02)
+
+
+def test_the_positive_class_of_average_precision_is_never_guessed():
+    X = rng().normal(size=(100, 2))
+    y = np.where(X[:, 0] > 1, "churn", "stay")
+    with pytest.raises(jc.InputError, match="positive"):
+        jc.diagnose.cross_validate(jc.logistic.fit, X, y, metric=jc.metrics.average_precision)

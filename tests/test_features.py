@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import sklearn.preprocessing as peer
 from hypothesis import given
@@ -128,3 +129,37 @@ def test_a_chain_is_one_function_under_jit_and_grad():
     slope = (error(101.0, X) - error(99.0, X)) / 2
     close(jax.jit(jax.grad(error))(100.0, X), slope, 1e-3)
     assert_lowers_at_full_precision(error, 1.0, X)
+
+
+def test_names_and_digits_pass_through_a_chain():
+    frame = pd.DataFrame(
+        {"time": 1.7e9 + np.arange(60), "a": rng().lognormal(size=60), "b": rng(1).random(60)}
+    )
+    steps = functools.partial(features.log, only="a"), functools.partial(features.root, only="b")
+    chain = features.chain(*steps, jc.anomaly.fit)(frame)
+    assert chain.features == ("time", "a", "b")
+    assert chain.prepare(frame)[:, 0].tolist() == frame["time"].tolist()
+    assert chain.explain(frame[:1].assign(b=1e4)[["b", "a", "time"]]).argmax() == 2
+
+
+def test_centres_are_not_undone_through_a_later_selection():
+    steps = features.standardize, functools.partial(features.select, only=[1, 0])
+    model = features.chain(*steps, jc.kmeans.fit)(rng().normal(size=(30, 2)), k=2)
+    with pytest.raises(jc.InputError, match="Selection has no inverse"):
+        _ = model.centers
+
+
+def test_one_hot_knows_a_category_however_it_was_read_and_refuses_an_id():
+    coder = features.one_hot(pd.DataFrame({"a": ["1", "2", "x"], "b": pd.Categorical([7, 8, 7])}))
+    coded = coder.transform(pd.DataFrame({"a": [2.0], "b": ["8"]}))
+    assert coded.to_numpy().tolist() == [[0, 1, 0, 0, 1]]
+    assert features.select(pa.table({"a": [1], "b": [2]}), "b").transform(
+        pa.table({"b": [3], "a": [4]})
+    ).to_pydict() == {"b": [3]}
+    with pytest.raises(jc.InputError, match="as an id or a date"):
+        features.one_hot(pd.DataFrame({"day": [f"day {i % 80}" for i in range(100)]}))
+
+
+def test_columns_left_out_of_standardize_are_only_centred():
+    rows = np.array([[0.0, 0], [4, 1]])
+    close(features.standardize(rows, only=[0]).transform(rows), [[-1, -0.5], [1, 0.5]])

@@ -86,6 +86,10 @@ def test_no_text_gives_no_words_and_new_sizes_compile_nothing():
 
 def test_a_lexicon_settles_a_doubtful_word_and_leaves_a_clear_one():
     assert texts(sign(), lexicon=["bread", "fresh", "Zest"]) == WORDS
+    for text, listed in [("CHAIR", "hair"), ("CARS", "car"), ("1250", "125"), ("B12", "12")]:
+        image = Image.new("L", (130, 44), "white")
+        ImageDraw.Draw(image).text((5, 0), text, font_size=36)
+        assert ocr.read_word(image, lexicon=[listed]).text == text
     image = Image.new("L", (170, 44), "white")
     ImageDraw.Draw(image).text((5, 0), "Kzarnyx", font_size=36)
     smudged = image.filter(ImageFilter.GaussianBlur(1))

@@ -180,3 +180,9 @@ def test_mini_batches_come_near_the_exact_distortion():
     rows[12_345, 2] = np.inf
     with pytest.raises(jc.InputError, match="row 12345, column 2"):
         online.kmeans.fit(rows, 8)
+
+
+def test_a_batch_of_states_gives_a_batch_of_models():
+    state, shifts = online.kmeans.init(Z[:100], 4, restarts=1), np.array([0.0, 1.0])
+    states = jax.vmap(lambda shift: online.kmeans.update(state, f32(Z[:64]) + shift))(shifts)
+    close(states.model.centers[1], online.kmeans.update(state, Z[:64] + 1).model.centers, atol=1e-5)

@@ -65,7 +65,10 @@ def both(estimator, *data):
 
 
 SVC_FIELDS = "intercept_ n_support_ support_ dual_coef_ decision_function"
-PCA_FIELDS = "components_ explained_variance_ explained_variance_ratio_ singular_values_ mean_ noise_variance_ transform score"
+PCA_FIELDS = (
+    "components_ explained_variance_ explained_variance_ratio_ singular_values_ mean_ "
+    "noise_variance_ transform score"
+)
 
 
 @pytest.mark.parametrize(
@@ -149,3 +152,10 @@ def test_stopping_early_gives_scikit_learns_warning_and_float64_is_used_where_it
         ours.LogisticRegression(max_iter=1).fit(X, Y)
     rows = np.c_[X[:, 0], X[:, 0] + 1e-8 * X[:, 1]]
     close(ours.LinearRegression().fit(rows, X[:, 1]).predict(rows), X[:, 1], 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_network_does_not_stop_once_it_has_learnt_the_targets_offset():
+    rows = rng().normal(size=(3000, 3))
+    y = np.sin(2 * rows[:, 0]) + rows[:, 1] * rows[:, 2] + 50
+    assert ours.MLPRegressor(max_iter=500, random_state=0).fit(rows, y).score(rows, y) > 0.9

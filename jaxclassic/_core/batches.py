@@ -24,6 +24,7 @@ class Batches:
     table: Table
     passing: Callable[[], Iterator[tuple[int, Table]]]
     y: Any = None  # if the batches are pairs
+    surveyed: bool = False  # if they come from a function
 
 
 def of_table(table: Table) -> Batches:
@@ -44,7 +45,7 @@ def survey(source: Callable[[], Iterable[Any]], columns: Any = None) -> Batches:
         raise InputError("X yielded no rows.")
     passing = functools.partial(_again, source, columns, n_rows, np.concatenate(marks))
     table = Table((n_rows, width), functools.partial(_take, passing, width), columns)
-    return Batches(table, passing, np.concatenate(targets) if targets else None)
+    return Batches(table, passing, np.concatenate(targets) if targets else None, True)
 
 
 def _tables(source: Any, columns: Any) -> Iterator[tuple[int, Table, Any]]:

@@ -20,7 +20,7 @@ from jaxclassic._core.batches import Batches
 from jaxclassic._core.devices import Devices, Share, check_devices, share_of
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.host_copy import aligned_zeros, shift_on_host
-from jaxclassic._core.large_input import make_source, open_batches
+from jaxclassic._core.large_input import in_memory, make_source, open_batches
 from jaxclassic._core.origin import Origin, host_origin, traced_origin
 from jaxclassic._core.precision import compiled, working_dtype
 from jaxclassic._core.pytree import is_traced
@@ -164,7 +164,8 @@ def read_new_rows(
 def with_derivatives(data: Data, *inputs: Any) -> Data:
     """`data`, marked for a core that may be differentiated because one of `inputs` is traced."""
     traced = data.rows.traced or is_traced(inputs, data.rows)
-    return dataclasses.replace(data, rows=dataclasses.replace(data.rows, traced=traced))
+    X = in_memory(data.reader, data.rows.size) if traced and data.reader else data.rows.X
+    return dataclasses.replace(data, rows=dataclasses.replace(data.rows, X=X, traced=traced))
 
 
 def pad_rows(values: Any, size: int) -> Any:

@@ -1,10 +1,8 @@
 """A fit's state on disk, so that one that is killed can go on to the same result."""
 
-import hashlib
+import itertools
 import os
-import re
 import time
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +12,6 @@ from jaxclassic._core import processes
 from jaxclassic._core.boundary import Data
 from jaxclassic._core.errors import InputError, StorageError
 from jaxclassic._core.pytree import checksum
-from jaxclassic._core.sources import Streamed
 from jaxclassic._core.storage import load, save
 
 Place = str | os.PathLike[str] | None
@@ -33,13 +30,10 @@ class Checkpoint:
         self._paths = [path]
         if processes.are_several(data.devices):
             self._paths = [Path(f"{path}.{jax.process_index()}{turn}") for turn in "ab"]
-        text = re.sub("0x[0-9a-f]+", "", "".join(map(str, programs)))
         constants = [program.consts for program in programs]
         self._marks = {
             "data": _data_checksum(data),
-            "settings": hashlib.sha256(
-                f"{text}{checksum((settings, constants))}".encode()
-            ).hexdigest(),
+            "settings": checksum((settings, constants), programs),
         }
 
     def restore(self, structure: Any) -> tuple[Any, int]:
@@ -78,12 +72,9 @@ class Checkpoint:
         return found
 
 
-def _data_checksum(data: Data) -> list[int]:
+def _data_checksum(data: Data) -> str:
     rows = data.rows
-    if not isinstance(rows.X, Streamed):
-        return [checksum(leaf) for leaf in jax.tree.leaves((rows, data.origin))]
-    assert data.reader is not None
-    total, blocks = 0, data.reader.blocks(0, 1024)
-    for _ in range(0, data.n_rows, 1024):
-        total = zlib.crc32(next(blocks), total)
-    return [total, checksum((rows.weight, rows.y, data.origin))]
+    if data.reader is None:
+        return checksum((rows, data.origin))
+    blocks = itertools.islice(data.reader.blocks(0, 1024), -(-data.n_rows // 1024))
+    return checksum((rows.weight, rows.y, data.origin), list(map(checksum, blocks)))

@@ -2,8 +2,6 @@
 
 import dataclasses
 import functools
-import re
-import zlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -77,8 +75,7 @@ class Launcher:
             return _on_one_device(core)(self._rows, shared, own)
         check_devices(self._devices, None, shared)
         if processes.are_several(self._devices):
-            call = re.sub("0x[0-9a-f]+", "", f"{core.__name__}{jax.tree.structure(shared)}")
-            marks = [zlib.crc32(call.encode()), checksum(shared)]
+            marks = checksum(shared, (core.__name__, jax.tree.structure(shared)))
             processes.require_same(self._devices, marks, "were given different settings.")
         # pmap rejects arrays that are committed to one device.
         return _on_devices(core, self._devices)(self._rows, jax.device_get(shared), own)

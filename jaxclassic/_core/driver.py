@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
+from jaxclassic._core import processes
 from jaxclassic._core.boundary import Data, with_derivatives
 from jaxclassic._core.checkpoints import Place
 from jaxclassic._core.devices import launch
@@ -32,8 +33,10 @@ def iterate(plan: Plan, data: Data, progress: bool = False, checkpoint: Place = 
     if checkpoint is not None and not eager:
         raise TracingError("A fit under jit, vmap or grad cannot write a checkpoint.")
 
+    watched = any(processes.gather(data.devices, bool(progress) or checkpoint is not None))
+
     def run(rows: Rows) -> Any:
-        if eager and (progress or checkpoint is not None):
+        if eager and watched:
             return in_slices(plan, rows, data, progress, checkpoint)
         return launch(run_whole, rows, plan, data.devices)
 

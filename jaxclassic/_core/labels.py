@@ -16,7 +16,7 @@ from jaxclassic._core.pytree import is_traced, stored_as
 from jaxclassic._core.status import Status, flag
 from jaxclassic._core.tables import as_array, as_vector, is_missing
 
-_SORTED_LABELS = 2**12
+_FEW_VALUES = 2**12
 
 
 @stored_as("Labels")
@@ -132,7 +132,7 @@ def find_classes(y: Any, data: Data, n_classes: int | None) -> tuple[Data, Label
             raise InputError(f"n_classes is {n_classes}, but y has the classes {classes.tolist()}.")
         classes = np.arange(n_classes).astype(classes.dtype)
     if len(classes) < 2:
-        raise InputError(f"y has only one class, {classes.tolist()[0]!r}. A classifier needs two.")
+        raise InputError(f"y has only one class, {classes.tolist()[0]!r}. Two or more are needed.")
     labels = Labels.of(classes)
     return labels.encode(y, data), labels
 
@@ -161,23 +161,24 @@ def read_labels(y: Any, n_rows: int | None, name: str = "y", live: Any = None) -
 
 def distinct(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """The sorted distinct labels, and each row's place among them."""
-    if labels.dtype.kind in "biu" and len(labels) > _SORTED_LABELS:
+    if labels.dtype.kind in "biu" and len(labels) > _FEW_VALUES:
         low, high = int(labels.min()), int(labels.max())
-        if high - low < _SORTED_LABELS and high < 2**31 and low > -(2**31):  # counting is quicker
-            offsets, present = (
-                np.subtract(labels, low, dtype=np.int32, casting="unsafe"),
-                np.zeros(high - low + 1, bool),
-            )
-            present[offsets] = True
-            places = np.cumsum(present, dtype=np.int32) - 1
-            values = (np.flatnonzero(present) + low).astype(labels.dtype)
-            return values, offsets if present.all() else places[offsets]
+        if low > -_FEW_VALUES and high < _FEW_VALUES:
+            return _small_integers(labels, low, high)
     if labels.dtype.kind != "O":
         return np.unique(labels, return_inverse=True)
     cells = labels.tolist()  # hashing objects is far quicker than sorting them
     places = {label: place for place, label in enumerate(sorted(set(cells)))}
     inverse = np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
     return np.array([str(label) for label in places], object), inverse
+
+
+def _small_integers(labels: NDArray[Any], low: int, high: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """`distinct` without a sort."""
+    offsets, present = labels.astype(np.int32) - low, np.zeros(high - low + 1, bool)
+    present[offsets] = True
+    places = offsets if present.all() else (np.cumsum(present, dtype=np.int32) - 1)[offsets]
+    return (np.flatnonzero(present) + low).astype(labels.dtype), places
 
 
 def _of_one_kind(array: NDArray[Any], name: str) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""The host boundary for rows beyond memory: a large `np.memmap`, or a function that yields batches."""
+"""The host boundary for rows beyond memory: a large `np.memmap`, or a source of batches."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -17,6 +17,7 @@ from jaxclassic._core.sources import Mapped, Reader, Source, Streamed
 from jaxclassic._core.tables import Columns, read_table
 
 _LEAST_MAPPED_BYTES = 2**26  # a smaller file is copied, and shares its programs with other arrays
+_UNTRACEABLE = "A function that yields batches cannot be read under jit, vmap or grad."
 _MAX_ROWS = 2**30  # rows are numbered in 32 bits, padding included
 
 
@@ -30,7 +31,7 @@ def open_batches(X: Any, traced: bool, columns: Columns = None) -> Batches | Non
         return None
     traced = traced or under_trace()
     if callable(X) and traced:
-        raise TracingError("A function that yields batches cannot be read under jit, vmap or grad.")
+        raise TracingError(_UNTRACEABLE)
     if callable(X):
         batches = survey(X, columns)
     elif not traced and X.nbytes >= _least_bytes():
@@ -52,6 +53,13 @@ def make_source(
         return Mapped(shape, jax.device_put(np.asarray(X)), origin), None
     reader = Reader(batches, origin, weight, len(devices or [None]))
     return Streamed(shape, np.int32(reader.number), np.int32(0)), reader  # type: ignore[arg-type]
+
+
+def in_memory(reader: Reader, size: int) -> Any:
+    """The rows whole, for a program that may be run again after the reader has gone."""
+    if reader.batches.surveyed:
+        raise TracingError(_UNTRACEABLE)
+    return next(reader.blocks(0, size))
 
 
 def _least_bytes() -> int:

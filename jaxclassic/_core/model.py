@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 from numpy.typing import NDArray
 
 from jaxclassic._core import status
-from jaxclassic._core.boundary import Data, read_new_rows
+from jaxclassic._core.boundary import Data, read_new_rows, with_derivatives
 from jaxclassic._core.errors import InputError, NumericalError
 from jaxclassic._core.labels import Labels
 from jaxclassic._core.origin import Origin
@@ -62,7 +62,8 @@ class Model:
 
     def _per_row(self, f: Callable[[Any, Array], Array], X: Any) -> Any:
         """`f(model, rows)` a block at a time. `f` must be a plain function, to be cached."""
-        data = self._read(X, streams=callable(X) or not is_traced(self))
+        data = self._read(X, streams=True)
+        data = with_derivatives(data, self) if data.reader else data
         result = _map_rows(f, self._bare(), data.rows)
         data.check_reading(result)
         return deliver(result, data.n_rows, X)

@@ -1,7 +1,8 @@
 """Frozen dataclass pytrees, and questions about tracing."""
 
 import dataclasses
-import zlib
+import hashlib
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar, dataclass_transform
 
@@ -63,11 +64,12 @@ def repair(needed: Any, fix: Callable[[T], T], value: T) -> T:
     )[1]
 
 
-def checksum(tree: Any) -> int:
-    """Of the values in a concrete tree."""
-    total = 0
+def checksum(tree: Any, described: Any = "") -> str:
+    """Of a concrete tree's values, and of a description less its addresses, which vary by run."""
+    digest = hashlib.sha256(re.sub("0x[0-9a-f]{8,}", "", str(described)).encode())
     for leaf in jax.tree.leaves(tree):
         is_key = isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-        values = np.asarray(jax.random.key_data(leaf) if is_key else leaf).ravel()
-        total = zlib.crc32(values.view(np.uint8).data, total)
-    return total
+        digest.update(
+            np.asarray(jax.random.key_data(leaf) if is_key else leaf).ravel().view(np.uint8).data
+        )
+    return digest.hexdigest()

@@ -168,6 +168,14 @@ class Rows:
 
         return lax.fori_loop(jnp.zeros_like(turns), turns, turn, carry)
 
+    def count(self) -> Array:
+        """The rows of positive weight, on all devices."""
+        return self.across_devices((self.weight > 0).sum(dtype=jnp.int32))
+
+    def numbers(self) -> Int[Array, " m"]:
+        """Each row's place in the whole data set."""
+        return self.first + jnp.arange(self.size, dtype=jnp.int32)
+
     def total_weight(self) -> Array:
         """The m of the formulas."""
         return self.sum(lambda block: block.weight.sum())
@@ -193,7 +201,16 @@ class Rows:
 
         Without it, a gradient is summed once by autodiff and again by `psum`.
         """
-        return mark_varying(tree, self.axis)
+        if self.axis is None:
+            return tree
+        # axis_index varies wherever shard_map keeps track, and elsewhere there is nothing to mark.
+        tracked = jax.typeof(lax.axis_index(self.axis)).manual_axis_type.varying
+
+        def mark(leaf: Array) -> Array:
+            missing = tuple(tracked - jax.typeof(leaf).manual_axis_type.varying)
+            return lax.pcast(leaf, missing, to="varying") if missing else leaf
+
+        return jax.tree.map(mark, tree)
 
     def block_size(self, width: int) -> int:
         """The rows in a block, which divide `size`."""
@@ -203,9 +220,8 @@ class Rows:
         return size
 
     def _whole(self) -> Block:
-        number = self.first + jnp.arange(self.size, dtype=jnp.int32)
         X = None if isinstance(self.X, Source) else self.X
-        return Block(X, self.y, self.weight, number, self.notes)
+        return Block(X, self.y, self.weight, self.numbers(), self.notes)
 
     def _read(self, block: Block, start: Any) -> Block:
         if isinstance(self.X, Source):
@@ -248,20 +264,6 @@ class Rows:
         end, per_row = lax.scan(turn, start, (indices, columns))
         joined = jax.tree.map(lambda leaf: leaf.reshape(self.size, *leaf.shape[2:]), per_row)
         return joined, end.total
-
-
-def mark_varying(tree: T, axis: Hashable | None) -> T:
-    """`Rows.varying`, for where there are no rows yet."""
-    if axis is None:
-        return tree
-    # axis_index varies wherever shard_map keeps track, and elsewhere there is nothing to mark.
-    tracked = jax.typeof(lax.axis_index(axis)).manual_axis_type.varying
-
-    def mark(leaf: Array) -> Array:
-        missing = tuple(tracked - jax.typeof(leaf).manual_axis_type.varying)
-        return lax.pcast(leaf, missing, to="varying") if missing else leaf
-
-    return jax.tree.map(mark, tree)
 
 
 class _Partial(NamedTuple):

@@ -1,6 +1,7 @@
-"""Rows beyond memory. A `Source` stands in for X, and gives the fold one shifted block at a time."""
+"""Rows beyond memory. A `Source` stands in for X, and gives the fold its blocks, shifted."""
 
 import collections
+import functools
 import itertools
 import threading
 import weakref
@@ -14,7 +15,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from jaxclassic._core import hardware
 from jaxclassic._core.batches import Batches
+from jaxclassic._core.errors import InputError
 from jaxclassic._core.host_copy import aligned_zeros, shift_into
 from jaxclassic._core.origin import Origin
 from jaxclassic._core.precision import working_dtype
@@ -81,12 +84,16 @@ class Streamed(Source):
         return self._fetched(jnp.minimum(places, self.shape[0] - 1), len(places))
 
     def _fetched(self, where: Any, size: int) -> Array:
+        # The callback may run on a thread where float64 is off, so the numbers travel as words.
         def fetch(reader: Any, where: Any) -> Any:
-            return _READERS[int(reader)].fetch(np.asarray(where), size)
+            return _READERS[int(reader)].fetch(np.asarray(where), size).view(np.uint32)
 
-        shape = jax.ShapeDtypeStruct((size, self.shape[1]), working_dtype())
-        return jax.pure_callback(
-            fetch, shape, self.reader, self.first + where, vmap_method="sequential"
+        dtype, width = working_dtype(), self.shape[1]
+        shape = jax.ShapeDtypeStruct((size, width * dtype.itemsize // 4), np.uint32)
+        place = (self.first + where).astype(jnp.int32)
+        words = jax.pure_callback(fetch, shape, self.reader, place, vmap_method="sequential")
+        return lax.bitcast_convert_type(
+            words.reshape(size, width, 2) if dtype.itemsize == 8 else words, dtype
         )
 
 
@@ -107,6 +114,12 @@ class Reader:
             np.zeros(batches.table.shape[1], self._dtype) if origin is None else origin.on_host()
         )
         self._most_cursors, self._lock = _CURSORS_PER_DEVICE * n_devices, threading.Lock()
+        # A program that the source starts would wait for the one that is waiting for its rows.
+        self._guard = (
+            "allow"
+            if n_devices == 1 and hardware.on_cpu() and jax.process_count() == 1
+            else "disallow_explicit"
+        )
         self._cursors: list[_Cursor] = []
         self._thread = ThreadPoolExecutor(1)
         weakref.finalize(self, self._thread.shutdown, wait=False, cancel_futures=True)
@@ -116,7 +129,9 @@ class Reader:
         """After a failure it gives NaN, which ends the program; `check` then raises the cause."""
         if self.failure is None:
             try:
-                return self._scattered(where) if where.ndim else self._following(int(where), size)
+                if where.ndim:
+                    return _guarded(self._guard, self._scattered, where)
+                return self._following(int(where), size)
             except BaseException as error:
                 self.failure = error
         return np.full((size, len(self._point)), np.nan, self._dtype)
@@ -136,7 +151,10 @@ class Reader:
             self._cursors = [*others[1 - self._most_cursors :], cursor]
             block_bytes = size * len(self._point) * self._dtype.itemsize
             left = -(-(self.batches.table.shape[0] - start) // size)
-            block = cursor.advance(self._thread.submit, min(left, _AHEAD_BYTES // block_bytes))
+            block = cursor.advance(
+                functools.partial(self._thread.submit, _guarded, self._guard),
+                min(left, _AHEAD_BYTES // block_bytes),
+            )
         return block.result()
 
     def _scattered(self, places: Any) -> Any:
@@ -146,6 +164,23 @@ class Reader:
         rows = np.zeros((len(places), len(self._point)), self._dtype)
         rows[live] = self.batches.table.take(places[live]) - self._point[None]
         return rows
+
+
+def _guarded(guard: str, read: Callable[[Any], Any], argument: Any) -> Any:
+    try:
+        with jax.transfer_guard_host_to_device(guard):
+            return read(argument)
+    except Exception as error:
+        if "Disallowed host-to-device transfer" in str(error):
+            raise InputError(
+                "X uses JAX to make its batches, and the fit has the devices. Use NumPy there, "
+                "or write the batches to a file first."
+            ) from error
+        if not isinstance(error, InputError):
+            error.add_note(
+                "X is called on another thread, so it must open its own files and connections."
+            )
+        raise
 
 
 class _Cursor:

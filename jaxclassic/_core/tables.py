@@ -28,6 +28,12 @@ class Table:
     columns: Columns = None
 
 
+class NamedRows(np.ndarray[Any, Any]):
+    """An array that tells a fit its columns' names. What is computed from it has none."""
+
+    names: Columns = None
+
+
 def column_name(columns: Columns, index: int) -> str:
     """How a message refers to a column."""
     return f"column {columns[index]!r}" if columns else f"column {index}"
@@ -35,6 +41,11 @@ def column_name(columns: Columns, index: int) -> str:
 
 def read_table(X: Any, columns: Columns = None, name: str = "X") -> Table:
     """An array, a list, a frame or a sparse matrix. Named `columns` are picked from a frame."""
+    if hasattr(X, "keys") and not hasattr(X, "columns") and not hasattr(X, "tocsr"):
+        raise InputError(
+            f"{name} must be rows by features, not a {type(X).__name__}. Of a frame, "
+            f"frame.iloc[[i]] is one row and frame[[name]] is one feature; or reshape an array."
+        )
     if callable(X) or isinstance(X, Iterator):
         raise InputError(
             f"{name} yields batches. They are read only by predictions, and by the exact fits of "
@@ -49,7 +60,11 @@ def read_table(X: Any, columns: Columns = None, name: str = "X") -> Table:
         require_matrix(array.shape, name)
         if array.dtype.kind in "OSU":
             return _from_columns(list(array.T), len(array), None, name)
-        table = Table(array.shape, as_numbers(array, name).__getitem__)
+        table = Table(
+            array.shape,
+            as_numbers(array, name).__getitem__,
+            X.names if isinstance(X, NamedRows) else None,
+        )
     require_matrix(table.shape, name)
     return table
 
@@ -93,7 +108,9 @@ def as_numbers(values: NDArray[Any], where: str) -> NDArray[Any]:
     if jnp.issubdtype(values.dtype, jnp.floating):  # bfloat16 and its kin
         return values.astype(np.float32)
     if values.dtype.kind in "mM":
-        raise InputError(f"{where} holds dates or durations. Convert them to numbers of seconds.")
+        raise InputError(
+            f"{where} holds dates or durations. Drop it, or convert it to numbers such as the days since."
+        )
     if values.dtype.kind == "c":
         raise InputError(f"{where} is complex. Pass its real and imaginary parts as columns.")
     cells = values.ravel().tolist()

@@ -1,8 +1,6 @@
 """The host boundary for a function that the user wrote, and for the arrays that it reads."""
 
 import dataclasses
-import hashlib
-import re
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -37,9 +35,7 @@ class UserFunction:
         program, result = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*example)
         if is_traced(program.consts):
             return UserFunction(function, object(), result, program.consts)
-        text = re.sub("0x[0-9a-f]{8,}", "", str(program))  # addresses differ between processes
-        digest = hashlib.sha256(f"{text}{checksum(program.consts)}".encode())
-        return UserFunction(function, digest.digest(), result)
+        return UserFunction(function, checksum(program.consts, program), result)
 
     def __hash__(self) -> int:
         return hash(self.fingerprint)  # a callable object need not be hashable

@@ -3,17 +3,21 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxclassic._core import factorisations
+from jaxclassic._core.cholesky import (
+    Matrix,
+    damped_cholesky,
+    inverse_factor,
+    inverse_transpose,
+    jitter,
+)
 from jaxclassic._core.moments import Frame, second_moments
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import repair
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.status import poison
-
-Matrix = Float[Array, "d d"]
 
 # A combination of the columns that varies by fewer roundings than this is an exact relation.
 _NOISE_ROUNDINGS = 4
@@ -60,7 +64,7 @@ def whiten(rows: Rows, frame: Frame, covariance: Matrix, ridge: Float[Array, " d
 def is_doubtful(factor: Matrix, diagonal: Float[Array, " d"]) -> Bool[Array, ""]:
     """Whether a covariance, which squares the condition number, has too few digits left."""
     inflation = (jnp.square(factor).sum(1) * diagonal).max()
-    return inflation * _jitter(len(factor)) > 1e-2
+    return inflation * jitter(len(factor)) > 1e-2
 
 
 class Spectrum(NamedTuple):
@@ -79,7 +83,7 @@ def spectrum(rows: Rows, frame: Frame, covariance: Matrix) -> Spectrum:
     Constant columns are given a variance, so that they stay apart from the relations.
     """
     factor, scale = damped_cholesky(covariance + jnp.diag(1.0 * frame.constant))
-    first = _inverse_transpose(factor) * scale[:, None]
+    first = inverse_transpose(factor) * scale[:, None]
 
     def with_ones(block: Block) -> Array:
         return jnp.pad(frame.standard(block.X) @ first, ((0, 0), (0, 1)), constant_values=1)
@@ -90,7 +94,7 @@ def spectrum(rows: Rows, frame: Frame, covariance: Matrix) -> Spectrum:
     variance, rotation = factorisations.eigh(seen)
     directions = first @ rotation
     noise = jnp.square(directions * _rounding(frame, 1 / scale)[:, None]).sum(0)
-    real = variance > noise + 2 * _jitter(len(seen))
+    real = variance > noise + 2 * jitter(len(seen))
     return Spectrum(directions, rotation.T @ factor.T / scale[None], variance, real, 1 / scale)
 
 
@@ -103,7 +107,7 @@ def echelon(vectors: Matrix, chosen: Bool[Array, " d"]) -> Matrix:
     pivots = jnp.where(leading[:, None], lower, identity)
     reduced = factorisations.solve_triangular(pivots, lower, left_side=False, lower=True)
     # A stray entry for a column in tiny units would be huge in the user's.
-    reduced = jnp.where(jnp.abs(reduced) > 30 * _jitter(len(vectors)), reduced, 0)
+    reduced = jnp.where(jnp.abs(reduced) > 30 * jitter(len(vectors)), reduced, 0)
     return reduced[jnp.argsort(permutation)]
 
 
@@ -121,49 +125,3 @@ def _rounding(frame: Frame, spread: Float[Array, " d"]) -> Float[Array, " d"]:
     """A column was rounded as it was stored, and then again about the origin."""
     size = jnp.where(frame.constant, 0, spread + jnp.abs(frame.mean) / frame.unit)
     return _NOISE_ROUNDINGS * epsilon() * size
-
-
-def _inverse_transpose(lower: Matrix) -> Matrix:
-    identity = jnp.eye(len(lower), dtype=lower.dtype)
-    return factorisations.solve_triangular(lower, identity, left_side=True, lower=True).T
-
-
-def inverse_factor(matrix: Matrix) -> Matrix:
-    """T with Tᵀ M T close to the identity, for a positive semi-definite M in any units."""
-    factor, scale = damped_cholesky(matrix)
-    return _inverse_transpose(factor) * scale[:, None]
-
-
-def damped_cholesky(matrix: Matrix) -> tuple[Matrix, Float[Array, " d"]]:
-    """L and s with L Lᵀ = diag(s) M diag(s) + δ I, for about the least δ that has a factor."""
-    diagonal = jnp.abs(jnp.diag(matrix))
-    scale = lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
-    scaled = matrix * scale[:, None] * scale[None]
-    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
-
-    def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        damping = carry[1]
-        return factorisations.cholesky(scaled + damping * identity), 10 * damping
-
-    def failed(carry: tuple[Array, Array]) -> Array:
-        return jnp.isnan(carry[0][-1, -1]) & (carry[1] <= limit)
-
-    # Past this the matrix is diagonally dominant. It is NaN, and ends the loop, if the matrix is.
-    limit = 10 * (1 + jnp.abs(scaled).sum(1).max()) + 0 * scaled.sum()
-    start = (scaled * jnp.nan, _jitter(len(matrix)) + 0 * limit)
-    return lax.while_loop(failed, attempt, start)[0], scale
-
-
-def _jitter(d: int) -> float:
-    return 4 * d**0.5 * epsilon()
-
-
-def damped_solve(hessian: Matrix, gradient: Float[Array, " d"]) -> Float[Array, " d"]:
-    """H⁻¹ g, by `damped_cholesky`."""
-    factor, scale = damped_cholesky(hessian)
-    column = (scale * gradient)[:, None]
-    for transposed in (False, True):
-        column = factorisations.solve_triangular(
-            factor, column, left_side=True, lower=True, transpose_a=transposed
-        )
-    return scale * column[:, 0]

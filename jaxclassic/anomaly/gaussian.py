@@ -1,6 +1,6 @@
 """One Gaussian, whose correlations are shrunk towards none without blurring an exact relation."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +14,7 @@ from jaxclassic._core.rows import Rows
 from jaxclassic.anomaly.density import RELATION_SPREAD, Density
 
 _FEW_ROWS = 5
+_RARE_FLAG = 0.001  # a flag that is set less often than this is an anomaly in itself
 
 
 class Fitted(NamedTuple):
@@ -36,12 +37,13 @@ def fit_gaussian(
     `summarised` counts the rows whose moments these few stand in for.
     """
     frame, d = moments.frame(rows), rows.n_features
-    constant, count = frame.constant, rows.across_devices((rows.weight > 0).sum())
+    constant, count = frame.constant, rows.count()
     count = count if summarised is None else summarised
     share = usual_shrinkage(frame.weight, (~constant).sum()) if shrinkage is None else shrinkage
     if full:
         covariance = moments.covariance(rows, frame)
-        scale = jnp.sqrt(jnp.where(constant, 1, jnp.diag(covariance))) * frame.unit
+        variances = jnp.diag(covariance)
+        scale = jnp.sqrt(jnp.where(constant, 1, variances)) * frame.unit
         # What only a few rows ever show is no wonder, and what they have in common is no relation.
         shown = rows.sum(lambda block: (block.weight[:, None] * (block.X != 0)).sum(0))
         rare = (
@@ -52,7 +54,8 @@ def fit_gaussian(
         )
         scale = jnp.where(rare, jnp.maximum(scale, (frame.high - frame.low) / 2), scale)
     else:
-        scale = moments.deviations(rows, frame)
+        variances = moments.variances(rows, frame)
+        scale = jnp.sqrt(jnp.where(constant, 1, variances)) * frame.unit
     # A timestamp's size says nothing of its rounding.
     tolerance = jnp.maximum(4 * epsilon() * jnp.abs(origin) * (jnp.abs(origin) < 2**24), 1e-30)
     scale = jnp.where(constant, tolerance if floor is None else floor, scale)
@@ -61,8 +64,13 @@ def fit_gaussian(
     density = Density(
         frame.mean, scale, 1.0 * marked, jnp.zeros((1, d)), jnp.ones((1, d)), height[None]
     )
+    widening = _flag_widening(frame, variances, count, scale) * (share > 0)
     if not full:
-        return Fitted(density, jnp.ones((1, d)), None, 1.0 * constant)
+        density = density._replace(
+            whitening=lax.rsqrt(1 + widening)[None],
+            log_heights=(height - jnp.log1p(widening).sum() / 2)[None],
+        )
+        return Fitted(density, 1 + widening[None], None, 1.0 * constant)
 
     ratio = jnp.where(constant, 0, frame.unit) / jnp.where(constant, 1, scale)
     correlation = covariance * jnp.outer(ratio, ratio) + jnp.diag(1.0 * constant)
@@ -83,8 +91,11 @@ def fit_gaussian(
         factor = factorisations.qr(jnp.concatenate([whitening, copies.T / RELATION_SPREAD]))[1]
         whitening = jnp.where(copies.any(), factor, whitening)
         log_volume, ties = -jnp.log(jnp.abs(jnp.diag(factor))).sum(), ties + copies
+    whitening, log_volume, spread = _widened(
+        whitening, log_volume, spread, lax.stop_gradient(widening), vectors * ~related[None]
+    )
     if rows.traced:
-        live = (1 - share) * correlation + share * jnp.eye(d)
+        live = (1 - share) * correlation + share * jnp.eye(d) + jnp.diag(widening)
         change = (
             whitening
             @ (live - lax.stop_gradient(live))
@@ -103,6 +114,33 @@ def fit_gaussian(
         ties,
         jnp.maximum(1.0 * related, jnp.square(vectors).T @ (1.0 * constant)).round(),
     )
+
+
+def _flag_widening(frame: moments.Frame, variances: Array, count: Array, scale: Array) -> Array:
+    """The variance to add to a column of two values, so that the rarer is as strange as it is rare.
+
+    A flag that is set in 1% of the rows would be ten deviations out, and hide every lesser fault.
+    """
+    span = jnp.where(frame.constant, 1, frame.high - frame.low)
+    above = (frame.mean - frame.low) / span
+    rarer = jnp.minimum(above, 1 - above).clip(1e-9)
+    two_valued = variances * jnp.square(frame.unit / span) > 0.999 * rarer * (1 - rarer)
+    usual = two_valued & ~frame.constant & (rarer * count > _FEW_ROWS + 0.5) & (rarer > _RARE_FLAG)
+    wanted = jnp.square(span / jnp.where(usual, scale, span)) / (6 - 2 * jnp.log(rarer))
+    return jnp.where(usual, jnp.maximum(wanted - 1, 0), 0)
+
+
+def _widened(whitening: Array, log_volume: Array, spread: Array, added: Array, free: Array) -> Any:
+    """With variance added to some columns, but only along the `free` axes: relations stay exact."""
+
+    def widen(parts: Any) -> Any:
+        root = free @ free.T * jnp.sqrt(added)[None]
+        seen = whitening @ root
+        factor = factorisations.cholesky(jnp.eye(len(added)) + seen @ seen.T)
+        narrowed = factorisations.solve_triangular(factor, whitening, left_side=True, lower=True)
+        return narrowed, log_volume + jnp.log(jnp.diag(factor)).sum(), spread + root @ root.T
+
+    return repair((added > 0).any(), widen, (whitening, log_volume, spread))
 
 
 def usual_shrinkage(m: Array, d: Array) -> Array:

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from jaxclassic._core.cholesky import inverse_factor
 from jaxclassic._core.pytree import take
 from jaxclassic._core.rows import Block, Rows
-from jaxclassic._core.whitening import inverse_factor
 from jaxclassic.anomaly.density import Density
 from jaxclassic.anomaly.gaussian import Fitted
 from jaxclassic.kmeans.seeding import plus_plus

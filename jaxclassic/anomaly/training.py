@@ -23,12 +23,11 @@ from jaxclassic.anomaly.density import Density
 from jaxclassic.anomaly.gaussian import Fitted, fit_gaussian
 from jaxclassic.anomaly.mixture import fit_mixture
 from jaxclassic.anomaly.model import Detector
+from jaxclassic.anomaly.tail import upper_quantile
 
 _FOLDS = 5
 # With this many rows for each parameter of a score, training rows score as fresh ones do.
 _AMPLE_ROWS = 1000
-# The tail is read between the rows of these ranks, and taken to fall exponentially with distance.
-_TAIL_RANKS = (5.0, 25.0)
 
 
 @processes.together
@@ -51,7 +50,8 @@ def fit(
     Args:
         covariance: "full", or "diagonal" for the per-feature Gaussian.
         shrinkage: the share by which the correlations are shrunk towards 0. By default it goes by
-            the rows for each feature; 0 is the plain maximum-likelihood estimate.
+            the rows for each feature; 0 is the plain maximum-likelihood estimate. Otherwise a 0/1
+            column's variance is raised too, so that a flag that is often set hides no other fault.
         false_alarm_rate: the share of fresh normal rows to flag. It is measured on rows that a
             fit has not seen, and not assumed Gaussian. It is a guess below about 5 / rows.
         components: Gaussians in a mixture, for normal behaviour with several modes. `key`,
@@ -125,14 +125,14 @@ def _fit(rows: Rows, options: _Options) -> Detector:
         fitted.density,
         fitted.spreads,
         ties,
-        peak - _upper_quantile(rows, strangeness, options.rate),
+        peak - upper_quantile(rows, strangeness, options.rate),
         info=info,
     )
 
 
 def _held_out(rows: Rows, options: _Options, whole: Density) -> Float[Array, " m"]:
     """How far below the peak each row's log density is, under a fit without the row."""
-    folds = random.bits(options.key, rows.first + jnp.arange(rows.size)) % _FOLDS
+    folds = random.bits(options.key, rows.numbers()) % _FOLDS
 
     def fill(fold: Array, found: Array) -> Array:
         others = jnp.where(folds == fold, 0, rows.weight)
@@ -146,26 +146,3 @@ def _held_out(rows: Rows, options: _Options, whole: Density) -> Float[Array, " m
         return jnp.where(folds == fold, jax.nn.logsumexp(density.log_heights) - log_density, found)
 
     return lax.fori_loop(jnp.uint32(0), jnp.uint32(_FOLDS), fill, 0 * rows.weight)
-
-
-def _upper_quantile(rows: Rows, values: Float[Array, " m"], rate: Array) -> Array:
-    """The level that this share of the rows exceeds, by bisection, which needs only sums."""
-    count, weight = rows.across_devices((rows.weight > 0).sum()), rows.total_weight()
-    near, far = (
-        jnp.minimum(rank, count * part) / count
-        for rank, part in zip(_TAIL_RANKS, (0.15, 0.5), strict=True)
-    )
-    shares, logs = jnp.stack([jnp.maximum(rate, near), far]), jnp.log(jnp.maximum(values, 1e-6))
-
-    def narrow(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-        middle = (ends[0] + ends[1]) / 2
-        above = rows.across_devices(
-            jnp.where(logs[None] > middle[:, None], rows.weight[None], 0).sum(1)
-        )
-        too_low = above > (shares - 0.5 / count) * weight
-        return jnp.where(too_low, middle, ends[0]), jnp.where(too_low, ends[1], middle)
-
-    ends = lax.fori_loop(0, 20, narrow, (0 * shares - 13, 0 * shares + 40))
-    distance, inner = jnp.exp(ends[1] / 2)
-    steepness = (distance - inner) / jnp.log(far / near)
-    return jnp.square(distance + jnp.where(rate < near, steepness * jnp.log(near / rate), 0))

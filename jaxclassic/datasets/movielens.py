@@ -22,7 +22,7 @@ _CSV_COLUMNS = ("userid", "movieid", "rating", "timestamp")
 
 
 def load_movielens(path: str | os.PathLike[str]) -> tuple[Ratings, dict[int, str]]:
-    """The ratings and each film's title, under the published ids.
+    """`(ratings, titles)`: a `recommend.Ratings`, and a dict from film id to title.
 
     `path` is an unpacked folder, or a file of ratings in one (such as u1.base), of the 100k, 1M,
     10M or CSV editions or of the course's ex8_movies.mat. Titles are read from beside it.

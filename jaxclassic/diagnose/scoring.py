@@ -142,11 +142,19 @@ class Bench:
             or self._classes is None
         ):
             return predicted
-        positive = getattr(self.metric, "keywords", {}).get("positive", self._classes[-1])
+        keywords = getattr(self.metric, "keywords", {})
+        # Only the ROC's area is the same for either class. Others guess only for 0 and 1.
+        if (
+            "positive" not in keywords
+            and self._plain_metric() is not metrics.roc_auc
+            and predicted.ndim == 1
+        ):
+            return predicted if self._classes[1] == 1 else -predicted
+        positive = keywords.get("positive", self._classes[-1])
         options["positive"] = positive
         if predicted.ndim == 1:
             return predicted if positive == self._classes[1] else -predicted
-        if "positive" not in getattr(self.metric, "keywords", {}):
+        if "positive" not in keywords:
             raise InputError(
                 "With several classes, name one: functools.partial(metric, positive=...)."
             )

@@ -78,8 +78,9 @@ def cross_validate(fit: Callable[..., Any], X: Any, y: Any, **choices: Unpack[Ch
 
     Args:
         metric: a function of `(y_true, y_pred)`. By default, the share of labels that are wrong,
-            or the course's squared error.
+            or the course's squared error. Name a class with `partial(metrics.f1, positive=...)`.
         predict: what the metric is given: a method's name, or a function of `(model, X)`.
+            `roc_auc`, `average_precision` and `log_loss` get the scores that they need unasked.
         ideal: the metric's value for a perfect model; needed only if it is given scores.
         folds: how many, 5 by default, or each row's fold, to keep related rows together.
         validation: `(X_val, y_val)`, in place of folds.

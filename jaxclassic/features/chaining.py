@@ -2,20 +2,29 @@
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.pytree import pytree, stored_as
 from jaxclassic._core.status import Info
-from jaxclassic._core.tables import Columns
+from jaxclassic._core.tables import Columns, NamedRows
 from jaxclassic.features.frames import Filler, OneHot, Selection
+from jaxclassic.features.polynomials import Polynomial
+from jaxclassic.features.scaling import Scaler
+from jaxclassic.features.skew import OnSomeColumns
 
 
 @stored_as("Chain")
 @pytree
 class Chain:
-    """Fitted transforms, then a model. It has the model's methods, for rows in their raw form."""
+    """Fitted transforms, then a model. The model's methods that take rows take them raw.
+
+    Its other attributes, such as `sizes` and `relations`, are in `model`.
+    """
 
     transforms: tuple[Any, ...]
     model: Any
@@ -32,6 +41,11 @@ class Chain:
     def columns(self) -> Columns:
         """The names of the raw columns."""
         return (*self.transforms, self.model)[0].columns
+
+    @property
+    def features(self) -> Columns:
+        """The names of the columns that reach the model, as in `centers` and `explain`."""
+        return self.model.columns
 
     @property
     def centers(self) -> Any:
@@ -57,11 +71,17 @@ class Chain:
         return Chain(self.transforms, self.model.with_threshold(*args, **options))
 
     def _undo(self, Z: Any) -> Any:
-        for step in reversed(self.transforms):
-            if not isinstance(step, Selection | Filler | OneHot):  # these change no units
-                if not hasattr(step, "inverse_transform"):
-                    raise InputError(f"The chain's {type(step).__name__} has no inverse.")
-                Z = step.inverse_transform(Z)
+        # Choosing, filling and coding change no units, so those at the start need no undoing.
+        steps = itertools.dropwhile(
+            lambda s: isinstance(s, Selection | Filler | OneHot), self.transforms
+        )
+        for step in reversed([step for step in steps if not isinstance(step, Filler)]):
+            if not hasattr(step, "inverse_transform"):
+                raise InputError(
+                    f"The chain's {type(step).__name__} has no inverse. Use .model, or put select "
+                    f"and one_hot before the steps that change units."
+                )
+            Z = step.inverse_transform(Z)
         return Z
 
     def __repr__(self) -> str:
@@ -101,10 +121,26 @@ def chain(*fits: Callable[..., Any]) -> Callable[..., Chain]:
             shared = name in ("sample_weight", "axis_name") and value is not None
             for place in range(len(fits)) if shared else named[-1:] or [-1]:
                 own[place][name] = value
+        for fit, known in zip(fits, keywords, strict=True):
+            open_ended = any(word.kind == word.VAR_KEYWORD for word in known.values())
+            if options.get("axis_name") is not None and not ("axis_name" in known or open_ended):
+                raise InputError(f"{fit} reads all of the rows, so it cannot take axis_name.")
         transforms = []
         for step, chosen in zip(fits[:-1], own, strict=False):
             transforms.append(step(X, **chosen))
-            X = transforms[-1].transform(X)
+            X = _named(transforms[-1], transforms[-1].transform(X))
         return Chain(tuple(transforms), fits[-1](X, *([] if y is None else [y]), **own[-1]))
 
     return fit
+
+
+def _named(step: Any, X: Any) -> Any:
+    """A numeric transform's result, with the names that the next step's `only=` may use."""
+    if type(X) is not np.ndarray or not getattr(step, "columns", None):
+        return X
+    named = X.view(NamedRows)
+    if isinstance(step, Polynomial):
+        named.names = tuple(step.names)
+    elif isinstance(step, Scaler | OnSomeColumns):
+        named.names = step.columns
+    return named

@@ -5,12 +5,11 @@ These run on the host, and give a frame for a frame. They come first in a chain.
 
 import re
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from jaxclassic._core import settings
 from jaxclassic._core.boundary import read_weights
@@ -18,16 +17,14 @@ from jaxclassic._core.errors import InputError, SizeError, TracingError
 from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._core.tables import (
     Columns,
-    as_array,
     as_numbers,
-    column_name,
     column_places,
-    frame_names,
     is_missing,
-    require_matrix,
 )
+from jaxclassic.features.sheet import Sheet
 
 MAX_CATEGORIES = 1000
+_FEW_CATEGORIES = 50
 
 
 @pytree
@@ -35,8 +32,8 @@ class _OnHost:
     n_inputs: int = static()
     columns: Columns = static()
 
-    def _read(self, X: Any, needed: Any = None) -> "_Sheet":
-        sheet = _Sheet.of(X)
+    def _read(self, X: Any, needed: Any = None) -> "Sheet":
+        sheet = Sheet.of(X)
         if self.columns and sheet.names:
             return sheet.pick([self.columns[place] for place in needed or range(self.n_inputs)])
         if len(sheet.cells) != self.n_inputs:
@@ -101,8 +98,11 @@ class OneHot(_OnHost):
                 cells, names = [*cells, column], [*names, name]
                 continue
             numbers = {category: number for number, category in enumerate(categories)}
+            # A reader may take one file's "1" for text, and the next file's for a number.
+            spelt = {_spelling(category): number for category, number in numbers.items()}
             found = _categories_in(column)
-            codes = np.array([numbers.get(cell, -1) for cell in found], int)
+            known = {cell: numbers.get(cell, spelt.get(_spelling(cell), -1)) for cell in set(found)}
+            codes = np.array([known[cell] for cell in found], int)
             if self.unknown == "error" and (codes < 0).any():
                 raise InputError(
                     f"{sheet.name(j)} holds {found[codes.argmin()]!r} in row {codes.argmin()}, "
@@ -110,7 +110,7 @@ class OneHot(_OnHost):
                 )
             cells += [(codes == number).astype(np.float32) for number in range(len(categories))]
             names += [f"{name}={'' if category is None else category}" for category in categories]
-        return _Sheet(cells, tuple(names)).like(X)
+        return Sheet(cells, tuple(names)).like(X)
 
 
 def select(
@@ -122,7 +122,7 @@ def select(
     axis_name: Hashable | None = None,
 ) -> Selection:
     """Keep the columns in `only`, or all but those in `drop`, such as an id."""
-    sheet = _Sheet.of(X)
+    sheet = Sheet.of(X)
     kept, dropped = (column_places(which, sheet.names, len(sheet.cells)) for which in (only, drop))
     places = tuple(place for place in kept if place not in dropped)
     if not places:
@@ -142,7 +142,7 @@ def fill(X: Any, value: Any = "median", *, sample_weight: Any = None) -> Filler:
         settings.choice("value", value, ("median", "mean"))
     else:
         value = settings.number("value", value, low=-np.inf, dtype=float)
-    sheet = _Sheet.of(X)
+    sheet = Sheet.of(X)
     weight = read_weights(sample_weight, len(sheet.cells[0]), dtype=np.float64)
     weight = np.ones(len(sheet.cells[0])) if weight is None else weight
     if is_traced(X, weight):
@@ -161,7 +161,7 @@ def fill(X: Any, value: Any = "median", *, sample_weight: Any = None) -> Filler:
 def one_hot(
     X: Any, only: Any = None, *, unknown: str = "zeros", sample_weight: Any = None
 ) -> OneHot:
-    """Code the columns in `only`, or those that hold text.
+    """Code the columns in `only`, or those that hold text or are categorical.
 
     A category that the fit did not see gets "zeros" in every column, or is an "error".
     """
@@ -169,11 +169,14 @@ def one_hot(
         raise TracingError(
             "one_hot finds its categories on the host. Call it outside jit and vmap."
         )
-    sheet = _Sheet.of(X)
+    sheet = Sheet.of(X)
     weight = read_weights(sample_weight, len(sheet.cells[0]))
     places = column_places(only, sheet.names, len(sheet.cells))
     categories: list[tuple[Any, ...] | None] = [None] * len(sheet.cells)
-    for j in places if only is not None else filter(lambda j: _is_text(sheet.cells[j]), places):
+    kinds = [str(kind) for kind in X.dtypes] if hasattr(X, "dtypes") else [""] * len(places)
+    if only is None:
+        places = [j for j in places if kinds[j] == "category" or _is_text(sheet.cells[j])]
+    for j in places:
         found = set(_categories_in(sheet.cells[j][slice(None) if weight is None else weight > 0]))
         if len(found) > MAX_CATEGORIES:
             raise SizeError(
@@ -185,47 +188,14 @@ def one_hot(
                 f"{sheet.name(j)} holds numbers as text. Convert it, or name it in only= if they "
                 f"are categories."
             )
+        if only is None and len(found) > max(_FEW_CATEGORIES, len(sheet.cells[j]) / 2):
+            raise InputError(
+                f"{sheet.name(j)} differs in most rows, as an id or a date does. Drop it with "
+                f"features.select, or name it in only= if these are categories."
+            )
         categories[j] = tuple(sorted(found, key=lambda c: (c is None, isinstance(c, str), c)))
     unknown = settings.choice("unknown", unknown, ("zeros", "error"))
     return OneHot(len(sheet.cells), sheet.names, tuple(categories), unknown)
-
-
-class _Sheet(NamedTuple):
-    """Columns of any kind."""
-
-    cells: list[Any]
-    names: Columns
-
-    @staticmethod
-    def of(X: Any) -> "_Sheet":
-        if hasattr(X, "columns"):
-            names = frame_names(X)
-            return _Sheet([np.asarray(X[label]) for label in X.columns], names)
-        array = X if is_traced(X) else as_array(X, "X")
-        require_matrix(array.shape)
-        return _Sheet(list(array.T), None)
-
-    def name(self, j: int) -> str:
-        return f"In X, {column_name(self.names, j)}"
-
-    def pick(self, which: Any) -> "_Sheet":
-        places = column_places(
-            which, self.names if isinstance(which[0], str) else None, len(self.cells)
-        )
-        names = self.names and tuple(self.names[place] for place in places)
-        return _Sheet([self.cells[place] for place in places], names)
-
-    def as_traced(self) -> Array:
-        if not is_traced(self.cells):
-            raise TracingError("A trace would round these columns. Fill them outside jit and vmap.")
-        return jnp.stack(self.cells, 1).astype(float)
-
-    def like(self, X: Any) -> Any:
-        """In the same kind of container as X."""
-        if hasattr(X, "columns") and self.names:
-            index = {"index": X.index} if hasattr(X, "iloc") else {}
-            return type(X)(dict(zip(self.names, self.cells, strict=True)), **index)
-        return (jnp if isinstance(X, jax.Array) else np).stack(self.cells, 1)
 
 
 def _typical(xp: Any, column: Any, weight: Any, value: Any) -> Any:
@@ -249,6 +219,11 @@ def _blank(column: Any) -> Any:
 def _categories_in(column: Any) -> list[Any]:
     cells = (cell.item() if isinstance(cell, np.generic) else cell for cell in column.tolist())
     return [None if is_missing(cell) else cell for cell in cells]
+
+
+def _spelling(category: Any) -> str | None:
+    whole = isinstance(category, float) and category.is_integer()
+    return None if category is None else str(int(category) if whole else category)
 
 
 def _is_text(column: Any) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxclassic._core import driver, moments, processes, settings
@@ -14,6 +15,7 @@ from jaxclassic._core.errors import InputError
 from jaxclassic._core.model import Model
 from jaxclassic._core.pytree import pytree, stored_as
 from jaxclassic._core.rows import Rows
+from jaxclassic._core.tables import column_places
 
 
 @stored_as("Scaler")
@@ -49,12 +51,16 @@ class Scaler(Model):
 def standardize(
     X: Any,
     *,
+    only: Any = None,
     ddof: int = 0,
     sample_weight: Any = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Scaler:
     """Scale by the standard deviation, which divides by `m - ddof`.
+
+    `only` picks the columns to scale, by name or number, and the others are only centred. Leave
+    out one-hot columns: scaled, a rare category outweighs every measurement.
 
     >>> import jaxclassic as jc
     >>> jc.features.standardize([[1, 7], [3, 7]]).transform([[4, 7]]).tolist()
@@ -63,7 +69,9 @@ def standardize(
     data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
     if data.rows.axis is None and data.total_rows <= settings.count("ddof", ddof, low=0):
         raise InputError(f"With ddof={ddof}, X needs more than {data.total_rows} rows.")
-    return driver.solve(_by_deviation, settings.number("ddof", ddof), data)
+    d = data.rows.n_features
+    chosen = np.isin(np.arange(d), column_places(only, data.columns, d))
+    return driver.solve(_by_deviation, (settings.number("ddof", ddof), chosen), data)
 
 
 @processes.together
@@ -75,10 +83,14 @@ def scale_by_range(
     return driver.solve(_by_range, None, data)
 
 
-def _by_deviation(rows: Rows, ddof: Array) -> Scaler:
-    frame = moments.frame(rows)
+def _by_deviation(rows: Rows, options: tuple[Array, Array]) -> Scaler:
+    frame, (ddof, chosen) = moments.frame(rows), options
     correction = jnp.where(frame.constant, 1, jnp.sqrt(frame.weight / (frame.weight - ddof)))
-    return Scaler(frame.mean, moments.deviations(rows, frame) * correction, info=solved())
+    return Scaler(
+        frame.mean,
+        jnp.where(chosen, moments.deviations(rows, frame) * correction, 1),
+        info=solved(),
+    )
 
 
 def _by_range(rows: Rows, _: None) -> Scaler:

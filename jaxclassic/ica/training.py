@@ -1,16 +1,14 @@
 """`fit`: whitening, and FastICA's fixed-point iteration on all the sources at once."""
 
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 
 from jaxclassic._core import (
     driver,
-    factorisations,
     hardware,
     implicit,
     loop,
@@ -23,17 +21,16 @@ from jaxclassic._core.boundary import grain_of, read_rows
 from jaxclassic._core.checkpoints import Place
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.errors import InputError
-from jaxclassic._core.loop import OneStart
 from jaxclassic._core.principal import positive_first, principal_axes, rounding_of
 from jaxclassic._core.pytree import pytree, static, take
-from jaxclassic._core.rows import Block, Rows
-from jaxclassic._core.status import RUNNING, Status, flag
+from jaxclassic._core.rows import Rows
+from jaxclassic._core.status import Status, flag
+from jaxclassic.ica.fastica import FastIca
 from jaxclassic.ica.model import CONTRASTS, ICA, gaussian_level
 
 # A source must stand this many standard errors from a Gaussian. Turning noise to look as far from
 # one as it can reaches about 3, and more among many directions.
 _SIGNIFICANT = 4.0
-_DAMPED_AFTER = 30  # turns, after which the full step may be going round in a cycle
 
 
 @processes.together
@@ -82,57 +79,6 @@ def fit(
     return driver.iterate(plan, data, progress, checkpoint)
 
 
-class _Turning(NamedTuple):
-    rotation: Float[Array, "k k"]
-    telling: Bool[Array, " k"]  # whether each source is clearly not Gaussian
-    turns: Int[Array, ""]
-    objective: Float[Array, ""]
-    status: Int[Array, ""]
-
-
-@pytree
-class _FastIca(OneStart):
-    mean: Float[Array, " d"]
-    whitening: Float[Array, "k d"]
-    colouring: Float[Array, "d k"]
-    rank: Int[Array, ""]
-    tol: Float[Array, ""]
-    contrast: str = static()
-
-    def init(self, rows: Rows, start: Array) -> _Turning:
-        status = flag(self.rank < len(start), Status.FEW_SOURCES, RUNNING)
-        return _Turning(_orthogonal(start), start[0] > 1, jnp.int32(0), jnp.zeros(()), status)
-
-    def step(self, rows: Rows, state: _Turning) -> _Turning:
-        G, old = CONTRASTS[self.contrast], state.rotation
-
-        def of_block(block: Block, unmixing: Array) -> Any:
-            centred, weight = block.X - self.mean[None], block.weight[None]
-            S = unmixing @ centred.T
-            g, bend = jax.jvp(jax.grad(lambda S: G(S).sum()), (S,), (jnp.ones_like(S),))
-            return (weight * g) @ centred, (weight * bend).sum(1), (weight * G(S)).sum(1)
-
-        sums = rows.sum(of_block, old @ self.whitening, width=3 * len(old))
-        pull, bend, level = jax.tree.map(lambda total: total / rows.total_weight(), sums)
-        step = pull @ self.whitening.T - bend[:, None] * old
-        step *= jnp.sign((step * old).sum(1, keepdims=True))
-        new = _orthogonal(step)
-        new = _orthogonal(new + (state.turns > _DAMPED_AFTER) * old)
-        distance = level - gaussian_level(self.contrast)
-        count = rows.across_devices((rows.weight > 0).sum())
-        telling = distance**2 * count > (_SIGNIFICANT**2 + len(old)) * _noise_variance(
-            self.contrast
-        )
-        # Gaussian sources never settle, and early on every mixture may still look Gaussian.
-        counted = telling | (state.turns < _DAMPED_AFTER)
-        turned = jnp.where(counted, jnp.square(new - old).sum(1) / 2, 0).max()
-        status = flag(turned <= self.tol, Status.CONVERGED, RUNNING)
-        return _Turning(new, telling, state.turns + 1, -jnp.square(distance).sum(), status)
-
-    def lanes_at_once(self, rows: Rows, lanes: int) -> int:
-        return hardware.lanes_at_once(lanes, 4 * rows.block_size(0) * len(self.whitening))
-
-
 @pytree
 class _Plan(loop.Plan):
     grain: Float[Array, " d"]
@@ -142,7 +88,7 @@ class _Plan(loop.Plan):
     restarts: int = static()
     contrast: str = static()
 
-    def prepare(self, rows: Rows) -> tuple[_FastIca, Array]:
+    def prepare(self, rows: Rows) -> tuple[FastIca, Array]:
         frame, k = moments.frame(rows), self.k
         # Leaving directions out must go by loudness. Keeping them all, units need not matter.
         unit = (
@@ -162,9 +108,9 @@ class _Plan(loop.Plan):
         )
         rank = jnp.where(jnp.isnan(variances[0]), k, (variances > 0).sum())
         starts = random.uniform(self.key, jnp.arange(self.restarts * k * k)).reshape(-1, k, k) - 0.5
-        return _FastIca(frame.mean, whitening, colouring, rank, self.tol, self.contrast), starts
+        return FastIca(frame.mean, whitening, colouring, rank, self.tol, self.contrast), starts
 
-    def finish(self, rows: Rows, solver: _FastIca, runs: loop.Run) -> ICA:
+    def finish(self, rows: Rows, solver: FastIca, runs: loop.Run) -> ICA:
         run = take(runs, runs.state.objective.argmin())
         mixing, unmixing = (
             solver.colouring @ run.state.rotation.T,
@@ -185,12 +131,6 @@ class _Plan(loop.Plan):
         return implicit.no_derivative(
             model, (rows, self), "ICA's fit, which has no unique optimum,"
         )
-
-
-def _orthogonal(matrix: Array) -> Array:
-    """The nearest rotation."""
-    left, _, right = factorisations.svd(matrix)
-    return left @ right
 
 
 def _noise_variance(contrast: str) -> Array:

@@ -20,7 +20,7 @@ from jaxclassic._core.row_space import row_space
 from jaxclassic._core.rows import Rows
 from jaxclassic._core.status import Info, Status, flag
 from jaxclassic._core.whitening import whiten
-from jaxclassic.linear.model import RawSquaredLoss
+from jaxclassic.linear.problem import RawSquaredLoss
 
 _MAX_REFINEMENTS = 20
 _MIN_WIDE_FEATURES = 256  # below this, a factorisation of all the features is cheap anyway

@@ -1,6 +1,6 @@
 """The fitted model, and its objective."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -12,7 +12,6 @@ from jaxclassic._core.model import Regressor
 from jaxclassic._core.origin import bias_from_zero
 from jaxclassic._core.pytree import pytree, stored_as
 from jaxclassic._core.rows import Block
-from jaxclassic.optimize.linear_problem import LinearProblem
 
 
 @stored_as("Linear")
@@ -70,32 +69,6 @@ def loss(
 
 def squared_costs(predictions: Float[Array, "t n"], y: Float[Array, "n t"]) -> Float[Array, " n"]:
     return jnp.square(predictions - y.T).sum(0) / 2
-
-
-@pytree
-class SquaredLoss(LinearProblem):
-    """The objective as the solvers see it."""
-
-    spread: Float[Array, ""]  # of y, which is the size of a gradient in a whitened chart
-
-    def row_costs(self, scores: Array, y: Array) -> Array:
-        return squared_costs(scores, y)
-
-    def steepness(self, objective: Array) -> Array:
-        return self.spread
-
-    def unit(self) -> Array:
-        return self.spread
-
-
-@pytree
-class RawSquaredLoss(LinearProblem):
-    """The same in the user's own units."""
-
-    well_scaled: ClassVar[bool] = False
-
-    def row_costs(self, scores: Array, y: Array) -> Array:
-        return squared_costs(scores, y)
 
 
 def _predictions(model: Linear, X: Array) -> Array:

@@ -20,7 +20,8 @@ from jaxclassic._core.rows import Rows
 from jaxclassic._core.tables import column_name, read_table
 from jaxclassic._core.targets import has_one_target, read_targets
 from jaxclassic.linear import direct
-from jaxclassic.linear.model import Linear, RawSquaredLoss, SquaredLoss
+from jaxclassic.linear.model import Linear
+from jaxclassic.linear.problem import RawSquaredLoss, SquaredLoss
 from jaxclassic.optimize.choosing import Batching, choose_method
 
 
@@ -71,6 +72,8 @@ def fit(
         batching.refuse_for(solver)
         if learning_rate is not None or record or not scale:
             raise InputError("learning_rate, scale and record are for descent. Use solver='gd'.")
+        if checkpoint is not None:
+            raise InputError("The direct solver has no iterations to checkpoint. Use solver='gd'.")
         return _solve(X, data, l2, target_origin, single)
     d = data.rows.n_features
     method, max_iter = choose_method(

@@ -14,7 +14,8 @@ from jaxclassic._core.origin import Origin
 from jaxclassic._core.precision import compiled, epsilon
 from jaxclassic._core.pytree import is_traced, take
 from jaxclassic._core.rows import Block, Rows
-from jaxclassic.linear.model import Linear, RawSquaredLoss
+from jaxclassic.linear.model import Linear
+from jaxclassic.linear.problem import RawSquaredLoss
 from jaxclassic.optimize.uncertainty import Spread, StandardErrors, at_optimum, spread_of
 
 

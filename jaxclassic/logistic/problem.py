@@ -10,11 +10,11 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxclassic._core import hardware, implicit, random
 from jaxclassic._core.chart import Affine, Chart
+from jaxclassic._core.cholesky import inverse_factor
 from jaxclassic._core.log_loss import binary_costs, softmax_costs
 from jaxclassic._core.moments import gram
 from jaxclassic._core.pytree import pytree, repair
 from jaxclassic._core.rows import Block, Rows
-from jaxclassic._core.whitening import inverse_factor
 from jaxclassic.optimize.linear_problem import LinearProblem
 from jaxclassic.optimize.problem import Vector
 
@@ -71,7 +71,7 @@ class LogLoss(LinearProblem):
         curvatures = rows.map(self._curvatures, params, width=self.width())
 
         def sampled(output: Array) -> tuple[Array, Array, Array]:
-            share, numbers = curvatures[:, output], rows.first + jnp.arange(rows.size)
+            share, numbers = curvatures[:, output], rows.numbers()
             score, places = lax.top_k(share / random.uniform(None, output, numbers), size + 1)
             # Priority sampling (Duffield, Lund and Thorup 2007) keeps sums unbiased.
             weight = jnp.where(score[:-1] > 0, jnp.maximum(share[places[:-1]], score[-1]), 0)

@@ -162,6 +162,7 @@ def _train(
 class _Problem(TreeProblem):
     template: Network  # the model, without its layers
     l2: Float[Array, ""]
+    raw: bool = static()
 
     well_scaled: ClassVar[bool] = True
     smooth: ClassVar[bool] = False
@@ -174,6 +175,10 @@ class _Problem(TreeProblem):
 
     def penalty(self, params: tuple[Layer, ...]) -> Array:
         return penalty(params, self.l2, self.weight)
+
+    def notable_fall(self, first: Array) -> Array:
+        # On raw columns the first cost may be mostly an offset, which is learnt at once.
+        return jnp.minimum(first, 1) if self.raw else first
 
     def negligible(self) -> float:
         return 0.1
@@ -201,7 +206,7 @@ class _Plan(loop.Plan):
             moments.deviations(rows, frame), (frame.high - frame.low) / _MAX_SCALED_RANGE
         )
         raw = [(-at.minus(None), jnp.ones_like(at.fine)) for at in self.raw_origins or () if at]
-        shared = ((), *(raw[0] if raw else (frame.mean, scale)), self.activation)
+        shared: Any = ((), *(raw[0] if raw else (frame.mean, scale)), self.activation)
         if self.output == "linear":
             targets = dataclasses.replace(rows, X=rows.y)
             range_ = moments.frame(targets)
@@ -213,7 +218,7 @@ class _Plan(loop.Plan):
         # A column that training never varied must not sway a prediction when it does.
         first = layers[0]._replace(weights=jnp.where(frame.constant[:, None], 0, layers[0].weights))
         layers = (first, *layers[1:])
-        problem = _Problem(frame.weight, Layout.of(layers), template, self.l2)
+        problem = _Problem(frame.weight, Layout.of(layers), template, self.l2, bool(raw))
         theta = layers if isinstance(self.method, Stochastic) else flatten(layers)
         return self.method, take((problem, theta), None)
 

@@ -125,5 +125,5 @@ def _in_tiles(weights: Weights, level: Any) -> Float[np.ndarray, "rows columns 3
 
 
 @compiled()
-def _on_tile(weights: Weights, tile: jax.Array) -> jax.Array:
+def _on_tile(weights: Weights, tile: Any) -> jax.Array:
     return networks.detector_outputs(weights, tile[None])[0]

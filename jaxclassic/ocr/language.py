@@ -46,7 +46,7 @@ class LanguageModel:
 
     @staticmethod
     def fit(words: Mapping[str, float]) -> "LanguageModel":
-        """From words' frequencies, with each length of context smoothed towards the next shorter."""
+        """From words' frequencies. Each context is smoothed towards the next shorter."""
         counts: dict[int, Any] = defaultdict(lambda: np.zeros(SIZE))
         for word, frequency in words.items():
             context = START

@@ -15,7 +15,7 @@ from jaxclassic.ocr.networks import LINE_HEIGHT, STRIDE, Weights
 
 _FINE = 2  # a line keeps this many times the reader's pixels, for its views to be resized from
 _MARGINS = (0.25, 0.12)  # of the height: at each end, and above and below
-# Strips are laid end to end and read in pieces of one width, so that nothing compiles for a new one.
+# Strips are laid end to end and read in pieces of one width, so that they compile once.
 _PIECE, _HALO, _GAP = 1024, 48, 16
 
 
@@ -133,7 +133,7 @@ def slide_along(weights: Weights, views: Sequence[Any]) -> list[tuple[Any, Any]]
 
 
 @compiled()
-def _on_piece(weights: Weights, strip: jax.Array, used: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _on_piece(weights: Weights, strip: Any, used: Any) -> tuple[jax.Array, jax.Array]:
     classes, splits = networks.reader_outputs(weights, strip[None], used[None])
     kept = slice(_HALO // STRIDE, -_HALO // STRIDE)
     return jax.nn.softmax(classes[0, kept]), jax.nn.sigmoid(splits[0].reshape(-1, 2)[kept])

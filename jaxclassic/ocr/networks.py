@@ -18,7 +18,7 @@ Weights = list[tuple[Float[Array, "inputs outputs"], Float[Array, " outputs"]]]
 
 
 class Layer(NamedTuple):
-    """Fold neighbouring cells into one, then apply a kernel. One that keeps its shape is residual."""
+    """Fold neighbouring cells into one, then convolve. One that keeps its shape is residual."""
 
     outputs: int
     kernel: tuple[int, int] = (3, 3)

@@ -68,7 +68,8 @@ class Pipeline:
         """
         settings.number("min_confidence", min_confidence, high=1)
         image, listed = open_image(image), None if lexicon is None else Lexicon(lexicon)
-        regions, words = list(self.detect(image)), []
+        regions = list(self.detect(image))
+        words: list[Word] = []
         for start in range(0, len(regions), _LINES_AT_ONCE):
             lines = [cut_out(image, region) for region in regions[start : start + _LINES_AT_ONCE]]
             words += self.words(lines, self.segment(lines), listed)

@@ -21,7 +21,9 @@ _SPLIT_WEIGHT, _LANGUAGE_WEIGHT = 0.25, 0.45
 _LETTER_CREDIT = 2.3  # what the language model takes for a usual letter, so that none is dropped
 _DOUBTFUL = -7.0  # a piece is not tried as a class with a lower score
 _PUNCTUATION_COST, _CASE_COST = 1.2, 1.5
-_OUTSIDE_LEXICON = 10.0  # how much better a word must look, to be read as one that is not listed
+# How much better a word must look, to be read as one that is not listed. It is well under the cost
+# of passing over a clear character, so that none is dropped to fit the lexicon.
+_OUTSIDE_LEXICON = 5.0
 _LETTERS = [language.letter(symbol) if symbol.isalnum() else None for symbol in SYMBOLS]
 
 
@@ -66,7 +68,7 @@ def search(
     """The best reading of a line. Without `spaces`, it is one word."""
     last = len(splits.places) - 1
     beams: list[dict[Any, _Reading]] = [{} for _ in range(last + 1)]
-    beams[0][None] = _Reading(0, language.START, "", lexicon and "", None)
+    beams[0][None] = _Reading(0, language.START, "", "" if lexicon else None, None)
     grammar = _Grammar(model, lexicon)
     for start in range(last):
         best = heapq.nlargest(
@@ -86,6 +88,9 @@ def search(
         steps, code, start, stop = steps
         cases = list({code, SYMBOLS.index(SYMBOLS[code].swapcase())})
         probability = min(1.0, float(np.exp(scores[start, stop - start - 1, cases]).sum()))
+        # Ink that was passed over between characters counts against the one before it.
+        passed = scores[stop : found[-1].start if found else stop, 0][:, [NOTHING, SPACE]]
+        probability *= float(np.exp(passed).sum(1).clip(0, 1).prod())
         found.append(Character(SYMBOLS[code], start, stop, probability))
     return found[::-1]
 
@@ -118,9 +123,9 @@ class _Grammar(NamedTuple):
                 score += self._expected(context, language.END)
             if code != SPACE:
                 return score - _PUNCTUATION_COST, language.START, "", listed
-            if self.lexicon and listed and listed not in self.lexicon.words:
+            if self.lexicon and listed and listed.isalpha() and listed not in self.lexicon.words:
                 score -= _OUTSIDE_LEXICON
-            return score, language.START, "", self.lexicon and ""
+            return score, language.START, "", "" if self.lexicon else None
         score += self._expected(context, number)
         if number == language.DIGIT:
             score -= _LANGUAGE_WEIGHT * math.log(10)
@@ -131,7 +136,7 @@ class _Grammar(NamedTuple):
         if self.lexicon and listed is not None:
             listed += symbol.lower()
             if listed not in self.lexicon.prefixes:
-                score, listed = score - _OUTSIDE_LEXICON, None
+                score, listed = score - _OUTSIDE_LEXICON * listed.isalpha(), None
         return score, language.advance(context, number), case, listed
 
     def _expected(self, context: int, number: int) -> float:

@@ -30,7 +30,7 @@ class DetectorLearner(MomentLearner):
     def model(self) -> Detector:
         """Each use decomposes the covariance, so keep the result."""
         self._require_rows(3)
-        return _model(self)
+        return self._for_each_lane(_model)
 
 
 def init(
@@ -43,6 +43,7 @@ def init(
 ) -> DetectorLearner:
     """A learner with the density of `anomaly.fit` on the rows so far. See `online.pca.init`.
 
+    It does not raise the variance of 0/1 columns, as that fit does.
     No rows are kept to measure `false_alarm_rate` on, so it holds only for Gaussian rows (and for
     "diagonal", independent ones). For others, use `with_threshold` or `select_threshold`.
     """

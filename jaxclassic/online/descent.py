@@ -79,7 +79,7 @@ class Descent(State):
         return advance(self, batch)
 
     def _penalised(self, layers: tuple[Layer, ...]) -> Array:
-        """The sum of squares that the batch fit would penalise: of the weights in the user's units."""
+        """`l2` times the squared weights in the user's units, as the batch fit has it."""
         return jnp.square(
             jnp.sqrt(self.l2) * layers[0].weights * inverse(self.inputs)[:, None]
         ).sum()

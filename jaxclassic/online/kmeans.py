@@ -1,4 +1,4 @@
-"""Mini-batch K-means (Sculley 2010): each centre is the running mean of the rows that it has won."""
+"""Mini-batch K-means (Sculley 2010): each centre is the running mean of the rows it has won."""
 
 import dataclasses
 from typing import Any, Self
@@ -36,7 +36,7 @@ class KMeansLearner(State):
     @property
     def model(self) -> kmeans.KMeans:
         """Its `inertia` is of each row as it arrived."""
-        return _model(self)
+        return self._for_each_lane(_model)
 
     def _learn(self, batch: Batch) -> tuple[Self, Any]:
         weight, lost = aged(batch.weight, self.log_kept)

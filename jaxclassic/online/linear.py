@@ -19,7 +19,7 @@ from jaxclassic.online.state import require_kind
 class LinearLearner(Descent):
     @property
     def model(self) -> Linear:
-        return _model(self)
+        return self._for_each_lane(_model)
 
 
 def init(

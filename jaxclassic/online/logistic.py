@@ -20,7 +20,7 @@ from jaxclassic.online.state import require_kind
 class LogisticLearner(Descent):
     @property
     def model(self) -> Logistic:
-        return _model(self)
+        return self._for_each_lane(_model)
 
 
 def init(

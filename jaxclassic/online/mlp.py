@@ -25,7 +25,7 @@ class NetworkLearner(Descent):
     @property
     def model(self) -> Any:
         """An `MLPClassifier` or an `MLPRegressor`."""
-        return _model(self)
+        return self._for_each_lane(_model)
 
     def _penalised(self, layers: tuple[Layer, ...]) -> Array:
         return self.l2 * sum(jnp.square(layer.weights).sum() for layer in layers)

@@ -25,7 +25,7 @@ class PCALearner(MomentLearner):
     def model(self) -> pca.PCA:
         """Each use decomposes the covariance, so keep the result."""
         self._require_rows(2)
-        return _model(self)
+        return self._for_each_lane(_model)
 
 
 def init(

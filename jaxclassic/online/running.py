@@ -33,7 +33,7 @@ class Moments(NamedTuple):
         """With a batch of rows, after the earlier ones have `lost` a share of their weight."""
         own, old = weight.sum(), self.weight[0] * (1 - lost)
         share, shares = own / (old + own), (weight / own)[:, None]
-        # Where the batch outweighs the past, its own row is the more accurate place to measure from.
+        # Where the batch outweighs the past, its own row is the better place to measure from.
         start = jnp.where(share > 0.5, wide.row(X, weight.argmax()), self.mean)
         offsets = jnp.where(shares > 0, wide.minus(X, start), 0)
         middle = (shares * offsets).sum(0)

@@ -1,6 +1,7 @@
 """What all learners share: counting the rows, and refusing a bad batch whole."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
 import jax
@@ -42,6 +43,12 @@ class State:
     def _learn(self, batch: Batch) -> tuple[Self, Any]:
         """The next state, and a status if it is not to be used."""
         raise NotImplementedError
+
+    def _for_each_lane(self, make: Callable[[Self], Any]) -> Any:
+        """`make(self)`, which for a batch of states from `vmap` is a batch too."""
+        for _ in self.seen.shape[:-1]:
+            make = jax.vmap(make)
+        return make(self)
 
     def _require_rows(self, least: int) -> None:
         if not is_traced(self.seen) and np.min(self.n_seen) < least:

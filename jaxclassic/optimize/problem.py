@@ -50,6 +50,10 @@ class Problem:
         """The size of gradient that `tol` is a share of."""
         return jnp.maximum(jnp.abs(objective), self.negligible())
 
+    def notable_fall(self, first: Array) -> Array:
+        """The fall in cost that a stochastic fit's `tol` is a share of."""
+        return jnp.abs(first)
+
     def unit(self) -> Any:
         """The size of θ and of the gradient, for the optimisers that take both to be near 1."""
         return None

@@ -7,11 +7,11 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from jaxclassic._core import hardware
+from jaxclassic._core.cholesky import damped_solve
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import pytree, repair, select
 from jaxclassic._core.rows import Rows
 from jaxclassic._core.status import RUNNING, Status, flag
-from jaxclassic._core.whitening import damped_solve
 from jaxclassic.optimize.problem import Problem, Vector
 
 _LBFGS_MEMORY = 10

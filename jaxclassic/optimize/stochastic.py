@@ -119,12 +119,12 @@ class Stochastic:
             None if rows.notes is None else theta, cost + jnp.inf, cost + jnp.inf, jnp.int32(0)
         )
         windows = jnp.zeros((self.epochs * rows.size * rows.n_devices // self.window + 1, 2))
-        memory = self._optimizer(_count(rows), problem, theta).init(theta)
+        memory = self._optimizer(rows.count(), problem, theta).init(theta)
         running = flag(False, 0, RUNNING)
         return Epochs(problem, theta, cost, cost, jnp.int32(0), memory, best, windows, running)
 
     def step(self, rows: Rows, state: Epochs) -> Epochs:
-        problem, count = state.problem, _count(rows)
+        problem, count = state.problem, rows.count()
         optimizer = self._optimizer(count, problem, state.theta)
         size = -(-self.batch_size // rows.n_devices)
         # A short last batch takes a shorter step, so that its few rows count as any others do.
@@ -201,7 +201,7 @@ class Stochastic:
             best = best._replace(theta=select(score < best.score, state.theta, best.theta))
         finished = state.epoch >= self.epochs
         if self.tol is not None:
-            gained = score < best.marked - self.tol * jnp.abs(state.first)
+            gained = score < best.marked - self.tol * state.problem.notable_fall(state.first)
             marked, idle = (
                 jnp.where(gained, score, best.marked),
                 jnp.where(gained, 0, best.idle + 1),
@@ -216,15 +216,11 @@ class Stochastic:
 
 def hold_out(rows: Rows, share: Array, key: Array) -> Rows:
     """The rows, with about `share` of them moved from training to validation."""
-    draw = random.uniform(key, -1, rows.first + jnp.arange(rows.size, dtype=jnp.int32))
+    draw = random.uniform(key, -1, rows.numbers())
     draw = jnp.where(rows.weight > 0, draw, jnp.inf)
     held = (draw < share) | (draw == draw.min())
     kept, held_out = jnp.where(held, 0, rows.weight), jnp.where(held, rows.weight, 0)
     return dataclasses.replace(rows, weight=kept, notes=held_out)
-
-
-def _count(rows: Rows) -> Array:
-    return rows.across_devices((rows.weight > 0).sum(dtype=jnp.int32))
 
 
 # These two make a gradient the sum of the devices' gradients, whatever shard_map keeps track of.

@@ -10,13 +10,14 @@ from jaxtyping import Array, Float
 
 from jaxclassic._core import hardware, implicit, moments, settings
 from jaxclassic._core.chart import Affine, Chart, penalised_frame
+from jaxclassic._core.cholesky import inverse_factor
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.origin import Origin
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import is_traced, pytree, stored_as
 from jaxclassic._core.rows import Rows
 from jaxclassic._core.status import poison
-from jaxclassic._core.whitening import inverse_factor, whiten
+from jaxclassic._core.whitening import whiten
 from jaxclassic.optimize.linear_problem import LinearProblem
 
 

@@ -132,7 +132,7 @@ def _decompose(rows: Rows, options: _Options) -> PCA:
         fixed if span is None else fixed.through(lambda X: (X - mean[None]) / divisor[None] @ span)
     )
     # Centring leaves one direction fewer than there are rows, and constant columns have none.
-    rank = jnp.minimum(rows.across_devices((rows.weight > 0).sum()) - 1, (~frame.constant).sum())
+    rank = jnp.minimum(rows.count() - 1, (~frame.constant).sum())
 
     def wanted(variances: Array) -> Array:
         return jnp.minimum(

@@ -26,9 +26,14 @@ _BLOCK_CELLS = 2**22
 
 
 class Predictions(NamedTuple):
+    """`fallback` is true where the user has no ratings or the item is unknown, so means were used.
+
+    `std` is of the true rating about the prediction, and None unless the method was "bayes".
+    """
+
     ratings: Any
-    fallback: Any  # true where the user has no ratings or the item is unknown, so means were used
-    std: Any  # of the true rating about the prediction; None unless the method was "bayes"
+    fallback: Any
+    std: Any
 
 
 class _Pair(NamedTuple):
@@ -37,9 +42,12 @@ class _Pair(NamedTuple):
 
 
 class Ranking(_Pair):
-    """`(items, scores)`, best first. For many users, each is a list with an array for each."""
+    """`(items, scores)`, best first. For many users, each is a list with an array for each.
 
-    fallback: Any = False  # whether the user has no ratings, so that the items' means were ranked
+    Its `fallback` is true if the user has no ratings, so that the items' means were ranked.
+    """
+
+    fallback: Any = False
 
 
 @stored_as("Recommender")
@@ -110,7 +118,11 @@ class Recommender:
         return ranking if np.ndim(user) else found[0]
 
     def recommend_for(self, ratings: Mapping[Any, float], n: int = 10) -> Ranking:
-        """The n best items for a new user with these `{item: rating}`, without refitting."""
+        """The n best items for a new user with these `{item: rating}`, without refitting.
+
+        With a handful of ratings the list is mostly what everyone likes. It grows personal with
+        more, low ones included. For "more like this one", use `similar`.
+        """
         if not hasattr(ratings, "items"):
             raise InputError(f"recommend_for takes a dict from item to rating, not {ratings!r}.")
         (draws, means), given = self._serving(), dict(ratings.items())
@@ -118,6 +130,9 @@ class Recommender:
         if not given:
             return self._best(means, items, n)
         values = read_numbers(list(given.values()), len(items), "ratings")[:, 0]
+        low, high = self.ratings.scale
+        if high > low and (np.abs(values - values.clip(low, high)) > high - low).any():
+            raise InputError(f"The model's ratings go from {low:g} to {high:g}, unlike {given}.")
         mean, penalty = (np.asarray(part, float) for part in self.prior)
         Z = np.pad(
             draws.items[:, items].astype(float),

@@ -103,7 +103,7 @@ class Ratings:
         return float(self.values.min()), float(self.values.max())
 
     def add(self, users: Any, items: Any, values: Any, *, times: Any = None) -> "Ratings":
-        """A new set with these ratings too. They replace earlier ones of the same pairs."""
+        """A new set with these ratings too. Of two for one pair, the later in time is kept."""
         new = Ratings.from_triples(users, items, values, times=times)
         old = self.including(new.user_ids, new.item_ids)
         new = new.including(old.user_ids, old.item_ids)

@@ -36,7 +36,7 @@ class _LeastSquares(Adapter):
 class LinearRegression(_LeastSquares, linear_model.LinearRegression):
     """By `jc.linear.fit`. It has no `rank_` or `singular_`."""
 
-    _supported: ClassVar = {"copy_X": ANY, "n_jobs": (-1,)}
+    _supported: ClassVar = {"copy_X": ANY, "n_jobs": ANY}
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         return self._solve(X, y, sample_weight, 0.0, keeps_column=True)
@@ -49,7 +49,7 @@ class Ridge(_LeastSquares, linear_model.Ridge):
         "alpha": ANY,
         "copy_X": ANY,
         "random_state": ANY,
-        "solver": ("cholesky",),
+        "solver": ("cholesky", "svd"),
     }
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -65,7 +65,7 @@ class LogisticRegression(Adapter, linear_model.LogisticRegression):
         **dict.fromkeys(["C", "tol", "class_weight", "random_state", "max_iter", "verbose"], ANY),
         "penalty": ("l2", None),
         "solver": ("newton-cholesky",),
-        "n_jobs": (-1,),
+        "n_jobs": ANY,
     }
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

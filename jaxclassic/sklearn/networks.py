@@ -11,8 +11,8 @@ from jaxclassic import mlp
 from jaxclassic.sklearn.adapter import ANY, Adapter, origin_of, unsupported
 
 _FREE = (
-    "hidden_layer_sizes solver alpha batch_size learning_rate_init max_iter random_state tol verbose "
-    "momentum nesterovs_momentum early_stopping validation_fraction beta_1 beta_2 epsilon"
+    "hidden_layer_sizes solver alpha batch_size learning_rate_init max_iter random_state tol "
+    "verbose momentum nesterovs_momentum early_stopping validation_fraction beta_1 beta_2 epsilon"
 )
 
 
@@ -63,7 +63,7 @@ class _Network(Adapter):
 
 
 class MLPClassifier(_Network, neural_network.MLPClassifier):
-    """By `jc.mlp.fit_classifier`. `tol` is a share of the first cost."""
+    """By `jc.mlp.fit_classifier`."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, index = self._labelled(X, y)
@@ -82,7 +82,7 @@ class MLPClassifier(_Network, neural_network.MLPClassifier):
 
 
 class MLPRegressor(_Network, neural_network.MLPRegressor):
-    """By `jc.mlp.fit_regressor`. `tol` is a share of the first cost."""
+    """By `jc.mlp.fit_regressor`."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y = self._training(X, y, multi_output=True, y_numeric=True)

@@ -11,7 +11,10 @@ from jaxclassic._core.errors import InputError
 from jaxclassic.sklearn.adapter import ANY, Adapter, origin_of
 from jaxclassic.svm.model import class_signs
 
-_FREE = "C degree gamma coef0 tol class_weight verbose max_iter decision_function_shape break_ties random_state"
+_FREE = (
+    "C degree gamma coef0 tol class_weight verbose max_iter decision_function_shape "
+    "break_ties random_state"
+)
 
 
 class SVC(Adapter, sklearn.svm.SVC):
@@ -30,7 +33,8 @@ class SVC(Adapter, sklearn.svm.SVC):
             weights = compute_class_weight(weights, classes=np.arange(k), y=index)
         self.class_weight_, self.shape_fit_ = np.array(weights, float), X.shape
         model = self._run(
-            svm.fit, X, index, C=self.C, kernel=self._kernel_for(X), class_weight=self.class_weight_,
+            svm.fit, X, index, C=self.C, kernel=self._kernel_for(X),
+            class_weight=self.class_weight_,
             n_classes=k, sample_weight=sample_weight, tol=self.tol, progress=bool(self.verbose),
             max_iter=None if self.max_iter < 0 else self.max_iter,
         )  # fmt: skip

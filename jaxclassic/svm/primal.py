@@ -15,12 +15,12 @@ from jaxtyping import Array, Float, Int
 
 from jaxclassic._core import moments
 from jaxclassic._core.chart import Affine, Chart, scaled_chart
+from jaxclassic._core.cholesky import damped_solve
 from jaxclassic._core.loop import OneStart
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import pytree
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.status import RUNNING, Status, flag
-from jaxclassic._core.whitening import damped_solve
 from jaxclassic.optimize.problem import first_two_derivatives
 
 _NARROWING = 5

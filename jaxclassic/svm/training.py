@@ -88,11 +88,8 @@ def fit(
             f"A kernel SVM takes up to {MAX_KERNEL_ROWS:,} rows. "
             f"Use features.landmarks and the linear kernel."
         )
-    n_classifiers = (
-        len(class_signs(len(labels), settings.choice("multiclass", multiclass, MULTICLASS)))
-        if len(labels) < 1000
-        else len(labels) ** 2
-    )
+    k, in_pairs = len(labels), settings.choice("multiclass", multiclass, MULTICLASS) == "one_vs_one"
+    n_classifiers = k * (k - 1) // 2 if in_pairs or k == 2 else k
     hardware.require_memory(
         16 * n_classifiers * m,
         f"{n_classifiers:,} classifiers",

@@ -103,3 +103,11 @@ def test_every_stored_type_is_in_a_sample_file():
         with safetensors.safe_open(sample, "numpy") as file:
             manifests += file.metadata()["manifest"]
     assert [name for name in STORED_TYPES if f'"type": {json.dumps(name)}' not in manifests] == []
+
+
+def test_released_learners_go_on_learning():
+    learners = [each for sample in SAMPLES for each in jc.load(sample).get("learners", [])]
+    assert learners
+    for name, state, batch, method, expected, rows in learners:
+        model = getattr(jc.online, name).update(state, *batch).model
+        np.testing.assert_allclose(getattr(model, method)(rows), expected, 1e-4, 1e-4)

@@ -3,7 +3,7 @@
 import random
 import re
 import string
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from jaxclassic._core.errors import InputError
@@ -16,6 +16,7 @@ _NUMBERS = (
     "£##.##", "€##", "##%", "##:##", "##/##/##", "#.#", "##,###", "+##", "##@", "@#", "@@##", "#@@",
     "@##@", "##p", "#th", "##kg", "#am", "#pm",
 )  # fmt: skip
+_CASES: list[Callable[[str], str]] = [str.upper, string.capwords, str]
 _DRESSINGS = (
     "{}.", "{}.", "{},", "{},", "{}:", "{};", "{}!", "{}?", "{}'s", "({})", '"{}"', "{} &", "{} -",
     "{}-{}", "{}/{}", "{}*", "#{}", "www.{}.com", "{}@{}", "{}+",
@@ -23,7 +24,7 @@ _DRESSINGS = (
 
 
 def read_words(place: Path) -> dict[str, float]:
-    """How common each word is, from a folder of SCOWL's lists or a file with a word on each line."""
+    """How common each word is, from a folder of SCOWL's lists or a file of words."""
     lists = {place: 1.0}
     if place.is_dir():
         lists = {
@@ -59,7 +60,7 @@ def make_text(words: Mapping[str, float], n_words: int, seed: int = 0) -> str:
         return (dice.choice(_DRESSINGS) if kind < 0.34 else "{}").format(next(picks), next(picks))
 
     def phrase() -> str:
-        case = dice.choices([str.upper, string.capwords, str], [45, 30, 25])[0]
+        case = dice.choices(_CASES, [45, 30, 25])[0]
         return case(" ".join(token() for _ in range(4)))
 
     return " ".join(phrase() for _ in range(-(-n_words // 4)))

@@ -21,10 +21,10 @@ Image = Float[Array, "height width"]
 def affine(
     key: settings.Key,
     image: Image,
-    rotation: float = 0.2,
-    shear: float = 0.3,
-    zoom: float = 0.15,
-    shift: float = 2.0,
+    rotation: settings.Scalar = 0.2,
+    shear: settings.Scalar = 0.3,
+    zoom: settings.Scalar = 0.15,
+    shift: settings.Scalar = 2.0,
 ) -> Image:
     """Turn (in radians), shear, zoom and shift (in pixels), each by up to the given amount."""
     dice, (y, x) = Dice(settings.random_key(key), 5), from_centre(_grey(image).shape)
@@ -35,7 +35,9 @@ def affine(
 
 
 @compiled("spacing")
-def elastic(key: settings.Key, image: Image, strength: float = 1.5, spacing: int = 10) -> Image:
+def elastic(
+    key: settings.Key, image: Image, strength: settings.Scalar = 1.5, spacing: int = 10
+) -> Image:
     """Move points `spacing` pixels apart by up to `strength` pixels, and the rest smoothly."""
     (height, width), keys = _grey(image).shape, jax.random.split(settings.random_key(key))
     down, across = (strength * smooth_field(k, (height, width), spacing) for k in keys)
@@ -44,7 +46,7 @@ def elastic(key: settings.Key, image: Image, strength: float = 1.5, spacing: int
 
 
 @compiled()
-def blur(key: settings.Key, image: Image, sigma: float = 1.5) -> Image:
+def blur(key: settings.Key, image: Image, sigma: settings.Scalar = 1.5) -> Image:
     """A Gaussian blur of up to `sigma` pixels, unequal along the two axes."""
     dice = Dice(settings.random_key(key), 3)
     down, across = sigma * dice.uniform() * dice.uniform(0.6, 1, (2,))
@@ -53,7 +55,7 @@ def blur(key: settings.Key, image: Image, sigma: float = 1.5) -> Image:
 
 
 @compiled()
-def noise(key: settings.Key, image: Image, sigma: float = 0.1) -> Image:
+def noise(key: settings.Key, image: Image, sigma: settings.Scalar = 0.1) -> Image:
     """Independent noise in each pixel, with a deviation of up to `sigma`."""
     draws = random.uniform(settings.random_key(key), jnp.arange(2 * _grey(image).size + 1))
     grain = (draws[1 : image.size + 1] - draws[image.size + 1 :]).reshape(image.shape)
@@ -61,7 +63,7 @@ def noise(key: settings.Key, image: Image, sigma: float = 0.1) -> Image:
 
 
 @compiled()
-def lighting(key: settings.Key, image: Image, strength: float = 0.5) -> Image:
+def lighting(key: settings.Key, image: Image, strength: settings.Scalar = 0.5) -> Image:
     """Uneven light and the soft edge of a shadow, each darkening by up to `strength`."""
     first, second = jax.random.split(settings.random_key(key))
     dice, (y, x) = Dice(first, 5), from_centre(_grey(image).shape)
@@ -77,7 +79,10 @@ def lighting(key: settings.Key, image: Image, strength: float = 0.5) -> Image:
 
 @compiled()
 def add_background(
-    key: settings.Key, sound: Float[Array, " n"], background: Float[Array, " m"], snr_db: float
+    key: settings.Key,
+    sound: Float[Array, " n"],
+    background: Float[Array, " m"],
+    snr_db: settings.Scalar,
 ) -> Float[Array, " n"]:
     """`sound` plus a random stretch of `background`, looped, at this signal-to-noise ratio.
 

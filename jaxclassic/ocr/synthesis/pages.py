@@ -91,7 +91,7 @@ def depth_in_ink(
 def paint(
     key: Array, materials: Materials, depth: Array, scale: Array, on_board: Array, blur: float
 ) -> Image:
-    """Ink on a board, in front of a texture, as a camera sees it. `scale` is pixels a page pixel."""
+    """Ink on a board, in front of a texture, as a camera sees it. `scale` enlarges the page."""
     dice_key, *keys = jax.random.split(key, 5)
     dice = Dice(dice_key)
 

@@ -1,0 +1,77 @@
+"""FastICA's fixed-point iteration, which turns whitened rows until they are least Gaussian."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxclassic._core import (
+    factorisations,
+    hardware,
+)
+from jaxclassic._core.loop import OneStart
+from jaxclassic._core.pytree import pytree, static
+from jaxclassic._core.rows import Block, Rows
+from jaxclassic._core.status import RUNNING, Status, flag
+from jaxclassic.ica.model import CONTRASTS, gaussian_level
+from jaxclassic.ica.training import _SIGNIFICANT, _noise_variance
+
+_DAMPED_AFTER = 30  # turns, after which the full step may be going round in a cycle
+
+
+class Turning(NamedTuple):
+    rotation: Float[Array, "k k"]
+    telling: Bool[Array, " k"]  # whether each source is clearly not Gaussian
+    turns: Int[Array, ""]
+    objective: Float[Array, ""]
+    status: Int[Array, ""]
+
+
+@pytree
+class FastIca(OneStart):
+    mean: Float[Array, " d"]
+    whitening: Float[Array, "k d"]
+    colouring: Float[Array, "d k"]
+    rank: Int[Array, ""]
+    tol: Float[Array, ""]
+    contrast: str = static()
+
+    def init(self, rows: Rows, start: Array) -> Turning:
+        status = flag(self.rank < len(start), Status.FEW_SOURCES, RUNNING)
+        return Turning(orthogonal(start), start[0] > 1, jnp.int32(0), jnp.zeros(()), status)
+
+    def step(self, rows: Rows, state: Turning) -> Turning:
+        G, old = CONTRASTS[self.contrast], state.rotation
+
+        def of_block(block: Block, unmixing: Array) -> Any:
+            centred, weight = block.X - self.mean[None], block.weight[None]
+            S = unmixing @ centred.T
+            g, bend = jax.jvp(jax.grad(lambda S: G(S).sum()), (S,), (jnp.ones_like(S),))
+            return (weight * g) @ centred, (weight * bend).sum(1), (weight * G(S)).sum(1)
+
+        sums = rows.sum(of_block, old @ self.whitening, width=3 * len(old))
+        pull, bend, level = jax.tree.map(lambda total: total / rows.total_weight(), sums)
+        step = pull @ self.whitening.T - bend[:, None] * old
+        step *= jnp.sign((step * old).sum(1, keepdims=True))
+        new = orthogonal(step)
+        new = orthogonal(new + (state.turns > _DAMPED_AFTER) * old)
+        distance = level - gaussian_level(self.contrast)
+        count = rows.count()
+        telling = distance**2 * count > (_SIGNIFICANT**2 + len(old)) * _noise_variance(
+            self.contrast
+        )
+        # Gaussian sources never settle, and early on every mixture may still look Gaussian.
+        counted = telling | (state.turns < _DAMPED_AFTER)
+        turned = jnp.where(counted, jnp.square(new - old).sum(1) / 2, 0).max()
+        status = flag(turned <= self.tol, Status.CONVERGED, RUNNING)
+        return Turning(new, telling, state.turns + 1, -jnp.square(distance).sum(), status)
+
+    def lanes_at_once(self, rows: Rows, lanes: int) -> int:
+        return hardware.lanes_at_once(lanes, 4 * rows.block_size(0) * len(self.whitening))
+
+
+def orthogonal(matrix: Array) -> Array:
+    """The nearest rotation."""
+    left, _, right = factorisations.svd(matrix)
+    return left @ right
