@@ -1,6 +1,7 @@
 # Each target makes the environment that it needs in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup $(ARGS)
 
 .PHONY: demo test lint bench notebooks reference
 
@@ -8,7 +9,8 @@ demo: .venv/installed-base
 	$(BIN)/python -m jaxclassic
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup $(ARGS)
+	$(PYTEST) -m "not interface"
+	$(PYTEST) -m interface
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

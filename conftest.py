@@ -1,5 +1,7 @@
 """Settings for the tests and the docstrings' examples."""
 
+import os
+
 import jax
 import matplotlib
 import pytest
@@ -19,6 +21,22 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+# These compile thousands of tiny programs and hardly run them. The rest are compiled as users' are.
+_INTERFACE = {
+    "test_beyond_memory", "test_boundary", "test_checkpoints", "test_diagnose", "test_features",
+    "test_metrics", "test_notebooks", "test_package", "test_plot", "test_processes", "test_sklearn",
+    "test_storage", "test_transforms",
+}  # fmt: skip
+
+
+def pytest_configure(config):
+    """`-m interface` runs without XLA's optimisations, which compiles three times as fast."""
+    if config.option.markexpr == "interface":
+        flags = [os.environ.get("XLA_FLAGS", ""), "--xla_backend_optimization_level=0"]
+        flags += ["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11))
+        os.environ["XLA_FLAGS"] = " ".join(flags)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests that share compiled programs go to the same worker."""
@@ -28,6 +46,8 @@ def pytest_collection_modifyitems(items):
         group = subject.name if subject else "examples" if doctest else item.path.stem
         group = item.callspec.id if item.path.stem == "test_notebooks" else group
         item.add_marker(pytest.mark.xdist_group(group))
+        if doctest or item.path.stem in _INTERFACE:
+            item.add_marker(pytest.mark.interface)
 
 
 @pytest.fixture(autouse=True)

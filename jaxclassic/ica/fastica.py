@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxclassic._core import (
@@ -15,8 +16,10 @@ from jaxclassic._core.pytree import pytree, static
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.status import RUNNING, Status, flag
 from jaxclassic.ica.model import CONTRASTS, gaussian_level
-from jaxclassic.ica.training import _SIGNIFICANT, _noise_variance
 
+# A source must stand this many standard errors from a Gaussian. Turning noise to look as far from
+# one as it can reaches about 3, and more among many directions.
+SIGNIFICANT = 4.0
 _DAMPED_AFTER = 30  # turns, after which the full step may be going round in a cycle
 
 
@@ -58,9 +61,7 @@ class FastIca(OneStart):
         new = orthogonal(new + (state.turns > _DAMPED_AFTER) * old)
         distance = level - gaussian_level(self.contrast)
         count = rows.count()
-        telling = distance**2 * count > (_SIGNIFICANT**2 + len(old)) * _noise_variance(
-            self.contrast
-        )
+        telling = distance**2 * count > (SIGNIFICANT**2 + len(old)) * noise_variance(self.contrast)
         # Gaussian sources never settle, and early on every mixture may still look Gaussian.
         counted = telling | (state.turns < _DAMPED_AFTER)
         turned = jnp.where(counted, jnp.square(new - old).sum(1) / 2, 0).max()
@@ -75,3 +76,11 @@ def orthogonal(matrix: Array) -> Array:
     """The nearest rotation."""
     left, _, right = factorisations.svd(matrix)
     return left @ right
+
+
+def noise_variance(contrast: str) -> Array:
+    """The variance of G(s) for a Gaussian s, less the part that whitening takes out."""
+    points, weights = np.polynomial.hermite_e.hermegauss(60)
+    values = CONTRASTS[contrast](jnp.asarray(points, float)) - gaussian_level(contrast)
+    weights = weights / weights.sum()
+    return (weights * values**2).sum() - (weights * values * (points**2 - 1)).sum() ** 2 / 2

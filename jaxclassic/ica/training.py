@@ -4,7 +4,6 @@ from collections.abc import Hashable
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from jaxclassic._core import (
@@ -26,11 +25,7 @@ from jaxclassic._core.pytree import pytree, static, take
 from jaxclassic._core.rows import Rows
 from jaxclassic._core.status import Status, flag
 from jaxclassic.ica.fastica import FastIca
-from jaxclassic.ica.model import CONTRASTS, ICA, gaussian_level
-
-# A source must stand this many standard errors from a Gaussian. Turning noise to look as far from
-# one as it can reaches about 3, and more among many directions.
-_SIGNIFICANT = 4.0
+from jaxclassic.ica.model import CONTRASTS, ICA
 
 
 @processes.together
@@ -131,11 +126,3 @@ class _Plan(loop.Plan):
         return implicit.no_derivative(
             model, (rows, self), "ICA's fit, which has no unique optimum,"
         )
-
-
-def _noise_variance(contrast: str) -> Array:
-    """The variance of G(s) for a Gaussian s, less the part that whitening takes out."""
-    points, weights = np.polynomial.hermite_e.hermegauss(60)
-    values = CONTRASTS[contrast](jnp.asarray(points, float)) - gaussian_level(contrast)
-    weights = weights / weights.sum()
-    return (weights * values**2).sum() - (weights * values * (points**2 - 1)).sum() ** 2 / 2

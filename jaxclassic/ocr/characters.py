@@ -16,10 +16,12 @@ MOST_PARTS = 4  # a character spans at most this many of the gaps between splits
 
 # A split that is missed cannot be made later, and one too many is only passed over.
 _LEAST_SPLIT = 0.02
-_SPLITTING_STRETCH = 1.3
-# The views that vote: a stretch, a trim, and whether light and dark change places.
-_VIEWS = ((1.0, 0.0, False), (1.25, 0.04, True), (1.55, 0.0, False))
-_UNHEARD = 1e-4  # the least that a view can give to a class, so that it has no veto
+# Faces differ threefold in width, and the reader knows only the middle of that range.
+_SPLITTING_STRETCHES = (0.7, 1.05, 1.55)
+_BEST_PITCH = 17.0  # pixels from one character to the next
+# The views that vote: a stretch about that, a trim, and whether light and dark change places.
+_VIEWS = ((0.85, 0.0, False), (1.0, 0.04, True), (1.2, 0.0, False))
+_UNHEARD = 1e-3  # the least that a view can give to a class, so that it has no veto
 
 
 class Splits(NamedTuple):
@@ -41,8 +43,9 @@ Scores = Float[np.ndarray, "n-1 parts classes"]
 
 def segment(lines: Sequence[Line], weights: Weights | None = None) -> list[Splits]:
     """More splits than there are, each with its odds, for the search to choose among."""
-    views = [line.view(_SPLITTING_STRETCH) for line in lines]
-    return [_peaks(split) for _, split in slide_along(weights or shipped().reader, views)]
+    views = [line.view(stretch) for line in lines for stretch in _SPLITTING_STRETCHES]
+    windows = iter(slide_along(weights or shipped().reader, views))
+    return [_best_splits([next(windows)[1] for _ in _SPLITTING_STRETCHES]) for _ in lines]
 
 
 def recognize(
@@ -50,14 +53,25 @@ def recognize(
 ) -> list[Scores]:
     """The scores of every piece that the splits allow."""
     views = [
-        (-1 if inverted else 1) * line.view(stretch, trim)
-        for line in lines
+        (-1 if inverted else 1) * line.view(stretch * _suited_stretch(line, own), trim)
+        for line, own in zip(lines, splits, strict=True)
         for stretch, trim, inverted in _VIEWS
     ]
     windows = iter(slide_along(weights or shipped().reader, views))
     return [
         np.mean([_log_scores(next(windows)[0], own.places) for _ in _VIEWS], 0) for own in splits
     ]
+
+
+def _best_splits(views: list[Any]) -> Splits:
+    """From the view in which the most splits are plain."""
+    return _peaks(max(views, key=lambda p: np.square(p).sum()))
+
+
+def _suited_stretch(line: Line, splits: Splits) -> float:
+    likely = splits.places[splits.odds > 0]
+    gaps = np.diff(likely) if len(likely) > 1 else np.ones(1)
+    return float(np.clip(_BEST_PITCH / (line.width * np.quantile(gaps, 0.6)), 0.6, 1.7))
 
 
 def _peaks(probability: Any) -> Splits:

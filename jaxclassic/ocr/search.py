@@ -17,9 +17,9 @@ from jaxclassic.ocr.characters import Scores, Splits
 from jaxclassic.ocr.language import LanguageModel
 
 _BEAM = 8
-_SPLIT_WEIGHT, _LANGUAGE_WEIGHT = 0.25, 0.45
-_LETTER_CREDIT = 2.3  # what the language model takes for a usual letter, so that none is dropped
-_DOUBTFUL = -7.0  # a piece is not tried as a class with a lower score
+_SPLIT_WEIGHT, _LANGUAGE_WEIGHT = 0.3, 0.6
+_LETTER_CREDIT = 3.5  # over what the language model takes for a usual letter, so none is dropped
+_DOUBTFUL = -5.5  # a piece is not tried as a class with a lower score
 _PUNCTUATION_COST, _CASE_COST = 1.2, 1.5
 # How much better a word must look, to be read as one that is not listed. It is well under the cost
 # of passing over a clear character, so that none is dropped to fit the lexicon.

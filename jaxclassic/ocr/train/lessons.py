@@ -95,5 +95,5 @@ _scene = functools.partial(synthesis.scene, shape=_PATCH, heights=(8, 42), whole
 
 LESSONS = {
     "reader": Lesson(networks.READER, _reading_example, _reading_cost, 64, 7500),
-    "detector": Lesson(networks.DETECTOR, _scene, _detection_cost, 16, 7000),
+    "detector": Lesson(networks.DETECTOR, _scene, _detection_cost, 16, 5000),
 }
