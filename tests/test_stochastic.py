@@ -53,3 +53,14 @@ def test_the_monitor_holds_costs_before_each_update_and_the_short_batch_counts()
     close(found.info.monitor, 100 - before.reshape(4, 5).mean(1), 1e-6)
     close(jc.plot.monitor(found).lines[0].get_ydata(), found.info.monitor)
     assert found.params == 5
+
+
+@pytest.mark.parametrize("rare", [False, True])
+def test_one_epoch_over_many_rows_learns_even_a_column_that_a_sample_would_miss(rare):
+    X = rng().normal(size=(140_000, 3)) * [1, 1000, 1]
+    if rare:
+        X[:, 2] = 1e4 * (np.arange(len(X)) % 5000 == 77)
+    y = X @ (1 / X.std(0))
+    assert (
+        jc.metrics.r2(y, jc.linear.fit(X, y, solver="sgd", epochs=1 + 4 * rare).predict(X)) > 0.99
+    )

@@ -6,10 +6,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import moments
+from jaxclassic._core import moments, random
+from jaxclassic._core.cholesky import inverse_factor
 from jaxclassic._core.origin import Origin
+from jaxclassic._core.pytree import repair
 from jaxclassic._core.rows import Rows
-from jaxclassic._core.whitening import whiten
+from jaxclassic._core.whitening import is_doubtful, whiten
 
 # Beyond this, a covariance costs more than the iterations that it saves.
 MAX_WHITENED_FEATURES = 2048
@@ -71,6 +73,7 @@ def scaled_chart(
     ridge: Array,
     curvature: float,
     most_whitened: int = MAX_WHITENED_FEATURES,
+    roughly: bool = False,
 ) -> Chart:
     """A chart in which a cost of that curvature, plus `ridge / 2 * |w|²`, is a round bowl.
 
@@ -79,13 +82,34 @@ def scaled_chart(
     frame, stiffness = penalised_frame(moments.frame(rows), ridge / curvature)
     d = rows.n_features
     if d <= most_whitened:
-        basis = whiten(rows, frame, moments.covariance(rows, frame), stiffness).basis
+        covariance = (_rough_covariance if roughly else moments.covariance)(rows, frame)
+        basis = whiten(rows, frame, covariance, stiffness).basis
         basis = (basis / frame.unit[:, None])[None]
     else:
         spread = jnp.sqrt(moments.variances(rows, frame) + stiffness)
         basis = jnp.where(frame.constant, 0, 1 / (spread * frame.unit))
     anchor = Affine(jnp.zeros((len(level), d), level.dtype), level)
     return Chart(anchor, frame.mean[None], jnp.ones(1, level.dtype), basis)
+
+
+def _rough_covariance(rows: Rows, frame: moments.Frame) -> Float[Array, "d d"]:
+    """From a sample, since a whole pass costs as much as an epoch.
+
+    All the rows are read if the sample may have missed a direction, or a column's far values.
+    """
+    size = max(2**14, 64 * rows.n_features)
+    if rows.size < 8 * size:
+        return moments.covariance(rows, frame)
+    sample = rows.take((random.bits(None, jnp.arange(size)) % rows.size).astype(jnp.int32))
+    total, weight = rows.across_devices(
+        (moments.gram(frame.standard(sample.X), sample.weight), sample.weight.sum())
+    )
+    covariance = total / jnp.where(weight > 0, weight, 1)
+    variances = jnp.where(frame.constant, 1, jnp.diag(covariance))
+    reach = jnp.square((frame.high - frame.low) / frame.unit)
+    doubtful = is_doubtful(inverse_factor(covariance + jnp.diag(1.0 * frame.constant)), variances)
+    doubtful |= (reach > size / 16 * variances).any()
+    return repair(doubtful, lambda _: moments.covariance(rows, frame), covariance)
 
 
 def raw_chart(origin: Origin, n_outputs: int) -> Chart:

@@ -78,7 +78,11 @@ class Labels:
             index = jnp.asarray(order, jnp.int32)[jnp.minimum(place, len(self) - 1)]
             unknown = (jnp.asarray(on_device)[index] != y) & (data.rows.weight[: data.n_rows] > 0)
             return data.with_targets(index, flag(unknown.any(), Status.BAD_LABELS))
-        found, inverse = distinct(read_labels(y, data.n_rows, live=data.live))
+        return self._numbered(*distinct(read_labels(y, data.n_rows, live=data.live)), data)
+
+    def _numbered(self, found: NDArray[Any], inverse: NDArray[Any], data: Data) -> Data:
+        if tuple(found.tolist()) == self.values:
+            return data.with_targets(inverse.astype(np.int32, copy=False))
         numbers = {label: number for number, label in enumerate(self.values)}
         codes = np.array([numbers.get(label, -1) for label in found.tolist()], np.int32)[inverse]
         strays = np.flatnonzero((codes < 0) & (True if data.live is None else data.live))
@@ -115,7 +119,8 @@ def find_classes(y: Any, data: Data, n_classes: int | None) -> tuple[Data, Label
         labels = Labels.of(np.arange(2 if boolean else n_classes or 0).astype(dtype))
         return labels.encode(y, data), labels
     y = read_labels(y, data.n_rows, live=data.live)
-    classes = distinct(y if data.live is None else y[data.live])[0]
+    seen, inverse = distinct(y)
+    classes = seen if data.live is None else seen[distinct(inverse[data.live])[0]]
     if processes.are_several(data.devices):
         found = processes.gather(data.devices, [classes.tolist(), classes.dtype.str])
         parts = [np.array(values, dtype) for values, dtype in found if values]
@@ -134,7 +139,7 @@ def find_classes(y: Any, data: Data, n_classes: int | None) -> tuple[Data, Label
     if len(classes) < 2:
         raise InputError(f"y has only one class, {classes.tolist()[0]!r}. Two or more are needed.")
     labels = Labels.of(classes)
-    return labels.encode(y, data), labels
+    return labels._numbered(seen, inverse, data), labels
 
 
 def read_labels(y: Any, n_rows: int | None, name: str = "y", live: Any = None) -> NDArray[Any]:
@@ -176,7 +181,7 @@ def distinct(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
 def _small_integers(labels: NDArray[Any], low: int, high: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """`distinct` without a sort."""
     offsets, present = labels.astype(np.int32) - low, np.zeros(high - low + 1, bool)
-    present[offsets] = True
+    present[offsets if high - low > 1 else slice(None)] = True
     places = offsets if present.all() else (np.cumsum(present, dtype=np.int32) - 1)[offsets]
     return (np.flatnonzero(present) + low).astype(labels.dtype), places
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from jaxclassic._core import hardware
 from jaxclassic._core.rows import Block, Rows
 
-_STRIP = 128  # columns; narrower products lose more speed than they save work
+_TILE = 112  # columns; narrower products lose more speed than they save work
 
 
 class Frame(NamedTuple):
@@ -42,8 +42,17 @@ def frame(rows: Rows) -> Frame:
         low, high = jnp.where(live, X, jnp.inf).min(0), jnp.where(live, X, -jnp.inf).max(0)
         return ((block.weight / weight)[:, None] * block.X).sum(0), low, high
 
+    def of_large_block(block: Block) -> tuple[Array, Array, Array]:
+        def unweighted(block: Block) -> tuple[Array, Array, Array]:
+            return block.X.sum(0) / weight, block.X.min(0), block.X.max(0)
+
+        return lax.cond((block.weight == 1).all(), unweighted, of_block, block)
+
+    # Most blocks need no masked copies. If their plain sum overflows, the fit is run again.
+    shortcut = rows.hasty and rows.cells > hardware.block_cells()
     mean, low, high = rows.fold(
-        of_block, lambda a, b: (a[0] + b[0], jnp.minimum(a[1], b[1]), jnp.maximum(a[2], b[2]))
+        of_large_block if shortcut else of_block,
+        lambda a, b: (a[0] + b[0], jnp.minimum(a[1], b[1]), jnp.maximum(a[2], b[2])),
     )
     constant = low >= high
     mean = jnp.where(constant, low + (mean - lax.stop_gradient(mean)), mean)
@@ -81,30 +90,32 @@ def covariance(rows: Rows, frame: Frame) -> Float[Array, "d d"]:
 def second_moments(rows: Rows, features: Callable[[Block], Array], weight: Array) -> Array:
     """The weighted mean of z zᵀ over the rows, where z is a row of `features(block)`."""
 
-    def of_block(block: Block) -> list[Array]:
-        return _upper_strips(features(block), block.weight)
+    def of_block(block: Block) -> list[list[Array]]:
+        return _upper_tiles(features(block), block.weight)
 
     return _symmetric(rows.sum(of_block)) / weight
 
 
 def gram(Z: Float[Array, "n d"], weight: Float[Array, " n"]) -> Float[Array, "d d"]:
     """Zᵀ diag(weight) Z."""
-    return _symmetric(_upper_strips(Z, weight))
+    return _symmetric(_upper_tiles(Z, weight))
 
 
-def _upper_strips(Z: Array, weight: Array) -> list[Array]:
+def _upper_tiles(Z: Array, weight: Array) -> list[list[Array]]:
     """The product on and above the diagonal, at little over half of the work."""
     d = Z.shape[1]
-    count = min(8, max(1, d // _STRIP)) if hardware.on_cpu() else 1
-    edges = [-(-d * strip // count // 16) * 16 for strip in range(count)] + [d]
-    columns = Z.T
-    return [
-        (columns[low:high] * weight[None]) @ columns[low:].T
-        for low, high in itertools.pairwise(edges)
-    ]
+    count = min(7, max(1, d // _TILE)) if hardware.on_cpu() else 1
+    if count == 1:
+        return [[(Z.T * weight[None]) @ Z]]
+    edges = [-(-d * tile // count // 16) * 16 for tile in range(count)] + [d]
+    parts = [Z[:, low:high] for low, high in itertools.pairwise(edges)]
+    # Each part is transposed once. Left to itself, XLA would do it again for every product.
+    lefts = [lax.optimization_barrier((part * weight[:, None]).T) for part in parts]
+    return [[left @ part for part in parts[row:]] for row, left in enumerate(lefts)]
 
 
-def _symmetric(strips: list[Array]) -> Array:
+def _symmetric(tiles: list[list[Array]]) -> Array:
+    strips = [jnp.concatenate(row, 1) for row in tiles]
     d = strips[0].shape[1]
     upper = jnp.concatenate([jnp.pad(strip, ((0, 0), (d - strip.shape[1], 0))) for strip in strips])
     return jnp.triu(upper) + jnp.triu(upper, 1).T

@@ -59,9 +59,15 @@ def take(tree: T, index: Any) -> T:
 
 def repair(needed: Any, fix: Callable[[T], T], value: T) -> T:
     """`fix(value)` if `needed`. Unlike `cond`, free under `vmap` when no lane needs it."""
-    return jax.lax.while_loop(
-        lambda loop: loop[0], lambda loop: (loop[0] & False, fix(loop[1])), (needed, value)
-    )[1]
+    program, shapes = jax.make_jaxpr(fix, return_shape=True)(value)
+
+    def turn(loop: tuple[Any, T]) -> tuple[Any, T]:
+        # Work that does not depend on the loop's state is hoisted by XLA, and then always done.
+        again, constants = jax.lax.optimization_barrier((loop[0], program.consts))
+        leaves = jax.core.eval_jaxpr(program.jaxpr, constants, *jax.tree.leaves(loop[1]))
+        return again & False, jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+
+    return jax.lax.while_loop(lambda loop: loop[0], turn, (needed, value))[1]
 
 
 def checksum(tree: Any, described: Any = "") -> str:

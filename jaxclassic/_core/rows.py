@@ -137,7 +137,16 @@ class Rows:
         """
         size = min(size, self.size)
         queue, length = _compact(chosen, size, self.varying)
-        return self._in_turns(queue, length, -(-length // size), f, self.varying(carry), size)
+
+        def turn(index: Array, carry: T) -> T:
+            wanted = index * size + jnp.arange(size, dtype=jnp.int32) < length
+            places = lax.dynamic_slice_in_dim(queue, index * size, size)
+            block = self.take(places)
+            block = block._replace(weight=jnp.where(wanted, block.weight, 0))
+            return f(block, jnp.where(wanted, places, self.size), carry)
+
+        turns = -(-length // size)
+        return lax.fori_loop(jnp.zeros_like(turns), turns, turn, self.varying(carry))
 
     def shuffled(self, key: Array, epoch: Array, f: Callable[..., T], carry: T, size: int) -> T:
         """`carry = f(block, turn, carry)` over the rows of positive weight, in a random order.
@@ -150,22 +159,22 @@ class Rows:
         queue, length = _compact(live, size, self.varying)
         longest = length if self.axis is None else lax.pmax(length, self.axis)
 
-        def turn(block: Block, _: Array, carry: tuple[Array, T]) -> tuple[Array, T]:
-            return carry[0] + 1, f(block, *carry)
+        places = order[queue]
+        # Gathered a batch at a time, each of these would miss the cache that X has just swept.
+        y, weight = jax.tree.map(
+            lambda column: jnp.take(column, places, 0, mode="clip"), (self.y, self.weight)
+        )
+        queued = Block(
+            None, y, jnp.where(jnp.arange(len(places)) < length, weight, 0), places, None
+        )
 
-        start = (jnp.int32(0), carry)
-        return self._in_turns(order[queue], length, -(-longest // size), turn, start, size)[1]
-
-    def _in_turns(
-        self, queue: Array, length: Array, turns: Array, f: Any, carry: T, size: int
-    ) -> T:
         def turn(index: Array, carry: T) -> T:
-            wanted = index * size + jnp.arange(size, dtype=jnp.int32) < length
-            places = lax.dynamic_slice_in_dim(queue, index * size, size)
-            block = self.take(places)
-            block = block._replace(weight=jnp.where(wanted, block.weight, 0))
-            return f(block, jnp.where(wanted, places, self.size), carry)
+            own = jax.tree.map(
+                lambda part: lax.dynamic_slice_in_dim(part, index * size, size), queued
+            )
+            return f(self.take(own.number)._replace(y=own.y, weight=own.weight), index, carry)
 
+        turns = -(-longest // size)
         return lax.fori_loop(jnp.zeros_like(turns), turns, turn, carry)
 
     def count(self) -> Array:

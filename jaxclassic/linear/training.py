@@ -23,6 +23,7 @@ from jaxclassic.linear import direct
 from jaxclassic.linear.model import Linear
 from jaxclassic.linear.problem import RawSquaredLoss, SquaredLoss
 from jaxclassic.optimize.choosing import Batching, choose_method
+from jaxclassic.optimize.stochastic import Stochastic
 
 
 @processes.together
@@ -175,7 +176,9 @@ class _Descent(loop.Plan):
         squares = rows.sum(lambda block: block.weight @ jnp.square(block.y - mean[None]).sum(1))
         spread, scaled = (
             jnp.sqrt(squares / weight),
-            chart.scaled_chart(rows, mean, self.l2 / weight, 1),
+            chart.scaled_chart(
+                rows, mean, self.l2 / weight, 1, roughly=isinstance(self.method, Stochastic)
+            ),
         )
         spread = jnp.where(spread > 0, spread, 1)
         return self.method, take(

@@ -24,6 +24,7 @@ from jaxclassic.logistic.model import MULTICLASS, Logistic, checked_threshold
 from jaxclassic.logistic.problem import LogLoss, RawLogLoss
 from jaxclassic.optimize.choosing import SOLVERS, Batching, choose_method
 from jaxclassic.optimize.solvers import Lbfgs
+from jaxclassic.optimize.stochastic import Stochastic
 
 # Up to here a Hessian costs about as much as the extra passes of L-BFGS.
 _MAX_NEWTON_PARAMETERS = 48
@@ -145,7 +146,13 @@ class _Plan(loop.Plan):
             )
         else:
             level = prior - prior.mean() if outputs > 1 else odds[1:2]
-            scaled = chart.scaled_chart(rows, level, self.l2 / weight, _CURVATURE)
+            scaled = chart.scaled_chart(
+                rows,
+                level,
+                self.l2 / weight,
+                _CURVATURE,
+                roughly=isinstance(self.method, Stochastic),
+            )
             problem = LogLoss(weight, scaled, self.l2, jnp.int32(1))
             if isinstance(self.method, Lbfgs):
                 problem = problem.rescalable(rows)

@@ -15,7 +15,7 @@ from jaxclassic._core.host_copy import require_finite
 from jaxclassic._core.precision import compiled
 from jaxclassic._core.pytree import pytree, stored_as
 from jaxclassic._core.rows import Block, Rows
-from jaxclassic._core.status import check
+from jaxclassic._core.status import Status, report_status
 from jaxclassic._core.tables import read_table
 from jaxclassic.kmeans.lloyd import Tally
 from jaxclassic.kmeans.nearest import nearest
@@ -86,7 +86,7 @@ def fit(
     k: int,
     *,
     batch_size: int = 1024,
-    steps: int = 200,
+    steps: int = 160,
     restarts: int = 1,
     key: settings.Key = 0,
 ) -> KMeansLearner:
@@ -118,13 +118,19 @@ def fit(
     for _ in range(steps // group):
         rows = drawn(draws.integers(table.shape[0], size=group * size))
         state = _in_turn(state, wide.of(rows.reshape(group, size, -1)))
-    return dataclasses.replace(check(state), log_kept=0 * state.log_kept, columns=table.columns)
+    if not np.isfinite(state.scatter).all():
+        report_status(Status.OVERFLOW, 0)
+    return dataclasses.replace(state, log_kept=0 * state.log_kept, columns=table.columns)
 
 
 @compiled()
 def _in_turn(state: KMeansLearner, X: Float[Array, "parts steps n d"]) -> KMeansLearner:
-    return lax.fori_loop(
-        0, X.shape[1], lambda i, state: advance(state, Batch(X[:, i], None, None)), state
+    def step(state: KMeansLearner, parts: Array) -> tuple[KMeansLearner, None]:
+        return state._learn(Batch(parts, None, jnp.ones(parts.shape[1])))[0], None
+
+    state = lax.scan(step, state, X.swapaxes(0, 1))[0]
+    return dataclasses.replace(
+        state, seen=wide.plus(state.seen, jnp.asarray(X[0, ..., 0].size, float))
     )
 
 

@@ -97,6 +97,7 @@ def _stochastic(
         raise InputError("For 'sgd', max_iter counts epochs. Pass one of max_iter and epochs.")
     size = padded_size(data.total_rows)
     usual = max(32, min(size // 256, 256 if hardware.on_cpu() else 4096))
+    usual = max(usual, min(size // 512, 2048) * whitened)  # a round bowl needs few steps
     batch_size = usual if batching.batch_size is None else batching.batch_size
     batch_size = settings.count("batch_size", batch_size)
     batch_size = batch_size if data.rows.axis else min(batch_size, size)
