@@ -145,7 +145,7 @@ class _Iterative(_Task):
     """Conjugate gradients. A row of a batch is a piece, and a user's rows all carry their state."""
 
     def tiers(self) -> list[_Tier]:
-        more, longest = 1 if hardware.on_cpu() else 16, self.lists.longest
+        more, longest = 3 if hardware.on_cpu() else 16, self.lists.longest
         tiers = [
             _Tier(2048, longest // 128, 128 * more),
             _Tier(128, 64, 64 * more),
