@@ -3,14 +3,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup $(ARGS)
 
-.PHONY: demo test lint bench notebooks reference
+.PHONY: demo test test-notebooks lint bench notebooks reference
 
 demo: .venv/installed-base
 	$(BIN)/python -m jaxclassic
 
 test: .venv/installed-dev
 	$(PYTEST) -m "not interface"
-	$(PYTEST) -m interface
+	$(PYTEST) -m interface --ignore tests/test_notebooks.py
+
+test-notebooks: .venv/installed-dev
+	$(PYTEST) -m interface tests/test_notebooks.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

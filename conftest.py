@@ -1,6 +1,7 @@
 """Settings for the tests and the docstrings' examples."""
 
 import os
+import re
 
 import jax
 import matplotlib
@@ -25,8 +26,12 @@ settings.load_profile("quick")
 _INTERFACE = {
     "test_beyond_memory", "test_boundary", "test_checkpoints", "test_diagnose", "test_features",
     "test_metrics", "test_notebooks", "test_package", "test_plot", "test_processes", "test_sklearn",
-    "test_storage", "test_transforms",
+    "test_storage", "test_transforms", "test_mlp", "test_online", "test_optimize",
+    "test_stochastic",
 }  # fmt: skip
+
+
+_AS_USERS = "memory_is_one_copy|2_to_the_24|two_million|many_rows|digits"
 
 
 def pytest_configure(config):
@@ -46,7 +51,7 @@ def pytest_collection_modifyitems(items):
         group = subject.name if subject else "examples" if doctest else item.path.stem
         group = item.callspec.id if item.path.stem == "test_notebooks" else group
         item.add_marker(pytest.mark.xdist_group(group))
-        if doctest or item.path.stem in _INTERFACE:
+        if doctest or (item.path.stem in _INTERFACE and not re.search(_AS_USERS, item.name)):
             item.add_marker(pytest.mark.interface)
 
 

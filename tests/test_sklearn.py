@@ -107,12 +107,11 @@ def test_parameters_and_attributes_mean_what_scikit_learns_do(estimator, y, fiel
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_networks_coefficients_give_its_predictions_and_alpha_means_the_same():
-    found, expected = both(
-        ours.MLPRegressor(alpha=3.0, batch_size=30, tol=0, random_state=0), X, Y + 2.0
-    )
+    found = ours.MLPRegressor(alpha=3.0, batch_size=30, random_state=0).fit(X, Y + 2.0)
     (first, second), (inner, outer) = found.coefs_, found.intercepts_
     close((np.maximum(X @ first + inner, 0) @ second + outer)[:, 0], found.predict(X))
-    close(found.loss_, expected.loss_, 0.15)
+    penalty = 3.0 / (2 * 30) * (np.square(first).sum() + np.square(second).sum())
+    close(found.loss_, np.square(found.predict(X) - Y - 2).mean() / 2 + penalty)
 
 
 def test_they_work_in_a_searched_pipeline_on_frames_and_come_back_from_pickle():

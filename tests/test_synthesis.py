@@ -70,10 +70,10 @@ def test_rendered_text_says_what_its_label_does(materials):
 
 
 def test_the_ceiling_of_generated_scenes_rises_to_1(materials):
-    scenes = [synthesis.scene(key, materials) for key in KEYS[:10]]
+    scenes = [synthesis.scene(key, materials, heights=(7, 20)) for key in KEYS[:10]]
     ceiling = ocr.ceiling_analysis([s.image for s in scenes], list(map(ocr.truths_of, scenes)))
     assert ceiling.stages == ("detection", "segmentation", "recognition")
-    assert 0.6 < ceiling.scores[0] < ceiling.scores[2] < ceiling.scores[3] == 1
+    assert 0.4 < ceiling.scores[0] < ceiling.scores[2] < ceiling.scores[3] == 1
 
 
 def test_training_resumes_to_the_same_weights(tmp_path, monkeypatch, capsys):

@@ -63,11 +63,18 @@ def repair(needed: Any, fix: Callable[[T], T], value: T) -> T:
 
     def turn(loop: tuple[Any, T]) -> tuple[Any, T]:
         # Work that does not depend on the loop's state is hoisted by XLA, and then always done.
-        again, constants = jax.lax.optimization_barrier((loop[0], program.consts))
+        # Only values that vary between devices as the flag does can share a barrier with it.
+        alike = {i: x for i, x in enumerate(program.consts) if _axes_of(x) == _axes_of(loop[0])}
+        again, tied = jax.lax.optimization_barrier((loop[0], alike))
+        constants = [tied.get(i, x) for i, x in enumerate(program.consts)]
         leaves = jax.core.eval_jaxpr(program.jaxpr, constants, *jax.tree.leaves(loop[1]))
         return again & False, jax.tree.unflatten(jax.tree.structure(shapes), leaves)
 
     return jax.lax.while_loop(lambda loop: loop[0], turn, (needed, value))[1]
+
+
+def _axes_of(value: Any) -> Any:
+    return jax.typeof(value).manual_axis_type.varying
 
 
 def checksum(tree: Any, described: Any = "") -> str:

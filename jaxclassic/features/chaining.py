@@ -45,7 +45,9 @@ class Chain:
     @property
     def features(self) -> Columns:
         """The names of the columns that reach the model, as in `centers` and `explain`."""
-        return self.model.columns
+        return self.model.columns or (
+            _names_after(self.transforms[-1]) if self.transforms else None
+        )
 
     @property
     def centers(self) -> Any:
@@ -125,22 +127,28 @@ def chain(*fits: Callable[..., Any]) -> Callable[..., Chain]:
             open_ended = any(word.kind == word.VAR_KEYWORD for word in known.values())
             if options.get("axis_name") is not None and not ("axis_name" in known or open_ended):
                 raise InputError(f"{fit} reads all of the rows, so it cannot take axis_name.")
-        transforms = []
+        transforms: list[Any] = []
         for step, chosen in zip(fits[:-1], own, strict=False):
-            transforms.append(step(X, **chosen))
-            X = _named(transforms[-1], transforms[-1].transform(X))
+            transforms.append(
+                step(_named(X, _names_after(transforms[-1]) if transforms else None), **chosen)
+            )
+            X = transforms[-1].transform(X)
         return Chain(tuple(transforms), fits[-1](X, *([] if y is None else [y]), **own[-1]))
 
     return fit
 
 
-def _named(step: Any, X: Any) -> Any:
-    """A numeric transform's result, with the names that the next step's `only=` may use."""
-    if type(X) is not np.ndarray or not getattr(step, "columns", None):
+def _names_after(step: Any) -> Columns:
+    """Of a numeric transform's result, which is a plain array."""
+    if isinstance(step, Polynomial) and step.columns:
+        return tuple(step.names)
+    return step.columns if isinstance(step, Scaler | OnSomeColumns) else None
+
+
+def _named(X: Any, names: Columns) -> Any:
+    """With the names that a later transform's `only=` may use."""
+    if type(X) is not np.ndarray or names is None:
         return X
     named = X.view(NamedRows)
-    if isinstance(step, Polynomial):
-        named.names = tuple(step.names)
-    elif isinstance(step, Scaler | OnSomeColumns):
-        named.names = step.columns
+    named.names = names
     return named

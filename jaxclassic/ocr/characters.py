@@ -64,8 +64,15 @@ def recognize(
 
 
 def _best_splits(views: list[Any]) -> Splits:
-    """From the view in which the most splits are plain."""
-    return _peaks(max(views, key=lambda p: np.square(p).sum()))
+    """Those of the view in which the most are plain, and as doubtful ones, any that it missed."""
+    best, *others = map(_peaks, sorted(views, key=lambda p: -np.square(p).sum()))
+    places, odds = best
+    for other in others:
+        apart = np.abs(other.places[:, None] - places[None]).min(1) > 1.5 / len(views[1])
+        missed = apart & (other.odds > -1)
+        places, odds = np.r_[places, other.places[missed]], np.r_[odds, np.full(missed.sum(), -1.0)]
+    order = np.argsort(places)
+    return Splits(places[order], odds[order])
 
 
 def _suited_stretch(line: Line, splits: Splits) -> float:

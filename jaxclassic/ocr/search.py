@@ -24,6 +24,7 @@ _PUNCTUATION_COST, _CASE_COST = 1.2, 1.5
 # How much better a word must look, to be read as one that is not listed. It is well under the cost
 # of passing over a clear character, so that none is dropped to fit the lexicon.
 _OUTSIDE_LEXICON = 5.0
+_NUMBER = "#"  # in place of a word with a digit, which no lexicon is expected to list
 _LETTERS = [language.letter(symbol) if symbol.isalnum() else None for symbol in SYMBOLS]
 
 
@@ -133,10 +134,11 @@ class _Grammar(NamedTuple):
             score, case = score - _CASE_COST * (case == "a"), "AA" if case.isupper() else "A"
         else:
             score, case = score - _CASE_COST * (case == "AA"), "a"
-        if self.lexicon and listed is not None:
-            listed += symbol.lower()
-            if listed not in self.lexicon.prefixes:
-                score, listed = score - _OUTSIDE_LEXICON * listed.isalpha(), None
+        if self.lexicon and listed != _NUMBER:
+            longer = None if listed is None else listed + symbol.lower()
+            if longer not in self.lexicon.prefixes:
+                longer = _NUMBER if symbol.isdigit() or not (listed or "a").isalpha() else None
+            score, listed = score + _OUTSIDE_LEXICON * ((listed is None) - (longer is None)), longer
         return score, language.advance(context, number), case, listed
 
     def _expected(self, context: int, number: int) -> float:
