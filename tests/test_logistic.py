@@ -14,8 +14,9 @@ SECOND_ORDER = pytest.mark.parametrize("solver", ["newton", "lbfgs"])
 
 
 def peer(X, y, l2=1.0, **options):
-    C = 1 / l2 if l2 else np.inf
-    return LogisticRegression(C=C, solver="newton-cholesky", tol=1e-10, **options).fit(X, y)
+    has_alpha = "alpha" in LogisticRegression().get_params()
+    options |= {"alpha": l2} if has_alpha else {"C": 1 / l2 if l2 else np.inf}
+    return LogisticRegression(solver="newton-cholesky", tol=1e-10, **options).fit(X, y)
 
 
 def cost_and_gradient(theta, X, y, l2=0.0):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image, ImageDraw
 
 import jaxclassic as jc
 from benchmarks import photographs
@@ -90,12 +90,10 @@ def test_a_lexicon_settles_a_doubtful_word_and_leaves_a_clear_one():
         image = Image.new("L", (130, 44), "white")
         ImageDraw.Draw(image).text((5, 0), text, font_size=36)
         assert ocr.read_word(image, lexicon=[listed]).text == text
-    image = Image.new("L", (170, 44), "white")
-    ImageDraw.Draw(image).text((5, 0), "Kzarnyx", font_size=36)
-    smudged = image.filter(ImageFilter.GaussianBlur(1))
-    ImageDraw.Draw(smudged).rectangle((66, 8, 72, 40), "white")
-    assert ocr.read_word(smudged).text != "Kzarnyx"
-    assert ocr.read_word(smudged, lexicon=["Kzarnyx", "Kansas"]).text == "Kzarnyx"
+    image = Image.new("L", (100, 44), "white")
+    ImageDraw.Draw(image).text((5, 0), "Iona", font_size=36)  # in this face, I is like l
+    for listed in ("iona", "lona"):
+        assert ocr.read_word(image, lexicon=[listed, "exit"]).text.lower() == listed
 
 
 def test_a_stage_can_be_replaced_and_the_splits_enter_the_search():

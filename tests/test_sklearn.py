@@ -71,6 +71,7 @@ PCA_FIELDS = (
 )
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")
 @pytest.mark.parametrize(
     ("estimator", "y", "fields"),
     [

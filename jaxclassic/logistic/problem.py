@@ -22,6 +22,7 @@ from jaxclassic.optimize.problem import Vector
 _SAMPLE_PER_FEATURE = 6
 # The share of the plain covariance that is mixed in, for the directions that a sample misses.
 _CURVATURE_FLOOR = 0.02
+_BEYOND_DOUBT = 7.0  # a lead in score that leaves a probability under a thousandth
 _MAX_CURVATURE_CELLS = 2**25
 # Smaller fits end sooner than the rescaling would compile.
 _MIN_PASS_WORK = 2**20
@@ -100,7 +101,8 @@ class LogLoss(LinearProblem):
         """Whether some direction lowers the cost of some rows for ever, and raises none.
 
         It is θ itself; or Newton's step, which is nothing at a true optimum; or, if the solver
-        has run so far along it that the slope has underflowed, the flat part of θ.
+        has run so far along it that the slope has underflowed, the flat part of θ. Rounding can
+        hide that part, so a class that no row is in doubt about counts too.
         """
 
         def search(_: Array) -> Array:
@@ -114,7 +116,10 @@ class LogLoss(LinearProblem):
             ranges = rows.fold(of_block, jnp.minimum, candidates, width=3 * self.width())
             lowest, highest = ranges[:, 0], -ranges[:, 1]
             endless = (highest > 0.1) & (lowest > -jnp.minimum(0.01 * highest, 0.1))
-            return (lowest[0] > 0) | endless[1:].any()
+            apart = rows.fold(
+                self._least_margins, jnp.minimum, self.params(theta), width=self.width()
+            )
+            return (lowest[0] > 0) | endless[1:].any() | (apart > _BEYOND_DOUBT).any()
 
         return repair(self.l2 == 0, search, theta[0] != theta[0])
 
@@ -138,13 +143,22 @@ class LogLoss(LinearProblem):
 
     def _margin_range(self, block: Block, params: Affine) -> Float[Array, " 2"]:
         """The least lead of a right class over a wrong one, and minus the greatest."""
+        margins, counted, _ = self._margins(block, params)
+        return jnp.stack([jnp.where(counted, sign * margins, jnp.inf).min() for sign in (1, -1)])
+
+    def _least_margins(self, block: Block, params: Affine) -> Float[Array, " k"]:
+        """For each class, the least lead in which it is either the right class or the wrong one."""
+        margins, counted, right = self._margins(block, params)
+        margins = jnp.where(counted, margins, jnp.inf)
+        return jnp.where(right, margins.min(0, keepdims=True), margins).min(1)
+
+    def _margins(self, block: Block, params: Affine) -> tuple[Array, Array, Array]:
         scores, y = params.scores(block.X), block.y
         if len(scores) == 1:
             scores, y = jnp.concatenate([0 * scores, scores]), (y == self.positive).astype(int)
         right = jnp.arange(len(scores))[:, None] == y[None]
         margins = jnp.where(right, scores, 0).sum(0, keepdims=True) - scores
-        counted = ~right & (block.weight > 0)[None]
-        return jnp.stack([jnp.where(counted, sign * margins, jnp.inf).min() for sign in (1, -1)])
+        return margins, ~right & (block.weight > 0)[None], right
 
 
 @pytree

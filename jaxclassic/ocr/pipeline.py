@@ -131,7 +131,7 @@ def in_lines(words: Sequence[Word]) -> list[list[Word]]:
     lines: list[list[Word]] = []
     for word in sorted(words, key=lambda word: word.box):
         shares = [_level_share(line[-1].box, word.box) for line in lines]
-        if shares and max(shares) > 0.45:
+        if shares and max(shares) > 0.4:
             lines[int(np.argmax(shares))].append(word)
         else:
             lines.append([word])
@@ -139,5 +139,5 @@ def in_lines(words: Sequence[Word]) -> list[list[Word]]:
 
 
 def _level_share(a: Any, b: Any) -> float:
-    """How much of the taller box's height the two have in common."""
-    return (min(a[3], b[3]) - max(a[1], b[1])) / max(a[3] - a[1], b[3] - b[1], 1)
+    """How much of their mean height the two boxes have in common."""
+    return (min(a[3], b[3]) - max(a[1], b[1])) / max((a[3] - a[1] + b[3] - b[1]) / 2, 1)

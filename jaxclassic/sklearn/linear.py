@@ -62,7 +62,9 @@ class LogisticRegression(Adapter, linear_model.LogisticRegression):
     """By `jc.logistic.fit`. `tol` applies to the gradient on whitened columns."""
 
     _supported: ClassVar = {
-        **dict.fromkeys(["C", "tol", "class_weight", "random_state", "max_iter", "verbose"], ANY),
+        **dict.fromkeys(
+            ["C", "alpha", "tol", "class_weight", "random_state", "max_iter", "verbose"], ANY
+        ),
         "penalty": ("l2", None),
         "solver": ("newton-cholesky",),
         "n_jobs": ANY,
@@ -72,7 +74,7 @@ class LogisticRegression(Adapter, linear_model.LogisticRegression):
         X, index = self._labelled(X, y)
         model = self._run(
             logistic.fit, X, index,
-            l2=0.0 if getattr(self, "penalty", "l2") is None else 1 / self.C,
+            l2=self._l2(),
             solver="auto" if self.solver == "lbfgs" else "newton", tol=self.tol,
             max_iter=self.max_iter, class_weight=self._class_weights(),
             n_classes=len(self.classes_), sample_weight=sample_weight, progress=bool(self.verbose),
@@ -81,6 +83,16 @@ class LogisticRegression(Adapter, linear_model.LogisticRegression):
         self.intercept_ = model.level - self.coef_ @ origin_of(model)
         self.n_iter_ = np.array([model.info.n_iter])
         return self
+
+    def _l2(self) -> float:
+        """scikit-learn 1.10 has `alpha` in place of `1 / C`, and leaves C as "deprecated"."""
+        if isinstance(self.C, str):
+            l2 = self.alpha
+        elif getattr(self, "alpha", 1.0) != 1.0:
+            raise InputError("Pass one of alpha and C.")
+        else:
+            l2 = 1 / self.C
+        return 0.0 if getattr(self, "penalty", "l2") is None else l2
 
     def decision_function(self, X: Any) -> Any:
         return self._call("decision_function", X)
