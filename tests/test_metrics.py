@@ -53,7 +53,7 @@ def test_label_metrics_agree_with_scikit_learn(seed):
         peer.precision_recall_fscore_support, sample_weight=weight, zero_division=0
     )
     for place, metric in enumerate((metrics.precision, metrics.recall, metrics.f1)):
-        agree(metric, scores(true, pred)[place][2], *inputs, positive=2)
+        agree(metric, scores(true, pred, average=None)[place][2], *inputs, positive=2)
         for average in ("macro", "micro", "weighted", None):
             expected = scores(true, pred, average=average)[place]
             agree(metric, expected, *inputs, average=average, classes=classes)

@@ -1,7 +1,6 @@
 """Rows beyond memory. A `Source` stands in for X, and gives the fold its blocks, shifted."""
 
 import collections
-import functools
 import itertools
 import threading
 import weakref
@@ -152,7 +151,7 @@ class Reader:
             block_bytes = size * len(self._point) * self._dtype.itemsize
             left = -(-(self.batches.table.shape[0] - start) // size)
             block = cursor.advance(
-                functools.partial(self._thread.submit, _guarded, self._guard),
+                lambda *call: self._thread.submit(_guarded, self._guard, *call),
                 min(left, _AHEAD_BYTES // block_bytes),
             )
         return block.result()

@@ -109,7 +109,7 @@ def as_numbers(values: NDArray[Any], where: str) -> NDArray[Any]:
         return values.astype(np.float32)
     if values.dtype.kind in "mM":
         raise InputError(
-            f"{where} holds dates or durations. Drop it, or convert it to numbers such as the days since."
+            f"{where} holds dates or durations. Drop it, or convert it to a number of days."
         )
     if values.dtype.kind == "c":
         raise InputError(f"{where} is complex. Pass its real and imaginary parts as columns.")

@@ -206,14 +206,15 @@ class _Plan(loop.Plan):
             moments.deviations(rows, frame), (frame.high - frame.low) / _MAX_SCALED_RANGE
         )
         raw = [(-at.minus(None), jnp.ones_like(at.fine)) for at in self.raw_origins or () if at]
-        shared: Any = ((), *(raw[0] if raw else (frame.mean, scale)), self.activation)
+        centre, scale = raw[0] if raw else (frame.mean, scale)
+        shared = ((), centre, scale, self.activation)
         if self.output == "linear":
             targets = dataclasses.replace(rows, X=rows.y)
             range_ = moments.frame(targets)
             spread = jnp.where(range_.constant, epsilon(), moments.deviations(targets, range_))
             template: Network = MLPRegressor(*shared, *(raw[1] if raw else (range_.mean, spread)))
         else:
-            template = MLPClassifier(*shared, self.output)
+            template = MLPClassifier(*shared, output=self.output)
         layers = random_layers(self.key, self.sizes, self.activation)
         # A column that training never varied must not sway a prediction when it does.
         first = layers[0]._replace(weights=jnp.where(frame.constant[:, None], 0, layers[0].weights))

@@ -88,7 +88,8 @@ class Pipeline:
         self, lines: Sequence[Line], splits: Sequence[Splits], lexicon: Lexicon | None = None
     ) -> list[Word]:
         """Every word that is read in the lines, however doubtful."""
-        model, words = self.language or shipped().language, []
+        model = self.language or shipped().language
+        words: list[Word] = []
         for line, own, scores in zip(lines, splits, self.recognize(lines, splits), strict=True):
             words += _words_of(line, own, search(own, scores, model, lexicon))
         return words

@@ -84,7 +84,7 @@ def search(
                     steps = reading.steps if code == NOTHING else (reading.steps, code, start, stop)
                     beams[stop][tuple(state)] = _Reading(score + gain, *state, steps)  # type: ignore[call-arg,arg-type]
     steps = max(beams[last].values(), key=lambda reading: grammar.after(reading, SPACE)[0]).steps
-    found = []
+    found: list[Character] = []
     while steps:
         steps, code, start, stop = steps
         cases = list({code, SYMBOLS.index(SYMBOLS[code].swapcase())})
