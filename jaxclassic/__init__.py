@@ -37,7 +37,8 @@ from jaxclassic._core.errors import (
     StorageError,
     TracingError,
 )
-from jaxclassic._core.status import Info, Status, check
+from jaxclassic._core.info import Info, check
+from jaxclassic._core.status import Status
 from jaxclassic._core.storage import load, save
 
 __version__ = "0.2.0"

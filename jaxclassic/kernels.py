@@ -74,17 +74,19 @@ class Gaussian(Kernel):
     shiftable: ClassVar[bool] = True
 
     def _matrix(self, A: Array, B: Array) -> Array:
-        A, B = A / (2**0.5 * self.sigma), B / (2**0.5 * self.sigma)
-        a, b = jnp.square(A).sum(1), jnp.square(B).sum(1)
+        shrink = 1 / (2**0.5 * self.sigma)
+        a, b = jnp.square(A * shrink).sum(1), jnp.square(B * shrink).sum(1)
 
         def by_expansion() -> Array:
-            return jnp.exp(jnp.minimum(A @ (2 * B).T - a[:, None] - b[None], 0))
+            product = A @ (2 * shrink * lax.optimization_barrier(B * shrink)).T
+            return jnp.exp(jnp.minimum(product - a[:, None] - b[None], 0))
+
+        def checked() -> Array:
+            return jnp.exp(-squared_distances(A * shrink, B * shrink, 1.0))
 
         # Only close rows count, and they can cancel only if both are long.
         error = 2 * EXPANSION_ROUNDINGS * epsilon() * jnp.minimum(a.max(), b.max())
-        return lax.cond(
-            error < epsilon() ** 0.5, by_expansion, lambda: jnp.exp(-squared_distances(A, B, 1.0))
-        )
+        return lax.cond(error < epsilon() ** 0.5, by_expansion, checked)
 
     def _checked(self) -> Self:
         return (

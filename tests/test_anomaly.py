@@ -161,3 +161,14 @@ def test_a_flag_that_is_sometimes_set_hides_no_other_fault(covariance):
     assert detector.predict(fresh[:100]).all()
     if covariance == "full":
         assert detector.predict([[0, 0, 0, 0, 0.01, 1]]).all()  # their relation is still exact
+
+
+@pytest.mark.parametrize("covariance", ["full", "diagonal"])
+def test_a_count_that_is_mostly_zero_hides_no_other_fault_and_still_shows_its_own(covariance):
+    def servers(seed, m):
+        r = rng(seed)
+        return np.c_[r.normal(size=(m, 4)), (r.random(m) < 0.01) * (1 + r.poisson(2, m))]
+
+    detector, fresh = anomaly.fit(servers(0, 4000), covariance=covariance), servers(1, 20_000)
+    assert 0.0002 < detector.predict(fresh).mean() < 0.003
+    assert detector.predict([[0, 0, 7, 0, 0], [0, 0, 0, 0, 15]]).all()

@@ -2,6 +2,7 @@ import functools
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn.metrics as peer
 from hypothesis import given
@@ -129,6 +130,20 @@ def test_ranked_lists():
     close(metrics.ndcg(relevant[0], ranked[0], 3), peer.ndcg_score([[1, 0, 3]], [[3, 2, 1]]))
     with pytest.raises(jc.InputError, match="text"):
         metrics.ndcg([7], ["7"])
+
+
+def test_ranked_lists_in_pandas_are_matched_by_user_and_never_guessed_at():
+    liked = pd.DataFrame({"user": ["ann", "bob", "bob"], "item": [7, 8, 9], "stars": [5, 4, 3]})
+    relevant = liked.groupby("user").item.apply(list)
+    assert metrics.recall_at_k(relevant, {"cy": [1], "bob": [8, 1], "ann": [7, 1]}) == 0.75
+    assert metrics.recall_at_k(relevant, pd.Series({"bob": [8, 1], "ann": [7, 1]})) == 0.75
+    assert metrics.recall_at_k(liked.item[1:], [8, 1]) == 0.5
+    with pytest.raises(jc.InputError, match="no list for user 'bob'"):
+        metrics.ndcg(relevant, {"ann": [7]})
+    for gains in (liked.set_index("item").stars, pd.Series({7: 5.0, 8: 4.0})):
+        for pair in ((gains, [7, 8]), ([7, 8], gains)):
+            with pytest.raises(jc.InputError, match="values or as its index"):
+                metrics.ndcg(*pair)
 
 
 def test_silhouette_agrees_with_scikit_learn_in_bounded_memory():

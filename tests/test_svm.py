@@ -13,7 +13,7 @@ from sklearn.svm import SVC
 
 import jaxclassic as jc
 from jaxclassic import kernels, svm
-from jaxclassic.svm import smo
+from jaxclassic.svm import kernel_rows
 from tests.helpers import close, course, lane, outside, planned_bytes, rng
 
 LINEAR = kernels.Linear()
@@ -101,9 +101,11 @@ def test_real_sets_get_libsvms_dual_objective_and_predictions(name, kind):
     assert (model.predict(X) == peer.predict(X)).mean() >= 0.995
 
 
-def test_many_classes_share_a_cache_that_overflows(monkeypatch):
-    monkeypatch.setattr(smo, "_MAX_CACHE_CELLS", 200 * 1536)
+@pytest.mark.parametrize("n_classes", [3, 10])
+def test_many_classes_match_libsvm_on_shared_rows_and_on_their_own(monkeypatch, n_classes):
+    monkeypatch.setattr(kernel_rows, "_MAX_CACHE_CELLS", 200 * 1536)  # so that it overflows
     X, y = sklearn.datasets.load_digits(return_X_y=True)
+    y %= n_classes
     peer = SVC(gamma=1 / X[:1500].var(0).sum(), decision_function_shape="ovo").fit(
         X[:1500], y[:1500]
     )
@@ -111,6 +113,15 @@ def test_many_classes_share_a_cache_that_overflows(monkeypatch):
     close(model.classifier_scores(X), -peer.decision_function(X), 0, 5e-3)
     np.testing.assert_array_equal(model.predict(X), peer.predict(X))
     assert len(model.vectors) < 1500
+
+
+def test_no_pair_of_classes_reads_the_kernel_rows_of_the_pair_before():
+    r, y = rng(), np.arange(3600) % 5
+    X, weight = r.normal(size=(3600, 48)) + 2.5 * np.eye(48)[y], r.integers(8, size=3600) / 4
+    live = weight > 0
+    peer = SVC(gamma=1 / 50, decision_function_shape="ovo").fit(X[live], y[live], weight[live])
+    model = svm.fit(X, y, kernel=kernels.Gaussian(5), sample_weight=weight)
+    close(model.classifier_scores(X), -peer.decision_function(X), 0, 5e-3)
 
 
 @pytest.mark.parametrize("kernel", [LINEAR, kernels.Polynomial(2, 0.5)])

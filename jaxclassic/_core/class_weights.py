@@ -10,9 +10,11 @@ from jaxtyping import Array, Float
 
 from jaxclassic._core import settings
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.info import Info
 from jaxclassic._core.labels import Labels
 from jaxclassic._core.pytree import is_traced, pytree, static
 from jaxclassic._core.rows import Rows
+from jaxclassic._core.status import Status
 
 
 @pytree
@@ -28,6 +30,16 @@ class ClassWeights:
             totals = class_totals(rows, len(factors))
             factors *= totals.sum() / (totals > 0).sum() / jnp.where(totals > 0, totals, 1)
         return dataclasses.replace(rows, weight=rows.weight * factors[rows.y])
+
+
+def with_class_weights(rows: Rows, weights: ClassWeights | None) -> Rows:
+    return rows if weights is None else weights.apply(rows)
+
+
+def requiring_two_classes(info: Info, rows: Rows, n_classes: int) -> Info:
+    """`info`, failed if the weights leave only one class."""
+    present = (class_totals(rows, n_classes) > 0).sum()
+    return dataclasses.replace(info, code=jnp.where(present < 2, Status.ONE_CLASS, info.code))
 
 
 def class_totals(rows: Rows, n_classes: int) -> Float[Array, " k"]:

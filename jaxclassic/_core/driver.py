@@ -15,13 +15,14 @@ from jaxclassic._core.boundary import Data, with_derivatives
 from jaxclassic._core.checkpoints import Place
 from jaxclassic._core.devices import launch
 from jaxclassic._core.errors import TracingError
+from jaxclassic._core.info import Info, report
 from jaxclassic._core.loop import Plan, fault_of, run_whole, sealed
 from jaxclassic._core.model import Model
 from jaxclassic._core.origin import Origin
 from jaxclassic._core.pytree import pytree, static, under_trace
 from jaxclassic._core.rows import Rows
 from jaxclassic._core.slices import in_slices
-from jaxclassic._core.status import Info, Status, report
+from jaxclassic._core.status import Status
 
 M = TypeVar("M", bound=Model)
 

@@ -11,10 +11,11 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxclassic._core import hardware
+from jaxclassic._core.info import Info
 from jaxclassic._core.precision import MATMUL_PRECISION
 from jaxclassic._core.pytree import pytree, static, take
 from jaxclassic._core.rows import Rows
-from jaxclassic._core.status import FIRST_FAILURE, RUNNING, Info, Status, flag, poison
+from jaxclassic._core.status import FIRST_FAILURE, RUNNING, Status, flag, poison
 
 _BUSY_CELLS = 2**14
 

@@ -10,15 +10,15 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from numpy.typing import NDArray
 
-from jaxclassic._core import status
 from jaxclassic._core.boundary import Data, read_new_rows, with_derivatives
 from jaxclassic._core.errors import InputError, NumericalError
+from jaxclassic._core.info import Info, report
 from jaxclassic._core.labels import Labels
 from jaxclassic._core.origin import Origin
 from jaxclassic._core.precision import compiled
 from jaxclassic._core.pytree import is_traced, pytree, static
 from jaxclassic._core.rows import Block, Rows
-from jaxclassic._core.status import Info
+from jaxclassic._core.status import poison
 from jaxclassic._core.tables import Columns
 from jaxclassic._core.targets import read_targets
 
@@ -57,7 +57,7 @@ class Model:
                 f"jax.vmap, or pick one with jax.tree.map(lambda leaf: leaf[i], models)."
             )
         if self.info is not None and not is_traced(self.info) and self.info.failed:
-            status.report(self.info)
+            report(self.info)
         return read_new_rows(X, self.origin, self.columns, self.n_features, sample_weight, streams)
 
     def _per_row(self, f: Callable[[Any, Array], Array], X: Any) -> Any:
@@ -77,6 +77,9 @@ class Model:
     def _absolute(self, X: Array) -> Array:
         """Rows that were measured from the origin, measured from zero."""
         return X if self.origin is None else self.origin.add_to(X)
+
+    def _absolute_point(self, point: Array) -> Array:
+        return self._absolute(point[..., None, :])[..., 0, :]
 
     def _mean_cost(self, f: Callable[[Any, Block], Array], data: Data) -> tuple[Array, Array]:
         """The weighted mean of `f(model, block)`, and the total weight."""
@@ -183,7 +186,7 @@ def _map_rows(f: Callable[[Any, Array], Array], model: Model, rows: Rows) -> Arr
 def _mean_over_rows(f: Callable[[Any, Block], Array], model: Model, rows: Rows) -> Any:
     total = rows.sum(lambda block: (block.weight * f(model, block)).sum(), width=model._width())
     weight = rows.total_weight()
-    return status.poison(total / weight, rows.fault > 0), weight
+    return poison(total / weight, rows.fault > 0), weight
 
 
 def _short(value: Any) -> str:

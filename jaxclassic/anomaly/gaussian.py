@@ -1,6 +1,6 @@
 """One Gaussian, whose correlations are shrunk towards none without blurring an exact relation."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -24,6 +24,24 @@ class Fitted(NamedTuple):
     strict: Float[Array, " d"]  # 1 for each whitened coordinate that is a relation or a constant
 
 
+class _Columns(NamedTuple):
+    """Each column by itself."""
+
+    frame: moments.Frame
+    count: Array  # of the rows
+    share: Array  # by which the correlations are shrunk
+    scale: Float[Array, " d"]
+    widening: Float[Array, " d"]  # variance to add, in units of `scale`
+
+
+class _Shape(NamedTuple):
+    """The standardised covariance, in the forms that a density needs."""
+
+    whitening: Float[Array, "d d"]
+    log_volume: Float[Array, ""]
+    spread: Float[Array, "d d"]
+
+
 def fit_gaussian(
     rows: Rows,
     origin: Array,
@@ -37,41 +55,59 @@ def fit_gaussian(
     `summarised` counts the rows whose moments these few stand in for.
     """
     frame, d = moments.frame(rows), rows.n_features
-    constant, count = frame.constant, rows.count()
-    count = count if summarised is None else summarised
+    constant, count = frame.constant, rows.count() if summarised is None else summarised
     share = usual_shrinkage(frame.weight, (~constant).sum()) if shrinkage is None else shrinkage
-    if full:
-        covariance = moments.covariance(rows, frame)
-        variances = jnp.diag(covariance)
-        scale = jnp.sqrt(jnp.where(constant, 1, variances)) * frame.unit
-        # What only a few rows ever show is no wonder, and what they have in common is no relation.
-        shown = rows.sum(lambda block: (block.weight[:, None] * (block.X != 0)).sum(0))
-        rare = (
-            (shown * count <= jnp.minimum(_FEW_ROWS, count / 10) * frame.weight)
-            & ~constant
-            & (share > 0)
-            & (summarised is None)
-        )
+    covariance = moments.covariance(rows, frame) if full else None
+    variances = moments.variances(rows, frame) if covariance is None else jnp.diag(covariance)
+    scale, rare = jnp.sqrt(jnp.where(constant, 1, variances)) * frame.unit, constant & False
+    if full and summarised is None:
+        rare = _seldom_shown(rows, frame, count) & (share > 0)
         scale = jnp.where(rare, jnp.maximum(scale, (frame.high - frame.low) / 2), scale)
-    else:
-        variances = moments.variances(rows, frame)
-        scale = jnp.sqrt(jnp.where(constant, 1, variances)) * frame.unit
     # A timestamp's size says nothing of its rounding.
     tolerance = jnp.maximum(4 * epsilon() * jnp.abs(origin) * (jnp.abs(origin) < 2**24), 1e-30)
     scale = jnp.where(constant, tolerance if floor is None else floor, scale)
+    widening = _burst_widening(frame, variances, count, scale) * (share > 0)
     marked = constant & (floor is None)
     height = -jnp.where(marked, 0, jnp.log(scale * (2 * np.pi) ** 0.5)).sum()
+    if covariance is None:
+        shape = _Shape(lax.rsqrt(1 + widening), jnp.log1p(widening).sum() / 2, 1 + widening)
+        ties, strict = None, 1.0 * constant
+    else:
+        columns = _Columns(frame, count, share, scale, widening)
+        shape, ties, strict = _correlated(rows, columns, covariance, rare)
+    peak = (height - shape.log_volume)[None]
     density = Density(
-        frame.mean, scale, 1.0 * marked, jnp.zeros((1, d)), jnp.ones((1, d)), height[None]
+        frame.mean, scale, 1.0 * marked, jnp.zeros((1, d)), shape.whitening[None], peak
     )
-    widening = _flag_widening(frame, variances, count, scale) * (share > 0)
-    if not full:
-        density = density._replace(
-            whitening=lax.rsqrt(1 + widening)[None],
-            log_heights=(height - jnp.log1p(widening).sum() / 2)[None],
-        )
-        return Fitted(density, 1 + widening[None], None, 1.0 * constant)
+    return Fitted(density, shape.spread[None], ties, strict)
 
+
+def _seldom_shown(rows: Rows, frame: moments.Frame, count: Array) -> Array:
+    """What only a few rows ever show is no wonder, and what they have in common is no relation."""
+    shown = rows.sum(lambda block: (block.weight[:, None] * (block.X != 0)).sum(0))
+    return (shown * count <= jnp.minimum(_FEW_ROWS, count / 10) * frame.weight) & ~frame.constant
+
+
+def _burst_widening(frame: moments.Frame, variances: Array, count: Array, scale: Array) -> Array:
+    """The variance to add to a mostly quiet column, so that a burst is as strange as it is rare.
+
+    A flag that is set in 1% of the rows would be ten deviations out, and hide every lesser fault;
+    so would a count of errors. The column is taken for the flag that has the same two moments.
+    """
+    gap = jnp.minimum(frame.mean - frame.low, frame.high - frame.mean) / frame.unit
+    squares = jnp.where(frame.constant, 1, variances + gap**2)
+    often = (gap**2 / squares).clip(1e-9, 0.5)
+    usual = ~frame.constant & (often * count > _FEW_ROWS + 0.5) & (often > _RARE_FLAG)
+    burst = squares / often * jnp.square(frame.unit / jnp.where(usual, scale, frame.unit))
+    return jnp.where(usual, jnp.maximum(burst / (6 - 2 * jnp.log(often)) - 1, 0), 0)
+
+
+def _correlated(
+    rows: Rows, columns: _Columns, covariance: Array, rare: Array
+) -> tuple[_Shape, Array, Array]:
+    """The shrunk shape, with the `ties` and `strict` of `Fitted`."""
+    frame, count, share, scale, widening = columns
+    constant, d = frame.constant, len(scale)
     ratio = jnp.where(constant, 0, frame.unit) / jnp.where(constant, 1, scale)
     correlation = covariance * jnp.outer(ratio, ratio) + jnp.diag(1.0 * constant)
     fixed_rows, fixed_frame, fixed_ratio = lax.stop_gradient((rows, frame, ratio))
@@ -79,68 +115,53 @@ def fit_gaussian(
     variances, vectors = _axes(standard, lax.stop_gradient(correlation), constant, rare)
     related = variances < RELATION_SPREAD**2
     # Too few rows lie flat in some directions whatever they are, and those are no relations.
-    saturated = (~related).sum() - constant.sum() >= count - 1
-    related &= ~(saturated & (share > 0))
+    saturated = ((~related).sum() - constant.sum() >= count - 1) & (share > 0)
+    related &= ~saturated
     shrunk = lax.stop_gradient(
         jnp.where(related, RELATION_SPREAD**2, (1 - share) * variances + share)
     )
-    whitening, log_volume = vectors.T * lax.rsqrt(shrunk)[:, None], jnp.log(shrunk).sum() / 2
-    ties, spread = jnp.where(related[None], vectors, 0), (vectors * shrunk[None]) @ vectors.T
+    whitening, spread = vectors.T * lax.rsqrt(shrunk)[:, None], (vectors * shrunk[None]) @ vectors.T
+    shape = _Shape(whitening, jnp.log(shrunk).sum() / 2, spread)
+    ties = jnp.where(related[None], vectors, 0)
     if rows.size * rows.n_devices <= max(2 * d, 64):
-        copies = _copies(lax.stop_gradient(correlation)) * (saturated & (share > 0) & (count > 4))
-        factor = factorisations.qr(jnp.concatenate([whitening, copies.T / RELATION_SPREAD]))[1]
-        whitening = jnp.where(copies.any(), factor, whitening)
-        log_volume, ties = -jnp.log(jnp.abs(jnp.diag(factor))).sum(), ties + copies
-    whitening, log_volume, spread = _widened(
-        whitening, log_volume, spread, lax.stop_gradient(widening), vectors * ~related[None]
-    )
+        copies = _copies(lax.stop_gradient(correlation)) * (saturated & (count > 4))
+        shape, ties = _tied(shape, copies), ties + copies
+    shape = _widened(shape, lax.stop_gradient(widening), vectors * ~related[None])
     if rows.traced:
         live = (1 - share) * correlation + share * jnp.eye(d) + jnp.diag(widening)
-        change = (
-            whitening
-            @ (live - lax.stop_gradient(live))
-            @ whitening.T
-            * jnp.outer(~related, ~related)
-        )
-        whitening, log_volume = (
-            whitening - change @ whitening / 2,
-            log_volume + jnp.trace(change) / 2,
-        )
-        spread += live - lax.stop_gradient(live)
-    density = density._replace(whitening=whitening[None], log_heights=(height - log_volume)[None])
-    return Fitted(
-        density,
-        spread[None],
-        ties,
-        jnp.maximum(1.0 * related, jnp.square(vectors).T @ (1.0 * constant)).round(),
-    )
+        shape = _differentiable(shape, live, related)
+    strict = jnp.maximum(1.0 * related, jnp.square(vectors).T @ (1.0 * constant)).round()
+    return shape, ties, strict
 
 
-def _flag_widening(frame: moments.Frame, variances: Array, count: Array, scale: Array) -> Array:
-    """The variance to add to a column of two values, so that the rarer is as strange as it is rare.
-
-    A flag that is set in 1% of the rows would be ten deviations out, and hide every lesser fault.
-    """
-    span = jnp.where(frame.constant, 1, frame.high - frame.low)
-    above = (frame.mean - frame.low) / span
-    rarer = jnp.minimum(above, 1 - above).clip(1e-9)
-    two_valued = variances * jnp.square(frame.unit / span) > 0.999 * rarer * (1 - rarer)
-    usual = two_valued & ~frame.constant & (rarer * count > _FEW_ROWS + 0.5) & (rarer > _RARE_FLAG)
-    wanted = jnp.square(span / jnp.where(usual, scale, span)) / (6 - 2 * jnp.log(rarer))
-    return jnp.where(usual, jnp.maximum(wanted - 1, 0), 0)
+def _tied(shape: _Shape, copies: Array) -> _Shape:
+    """With these differences of columns held to 0, which even a few rows can show."""
+    factor = factorisations.qr(jnp.concatenate([shape.whitening, copies.T / RELATION_SPREAD]))[1]
+    whitening = jnp.where(copies.any(), factor, shape.whitening)
+    return _Shape(whitening, -jnp.log(jnp.abs(jnp.diag(factor))).sum(), shape.spread)
 
 
-def _widened(whitening: Array, log_volume: Array, spread: Array, added: Array, free: Array) -> Any:
+def _differentiable(shape: _Shape, live: Array, related: Array) -> _Shape:
+    """The same values, with the derivatives of the covariance `live`."""
+    whitening, moved = shape.whitening, live - lax.stop_gradient(live)
+    change = whitening @ moved @ whitening.T * jnp.outer(~related, ~related)
+    log_volume = shape.log_volume + jnp.trace(change) / 2
+    return _Shape(whitening - change @ whitening / 2, log_volume, shape.spread + moved)
+
+
+def _widened(shape: _Shape, added: Array, free: Array) -> _Shape:
     """With variance added to some columns, but only along the `free` axes: relations stay exact."""
 
-    def widen(parts: Any) -> Any:
+    def widen(shape: _Shape) -> _Shape:
+        whitening, log_volume, spread = shape
         root = free @ free.T * jnp.sqrt(added)[None]
         seen = whitening @ root
         factor = factorisations.cholesky(jnp.eye(len(added)) + seen @ seen.T)
         narrowed = factorisations.solve_triangular(factor, whitening, left_side=True, lower=True)
-        return narrowed, log_volume + jnp.log(jnp.diag(factor)).sum(), spread + root @ root.T
+        log_volume += jnp.log(jnp.diag(factor)).sum()
+        return _Shape(narrowed, log_volume, spread + root @ root.T)
 
-    return repair((added > 0).any(), widen, (whitening, log_volume, spread))
+    return repair((added > 0).any(), widen, shape)
 
 
 def usual_shrinkage(m: Array, d: Array) -> Array:

@@ -50,8 +50,8 @@ def fit(
     Args:
         covariance: "full", or "diagonal" for the per-feature Gaussian.
         shrinkage: the share by which the correlations are shrunk towards 0. By default it goes by
-            the rows for each feature; 0 is the plain maximum-likelihood estimate. Otherwise a 0/1
-            column's variance is raised too, so that a flag that is often set hides no other fault.
+            the rows for each feature; 0 is the plain maximum-likelihood estimate. Otherwise a
+            mostly quiet column (a flag, a count of errors) is widened too, to hide no other fault.
         false_alarm_rate: the share of fresh normal rows to flag. It is measured on rows that a
             fit has not seen, and not assumed Gaussian. It is a guess below about 5 / rows.
         components: Gaussians in a mixture, for normal behaviour with several modes. `key`,

@@ -9,9 +9,9 @@ import numpy as np
 
 from jaxclassic._core import hardware
 from jaxclassic._core.errors import TracingError
+from jaxclassic._core.info import Info, check
 from jaxclassic._core.precision import working_dtype
 from jaxclassic._core.pytree import take
-from jaxclassic._core.status import Info, check
 
 _GROUP_CELLS = {True: 2**27, False: 2**31}  # on a CPU, and on an accelerator
 _NEEDS_CONCRETE = (TracingError, jax.errors.JAXTypeError, jax.errors.JAXIndexError)

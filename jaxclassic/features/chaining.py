@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.info import Info
 from jaxclassic._core.pytree import pytree, stored_as
-from jaxclassic._core.status import Info
 from jaxclassic._core.tables import Columns, NamedRows
 from jaxclassic.features.frames import Filler, OneHot, Selection
 from jaxclassic.features.polynomials import Polynomial

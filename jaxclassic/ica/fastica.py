@@ -4,18 +4,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxclassic._core import (
-    factorisations,
-    hardware,
-)
+from jaxclassic._core import factorisations, hardware
 from jaxclassic._core.loop import OneStart
 from jaxclassic._core.pytree import pytree, static
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.status import RUNNING, Status, flag
-from jaxclassic.ica.model import CONTRASTS, gaussian_level
+from jaxclassic.ica.contrasts import CONTRASTS, gaussian_level, noise_variance
 
 # A source must stand this many standard errors from a Gaussian. Turning noise to look as far from
 # one as it can reaches about 3, and more among many directions.
@@ -76,11 +72,3 @@ def orthogonal(matrix: Array) -> Array:
     """The nearest rotation."""
     left, _, right = factorisations.svd(matrix)
     return left @ right
-
-
-def noise_variance(contrast: str) -> Array:
-    """The variance of G(s) for a Gaussian s, less the part that whitening takes out."""
-    points, weights = np.polynomial.hermite_e.hermegauss(60)
-    values = CONTRASTS[contrast](jnp.asarray(points, float)) - gaussian_level(contrast)
-    weights = weights / weights.sum()
-    return (weights * values**2).sum() - (weights * values * (points**2 - 1)).sum() ** 2 / 2

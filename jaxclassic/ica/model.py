@@ -1,6 +1,5 @@
 """The fitted unmixing, and its objective."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,14 +13,7 @@ from jaxclassic._core.precision import compiled, full_precision
 from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.status import poison
-
-CONTRASTS: dict[str, Callable[[Array], Array]] = {
-    # As robust to outliers as log cosh, whose shape it has, with cheaper derivatives.
-    "smooth_abs": lambda s: jnp.sqrt(1 + s * s),
-    "logcosh": lambda s: jnp.logaddexp(s, -s),
-    "exp": lambda s: -jnp.exp(-s * s / 2),
-    "cube": lambda s: s**4 / 4,
-}
+from jaxclassic.ica.contrasts import CONTRASTS, gaussian_level
 
 
 @stored_as("ICA")
@@ -36,7 +28,7 @@ class ICA(Model):
 
     @property
     def mean(self) -> Float[Array, " d"]:
-        return self._absolute(self.centre[..., None, :])[..., 0, :]
+        return self._absolute_point(self.centre)
 
     @property
     def n_features(self) -> int:
@@ -79,12 +71,6 @@ from_params = ICA.from_params
 def loss(model: ICA, X: Any, *, sample_weight: Any = None) -> Array:
     """Minus the sources' summed negentropy, as the contrast approximates it."""
     return _loss(model._bare(), model._read(X, sample_weight).rows)
-
-
-def gaussian_level(contrast: str) -> Array:
-    """E G(s) for a standard Gaussian s."""
-    points, weights = np.polynomial.hermite_e.hermegauss(60)
-    return (CONTRASTS[contrast](jnp.asarray(points, float)) * (weights / weights.sum())).sum()
 
 
 @compiled()

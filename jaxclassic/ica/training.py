@@ -6,16 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxclassic._core import (
-    driver,
-    hardware,
-    implicit,
-    loop,
-    moments,
-    processes,
-    random,
-    settings,
-)
+from jaxclassic._core import driver, hardware, implicit, loop, moments, processes, random, settings
 from jaxclassic._core.boundary import grain_of, read_rows
 from jaxclassic._core.checkpoints import Place
 from jaxclassic._core.devices import Devices
@@ -24,8 +15,9 @@ from jaxclassic._core.principal import positive_first, principal_axes, rounding_
 from jaxclassic._core.pytree import pytree, static, take
 from jaxclassic._core.rows import Rows
 from jaxclassic._core.status import Status, flag
+from jaxclassic.ica.contrasts import CONTRASTS
 from jaxclassic.ica.fastica import FastIca
-from jaxclassic.ica.model import CONTRASTS, ICA
+from jaxclassic.ica.model import ICA
 
 
 @processes.together

@@ -11,11 +11,11 @@ from jaxtyping import Array, Float
 from jaxclassic._core import settings
 from jaxclassic._core.distances import root, squared_distances, unit_rows
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.info import as_integer
 from jaxclassic._core.model import Model
 from jaxclassic._core.origin import Origin, origin_of_points
 from jaxclassic._core.pytree import pytree, static, stored_as
 from jaxclassic._core.rows import Block
-from jaxclassic._core.status import as_integer
 from jaxclassic.kmeans.nearest import nearest
 
 METRICS = ("euclidean", "cosine")
@@ -57,11 +57,27 @@ class KMeans(Model):
 
     def predict(self, X: Any) -> Any:
         """The number of each row's nearest centre. Under a trace, a row with a NaN gets -1."""
-        return self._per_row(_labels, X)
+        return self._per_row(KMeans._labels, X)
 
     def transform(self, X: Any) -> Any:
         """Each row's distance to each centre."""
-        return self._per_row(_distances, X)
+        return self._per_row(KMeans._distances, X)
+
+    def _points(self, X: Array) -> Array:
+        return unit_rows(X) if self.metric == "cosine" else X
+
+    def _labels(self, X: Array) -> Array:
+        found = nearest(*lax.stop_gradient((self._points(X), self.offsets)))
+        known = jnp.isfinite(found.first) & jnp.isfinite(self.offsets).all()
+        return jnp.where(known, found.label, -1)
+
+    def _distances(self, X: Array) -> Array:
+        return root(squared_distances(self._points(X), self.offsets))
+
+    def _costs(self, block: Block) -> Array:
+        label = self._labels(block.X)
+        squared = jnp.square(self._points(block.X) - self.offsets[label]).sum(1)
+        return squared * jnp.where(label < 0, jnp.nan, 1)
 
     def _width(self) -> int:
         return len(self.offsets)
@@ -86,7 +102,7 @@ from_params = KMeans.from_params
 
 def loss(model: KMeans, X: Any, *, sample_weight: Any = None) -> Array:
     """The distortion of X: the mean squared distance from a row to its nearest centre."""
-    return model._mean_cost(_costs, model._read(X, sample_weight))[0]
+    return model._mean_cost(KMeans._costs, model._read(X, sample_weight))[0]
 
 
 def read_centers(name: str, centers: Any, metric: str) -> Any:
@@ -102,23 +118,3 @@ def read_centers(name: str, centers: Any, metric: str) -> Any:
 def offsets_from(origin: Origin | None, points: Any) -> Float[Array, "k d"]:
     """Centres as a model holds them. Only the cosine metric has no origin."""
     return unit_rows(jnp.asarray(points, float)) if origin is None else origin.measure(points)
-
-
-def _points(model: KMeans, X: Array) -> Array:
-    return unit_rows(X) if model.metric == "cosine" else X
-
-
-def _labels(model: KMeans, X: Array) -> Array:
-    found = nearest(*lax.stop_gradient((_points(model, X), model.offsets)))
-    known = jnp.isfinite(found.first) & jnp.isfinite(model.offsets).all()
-    return jnp.where(known, found.label, -1)
-
-
-def _distances(model: KMeans, X: Array) -> Array:
-    return root(squared_distances(_points(model, X), model.offsets))
-
-
-def _costs(model: KMeans, block: Block) -> Array:
-    label = _labels(model, block.X)
-    squared = jnp.square(_points(model, block.X) - model.offsets[label]).sum(1)
-    return squared * jnp.where(label < 0, jnp.nan, 1)

@@ -15,10 +15,11 @@ from jaxtyping import Array, Float
 from jaxclassic._core import factorisations, hardware, moments
 from jaxclassic._core.chart import Affine, Chart, penalised_frame
 from jaxclassic._core.driver import direct_info
+from jaxclassic._core.info import Info
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.row_space import row_space
 from jaxclassic._core.rows import Rows
-from jaxclassic._core.status import Info, Status, flag
+from jaxclassic._core.status import Status, flag
 from jaxclassic._core.whitening import whiten
 from jaxclassic.linear.problem import RawSquaredLoss
 

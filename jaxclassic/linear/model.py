@@ -7,6 +7,7 @@ from jaxtyping import Array, Float
 
 from jaxclassic._core import settings
 from jaxclassic._core.chart import Affine
+from jaxclassic._core.costs import ridge_penalty, squared_costs
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.model import Regressor
 from jaxclassic._core.origin import bias_from_zero
@@ -33,7 +34,13 @@ class Linear(Regressor):
 
     def predict(self, X: Any) -> Any:
         """A number for each row, or for each row and target."""
-        return self._per_row(_predictions, X)
+        return self._per_row(Linear._predictions, X)
+
+    def _predictions(self, X: Array) -> Array:
+        return self._from_target_origin(X @ self.weights + self.level[None])
+
+    def _costs(self, block: Block) -> Array:
+        return squared_costs(self._affine().scores(block.X), block.y)
 
     def _width(self) -> int:
         return self.level.size
@@ -63,17 +70,5 @@ def loss(
     model: Linear, X: Any, y: Any, l2: settings.Scalar = 0.0, *, sample_weight: Any = None
 ) -> Array:
     """`sum(r²) / 2m`, plus `l2 / 2m * sum(w²)`."""
-    cost, m = model._mean_cost(_costs, model._read_with_targets(X, y, sample_weight))
-    return cost + (settings.number("l2", l2) / (2 * m) * model.weights * model.weights).sum()
-
-
-def squared_costs(predictions: Float[Array, "t n"], y: Float[Array, "n t"]) -> Float[Array, " n"]:
-    return jnp.square(predictions - y.T).sum(0) / 2
-
-
-def _predictions(model: Linear, X: Array) -> Array:
-    return model._from_target_origin(X @ model.weights + model.level[None])
-
-
-def _costs(model: Linear, block: Block) -> Array:
-    return squared_costs(model._affine().scores(block.X), block.y)
+    cost, m = model._mean_cost(Linear._costs, model._read_with_targets(X, y, sample_weight))
+    return cost + ridge_penalty(model.weights, settings.number("l2", l2), m)

@@ -4,8 +4,8 @@ from typing import ClassVar
 
 from jaxtyping import Array, Float
 
+from jaxclassic._core.costs import squared_costs
 from jaxclassic._core.pytree import pytree
-from jaxclassic.linear.model import squared_costs
 from jaxclassic.optimize.linear_problem import LinearProblem
 
 

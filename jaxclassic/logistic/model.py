@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxclassic._core import settings
+from jaxclassic._core.costs import class_costs, probabilities, ridge_penalty
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.labels import Labels
-from jaxclassic._core.log_loss import class_costs, probabilities
 from jaxclassic._core.model import Classifier, best_index
 from jaxclassic._core.origin import bias_from_zero
 from jaxclassic._core.pytree import pytree, static, stored_as
@@ -40,14 +40,14 @@ class Logistic(Classifier):
 
     def decision_function(self, X: Any) -> Any:
         """The scores x·w + b: one for each row, or one for each row and class."""
-        return self._per_row(_scores, X)
+        return self._per_row(Logistic._scores, X)
 
     def predict_proba(self, X: Any) -> Any:
         """Rows by `classes`. Each row sums to 1."""
-        return self._per_row(_probabilities, X)
+        return self._per_row(Logistic._probabilities, X)
 
     def predict_index(self, X: Any) -> Any:
-        return self._per_row(_index, X)
+        return self._per_row(Logistic._index, X)
 
     def with_threshold(self, threshold: settings.Scalar) -> Self:
         """Predict the second of two classes when its probability is over `threshold`.
@@ -56,6 +56,25 @@ class Logistic(Classifier):
         """
         cut = checked_threshold(threshold, len(self._labels))
         return dataclasses.replace(self, threshold=jnp.broadcast_to(cut, self.threshold.shape))
+
+    def _scores(self, X: Array) -> Array:
+        return X @ self.weights + self.level[None]
+
+    def _costs(self, block: Block) -> Array:
+        scores = self._scores(block.X).reshape(len(block.X), -1)
+        return class_costs(scores, block.y, self.multiclass == "softmax")
+
+    def _probabilities(self, X: Array) -> Array:
+        return probabilities(self._scores(X).reshape(len(X), -1), self.multiclass == "softmax")
+
+    def _index(self, X: Array) -> Array:
+        scores = self._scores(X)
+        if scores.shape[1:] == (2,):
+            scores = jnp.diff(jnp.log(self._probabilities(X)))[:, 0]
+        if scores.ndim == 1:
+            cut = jnp.log(self.threshold / (1 - self.threshold))
+            scores = jnp.stack([jnp.full_like(scores, cut), scores], 1)
+        return best_index(scores)
 
     def _width(self) -> int:
         return self.level.size
@@ -98,8 +117,8 @@ def loss(
 ) -> Array:
     """The mean log loss, plus `l2 / 2m * sum(w²)`. One-vs-all sums its classifiers' losses."""
     data = model._labels.encode(y, model._read(X, sample_weight))
-    cost, m = model._mean_cost(_costs, data)
-    return cost + (settings.number("l2", l2) / (2 * m) * model.weights * model.weights).sum()
+    cost, m = model._mean_cost(Logistic._costs, data)
+    return cost + ridge_penalty(model.weights, settings.number("l2", l2), m)
 
 
 def checked_threshold(threshold: Any, n_classes: int) -> Any:
@@ -108,26 +127,3 @@ def checked_threshold(threshold: Any, n_classes: int) -> Any:
     if n_classes > 2 and not (isinstance(cut, np.ndarray) and cut == 0.5):
         raise InputError(f"A threshold needs two classes, and there are {n_classes}.")
     return cut
-
-
-def _scores(model: Logistic, X: Array) -> Array:
-    return X @ model.weights + model.level[None]
-
-
-def _costs(model: Logistic, block: Block) -> Array:
-    scores = _scores(model, block.X).reshape(len(block.X), -1)
-    return class_costs(scores, block.y, model.multiclass == "softmax")
-
-
-def _probabilities(model: Logistic, X: Array) -> Array:
-    return probabilities(_scores(model, X).reshape(len(X), -1), model.multiclass == "softmax")
-
-
-def _index(model: Logistic, X: Array) -> Array:
-    scores = _scores(model, X)
-    if scores.shape[1:] == (2,):
-        scores = jnp.diff(jnp.log(_probabilities(model, X)))[:, 0]
-    if scores.ndim == 1:
-        cut = jnp.log(model.threshold / (1 - model.threshold))
-        scores = jnp.stack([jnp.full_like(scores, cut), scores], 1)
-    return best_index(scores)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxclassic._core import hardware, implicit, random
 from jaxclassic._core.chart import Affine, Chart
 from jaxclassic._core.cholesky import inverse_factor
-from jaxclassic._core.log_loss import binary_costs, softmax_costs
+from jaxclassic._core.costs import binary_costs, softmax_costs
 from jaxclassic._core.moments import gram
 from jaxclassic._core.pytree import pytree, repair
 from jaxclassic._core.rows import Block, Rows

@@ -12,14 +12,21 @@ from jaxtyping import Array, Float
 from jaxclassic._core import chart, driver, hardware, loop, processes, settings
 from jaxclassic._core.boundary import read_rows
 from jaxclassic._core.checkpoints import Place
-from jaxclassic._core.class_weights import ClassWeights, class_totals, read_class_weights
+from jaxclassic._core.class_weights import (
+    ClassWeights,
+    class_totals,
+    read_class_weights,
+    requiring_two_classes,
+    with_class_weights,
+)
 from jaxclassic._core.devices import Devices
+from jaxclassic._core.info import Info
 from jaxclassic._core.labels import find_classes
 from jaxclassic._core.origin import Origin
 from jaxclassic._core.precision import MATMUL_PRECISION, Precision, epsilon
 from jaxclassic._core.pytree import pytree, static, take
 from jaxclassic._core.rows import Rows
-from jaxclassic._core.status import FIRST_FAILURE, Info, Status, flag
+from jaxclassic._core.status import FIRST_FAILURE, Status, flag
 from jaxclassic.logistic.model import MULTICLASS, Logistic, checked_threshold
 from jaxclassic.logistic.problem import LogLoss, RawLogLoss
 from jaxclassic.optimize.choosing import SOLVERS, Batching, choose_method
@@ -125,7 +132,7 @@ class _Plan(loop.Plan):
         return self.multiclass == "one_vs_all" and self.n_classes > 2
 
     def reading(self, rows: Rows) -> Rows:
-        return rows if self.class_weights is None else self.class_weights.apply(rows)
+        return with_class_weights(rows, self.class_weights)
 
     def runs_lanes_apart(self, rows: Rows) -> bool:
         # Rows that do not fit in cache are worth reading once for all the lanes.
@@ -181,14 +188,9 @@ class _Plan(loop.Plan):
             params, info = jax.tree.map(lambda leaf: leaf[:, 0], lanes), driver.combined(infos)
         else:
             params, info = finish_lane(take(runs, 0))
-        present = (class_totals(rows, self.n_classes) > 0).sum()
-        info = dataclasses.replace(
-            info,
-            code=jnp.where(present < 2, Status.ONE_CLASS, info.code),
-            padded_path=None
-            if info.padded_path is None
-            else jax.vmap(self._model)(info.padded_path),
-        )
+        if self.record:
+            info = dataclasses.replace(info, padded_path=jax.vmap(self._model)(info.padded_path))
+        info = requiring_two_classes(info, rows, self.n_classes)
         return dataclasses.replace(self._model(params), info=info)
 
     def _model(self, params: chart.Affine) -> Logistic:

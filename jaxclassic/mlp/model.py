@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxclassic._core import settings
+from jaxclassic._core.costs import class_costs, probabilities, ridge_penalty, squared_costs
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.labels import Labels
-from jaxclassic._core.log_loss import class_costs, probabilities
 from jaxclassic._core.model import Classifier, Model, Regressor, best_index
 from jaxclassic._core.pytree import pytree, static, stored_as
 from jaxclassic._core.rows import Block
@@ -115,10 +115,31 @@ class MLPRegressor(Network, Regressor):
 
     def _costs(self, block: Block) -> Array:
         targets = (block.y - self.target_centre[None]) / self.target_scale[None]
-        return jnp.square(self._outputs(block.X) - targets).sum(1) / 2
+        return squared_costs(self._outputs(block.X).T, targets)
 
     def _n_targets(self) -> int:
         return self.target_scale.size
+
+
+def loss(
+    model: MLPClassifier | MLPRegressor,
+    X: Any,
+    y: Any,
+    l2: settings.Scalar = 0.0,
+    *,
+    sample_weight: Any = None,
+) -> Array:
+    """The mean cost, plus `l2 / 2m * sum(w²)`. Sigmoid outputs sum their log losses."""
+    if isinstance(model, MLPClassifier):
+        data = model._labels.encode(y, model._read(X, sample_weight))
+    else:
+        data = model._read_with_targets(X, y, sample_weight)
+    cost, m = model._mean_cost(type(model)._costs, data)
+    return cost + penalty(model.layers, settings.number("l2", l2), m)
+
+
+def penalty(layers: tuple[Layer, ...], l2: Array, m: Array) -> Any:
+    return sum(ridge_penalty(layer.weights, l2, m) for layer in layers)
 
 
 def from_params(
@@ -159,24 +180,3 @@ def from_params(
     if settings.choice("output", output, ("sigmoid", "softmax", "linear")) == "linear":
         return MLPRegressor(*shared, jnp.zeros(k), jnp.ones(k))
     return MLPClassifier(*shared, output, labels=Labels.given(classes, max(k, 2)))
-
-
-def loss(
-    model: MLPClassifier | MLPRegressor,
-    X: Any,
-    y: Any,
-    l2: settings.Scalar = 0.0,
-    *,
-    sample_weight: Any = None,
-) -> Array:
-    """The mean cost, plus `l2 / 2m * sum(w²)`. Sigmoid outputs sum their log losses."""
-    if isinstance(model, MLPClassifier):
-        data = model._labels.encode(y, model._read(X, sample_weight))
-    else:
-        data = model._read_with_targets(X, y, sample_weight)
-    cost, m = model._mean_cost(type(model)._costs, data)
-    return cost + penalty(model.layers, settings.number("l2", l2), m)
-
-
-def penalty(layers: tuple[Layer, ...], l2: Array, m: Array) -> Array:
-    return l2 / (2 * m) * sum(jnp.square(layer.weights).sum() for layer in layers)

@@ -43,7 +43,7 @@ def init(
 ) -> DetectorLearner:
     """A learner with the density of `anomaly.fit` on the rows so far. See `online.pca.init`.
 
-    It does not raise the variance of 0/1 columns, as that fit does.
+    It does not widen mostly quiet columns, as that fit does.
     No rows are kept to measure `false_alarm_rate` on, so it holds only for Gaussian rows (and for
     "diagonal", independent ones). For others, use `with_threshold` or `select_threshold`.
     """

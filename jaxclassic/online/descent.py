@@ -10,9 +10,9 @@ import optax
 from jaxtyping import Array, Float
 
 from jaxclassic._core import settings
+from jaxclassic._core.costs import class_costs
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.labels import Labels, distinct, read_labels
-from jaxclassic._core.log_loss import class_costs
 from jaxclassic._core.pytree import pytree, static, stored_as
 from jaxclassic._core.status import Status, flag
 from jaxclassic.mlp.model import Layer, forward

@@ -12,7 +12,7 @@ from jaxclassic._core.errors import InputError
 from jaxclassic._core.precision import compiled, epsilon
 from jaxclassic._core.pytree import pytree, stored_as
 from jaxclassic.mlp.model import ACTIVATIONS, Layer, MLPClassifier, MLPRegressor
-from jaxclassic.mlp.training import layer_sizes, random_layers
+from jaxclassic.mlp.start import layer_sizes, random_layers
 from jaxclassic.online import wide
 from jaxclassic.online.batch import read_features
 from jaxclassic.online.descent import Descent, read_classes, scale

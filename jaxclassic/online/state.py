@@ -11,9 +11,10 @@ from jaxtyping import Array
 
 from jaxclassic._core import settings
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.info import Rejections, as_integer
 from jaxclassic._core.precision import compiled
 from jaxclassic._core.pytree import is_traced, pytree, select, static
-from jaxclassic._core.status import Rejections, Status, as_integer, flag, report_status
+from jaxclassic._core.status import Status, flag, report_status
 from jaxclassic._core.tables import Columns
 from jaxclassic.online import wide
 from jaxclassic.online.batch import Batch

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxclassic._core import implicit
 from jaxclassic._core.chart import Affine, Chart
+from jaxclassic._core.costs import ridge_penalty
 from jaxclassic._core.pytree import pytree
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic.optimize.problem import Problem, Vector
@@ -37,7 +38,7 @@ class LinearProblem(Problem):
         return self.row_costs(params.scores(block.X), block.y)
 
     def penalty(self, params: Affine) -> Array:
-        return (self.l2 / (2 * self.weight) * params.weights * params.weights).sum()
+        return ridge_penalty(params.weights, self.l2, self.weight)
 
     def width(self) -> int:
         return len(self.chart.anchor.level)

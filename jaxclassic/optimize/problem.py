@@ -144,3 +144,8 @@ def first_two_derivatives(f: Any, x: Array) -> tuple[Array, Array]:
     """The gradient and the Hessian of `f`, from one evaluation."""
     hessian, gradient = jax.jacfwd(lambda x: (jax.grad(f)(x),) * 2, has_aux=True)(x)
     return gradient, hessian
+
+
+def has_exploded(objective: Array, first: Array) -> Array:
+    """Whether a descent's cost has run away from where it began, or is NaN."""
+    return ~(objective - first <= 1e6 * (1 + jnp.abs(first)))

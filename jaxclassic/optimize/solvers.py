@@ -12,7 +12,7 @@ from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import pytree, repair, select
 from jaxclassic._core.rows import Rows
 from jaxclassic._core.status import RUNNING, Status, flag
-from jaxclassic.optimize.problem import Problem, Vector
+from jaxclassic.optimize.problem import Problem, Vector, has_exploded
 
 _LBFGS_MEMORY = 10
 # L-BFGS gains fastest in its first turns, and the curvature is not worth measuring before.
@@ -109,8 +109,7 @@ class GradientDescent(Method):
         costs = state.memory._replace(lowest=jnp.minimum(state.memory.lowest, objective))
         moved = state._replace(theta=theta, objective=objective, gradient=gradient, memory=costs)
         moved = self._judged(moved, stuck=_same_point(theta, state.theta))
-        exploded = ~(objective - costs.first <= 1e6 * (1 + jnp.abs(costs.first)))
-        exploded |= moved.status == Status.OVERFLOW
+        exploded = has_exploded(objective, costs.first) | (moved.status == Status.OVERFLOW)
         return moved._replace(status=flag(exploded, Status.DIVERGED, moved.status))
 
     def conclude(self, rows: Rows, state: Search) -> Search:

@@ -15,7 +15,7 @@ from jaxclassic._core.precision import full_precision
 from jaxclassic._core.pytree import pytree, select, static, stored_as
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.status import RUNNING, Status, flag
-from jaxclassic.optimize.problem import Problem
+from jaxclassic.optimize.problem import Problem, has_exploded
 
 _FIRST_COST_ROWS = 4096  # the cost at the start is not worth a pass over more
 _PATIENT_EPOCHS, _PATIENT_UPDATES = 10, 300
@@ -209,7 +209,7 @@ class Stochastic:
             best = best._replace(score=jnp.minimum(score, best.score), marked=marked, idle=idle)
             patient = idle * jnp.ceil(count / self.batch_size) >= _PATIENT_UPDATES
             finished = ((idle >= _PATIENT_EPOCHS) & patient) | (finished & (not self.capped))
-        exploded = ~(state.objective - state.first <= 1e6 * (1 + jnp.abs(state.first)))
+        exploded = has_exploded(state.objective, state.first)
         status = flag(exploded, Status.DIVERGED, flag(finished, Status.CONVERGED, RUNNING))
         return state._replace(best=best, status=status)
 

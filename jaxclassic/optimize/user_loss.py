@@ -14,9 +14,9 @@ from jaxclassic._core.boundary import with_derivatives
 from jaxclassic._core.checkpoints import Place
 from jaxclassic._core.devices import Devices, check_devices
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.info import Info
 from jaxclassic._core.pytree import pytree, static, stored_as, take
 from jaxclassic._core.rows import Block, Rows
-from jaxclassic._core.status import Info
 from jaxclassic._core.user_input import UserFunction, one_row, read_arrays
 from jaxclassic.optimize.choosing import SOLVERS, Batching, choose_method
 from jaxclassic.optimize.problem import Layout, TreeProblem, flatten

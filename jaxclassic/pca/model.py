@@ -29,7 +29,7 @@ class PCA(Model):
 
     @property
     def mean(self) -> Float[Array, " d"]:
-        return self._absolute(self.centre[..., None, :])[..., 0, :]
+        return self._absolute_point(self.centre)
 
     @property
     def variance_ratio(self) -> Float[Array, " k"]:

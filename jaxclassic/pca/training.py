@@ -22,7 +22,7 @@ from jaxclassic._core.row_space import row_space
 from jaxclassic._core.rows import Rows
 from jaxclassic._core.status import Status, flag
 from jaxclassic.pca.model import PCA
-from jaxclassic.pca.subspace import leading_subspace
+from jaxclassic.pca.subspace import Subspace, leading_subspace
 
 # Up to this side, one exact decomposition costs less than iterating.
 _MAX_EXACT_SIDE = 2048
@@ -105,69 +105,67 @@ class _Options:
 
 
 def _decompose(rows: Rows, options: _Options) -> PCA:
-    frame, d, k = moments.frame(rows), rows.n_features, options.k
-    scale = jnp.ones(d)
-    if options.scaling is not None:
-        by_range = jnp.where(frame.constant, 1, frame.high - frame.low)
-        scale = moments.deviations(rows, frame) if options.scaling == "deviation" else by_range
+    frame, k = moments.frame(rows), options.k
+    scale = _scale(rows, frame, options.scaling)
     # A common power of two keeps the squares in range, and changes no direction.
     unit = lax.stop_gradient(jnp.where(frame.constant, 1e-30, frame.unit / scale).max())
-    live = rows.through(lambda X: (X - frame.mean[None]) * (1 / (scale * unit))[None])
-    mean, divisor, rounding = lax.stop_gradient(
-        (frame.mean, scale * unit, rounding_of(frame, options.grain))
-    )
-    fixed = lax.stop_gradient(rows).through(lambda X: (X - mean[None]) * (1 / divisor)[None])
-    rounding, side = rounding / divisor, min(d, rows.size * rows.n_devices)
+    axes, found = _axes(*lax.stop_gradient((rows, frame, scale * unit, options)))
+    components, kept = axes.vectors[:, :k], axes.variances[:k]
+    total, error = axes.variances.sum(), axes.variances[k:].sum()
+    if rows.traced or found is not None:
+        live = rows.through(lambda X: (X - frame.mean[None]) * (1 / (scale * unit))[None])
+        if found is None:
+            components, kept = _differentiable(live, axes, k)
+        total = live.sum(lambda block: (block.weight[:, None] * block.X**2).sum()) / frame.weight
+        error = jnp.maximum(total - kept.sum(), 0)
+    in_range = (unit**2 > 1e3 * jnp.finfo(unit).tiny) | frame.constant.all()
+    status = flag(found is not None and found.residual > options.tol, Status.MAX_ITER)
+    status = flag(~in_range, Status.OVERFLOW, status)
+    model = PCA(
+        components.T * positive_first(components.T)[:, None], kept * unit**2, total * unit**2,
+        frame.mean, scale, options.whiten,
+        info=direct_info(error * unit**2, status, 0 if found is None else found.turns),
+    )  # fmt: skip
+    return model if found is None else implicit.no_derivative(model, rows, "The iterative PCA")
 
+
+def _scale(rows: Rows, frame: moments.Frame, scaling: str | None) -> Float[Array, " d"]:
+    if scaling == "deviation":
+        return moments.deviations(rows, frame)
+    if scaling == "range":
+        return jnp.where(frame.constant, 1, frame.high - frame.low)
+    return jnp.ones(rows.n_features)
+
+
+def _axes(
+    rows: Rows, frame: moments.Frame, divisor: Array, options: _Options
+) -> tuple[Axes, Subspace | None]:
+    """The axes of `(x - mean) / divisor`, and the iteration that narrowed them down, if any."""
+
+    def centred(X: Array) -> Array:
+        return (X - frame.mean[None]) * (1 / divisor)[None]
+
+    d, k, seen = rows.n_features, options.k, rows.through(centred)
+    rounding, side = rounding_of(frame, options.grain) / divisor, min(d, rows.size * rows.n_devices)
     span, found = None, None
     if side > _MAX_EXACT_SIDE and 12 * k < side:
-        found = leading_subspace(fixed, d, k, lax.stop_gradient(options.tol), options.max_iter)
+        found = leading_subspace(seen, d, k, options.tol, options.max_iter)
         span = found.vectors
     elif d > max(side, 256):
-        span = row_space(fixed, complete=True)
-    hardware.require_memory(
-        24 * (d if span is None else span.shape[1]) ** 2, "The covariance", "Ask for a smaller k."
-    )
-    seen = (
-        fixed if span is None else fixed.through(lambda X: (X - mean[None]) / divisor[None] @ span)
-    )
+        span = row_space(seen, complete=True)
+    if span is not None:
+        seen, rounding = rows.through(lambda X: centred(X) @ span), rounding @ jnp.abs(span)
+    hardware.require_memory(24 * len(rounding) ** 2, "The covariance", "Ask for a smaller k.")
     # Centring leaves one direction fewer than there are rows, and constant columns have none.
     rank = jnp.minimum(rows.count() - 1, (~frame.constant).sum())
 
     def wanted(variances: Array) -> Array:
-        return jnp.minimum(
-            rank, k if options.share is None else _enough(jnp, variances, options.share)
-        )
+        enough = k if options.share is None else _enough(jnp, variances, options.share)
+        return jnp.minimum(rank, enough)
 
-    variances, vectors = principal_axes(
-        seen, rounding if span is None else rounding @ jnp.abs(span), wanted
-    )
+    variances, vectors = principal_axes(seen, rounding, wanted)
     variances = jnp.where(jnp.arange(len(variances)) < rank, variances, 0 * variances)
-    vectors = vectors if span is None else span @ vectors
-    components, kept, total = vectors[:, :k], variances[:k], variances.sum()
-    if rows.traced or found is not None:
-        total = live.sum(lambda block: (block.weight[:, None] * block.X**2).sum()) / frame.weight
-    if rows.traced and found is None:
-        components, kept = _differentiable(live, Axes(variances, vectors), k)
-    components = components.T * positive_first(components.T)[:, None]
-    error = (
-        jnp.maximum(total - kept.sum(), 0)
-        if rows.traced or found is not None
-        else variances[k:].sum()
-    )
-    in_range = (unit**2 > 1e3 * jnp.finfo(unit).tiny) | frame.constant.all()
-    info = direct_info(error * unit**2, flag(~in_range, Status.OVERFLOW))
-    model = PCA(
-        components, kept * unit**2, total * unit**2, frame.mean, scale, options.whiten, info=info
-    )
-    if found is None:
-        return model
-    info = direct_info(
-        info.objective,
-        flag(found.residual > options.tol, Status.MAX_ITER, info.code),
-        n_iter=found.turns,
-    )
-    return implicit.no_derivative(dataclasses.replace(model, info=info), rows, "The iterative PCA")
+    return Axes(variances, vectors if span is None else span @ vectors), found
 
 
 def _differentiable(rows: Rows, axes: Axes, k: int) -> tuple[Array, Array]:
@@ -183,7 +181,6 @@ def _differentiable(rows: Rows, axes: Axes, k: int) -> tuple[Array, Array]:
     distinct = jnp.abs(gaps) > 10 * epsilon() * (variances[None, :k] + variances[:, None])
     turn = vectors @ (along * jnp.where(distinct, 1 / gaps, 0))
     if vectors.shape[0] > vectors.shape[1]:  # the other directions have no variance
-        turn += (change - vectors @ along) * jnp.where(variances[:k] > 0, 1 / variances[:k], 0)[
-            None
-        ]
+        inverses = jnp.where(variances[:k] > 0, 1 / variances[:k], 0)
+        turn += (change - vectors @ along) * inverses[None]
     return kept + turn, variances[:k] + jnp.diag(along[:k]) * (variances[:k] > 0)

@@ -10,9 +10,10 @@ import numpy as np
 from jaxclassic._core import settings
 from jaxclassic._core.driver import direct_info
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.info import check
 from jaxclassic._core.precision import compiled, working_dtype
 from jaxclassic._core.pytree import take
-from jaxclassic._core.status import Status, check, flag
+from jaxclassic._core.status import Status, flag
 from jaxclassic._core.tables import read_table
 from jaxclassic._core.targets import read_numbers
 from jaxclassic.recommend.als import BIAS_L2

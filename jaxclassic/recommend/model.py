@@ -12,17 +12,16 @@ from jaxclassic._core import settings
 from jaxclassic._core.boundary import Data
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.errors import InputError, TracingError
+from jaxclassic._core.info import Info, report
 from jaxclassic._core.precision import compiled
 from jaxclassic._core.pytree import is_traced, pytree, static, stored_as, take
 from jaxclassic._core.rows import Block, Rows
-from jaxclassic._core.status import Info, report
 from jaxclassic._core.targets import read_numbers
 from jaxclassic._core.user_input import read_arrays
+from jaxclassic.recommend import serving
 from jaxclassic.recommend.factors import Factors, Prior
 from jaxclassic.recommend.ids import look_up, look_up_all, read_ids
 from jaxclassic.recommend.ratings import Ratings, require_ratings
-
-_BLOCK_CELLS = 2**22
 
 
 class Predictions(NamedTuple):
@@ -78,12 +77,7 @@ class Recommender:
         has_ratings = (user >= 0) & (self.ratings.starts[user + 1] > self.ratings.starts[user])
         xp: Any = jnp if is_traced(self) else np
         draws, means = self._on_host()
-        step = max(1, _BLOCK_CELLS // draws.users[:, 0].size)
-        blocks = [
-            _over_draws(draws, user[i : i + step], item[i : i + step], xp)
-            for i in range(0, max(len(user), 1), step)
-        ]
-        mean, variance = (xp.concatenate(parts) for parts in zip(*blocks, strict=True))
+        mean, variance = serving.mean_and_variance(draws, user, item, xp)
         for_anyone = xp.where(item >= 0, means[item], draws.offset[0])
         ratings, fallback = xp.where(has_ratings, mean, for_anyone), ~has_ratings | (item < 0)
         std = None
@@ -105,10 +99,10 @@ class Recommender:
             self.ratings.item_index[self.ratings.starts[u] : self.ratings.starts[u + 1]]
             for u in users
         ]
-        step, found = max(1, _BLOCK_CELLS // len(means)), []
+        step, found = max(1, serving.BLOCK_CELLS // len(means)), []
         for first in range(0, len(users), step):
             block = users[first : first + step]
-            scores = _scores(draws, draws.users[:, block], draws.user_bias[:, block])
+            scores = serving.item_scores(draws, draws.users[:, block], draws.user_bias[:, block])
             found += [
                 self._best(row if len(own) else means, own, n)
                 for row, own in zip(scores, seen[first : first + step], strict=True)
@@ -133,32 +127,8 @@ class Recommender:
         low, high = self.ratings.scale
         if high > low and (np.abs(values - values.clip(low, high)) > high - low).any():
             raise InputError(f"The model's ratings go from {low:g} to {high:g}, unlike {given}.")
-        mean, penalty = (np.asarray(part, float) for part in self.prior)
-        Z = np.pad(
-            draws.items[:, items].astype(float),
-            ((0, 0), (0, 0), (0, 1)),
-            constant_values=self.biases,
-        )
-        left = (
-            values
-            - draws.offset[:, None]
-            - draws.item_bias[:, items]
-            - (Z @ mean[..., None])[..., 0]
-        )
-        # A trace of ridge picks the smallest factors where there is no penalty.
-        ridge = penalty + np.append(
-            np.full(len(mean.T) - 1, 1e-9 * np.square(Z).mean() + 1e-30), not self.biases
-        )
-        taste = (
-            mean
-            + np.linalg.solve(
-                Z.mT @ Z + ridge[:, None] * np.eye(len(mean.T)), Z.mT @ left[..., None]
-            )[..., 0]
-        )
-        taste = taste.astype(draws.items.dtype)[:, None]
-        return self._best(
-            _scores(draws, taste[..., :-1], taste[..., -1] * self.biases)[0], items, n
-        )
+        taste = serving.new_user(draws, self.prior, self.biases, items, values)
+        return self._best(serving.item_scores(draws, *taste)[0], items, n)
 
     def similar(self, item: Any, n: int = 10, *, metric: str = "distance") -> Ranking:
         """The n items with the nearest factors, with their "distance" or their "cosine"."""
@@ -175,7 +145,7 @@ class Recommender:
             scores = products / np.sqrt(np.where(informed, lengths * lengths[place], 1))
         else:
             scores = -np.sqrt(np.square(table - table[:, place, None]).sum(2).mean(0))
-        best = _top(scores, np.append(np.flatnonzero(~informed), place), n)
+        best = serving.top_places(scores, np.append(np.flatnonzero(~informed), place), n)
         return Ranking(
             self.ratings.item_ids[best], scores[best] * (1 if metric == "cosine" else -1)
         )
@@ -209,22 +179,16 @@ class Recommender:
         return Recommender(draws, prior, means, None, None, False, ratings)
 
     def _pairs(self, users: Any, items: Any) -> tuple[tuple[int, ...], Any]:
-        places = [
-            look_up(known, read_ids(ids if np.ndim(ids) else [ids], name), name).reshape(
-                np.shape(ids)[:1]
-            )
-            for known, ids, name in (
-                (self.ratings.user_ids, users, "users"),
-                (self.ratings.item_ids, items, "items"),
-            )
-        ]
-        if places[0].ndim == places[1].ndim == 1 and len(places[0]) != len(places[1]):
-            raise InputError(
-                f"There are {len(places[0])} users and {len(places[1])} items. Give pairs."
-            )
-        return np.broadcast_shapes(*map(np.shape, places)), [
-            p.ravel() for p in np.broadcast_arrays(*places)
-        ]
+        def places(known: Any, ids: Any, name: str) -> Any:
+            found = look_up(known, read_ids(ids if np.ndim(ids) else [ids], name), name)
+            return found.reshape(np.shape(ids)[:1])
+
+        user = places(self.ratings.user_ids, users, "users")
+        item = places(self.ratings.item_ids, items, "items")
+        if user.ndim == item.ndim == 1 and len(user) != len(item):
+            raise InputError(f"There are {len(user)} users and {len(item)} items. Give pairs.")
+        user, item = np.broadcast_arrays(user, item)
+        return user.shape, (user.ravel(), item.ravel())
 
     def _on_host(self) -> tuple[Any, Any]:
         if self.item_means.ndim > 1:
@@ -242,7 +206,7 @@ class Recommender:
         return self._on_host()
 
     def _best(self, scores: Any, seen: Any, n: int) -> Ranking:
-        best = _top(scores, seen, n)
+        best = serving.top_places(scores, seen, n)
         ranking = Ranking(self.ratings.item_ids[best], np.clip(scores[best], *self.ratings.scale))
         ranking.fallback = not len(seen)
         return ranking
@@ -266,11 +230,6 @@ def triples(users: Any, items: Any, values: Any, devices: Devices = None) -> Dat
     return read_arrays((users, items, values), devices=devices)
 
 
-def rating_costs(factors: Factors, block: Block) -> Array:
-    users, items, values = block.X
-    return jnp.square(factors.predict(users, items) - values) / 2
-
-
 @compiled()
 def _loss(draws: Factors, rows: Rows, l2: Array) -> Array:
     def of_block(block: Block) -> Array:
@@ -278,32 +237,5 @@ def _loss(draws: Factors, rows: Rows, l2: Array) -> Array:
         predicted = jax.vmap(Factors.predict, (0, None, None))(draws, users, items).mean(0)
         return (block.weight * jnp.square(predicted - values)).sum() / 2
 
-    return rows.sum(of_block, width=2 * draws.users[:, 0].size) + l2 / 2 * draws.size() / len(
-        draws.offset
-    )
-
-
-def _over_draws(draws: Factors, user: Any, item: Any, xp: Any) -> tuple[Any, Any]:
-    """The mean and the variance of the predictions. An unknown item adds nothing."""
-    own = (draws.users[:, user] * draws.items[:, item]).sum(2) + draws.item_bias[:, item]
-    each = draws.offset[:, None] + draws.user_bias[:, user] + xp.where(item[None] >= 0, own, 0)
-    return each.mean(0), each.var(0)
-
-
-def _scores(draws: Factors, tastes: Any, biases: Any) -> Any:
-    """Users by items, from their factors and biases in each draw."""
-    products = sum(taste @ items.T for taste, items in zip(tastes, draws.items, strict=True))
-    return (
-        products / len(tastes)
-        + biases.mean(0)[:, None]
-        + (draws.item_bias.mean(0) + draws.offset.mean())
-    )
-
-
-def _top(scores: Any, left_out: Any, n: int) -> Any:
-    """The places of the n highest, without those left out. A tie goes to the lower place."""
-    open_places = np.delete(np.arange(len(scores)), left_out)
-    if settings.count("n", n) < len(open_places):
-        candidates = scores[open_places]
-        open_places = open_places[candidates >= np.partition(candidates, -n)[-n]]
-    return open_places[np.argsort(-scores[open_places], kind="stable")[:n]]
+    cost = rows.sum(of_block, width=2 * draws.users[:, 0].size)
+    return cost + l2 / 2 * draws.size() / len(draws.offset)

@@ -2,12 +2,9 @@
 
 import dataclasses
 import functools
-from typing import Any, ClassVar
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
@@ -18,13 +15,14 @@ from jaxclassic._core.devices import Devices
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.precision import working_dtype
 from jaxclassic._core.pytree import pytree, static, take
-from jaxclassic._core.rows import Block, Rows
-from jaxclassic.optimize.problem import Layout, TreeProblem, flatten
+from jaxclassic._core.rows import Rows
+from jaxclassic.optimize.problem import flatten
 from jaxclassic.optimize.solvers import Lbfgs
-from jaxclassic.recommend.als import BIAS_L2, Alternating, penalty, random_factors
+from jaxclassic.recommend.als import BIAS_L2, Alternating, random_factors
 from jaxclassic.recommend.factors import Factors, Prior, RatingArrays
 from jaxclassic.recommend.gibbs import Gibbs
-from jaxclassic.recommend.model import Recommender, rating_costs, triples
+from jaxclassic.recommend.joint import Joint
+from jaxclassic.recommend.model import Recommender, triples
 from jaxclassic.recommend.ratings import Ratings, require_ratings
 
 # Of the largest singular value that noise alone gives the ratings. Chosen on validation splits.
@@ -173,48 +171,10 @@ class _Plan(loop.Plan):
 
 
 @pytree
-class _Joint(TreeProblem):
-    """θ is the change from `start`, over about the root of the cost's curvature in each entry."""
-
-    start: Factors
-    scale: Factors
-    l2: Float[Array, ""]
-    bias_l2: Float[Array, ""]
-
-    well_scaled: ClassVar[bool] = True
-    smooth: ClassVar[bool] = False
-
-    def params(self, theta: Any) -> Factors:
-        return jax.tree.map(
-            lambda a, s, t: a + s * t, self.start, self.scale, super().params(theta)
-        )
-
-    def costs(self, params: Factors, block: Block) -> Array:
-        return rating_costs(params, block)
-
-    def penalty(self, params: Factors) -> Array:
-        return penalty(params, self.l2, self.bias_l2)
-
-    def steepness(self, objective: Array) -> Array:
-        return jnp.sqrt(objective + self.start.size())
-
-    def width(self) -> int:
-        return 2 * self.start.users.shape[1]
-
-
-@pytree
 class _JointPlan(_Plan):
     def prepare(self, rows: Rows) -> tuple[Any, Any]:
-        start, spread = self.start.factors(self.arrays), self.arrays.spread
-        counts = self.arrays.by_user.count, self.arrays.by_item.count
-        factor_scales = (
-            lax.rsqrt(self.l2 + spread * (1 + n[:, None]) / self.start.k) for n in counts
-        )
-        bias_scales = (self.start.biases * lax.rsqrt(self.bias_l2 + 1 + n) for n in counts)
-        scale = Factors(*factor_scales, *bias_scales, jnp.zeros(()))  # type: ignore[call-arg]
-        problem = _Joint(
-            jnp.ones(()), Layout.of(start), start, scale, self.l2, self.bias_l2 * self.start.biases
-        )
+        start = self.start.factors(self.arrays)
+        problem = Joint.of(start, self.arrays, self.l2, self.bias_l2, self.start.biases)
         return self.solver, take((problem, 0 * flatten(start)), None)
 
     def _factors(self, state: Any) -> Factors:

@@ -2,35 +2,26 @@
 
 With β = y α and g = y - Kβ, the optimum has no row that could rise with a larger g than one that
 could fall. A round solves a working set of rows, and then updates every g. The classifiers of a
-multi-class machine are solved in turn, and share the cache of kernel rows.
+multi-class machine are solved in turn: each on its own two classes' rows if those are a small part
+of all, and otherwise sharing one cache of kernel rows.
 """
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxclassic import kernels
 from jaxclassic._core import hardware
-from jaxclassic._core.boundary import pad_rows
 from jaxclassic._core.loop import OneStart
 from jaxclassic._core.precision import epsilon
-from jaxclassic._core.pytree import pytree, select, static
-from jaxclassic._core.rows import Rows
+from jaxclassic._core.pytree import is_traced, pytree, repair, select, static
+from jaxclassic._core.rows import Block, Rows, padded_size
 from jaxclassic._core.status import RUNNING, Status, flag
-
-_MAX_CACHE_CELLS = 2**28
-_MIN_CACHED_FEATURES = 48  # below this, a kernel row is computed as quickly as it is read
-
-
-class Cache(NamedTuple):
-    """A ring of kernel rows."""
-
-    rows: Float[Array, "slots m"]
-    owner: Int[Array, " slots"]
-    slot: Int[Array, " m"]  # where a row was last put; `owner` says whether it is still there
-    next: Int[Array, ""]
+from jaxclassic.svm.kernel_rows import Cache, is_cached, kernel_times, new_cache
 
 
 class Dual(NamedTuple):
@@ -39,11 +30,13 @@ class Dual(NamedTuple):
     beta: Float[Array, " m"]
     g: Float[Array, " m"]
     recent: Int[Array, " half"]  # the newer half of the last working set
+    corner: Float[Array, "half half"]  # their kernel
     rounds: Int[Array, ""]
 
 
 class Progress(NamedTuple):
     dual: Dual
+    own: Block | None  # the rows of the classifier in hand, if it does not use them all
     cache: Cache | None
     current: Int[Array, ""]
     coefficients: Float[Array, "p m"]
@@ -54,6 +47,17 @@ class Progress(NamedTuple):
     status: Int[Array, ""]
 
 
+def pair_size(kernel: kernels.Kernel, rows: Rows, n_classes: int) -> int | None:
+    """Room for the rows of any two classes, if that costs less than sharing their kernel rows."""
+    if is_traced(rows.y) or isinstance(kernel, kernels.Precomputed) or rows.size <= 1024:
+        return None
+    counted = None if is_traced(rows.weight) else np.asarray(rows.weight) > 0
+    size = padded_size(int(np.sort(np.bincount(rows.y, counted))[-2:].sum()))
+    # A point may be a support vector against every other class, each time with a new kernel row.
+    repeated = is_cached(kernel, rows) and (n_classes - 1) * size > 3 * rows.size
+    return None if size > 0.6 * rows.size or repeated else size
+
+
 @pytree
 class Smo(OneStart):
     kernel: kernels.Kernel
@@ -61,135 +65,101 @@ class Smo(OneStart):
     tol: Float[Array, ""]
     signs: Float[Array, "p classes"]
     max_rounds: int = static()  # for each classifier
+    pair_size: int | None = static()
 
     def init(self, rows: Rows, start: Any) -> Progress:
-        cache, p, zero = None, len(self.signs), jnp.int32(0)
-        computed = not isinstance(self.kernel, kernels.Linear | kernels.Precomputed)
-        if computed and rows.n_features >= _MIN_CACHED_FEATURES and rows.size > 1024:
-            slots = max(min(rows.size * 3 // 4, _MAX_CACHE_CELLS // rows.size), _chunk(rows))
-            cache = Cache(
-                jnp.zeros((slots, rows.size)),
-                jnp.full(slots, -1, jnp.int32),
-                jnp.zeros(rows.size, jnp.int32),
-                zero,
-            )
-        empty = jnp.zeros((p, rows.size)), jnp.zeros(p), jnp.zeros(p)
+        p, zero = len(self.signs), jnp.int32(0)
+        own = self._own_rows(rows, zero)
+        seen = _as_rows(own, rows)
         return Progress(
-            self._fresh(rows, zero),
-            cache,
-            zero,
-            *empty,
-            zero > 0,
-            jnp.zeros(()),
+            self._fresh(seen, zero), own, new_cache(self.kernel, seen), zero,
+            jnp.zeros((p, rows.size)), jnp.zeros(p), jnp.zeros(p), zero > 0, jnp.zeros(()),
             flag(False, 0, RUNNING),
-        )
+        )  # fmt: skip
 
     def step(self, rows: Rows, state: Progress) -> Progress:
-        dual, y = state.dual, self.signs[state.current][rows.y]
-        low, high = (self.C * rows.weight * bound(y, 0) for bound in (jnp.minimum, jnp.maximum))
-        chosen = _working_set(dual, low, high)
+        own, seen = state.own, _as_rows(state.own, rows)
+        y = self.signs[state.current][seen.y]
+        low, high = (self.C * seen.weight * bound(y, 0) for bound in (jnp.minimum, jnp.maximum))
+        dual, K, cache = self._round(seen, state.dual, low, high, state.cache)
+        beta, (top, bottom) = dual.beta, _extremes(dual.beta, dual.g, low, high)
+        blur = epsilon() * jnp.linalg.norm(beta) * jnp.abs(K).max()
+        optimal = top - bottom <= jnp.maximum(self.tol, blur)
+        ended = optimal | (dual.rounds >= self.max_rounds)
+        doubtful = state.doubtful | (ended & ~(optimal & (blur <= jnp.maximum(self.tol, 0.02))))
+        place = state.current if own is None else (state.current, own.number)
+        coefficients = state.coefficients.at[place].set(beta, mode="drop")
+        level = state.level.at[state.current].set(_level(dual, low, high))
+        values = state.values.at[state.current].set((beta * (y + dual.g)).sum() / 2 + 0 * K.sum())
+        index = state.current + ended
+        if own is not None:
+            own = repair(ended, lambda _: self._own_rows(rows, index), own)
+            cache = cache and cache.emptied(ended)
+        dual = select(ended, self._fresh(_as_rows(own, rows), index), dual)
+        status = flag(index < len(self.signs), RUNNING, flag(doubtful, Status.BADLY_SCALED))
+        return Progress(
+            dual, own, cache, index, coefficients, level, values, doubtful, values.sum(), status
+        )
+
+    def conclude(self, rows: Rows, state: Progress) -> Progress:
+        return state._replace(own=None, cache=None)
+
+    def _own_rows(self, rows: Rows, index: Array) -> Any:
+        if self.pair_size is None:
+            return None
+        member = (self.signs[index][rows.y] != 0) & (rows.weight > 0)
+        places = jnp.nonzero(member, size=self.pair_size, fill_value=rows.size)[0].astype(jnp.int32)
+        block = rows.take(places)
+        return block._replace(weight=jnp.where(places < rows.size, block.weight, 0))
+
+    def _fresh(self, rows: Rows, index: Array) -> Dual:
+        y, half = self.signs[index][rows.y], _set_size() // 2 * (rows.size > _set_size())
+        nobody = jnp.full(half, rows.size, jnp.int32)
+        return Dual(jnp.zeros_like(y), y, nobody, jnp.zeros((half, half)), jnp.int32(0))
+
+    def _round(
+        self, rows: Rows, dual: Dual, low: Array, high: Array, cache: Cache | None
+    ) -> tuple[Dual, Array, Cache | None]:
+        """The dual after one working set is solved, that set's kernel, and the cache."""
+        chosen, half = _working_set(dual, low, high), len(dual.recent)
         beta, g, own_low, own_high = (
             jnp.take(x, chosen, mode="fill", fill_value=0) for x in (dual.beta, dual.g, low, high)
         )
         X = rows.take(chosen).X
         if isinstance(self.kernel, kernels.Precomputed):
-            K = jnp.take(X, chosen, 1, mode="clip")
+            new = jnp.take(X[half:], chosen, 1, mode="clip")
         else:
-            K = self.kernel._matrix(X, X)
+            new = self.kernel._matrix(X[half:], X)
+        K = jnp.block([[dual.corner, new[:, :half].T], [new]])
         K = jnp.where((own_low < own_high)[:, None] & (own_low < own_high)[None], K, 0)
         solved = _solve_set(K, beta, g, own_low, own_high, self.tol)
-        change, cache = self._scores_of(rows, chosen, solved - beta, state.cache)
-        beta, g = (
-            dual.beta.at[chosen].set(solved, mode="drop"),
-            dual.g - jnp.where(low < high, change, 0),
-        )
-        dual = Dual(beta, g, chosen[-len(dual.recent) :], dual.rounds + 1)
+        change, cache = kernel_times(self.kernel, rows, chosen, solved - beta, cache)
+        kept = slice(len(chosen) - half, None)
+        beta = dual.beta.at[chosen].set(solved, mode="drop")
+        g = dual.g - jnp.where(low < high, change, 0)
+        return Dual(beta, g, chosen[kept], K[kept, kept], dual.rounds + 1), K, cache
 
-        top, bottom = (
-            jnp.where(beta < high, g, -jnp.inf).max(),
-            jnp.where(beta > low, g, jnp.inf).min(),
-        )
-        blur = epsilon() * jnp.linalg.norm(beta) * jnp.abs(K).max()
-        optimal = top - bottom <= jnp.maximum(self.tol, blur)
-        ended = optimal | (dual.rounds >= self.max_rounds)
-        doubtful = state.doubtful | (ended & ~(optimal & (blur <= jnp.maximum(self.tol, 0.02))))
-        free = (low < beta) & (beta < high)
-        midway = (
-            jnp.where(top > -jnp.inf, top, bottom) + jnp.where(bottom < jnp.inf, bottom, top)
-        ) / 2
-        level = jnp.where(
-            free.any(),
-            jnp.where(free, g, 0).sum() / free.sum(),
-            jnp.nan_to_num(midway, posinf=0, neginf=0),
-        )
-        values = state.values.at[state.current].set((beta * (y + g)).sum() / 2 + 0 * K.sum())
-        index = state.current + ended
-        return Progress(
-            select(ended, self._fresh(rows, index), dual), cache, index,
-            state.coefficients.at[state.current].set(beta),
-            state.level.at[state.current].set(level),
-            values, doubtful, values.sum(),
-            flag(index < len(self.signs), RUNNING, flag(doubtful, Status.BADLY_SCALED)),
-        )  # fmt: skip
 
-    def conclude(self, rows: Rows, state: Progress) -> Progress:
-        return state._replace(cache=None)
+def _as_rows(own: Block | None, rows: Rows) -> Rows:
+    return rows if own is None else dataclasses.replace(rows, X=own.X, y=own.y, weight=own.weight)
 
-    def _fresh(self, rows: Rows, index: Array) -> Dual:
-        y, half = self.signs[index][rows.y], min(_set_size(), rows.size) // 2
-        return Dual(jnp.zeros_like(y), y, jnp.full(half, rows.size, jnp.int32), jnp.int32(0))
 
-    def _scores_of(self, rows: Rows, chosen: Array, step: Array, cache: Cache | None) -> Any:
-        """K step, from only the kernel rows of the points that moved."""
-        if isinstance(self.kernel, kernels.Linear):
-            return rows.X @ (step @ rows.take(chosen).X), cache
-        if isinstance(self.kernel, kernels.Precomputed):
-            return pad_rows(step @ rows.take(chosen).X, rows.size), cache
-        total, size = jnp.zeros(rows.size), min(_chunk(rows), len(chosen))
-        missing = step != 0
-        if cache is not None:
-            slots = jnp.take(cache.slot, chosen, mode="clip")
-            hit, held = missing & (cache.owner[slots] == chosen), cache.rows
-            hits, missing = jnp.argsort(~hit), missing & ~hit
-            places, moves = slots[hits], step[hits]
-            total = lax.fori_loop(
-                0, hit.sum(), lambda i, total: total + moves[i] * held[places[i]], total
-            )
-        order = jnp.argsort(~missing)
-        queue, steps = (jnp.pad(x[order], (0, size)) for x in (chosen, jnp.where(missing, step, 0)))
+def _extremes(beta: Array, g: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """The largest g of a row that could rise, and the least of one that could fall."""
+    return jnp.where(beta < high, g, -jnp.inf).max(), jnp.where(beta > low, g, jnp.inf).min()
 
-        def compute(turn: Array, carry: Any) -> Any:
-            places, moves = (lax.dynamic_slice_in_dim(x, turn * size, size) for x in (queue, steps))
-            places = jnp.where(moves != 0, places, places[0])
-            points, (total, cache) = rows.take(places).X, carry
-            if cache is None:
-                return total + rows.map(
-                    lambda block: self.kernel._matrix(block.X, points) @ moves, width=4 * size
-                ), None
-            K = self.kernel._matrix(rows.X, points)
-            start = jnp.where(cache.next + size > len(cache.owner), 0, cache.next)
-            stored = lax.dynamic_update_slice_in_dim(cache.rows, K.T, start, 0)
-            owner = lax.dynamic_update_slice_in_dim(
-                cache.owner, jnp.where(moves != 0, places, -1), start, 0
-            )
-            slot = cache.slot.at[jnp.where(moves != 0, places, rows.size)].set(
-                start + jnp.arange(size, dtype=jnp.int32), mode="drop"
-            )
-            return total + K @ moves, Cache(
-                stored, owner, slot, start + (moves != 0).sum(dtype=jnp.int32)
-            )
 
-        # The hits are read before the ring is written, or XLA would copy it.
-        turns = -(-missing.sum() // size) * (total[0] == total[0])
-        return lax.fori_loop(0, turns, compute, (total, cache))
+def _level(dual: Dual, low: Array, high: Array) -> Array:
+    """The bias: the mean g of the rows on the margin or, with none, midway between the rest."""
+    free = (low < dual.beta) & (dual.beta < high)
+    top, bottom = _extremes(dual.beta, dual.g, low, high)
+    ends = jnp.where(top > -jnp.inf, top, bottom) + jnp.where(bottom < jnp.inf, bottom, top)
+    midway = jnp.nan_to_num(ends / 2, posinf=0, neginf=0)
+    return jnp.where(free.any(), jnp.where(free, dual.g, 0).sum() / free.sum(), midway)
 
 
 def _set_size() -> int:
     return 512 if hardware.on_cpu() else 1024
-
-
-def _chunk(rows: Rows) -> int:
-    return 32 if hardware.on_cpu() else min(256, rows.size)
 
 
 def _working_set(dual: Dual, low: Array, high: Array) -> Array:
@@ -211,9 +181,6 @@ def _solve_set(K: Array, beta: Array, g: Array, low: Array, high: Array, tol: Ar
     """SMO with second-order choice of the pair (Fan, Chen and Lin 2005)."""
     diagonal, place = jnp.diag(K), jnp.arange(len(K))
 
-    def gap(beta: Array, g: Array) -> Array:
-        return jnp.where(beta < high, g, -jnp.inf).max() - jnp.where(beta > low, g, jnp.inf).min()
-
     def turn(state: Any) -> Any:
         beta, g, turns, _ = state
         i = jnp.where(beta < high, g, -jnp.inf).argmax()
@@ -228,7 +195,7 @@ def _solve_set(K: Array, beta: Array, g: Array, low: Array, high: Array, tol: Ar
 
     floor = jnp.maximum(epsilon() * jnp.abs(diagonal).max(), 1e-30)
     # The rest of the rows will move the optimum, so a tenth of the way there is near enough.
-    first = gap(beta, g)
+    first = jnp.subtract(*_extremes(beta, g, low, high))
     enough = jnp.maximum(tol / 2, first / 10)
     return lax.while_loop(
         lambda s: (s[3] > enough) & (s[2] < 8 * len(K)), turn, (beta, g, 0, first)

@@ -13,16 +13,22 @@ from jaxclassic import kernels
 from jaxclassic._core import driver, hardware, implicit, loop, processes, settings
 from jaxclassic._core.boundary import Data, pad_rows, read_rows
 from jaxclassic._core.checkpoints import Place
-from jaxclassic._core.class_weights import ClassWeights, class_totals, read_class_weights
+from jaxclassic._core.class_weights import (
+    ClassWeights,
+    read_class_weights,
+    requiring_two_classes,
+    with_class_weights,
+)
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.errors import InputError, SizeError
+from jaxclassic._core.info import Info
 from jaxclassic._core.labels import find_classes
 from jaxclassic._core.pytree import is_traced, pytree, static, take
 from jaxclassic._core.rows import Rows, padded_size
-from jaxclassic._core.status import Info, Status
+from jaxclassic._core.status import Status
 from jaxclassic.svm.model import MULTICLASS, SVM, class_signs, row_places
 from jaxclassic.svm.primal import Primal
-from jaxclassic.svm.smo import Smo
+from jaxclassic.svm.smo import Smo, pair_size
 
 MAX_KERNEL_ROWS = 1_000_000
 
@@ -64,21 +70,13 @@ def fit(
     ['virginica'] 147
     """
     kernel = kernels.Gaussian() if kernel is None else kernel
-    data = read_rows(
-        X,
-        sample_weight,
-        shift=getattr(kernel, "shiftable", False),
-        devices=devices,
-        axis_name=axis_name,
-    )
+    shift = getattr(kernel, "shiftable", False)
+    data = read_rows(X, sample_weight, shift=shift, devices=devices, axis_name=axis_name)
     data, labels = find_classes(y, data, n_classes)
-    (m, d), kernel = (
-        (data.total_rows, data.rows.n_features),
-        kernels.read_kernel(kernel, data.rows.n_features),
-    )
-    primal = isinstance(kernel, kernels.Linear) and (
-        d <= 256 or (d <= 4096 and data.rows.size > 4 * d)
-    )
+    m, d = data.total_rows, data.rows.n_features
+    kernel = kernels.read_kernel(kernel, d)
+    narrow = d <= 256 or (d <= 4096 and data.rows.size > 4 * d)
+    primal = isinstance(kernel, kernels.Linear) and narrow
     if isinstance(kernel, kernels.Precomputed):
         _require_symmetric(data)
     if not primal and (devices, axis_name) != (None, None):
@@ -99,7 +97,8 @@ def fit(
     rounds = settings.count("max_iter", usual if max_iter is None else max_iter)
     plan = (_PrimalPlan if primal else _DualPlan)(
         kernel, settings.number("C", C, strict=True), settings.number("tol", tol, strict=True),
-        read_class_weights(class_weight, labels), len(labels), multiclass, rounds,
+        read_class_weights(class_weight, labels), k, multiclass, rounds,
+        pair_size(kernel, data.rows, k) if in_pairs and not primal else None,
         max_iter=rounds if primal else rounds * n_classifiers,
     )  # fmt: skip
     model = driver.with_fields(driver.iterate(plan, data, progress, checkpoint), labels=labels)
@@ -140,9 +139,10 @@ class _Plan(loop.Plan):
     n_classes: int = static()
     multiclass: str = static()
     rounds: int = static()
+    pair_size: int | None = static()
 
     def reading(self, rows: Rows) -> Rows:
-        return rows if self.class_weights is None else self.class_weights.apply(rows)
+        return with_class_weights(rows, self.class_weights)
 
     def runs_lanes_apart(self, rows: Rows) -> bool:
         return True
@@ -150,22 +150,17 @@ class _Plan(loop.Plan):
     def _signs(self) -> Array:
         return jnp.asarray(class_signs(self.n_classes, self.multiclass), float)
 
-    def _model(self, rows: Rows, info: Info, *parts: Any) -> SVM:
-        present = (class_totals(rows, self.n_classes) > 0).sum()
-        info = dataclasses.replace(info, code=jnp.where(present < 2, Status.ONE_CLASS, info.code))
-        vectors, beta, places, plane, level, kernel = parts
-        model = SVM(
-            vectors, beta, places, plane, level, kernel, self.multiclass, self.n_classes, info=info
-        )
+    def _finished(self, rows: Rows, model: SVM, info: Info) -> SVM:
+        model = dataclasses.replace(model, info=requiring_two_classes(info, rows, self.n_classes))
         return implicit.no_derivative(model, (rows, self), "An SVM's fit, whose optimum has kinks,")
 
 
 @pytree
 class _DualPlan(_Plan):
     def prepare(self, rows: Rows) -> tuple[Smo, Any]:
-        return Smo(
-            self.kernel._for_rows(rows), self.C, self.tol, self._signs(), self.rounds
-        ), jnp.zeros(1)
+        kernel = self.kernel._for_rows(rows)
+        solver = Smo(kernel, self.C, self.tol, self._signs(), self.rounds, self.pair_size)
+        return solver, jnp.zeros(1)
 
     def finish(self, rows: Rows, solver: Smo, runs: loop.Run) -> SVM:
         run = take(runs, 0)
@@ -175,19 +170,10 @@ class _DualPlan(_Plan):
         elif isinstance(self.kernel, kernels.Precomputed):
             plane = beta[: rows.n_features]
         else:  # a user's kernel may not be finite at the zeros that pad the rows
-            vectors = rows.X[
-                jnp.where(rows.weight > 0, jnp.arange(rows.size), rows.weight.argmax())
-            ]
-        return self._model(
-            rows,
-            run.info(),
-            vectors,
-            beta,
-            row_places(rows.size),
-            plane,
-            run.state.level,
-            solver.kernel,
-        )
+            places = jnp.where(rows.weight > 0, jnp.arange(rows.size), rows.weight.argmax())
+            vectors = rows.X[places]
+        parts = (vectors, beta, row_places(rows.size), plane, run.state.level, solver.kernel)
+        return self._finished(rows, SVM(*parts, self.multiclass, self.n_classes), run.info())
 
 
 @pytree
@@ -197,23 +183,12 @@ class _PrimalPlan(_Plan):
 
     def finish(self, rows: Rows, solver: Primal, runs: loop.Run) -> SVM:
         state, info = runs.state, driver.combined(jax.vmap(loop.Run.info)(runs))
-        info = dataclasses.replace(
-            info, code=jnp.where(info.code == Status.MAX_ITER, Status.BADLY_SCALED, info.code)
-        )
-        own = (
-            (state.alpha * state.signs[:, rows.y] * rows.weight[None]).T,
-            row_places(rows.size, rows.first),
-        )
+        code = jnp.where(info.code == Status.MAX_ITER, Status.BADLY_SCALED, info.code)
+        own = (state.alpha * state.signs[:, rows.y] * rows.weight[None]).T
         beta, places = rows.merge_devices(
-            own, lambda a, b: jax.tree.map(lambda *x: jnp.concatenate(x), a, b)
+            (own, row_places(rows.size, rows.first)),
+            lambda a, b: jax.tree.map(lambda *x: jnp.concatenate(x), a, b),
         )
-        return self._model(
-            rows,
-            info,
-            None,
-            beta,
-            places,
-            state.params.weights[:, 0].T,
-            state.params.level[:, 0],
-            self.kernel,
-        )
+        plane, level = state.params.weights[:, 0].T, state.params.level[:, 0]
+        model = SVM(None, beta, places, plane, level, self.kernel, self.multiclass, self.n_classes)
+        return self._finished(rows, model, dataclasses.replace(info, code=code))

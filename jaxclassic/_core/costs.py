@@ -1,9 +1,18 @@
-"""The log loss of scores, in forms that keep their digits."""
+"""The terms of the objectives, in forms that keep their digits."""
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
+
+
+def ridge_penalty(weights: Array, l2: Array, m: Array) -> Array:
+    """l2 / 2m * sum(w²). The factor goes in first, so that l2=0 leaves huge weights finite."""
+    return (l2 / (2 * m) * weights * weights).sum()
+
+
+def squared_costs(predictions: Float[Array, "t n"], y: Float[Array, "n t"]) -> Float[Array, " n"]:
+    return jnp.square(predictions - y.T).sum(0) / 2
 
 
 def binary_costs(scores: Array, positive: Array) -> Array:

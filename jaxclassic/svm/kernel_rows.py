@@ -1,0 +1,101 @@
+"""The change in every row's score, from the kernel rows of the few points that moved."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxclassic import kernels
+from jaxclassic._core import hardware
+from jaxclassic._core.boundary import pad_rows
+from jaxclassic._core.rows import Block, Rows
+
+_MAX_CACHE_CELLS = 2**28
+_MIN_CACHED_FEATURES = 48  # below this, a kernel row is computed as quickly as it is read
+
+
+class Cache(NamedTuple):
+    """A ring of kernel rows."""
+
+    rows: Float[Array, "slots m"]
+    owner: Int[Array, " slots"]
+    slot: Int[Array, " m"]  # where a row was last put; `owner` says whether it is still there
+    next: Int[Array, ""]
+
+    def storing(self, K: Float[Array, "m n"], places: Array, used: Array) -> "Cache":
+        """With the columns of K, of which the first are `used`, as the rows of `places`."""
+        start = jnp.where(self.next + len(places) > len(self.owner), 0, self.next)
+        slots = start + jnp.arange(len(places), dtype=jnp.int32)
+        return Cache(
+            lax.dynamic_update_slice_in_dim(self.rows, K.T, start, 0),
+            lax.dynamic_update_slice_in_dim(self.owner, jnp.where(used, places, -1), start, 0),
+            self.slot.at[jnp.where(used, places, len(self.slot))].set(slots, mode="drop"),
+            start + used.sum(dtype=jnp.int32),
+        )
+
+    def emptied(self, condition: Array) -> "Cache":
+        owner, start = jnp.where(condition, -1, self.owner), jnp.where(condition, 0, self.next)
+        return self._replace(owner=owner, next=start)
+
+
+def is_cached(kernel: kernels.Kernel, rows: Rows) -> bool:
+    computed = not isinstance(kernel, kernels.Linear | kernels.Precomputed)
+    return computed and rows.n_features >= _MIN_CACHED_FEATURES and rows.size > 1024
+
+
+def new_cache(kernel: kernels.Kernel, rows: Rows) -> Cache | None:
+    if not is_cached(kernel, rows):
+        return None
+    slots = max(min(rows.size * 3 // 4, _MAX_CACHE_CELLS // rows.size), _chunk(rows))
+    owner, slot = jnp.full(slots, -1, jnp.int32), jnp.zeros(rows.size, jnp.int32)
+    return Cache(jnp.zeros((slots, rows.size)), owner, slot, jnp.int32(0))
+
+
+def kernel_times(
+    kernel: kernels.Kernel, rows: Rows, chosen: Array, step: Array, cache: Cache | None
+) -> tuple[Float[Array, " m"], Cache | None]:
+    """K[:, chosen] @ step."""
+    if isinstance(kernel, kernels.Linear):
+        return rows.X @ (step @ rows.take(chosen).X), cache
+    if isinstance(kernel, kernels.Precomputed):
+        return pad_rows(step @ rows.take(chosen).X, rows.size), cache
+    total, size = jnp.zeros(rows.size), min(_chunk(rows), len(chosen))
+    if cache is not None:
+        total, step = _from_cache(cache, chosen, step)
+    order = jnp.argsort(step == 0)
+    queue, steps = (jnp.pad(x[order], (0, size)) for x in (chosen, step))
+
+    def compute(turn: Array, carry: Any) -> Any:
+        places, moves = (lax.dynamic_slice_in_dim(x, turn * size, size) for x in (queue, steps))
+        places = jnp.where(moves != 0, places, places[0])
+        points, (total, cache) = rows.take(places).X, carry
+
+        def of_block(block: Block) -> Array:
+            return kernel._matrix(block.X, points) @ moves
+
+        if cache is None:
+            return total + rows.map(of_block, width=4 * size), None
+        K = kernel._matrix(rows.X, points)
+        return total + K @ moves, cache.storing(K, places, moves != 0)
+
+    # The hits are read before the ring is written, or XLA would copy it.
+    turns = -(-(step != 0).sum() // size) * (total[0] == total[0])
+    return lax.fori_loop(0, turns, compute, (total, cache))
+
+
+def _from_cache(cache: Cache, chosen: Array, step: Array) -> tuple[Array, Array]:
+    """The part of the product that the cache holds, and the steps that are left."""
+    slots = jnp.take(cache.slot, chosen, mode="clip")
+    hit = (step != 0) & (cache.owner[slots] == chosen)
+    order = jnp.argsort(~hit)
+    places, moves = slots[order], step[order]
+
+    def add(i: Array, total: Array) -> Array:
+        return total + moves[i] * cache.rows[places[i]]
+
+    return lax.fori_loop(0, hit.sum(), add, jnp.zeros(len(cache.slot))), jnp.where(hit, 0, step)
+
+
+def _chunk(rows: Rows) -> int:
+    return 32 if hardware.on_cpu() else min(256, rows.size)
