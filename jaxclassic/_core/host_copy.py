@@ -47,12 +47,13 @@ def shift_into(
     target: Any, table: Table, rows: slice, point: Any, weight: Any, first: int = 0
 ) -> None:
     """The same for some rows of a table that begins at row `first` of the data."""
-    source = table.take(rows)
-    with np.errstate(over="ignore", invalid="ignore"):
-        np.subtract(source, point[None], out=target, casting="same_kind")
-    if weight is not None:
-        target[weight[first:][rows] == 0] = 0
-    _name_bad_cell(np.isfinite(target), source, first + rows.start, table)
+    for chunk in _chunks(rows.start, rows.stop, table):
+        source, part = table.take(chunk), target[chunk.start - rows.start : chunk.stop - rows.start]
+        with np.errstate(over="ignore", invalid="ignore"):
+            np.subtract(source, point[None], out=part, casting="same_kind")
+        if weight is not None:
+            part[weight[first:][chunk] == 0] = 0
+        _name_bad_cell(np.isfinite(part), source, first + chunk.start, table)
 
 
 def require_finite(table: Table, weight: Any) -> None:
@@ -74,9 +75,13 @@ def _name_bad_cell(finite: Any, source: Any, first: int, table: Table) -> None:
         raise InputError(not_finite("X", source[row, column], where))
 
 
+def _chunks(start: int, stop: int, table: Table) -> list[slice]:
+    step = max(1, _CHUNK_CELLS // table.shape[1])
+    return [slice(low, min(low + step, stop)) for low in range(start, stop, step)]
+
+
 def _in_chunks(work: Callable[[slice], None], table: Table) -> None:
-    n_rows, step = table.shape[0], max(1, _CHUNK_CELLS // table.shape[1])
-    chunks = [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+    chunks = _chunks(0, table.shape[0], table)
     if len(chunks) < 8:
         list(map(work, chunks))
         return

@@ -17,7 +17,7 @@ from jaxtyping import Array, Float, Int
 from jaxclassic._core import hardware
 from jaxclassic._core.batches import Batches
 from jaxclassic._core.errors import InputError
-from jaxclassic._core.host_copy import aligned_zeros, shift_into
+from jaxclassic._core.host_copy import shift_into
 from jaxclassic._core.origin import Origin
 from jaxclassic._core.precision import working_dtype
 from jaxclassic._core.pytree import pytree, static
@@ -201,7 +201,7 @@ def _blocks(
 ) -> Iterator[Any]:
     """Shifted blocks from `start` on, and then zeros for ever."""
     shape, filled = (size, len(point)), 0
-    block = aligned_zeros(shape, dtype)
+    block = np.empty(shape, dtype)
     for first, table in batches.passing() if start < batches.table.shape[0] else ():
         while (low := start + filled - first) < table.shape[0]:
             rows = slice(low, min(low + size - filled, table.shape[0]))
@@ -209,6 +209,7 @@ def _blocks(
             filled += rows.stop - low
             if filled == size:
                 yield block
-                block, start, filled = aligned_zeros(shape, dtype), start + size, 0
+                block, start, filled = np.empty(shape, dtype), start + size, 0
+    block[filled:] = 0
     yield block
     yield from itertools.repeat(np.zeros(shape, dtype))

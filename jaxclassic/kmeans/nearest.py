@@ -82,11 +82,11 @@ def _barred(centers: Array, active: Array | None) -> Array:
 
 
 def _by_coordinates(X: Array, centers: Array, barred: Array) -> Nearest:
-    columns = lax.optimization_barrier(X.T)
+    columns, centers = lax.optimization_barrier((X.T, centers + barred[:, None]))
 
     def to_center(j: int) -> Array:
         terms = (lax.square(columns[i] - centers[j, i]) for i in range(X.shape[1]))
-        return functools.reduce(lax.add, terms) + barred[j]
+        return functools.reduce(lax.add, terms)
 
     return _running_two_lowest(map(to_center, range(len(centers))))
 
@@ -96,8 +96,10 @@ def _running_two_lowest(candidates: Iterator[Array]) -> Nearest:
     first = next(candidates)
     label, second = jnp.zeros(len(first), jnp.int32), jnp.full_like(first, jnp.inf)
     for j, squared in enumerate(candidates, 1):
-        label = jnp.where(squared < first, j, label)
-        first, second = lax.min(first, squared), lax.min(second, lax.max(first, squared))
+        # A selection is one instruction. A minimum takes three, to pass on a NaN.
+        nearer = squared < first
+        second = jnp.where(nearer, first, jnp.where(squared < second, squared, second))
+        label, first = jnp.where(nearer, j, label), jnp.where(nearer, squared, first)
     return Nearest(label, first, second)
 
 
