@@ -28,7 +28,7 @@ class _Columns(NamedTuple):
     """Each column by itself."""
 
     frame: moments.Frame
-    count: Array  # of the rows
+    n_rows: Array
     share: Array  # by which the correlations are shrunk
     scale: Float[Array, " d"]
     widening: Float[Array, " d"]  # variance to add, in units of `scale`

@@ -40,7 +40,7 @@ def ndcg(y_true: Any, y_pred: Any, k: int = 10) -> float:
 
 def _mean(measure: Callable[[Any, Any], Any], y_true: Any, y_pred: Any, k: int) -> float:
     k = settings.count("k", k)
-    users = [_gains(*map(_unambiguous, pair), k) for pair in _users(y_true, y_pred)]
+    users = [_gains(_unambiguous(a), _unambiguous(b), k) for a, b in _users(y_true, y_pred)]
     values = [measure(found, best) for found, best in users if len(best)]
     if not values:
         raise InputError("y_true holds no relevant item.")
@@ -54,8 +54,8 @@ def _users(y_true: Any, y_pred: Any) -> list[tuple[Any, Any]]:
         return [(y_true, y_pred)]
     if _is_keyed(y_true) and _is_keyed(y_pred):
         ranked = dict(y_pred.items())
-        for user in (user for user in dict(y_true.items()) if user not in ranked):
-            raise InputError(f"y_pred has no list for user {user!r} of y_true.")
+        if missing := [user for user, _ in y_true.items() if user not in ranked]:
+            raise InputError(f"y_pred has no list for user {missing[0]!r} of y_true.")
         return [(relevant, ranked[user]) for user, relevant in y_true.items()]
     if len(y_true) != len(y_pred):
         raise InputError(f"y_true has {len(y_true)} users, and y_pred has {len(y_pred)}.")
