@@ -1,7 +1,7 @@
 """Settings for the tests and the docstrings' examples."""
 
+import gc
 import os
-import re
 
 import jax
 import matplotlib
@@ -31,9 +31,6 @@ _INTERFACE = {
 }  # fmt: skip
 
 
-_AS_USERS = "memory_is_one_copy|2_to_the_24|two_million|many_rows|digits"
-
-
 def pytest_configure(config):
     """`-m interface` runs without XLA's optimisations, which compiles three times as fast."""
     if config.option.markexpr == "interface":
@@ -51,8 +48,14 @@ def pytest_collection_modifyitems(items):
         group = subject.name if subject else "examples" if doctest else item.path.stem
         group = item.callspec.id if item.path.stem == "test_notebooks" else group
         item.add_marker(pytest.mark.xdist_group(group))
-        if doctest or (item.path.stem in _INTERFACE and not re.search(_AS_USERS, item.name)):
+        if doctest or (item.path.stem in _INTERFACE and not item.get_closest_marker("numerical")):
             item.add_marker(pytest.mark.interface)
+
+
+def pytest_collection_finish():
+    """Tracing makes millions of small objects, and each collection would walk every module too."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
 
 
 @pytest.fixture(autouse=True)

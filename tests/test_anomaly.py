@@ -121,6 +121,7 @@ def test_the_false_alarm_rate_holds_on_fresh_rows(covariance, draw):
 
 
 @BOTH
+@pytest.mark.interface
 def test_a_mixture_flags_the_gap_between_its_modes(covariance):
     X = correlated(1500) + 12 * (np.arange(1500) % 3 == 0)[:, None]
     model = anomaly.fit(X, covariance=covariance, components=2)
@@ -134,6 +135,7 @@ def test_a_mixture_flags_the_gap_between_its_modes(covariance):
     close(np.diagonal(model.covariance, axis1=1, axis2=2), [[1, 0.9, 1]] * 2, 0.2)
 
 
+@pytest.mark.interface
 def test_a_transform_is_kept_with_the_detector():
     X = np.exp(2 * correlated(500))
     model = jc.features.chain(jc.features.log, anomaly.fit)(X, c=0)
@@ -142,6 +144,7 @@ def test_a_transform_is_kept_with_the_detector():
     assert anomaly.select_threshold(model, rows, [1, 1]).predict(rows).all()
 
 
+@pytest.mark.interface
 def test_fifty_rows_give_a_threshold_that_catches_another_species():
     X, _ = jc.datasets.load_iris()
     assert anomaly.fit(X[:50]).predict(X).tolist() == [False] * 50 + [True] * 100
@@ -172,3 +175,10 @@ def test_a_count_that_is_mostly_zero_hides_no_other_fault_and_still_shows_its_ow
     detector, fresh = anomaly.fit(servers(0, 4000), covariance=covariance), servers(1, 20_000)
     assert 0.0002 < detector.predict(fresh).mean() < 0.003
     assert detector.predict([[0, 0, 7, 0, 0], [0, 0, 0, 0, 15]]).all()
+
+
+@pytest.mark.parametrize("draw", ["normal", "uniform", "exponential", "laplace", "lognormal"])
+def test_a_column_that_is_never_quiet_keeps_its_own_variance(draw):
+    X = getattr(rng(), draw)(size=(4000, 5))
+    expected = scipy.stats.norm(X.mean(0), X.std(0)).logpdf(X).sum(1)
+    close(anomaly.fit(X, covariance="diagonal").log_density(X), expected, atol=1e-5)

@@ -131,6 +131,7 @@ def test_a_chain_is_one_function_under_jit_and_grad():
     assert_lowers_at_full_precision(error, 1.0, X)
 
 
+@pytest.mark.numerical
 def test_names_and_digits_pass_through_a_chain():
     frame = pd.DataFrame(
         {"time": 1.7e9 + np.arange(60), "a": rng().lognormal(size=60), "b": rng(1).random(60)}

@@ -88,6 +88,7 @@ def test_two_close_clusters_far_from_a_third(d):
     close(model.transform(X), cdist(X, model.centers), 1e-3, 0.02)
 
 
+@pytest.mark.interface
 def test_fewer_distinct_points_than_k_is_said():
     X = np.repeat([[0, 0], [1, 0], [5, 5]], 100, axis=0)
     with pytest.warns(jc.DataWarning, match="only 3 distinct points"):
@@ -97,6 +98,7 @@ def test_fewer_distinct_points_than_k_is_said():
     assert model.sizes.tolist() == [100, 100, 100, 0, 0]
 
 
+@pytest.mark.interface
 def test_a_dominant_column_is_named_and_cluster_numbers_do_not_depend_on_the_key():
     r, y = rng(), THIRDS
     X = np.c_[r.normal(5e4, 1.5e4, 300), r.normal(y * 5, 0.5), r.normal((y == 1) * 3, 0.3)]
@@ -108,6 +110,7 @@ def test_a_dominant_column_is_named_and_cluster_numbers_do_not_depend_on_the_key
     assert (np.array(labels) == labels[0]).all()
 
 
+@pytest.mark.interface
 def test_an_empty_cluster_is_reseeded_or_dropped():
     X = 10.0 * np.eye(3)[THIRDS, :2] + rng().normal(size=(300, 2))
     start = [[10, 0], [500, 500], [0, 5]]
@@ -124,6 +127,7 @@ def test_label_changes_that_cancel_do_not_stop_it():
     close(jc.kmeans.fit(X, init=start, tol=0).centers, peer.cluster_centers_, 1e-5, 1e-5)
 
 
+@pytest.mark.interface
 def test_cosine_clusters_directions_and_refuses_a_row_of_zeros():
     X = (np.eye(3)[THIRDS] + rng().normal(0, 0.05, (300, 3))) * 10 ** rng().uniform(-9, 9, (300, 1))
     model = jc.kmeans.fit(X, 3, metric="cosine")
@@ -134,12 +138,14 @@ def test_cosine_clusters_directions_and_refuses_a_row_of_zeros():
         jc.kmeans.fit(X, 3, metric="cosine")
 
 
+@pytest.mark.interface
 def test_random_starts_never_use_rows_of_weight_zero():
     X, weight = rng().normal(size=(300, 2)), np.arange(300) < 3
     model = jc.kmeans.fit(X, 3, init="random", restarts=1, sample_weight=weight, record=True)
     close(np.sort(model.info.path.centers[0], 0), np.sort(X[:3], 0), 1e-5)
 
 
+@pytest.mark.interface
 def test_the_elbow_is_found_or_denied():
     blobs = 10.0 * np.eye(3)[THIRDS, :2] + rng().normal(size=(300, 2))
     found = jc.kmeans.elbow(blobs, range(1, 9))
@@ -183,6 +189,7 @@ def test_distances_beyond_float32_are_an_error(scale):
         ({"k": 2, "init": np.ones((2, 3))}, r"shape \(2, 2\)"),
     ],
 )
+@pytest.mark.interface
 def test_bad_settings_are_named(options, message):
     with pytest.raises(jc.InputError, match=message):
         jc.kmeans.fit(np.ones((10, 2)), **options)

@@ -136,12 +136,14 @@ def test_more_features_than_rows(d, l2):
     close(jc.linear.fit(X, y, l2=l2).weights, expected, 0, 1e-3 * np.abs(expected).max())
 
 
+@pytest.mark.interface
 def test_a_wide_fit_is_differentiable():
     X, y = rng().normal(size=(20, 300)), rng(1).normal(size=20)
     both = jax.jit(jax.value_and_grad(lambda X: jc.linear.fit(X, y, l2=5.0).weights[0]))
     assert jc.optimize.check_gradients(lambda X: both(X)[0], X, lambda X: both(X)[1])
 
 
+@pytest.mark.interface
 def test_a_path_is_each_penaltys_fit():
     X = rng().normal(size=(200, 4)) @ np.triu(np.ones((4, 4))) * [1e-3, 1, 1e3, 1] + 50
     y, penalties = X @ [1e3, 1, 1e-3, 0] + rng(1).normal(size=200), np.r_[0, np.logspace(-4, 5, 10)]
@@ -166,6 +168,7 @@ def test_standard_errors_and_intervals_are_the_textbooks():
         jc.linear.standard_errors(model, x[:, None], 2 * y)
 
 
+@pytest.mark.interface
 def test_weights_that_the_data_leave_open_have_infinite_errors():
     g, z = np.arange(90) % 2, rng().normal(size=90)
     X, y = np.c_[g, 1 - g, z], g + z + rng(1).normal(size=90)
@@ -174,6 +177,7 @@ def test_weights_that_the_data_leave_open_have_infinite_errors():
     close([*errors.weights, errors.bias], [np.inf, np.inf, reduced.weights[1], np.inf])
 
 
+@pytest.mark.interface
 def test_a_bad_target_is_named():
     X = rng().normal(size=(4, 1)).astype(f32)
     with pytest.raises(jc.InputError, match=r"y holds a NaN.*row 2"):

@@ -82,6 +82,7 @@ def test_a_large_softmax_on_unscaled_pixels_reaches_the_optimum():
     close(jc.logistic.fit(X, y).predict_proba(X), peer(X, y).predict_proba(X), 0, 5e-4)
 
 
+@pytest.mark.interface
 def test_one_vs_all_is_a_binary_fit_for_each_class():
     X, y = jc.datasets.load_iris()
     model = jc.logistic.fit(X, y, multiclass="one_vs_all")
@@ -92,6 +93,7 @@ def test_one_vs_all_is_a_binary_fit_for_each_class():
 
 
 @pytest.mark.parametrize("class_weight", ["balanced", {True: 5.0}])
+@pytest.mark.interface
 def test_class_weights_agree_with_scikit_learn(class_weight):
     X, y = noisy()
     y &= X[:, 0] > 0
@@ -99,6 +101,7 @@ def test_class_weights_agree_with_scikit_learn(class_weight):
     close(model.weights, peer(X, y, class_weight=class_weight).coef_[0])
 
 
+@pytest.mark.interface
 def test_the_threshold_cuts_the_probability():
     X, y = noisy()
     model = jc.logistic.fit(X, y, threshold=0.9)
@@ -135,6 +138,7 @@ def test_units_and_offsets_decide_nothing(solver, seed, a, b, offset):
 
 @SECOND_ORDER
 @pytest.mark.parametrize("l2", [0.0, 1.0])
+@pytest.mark.interface
 def test_constant_repeated_and_one_hot_columns_are_harmless(solver, l2):
     Z, y = noisy()
     groups = np.eye(3)[np.arange(1000) % 3]
@@ -149,6 +153,7 @@ def test_more_features_than_rows():
     close(jc.logistic.fit(X, y).weights, peer(X, y).coef_[0], 0, 1e-4)
 
 
+@pytest.mark.interface
 def test_raw_descent_is_the_textbooks_and_a_large_rate_is_an_error():
     X, y = noisy()
     X, theta = X + 1, np.zeros(3)
@@ -163,6 +168,7 @@ def test_raw_descent_is_the_textbooks_and_a_large_rate_is_an_error():
         jc.logistic.fit(X, y, learning_rate=300, **options)
 
 
+@pytest.mark.interface
 def test_labels_that_are_not_classes_are_refused():
     X, y = noisy()
     with pytest.raises(jc.InputError, match="measurement"):
@@ -179,6 +185,7 @@ def test_labels_that_are_not_classes_are_refused():
     assert model.info.status == jc.Status.BAD_LABELS
 
 
+@pytest.mark.interface
 def test_standard_errors_are_the_inverse_of_the_information():
     Z, y = noisy()
     X = Z * [1e3, 1] + [5e3, 0]
@@ -189,6 +196,7 @@ def test_standard_errors_are_the_inverse_of_the_information():
     close(np.diff(errors.intervals()[1]), 2 * 1.959964 * errors.bias)
 
 
+@pytest.mark.interface
 def test_standard_errors_of_a_softmax_are_those_of_its_centred_weights():
     X, y = rng().normal(size=(500, 1)), np.arange(500) % 3
     model, design = jc.logistic.fit(X, y, l2=0), np.c_[X, np.ones(500)]

@@ -89,6 +89,7 @@ def test_a_column_is_a_vector_and_other_shapes_are_refused():
         metrics.rmse(y, np.ones((4, 4)))
 
 
+@pytest.mark.numerical
 def test_large_and_narrow_numbers_keep_their_digits():
     assert metrics.rmse(np.uint8([10]), np.uint8([200])) == 190
     assert jax.jit(metrics.rmse)(np.uint8([200]), np.uint8([10])) == 190

@@ -45,6 +45,7 @@ def test_course_ex4_supplied_weights_and_training():
     close(jc.mlp.loss(trained, X, y, 1), trained.info.objective)
 
 
+@pytest.mark.numerical
 def test_defaults_read_digits_and_a_pixel_that_never_varied_sways_nothing():
     X, y = sklearn.datasets.load_digits(return_X_y=True)
     model = jc.mlp.fit_classifier(X[::2], y[::2])

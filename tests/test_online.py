@@ -153,6 +153,7 @@ def test_pca_and_the_detector_are_the_batch_fits():
 
 
 @pytest.mark.parametrize("name", ["anomaly", "kmeans"])
+@pytest.mark.numerical
 def test_counts_and_means_stay_right_past_2_to_the_24(name):
     module, weight, many = getattr(online, name), 2**24, 2**16
     state = online.anomaly.init(1) if name == "anomaly" else online.kmeans.init([[1000.0]], 1)
@@ -164,6 +165,7 @@ def test_counts_and_means_stay_right_past_2_to_the_24(name):
     close(mean, [1000 + 10 * many / (weight + many)], 1e-7)
 
 
+@pytest.mark.numerical
 def test_a_running_mean_of_two_million_single_values():
     values = np.repeat(f32([[1000], [1010]]), 10**6, 0)
     model = scanned(

@@ -64,6 +64,7 @@ def test_a_flat_spectrum(iterative, monkeypatch):
     close([model.total_variance, model.info.objective], [X.var(0).sum(), jc.pca.loss(model, X)])
 
 
+@pytest.mark.interface
 def test_wide_rows_and_their_derivative():
     X = rng().normal(size=(20, 3000)) * np.r_[1e3, np.ones(2999)]
     assert_matches_the_svd(jc.pca.fit(X, 10), X, 10)
@@ -82,6 +83,7 @@ def test_signs_repeat_on_a_tie():
 
 
 @pytest.mark.parametrize("standardize", [True, "range"])
+@pytest.mark.interface
 def test_a_share_of_the_variance_and_reconstruction_in_the_original_units(standardize):
     X = jc.datasets.load_iris()[0] * [1e4, 1, 1e-4, 1]
     scaled = X / (X.std(0) if standardize is True else np.ptp(X, 0))
@@ -127,6 +129,7 @@ def test_ica_finds_peaked_and_flat_sources_in_any_units_and_in_one_order(contras
     close(jc.ica.loss(model, X), model.info.objective, 1e-3)
 
 
+@pytest.mark.interface
 def test_ica_says_when_there_are_fewer_sources_than_asked_for():
     sources, X = party()
     five = X @ rng(1).normal(size=(3, 5))

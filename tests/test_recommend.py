@@ -125,6 +125,7 @@ def test_splits():
 
 
 @pytest.mark.parametrize("method", ["als", "joint", "bayes"])
+@pytest.mark.interface
 def test_each_method_serves_tastes_newcomers_and_unknowns(method, tmp_path):
     jc.save(tmp_path / "model", recommend.fit(RATINGS, factors=4, method=method))
     model, mean = jc.load(tmp_path / "model"), RATINGS.values.mean()
@@ -145,6 +146,7 @@ def test_each_method_serves_tastes_newcomers_and_unknowns(method, tmp_path):
     assert found.fallback.tolist() == [True] * 4 + [False]
 
 
+@pytest.mark.interface
 def test_unknown_ids_never_turn_into_others():
     model = recommend.fit(RATINGS, factors=4)
     for call, message in [
@@ -179,6 +181,7 @@ def long_tail():
 
 
 @pytest.mark.parametrize("k", [3, 33])
+@pytest.mark.interface
 def test_lists_of_any_length_get_their_ridge_solution_on_any_devices(k):
     ratings = long_tail()
     model = recommend.fit(
@@ -222,6 +225,7 @@ def test_content_is_a_ridge_with_a_free_intercept_and_without_a_penalty_the_leas
         )
 
 
+@pytest.mark.interface
 def test_item_features_follow_from_known_tastes():
     tastes = np.eye(2)[np.arange(120) % 2]
     model = recommend.fit_content(RATINGS, user_features=tastes, l2=1.0)
@@ -249,6 +253,7 @@ def test_bayesian_uncertainty_is_calibrated_in_any_units():
     assert np.median(found.std) < 350
 
 
+@pytest.mark.interface
 def test_fits_and_sweeps_compose_with_jax():
     start, penalties = recommend.initial_factors(RATINGS, 4), np.float32([3, 9, -1])
     swept = jax.jit(jax.vmap(recommend.sweep, (None, None, 0)))(start, RATINGS.arrays, penalties)

@@ -56,6 +56,7 @@ def test_the_monitor_holds_costs_before_each_update_and_the_short_batch_counts()
 
 
 @pytest.mark.parametrize("rare", [False, True])
+@pytest.mark.numerical
 def test_one_epoch_over_many_rows_learns_even_a_column_that_a_sample_would_miss(rare):
     X = rng().normal(size=(140_000, 3)) * [1, 1000, 1]
     if rare:

@@ -115,6 +115,7 @@ def test_many_classes_match_libsvm_on_shared_rows_and_on_their_own(monkeypatch, 
     assert len(model.vectors) < 1500
 
 
+@pytest.mark.interface
 def test_no_pair_of_classes_reads_the_kernel_rows_of_the_pair_before():
     r, y = rng(), np.arange(3600) % 5
     X, weight = r.normal(size=(3600, 48)) + 2.5 * np.eye(48)[y], r.integers(8, size=3600) / 4
@@ -125,6 +126,7 @@ def test_no_pair_of_classes_reads_the_kernel_rows_of_the_pair_before():
 
 
 @pytest.mark.parametrize("kernel", [LINEAR, kernels.Polynomial(2, 0.5)])
+@pytest.mark.interface
 def test_one_vs_all_is_a_machine_for_each_class(kernel):
     X, y = real_set("iris")[0], np.arange(150) // 50
     options = (
@@ -139,6 +141,7 @@ def test_one_vs_all_is_a_machine_for_each_class(kernel):
     close(model.decision_function(X), np.transpose(expected), 0, 1e-2)
 
 
+@pytest.mark.interface
 def test_a_precomputed_string_kernel_and_a_function_of_two_rows():
     words = ["walking", "talking", "singing", "eating", "walked", "talked", "jumped", "lifted"]
     pairs = [
@@ -191,6 +194,7 @@ def test_a_kernel_problem_beyond_float32_ends_and_names_scaling():
         svm.fit(100 * Z, y ^ (np.arange(200) % 5 == 0), kernel=kernels.Polynomial())
 
 
+@pytest.mark.interface
 def test_a_fold_without_a_class_never_predicts_it():
     X, y = real_set("iris")[0], np.arange(150) // 50
     for kernel in (None, LINEAR):
@@ -209,6 +213,7 @@ def test_a_hundred_thousand_rows_plan_bounded_memory():
     assert planned_bytes(fit_and_predict, (50_000, 16), (50_000,)) < 100e6
 
 
+@pytest.mark.interface
 def test_landmarks_give_the_kernel_and_a_linear_machine_on_them_its_answers():
     Z, y = ring(1000)
     wide = kernels.Gaussian(1.0)

@@ -41,6 +41,7 @@ def materials():
 
 
 @pytest.mark.parametrize("name", ["affine", "elastic", "blur", "noise", "lighting"])
+@pytest.mark.interface
 def test_a_distortion_depends_on_its_key_and_does_nothing_at_strength_0(name):
     distort, image = getattr(synthesis, name), f32(np.kron(rng().random((4, 6)), np.ones((8, 8))))
     copies = np.asarray(jax.vmap(distort, (0, None))(KEYS, image))
@@ -51,6 +52,7 @@ def test_a_distortion_depends_on_its_key_and_does_nothing_at_strength_0(name):
         distort(0, np.zeros((8, 8, 3)))
 
 
+@pytest.mark.interface
 def test_sounds_are_mixed_at_the_given_ratio():
     sound, crowd = np.int16(3000 * np.sin(np.arange(4000))), np.int16(rng().normal(0, 9000, 900))
     ratios = np.array([-5.0, 0, 30])
@@ -59,6 +61,7 @@ def test_sounds_are_mixed_at_the_given_ratio():
     close(10 * np.log10(np.mean(sound**2.0) / np.mean(added**2, 1)), ratios, atol=1e-3)
 
 
+@pytest.mark.interface
 def test_rendered_text_says_what_its_label_does(materials):
     crops = jax.device_get(jax.vmap(synthesis.words, (0, None))(KEYS, materials))
     crops = [synthesis.Crop(*parts) for parts in zip(*crops, strict=True)]

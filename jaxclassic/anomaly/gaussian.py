@@ -96,8 +96,9 @@ def _burst_widening(frame: moments.Frame, variances: Array, count: Array, scale:
     """
     gap = jnp.minimum(frame.mean - frame.low, frame.high - frame.mean) / frame.unit
     squares = jnp.where(frame.constant, 1, variances + gap**2)
-    often = (gap**2 / squares).clip(1e-9, 0.5)
+    often = jnp.maximum(gap**2 / squares, 1e-9)
     usual = ~frame.constant & (often * count > _FEW_ROWS + 0.5) & (often > _RARE_FLAG)
+    usual &= often < 0.5  # beyond that, the column does not rest at one end of its range
     burst = squares / often * jnp.square(frame.unit / jnp.where(usual, scale, frame.unit))
     return jnp.where(usual, jnp.maximum(burst / (6 - 2 * jnp.log(often)) - 1, 0), 0)
 

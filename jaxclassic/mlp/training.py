@@ -84,8 +84,9 @@ def fit_classifier(
     data, labels = find_classes(y, data, n_classes)
     sizes = layer_sizes(data.rows.n_features, hidden, len(labels) if len(labels) > 2 else 1)
     design = Design(sizes, activation, output, None if scale else (data.origin, None))
+    batching = Batching(optimizer, epochs, batch_size, window, key)
     plan = _plan(
-        data, design, l2, solver, learning_rate, Batching(optimizer, epochs, batch_size, window, key),
+        data, design, l2, solver, learning_rate, batching,
         early_stopping, max_iter, tol, precision, record, read_class_weights(class_weight, labels),
     )  # fmt: skip
     return driver.with_fields(driver.iterate(plan, data, progress, checkpoint), labels=labels)
@@ -123,8 +124,9 @@ def fit_regressor(
     data, target_origin = read_targets(y, data)
     sizes = layer_sizes(data.rows.n_features, hidden, data.rows.y.shape[1])
     design = Design(sizes, activation, "linear", None if scale else (data.origin, target_origin))
+    batching = Batching(optimizer, epochs, batch_size, window, key)
     plan = _plan(
-        data, design, l2, solver, learning_rate, Batching(optimizer, epochs, batch_size, window, key),
+        data, design, l2, solver, learning_rate, batching,
         early_stopping, max_iter, tol, precision, record,
     )  # fmt: skip
     model = driver.iterate(plan, data, progress, checkpoint)

@@ -48,6 +48,7 @@ def test_the_callers_array_is_neither_changed_nor_shared(subject):
     np.testing.assert_array_equal(subject.output(model, kept), before)
 
 
+@pytest.mark.numerical
 def test_a_timestamp_sized_offset_costs_no_digits(subject):
     subject.require("offset")
     X, y = subject.data()

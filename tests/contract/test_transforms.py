@@ -151,6 +151,7 @@ def test_a_progress_bar_changes_nothing(subject, capsys):
     subject.agree(watched, subject.fit(X, y), X)
 
 
+@pytest.mark.numerical
 def test_memory_is_one_copy_and_bounded_blocks(subject):
     subject.require("size")
     m, d = 2**21, 32
