@@ -35,8 +35,10 @@ def pytest_configure(config):
     """`-m interface` runs without XLA's optimisations, which compiles three times as fast."""
     if config.option.markexpr == "interface":
         flags = [os.environ.get("XLA_FLAGS", ""), "--xla_backend_optimization_level=0"]
+        flags += ["--xla_cpu_parallel_codegen_split_count=1"]
         flags += ["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11))
         os.environ["XLA_FLAGS"] = " ".join(flags)
+        jax.config.update("jax_traceback_in_locations_limit", 0)
 
 
 @pytest.hookimpl(tryfirst=True)

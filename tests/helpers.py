@@ -61,10 +61,13 @@ def compilations():
         jax.monitoring.unregister_event_duration_listener(note)
 
 
+def compiled_for(f, *shapes):
+    return jax.jit(f).lower(*(jax.ShapeDtypeStruct(shape, f32) for shape in shapes)).compile()
+
+
 def planned_bytes(f, *shapes):
     """The temporaries that the compiler plans for `f` on float32 arrays of these shapes."""
-    arguments = [jax.ShapeDtypeStruct(shape, f32) for shape in shapes]
-    return jax.jit(f).lower(*arguments).compile().memory_analysis().temp_size_in_bytes
+    return compiled_for(f, *shapes).memory_analysis().temp_size_in_bytes
 
 
 def assert_lowers_at_full_precision(f, *args):

@@ -23,7 +23,7 @@ from jaxclassic._core.host_copy import aligned_zeros, shift_on_host
 from jaxclassic._core.large_input import in_memory, make_source, open_batches
 from jaxclassic._core.origin import Origin, host_origin, traced_origin
 from jaxclassic._core.precision import compiled, working_dtype
-from jaxclassic._core.pytree import is_traced
+from jaxclassic._core.pytree import is_traced, opaque
 from jaxclassic._core.rows import Rows, padded_size
 from jaxclassic._core.sources import Reader, Source
 from jaxclassic._core.status import Status, flag
@@ -102,7 +102,7 @@ def read_rows(
         X = jnp.asarray(X)
         _require_real_matrix(X)
         weight = read_weights(sample_weight, len(X))
-        shifted, origin, fault = shift_traced(X, weight, None, shift, axis_name)
+        shifted, origin, fault = shift_traced(X, opaque(weight), None, shift, axis_name)
         if is_traced(fault) or not fault:  # otherwise the host names the cell
             return assemble(shifted, len(X), weight, fault, axis_name, origin=origin)
     traced = axis_name is not None or is_traced(sample_weight)
@@ -165,7 +165,9 @@ def with_derivatives(data: Data, *inputs: Any) -> Data:
     """`data`, marked for a core that may be differentiated because one of `inputs` is traced."""
     traced = data.rows.traced or is_traced(inputs, data.rows)
     X = in_memory(data.reader, data.rows.size) if traced and data.reader else data.rows.X
-    return dataclasses.replace(data, rows=dataclasses.replace(data.rows, X=X, traced=traced))
+    X, y = (part if is_traced(part) else opaque(part) for part in (X, data.rows.y))
+    rows = dataclasses.replace(data.rows, X=X, y=y, weight=opaque(data.rows.weight), traced=traced)
+    return dataclasses.replace(data, rows=rows)
 
 
 def pad_rows(values: Any, size: int) -> Any:

@@ -47,6 +47,11 @@ def under_trace(*trees: Any) -> bool:
     return is_traced(trees) or is_traced(jax.device_put(np.int32(0)))
 
 
+def opaque(tree: T) -> T:
+    """Hidden from XLA's constant folding, which under `jit` takes 10 s for each million rows."""
+    return jax.tree.map(jax.lax.optimization_barrier, tree) if under_trace() else tree
+
+
 def select(condition: Any, if_true: T, if_false: T) -> T:
     """`where` over two pytrees."""
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), if_true, if_false)

@@ -11,7 +11,7 @@ from jaxclassic._core.errors import InputError
 from jaxclassic._core.host_copy import not_finite
 from jaxclassic._core.origin import Origin, host_origin
 from jaxclassic._core.precision import working_dtype
-from jaxclassic._core.pytree import is_traced
+from jaxclassic._core.pytree import is_traced, opaque
 from jaxclassic._core.tables import Table, as_array, as_numbers
 
 
@@ -42,8 +42,8 @@ def read_targets(y: Any, data: Data, origin: Origin | None = None) -> tuple[Data
             f"y has {values.shape[1]} columns, but the model has {len(origin.coarse)}."
         )
     processes.require_same(data.devices, values.shape[1], "have {} and {} columns of y.")
-    weight = data.rows.weight[: data.n_rows]
     if is_traced(values):
+        weight = opaque(data.rows.weight[: data.n_rows])
         shifted, origin, fault = shift_traced(values, weight, origin, True, data.rows.axis)
         return data.with_targets(shifted[: data.n_rows], fault), origin
     if origin is None:

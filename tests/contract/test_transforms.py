@@ -1,6 +1,7 @@
 """Purity, weights, autodiff, devices, precision and size, for every model."""
 
 import dataclasses
+import re
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ from jax.sharding import PartitionSpec as P
 import jaxclassic as jc
 from jaxclassic._core import hardware
 from tests.contract.subjects import ROWS, for_each_model
-from tests.helpers import assert_lowers_at_full_precision, compilations, lane, planned_bytes
+from tests.helpers import assert_lowers_at_full_precision, compilations, compiled_for, lane
 
 pytestmark = for_each_model
 
@@ -159,4 +160,11 @@ def test_memory_is_one_copy_and_bounded_blocks(subject):
     def fit(X, y):
         return subject.fit(X, y if subject.target == "numbers" else y.astype(jnp.int32))
 
-    assert planned_bytes(fit, (m, d), (m,)) < 2 * (4 * m * d)
+    program = compiled_for(fit, (m, d), (m,))
+    assert program.memory_analysis().temp_size_in_bytes < 2 * (4 * m * d)
+    # The rows' weights are a constant. More would be the compiler's own slow work on them.
+    constants = re.findall(r"= (\w+)\[([\d,]+)\]\S* constant\(", program.as_text())
+    long = {
+        (kind, shape) for kind, shape in constants if np.prod(np.int64(shape.split(","))) > 2**12
+    }
+    assert long <= {("f32", str(m))}
