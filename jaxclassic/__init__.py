@@ -41,7 +41,7 @@ from jaxclassic._core.info import Info, check
 from jaxclassic._core.status import Status
 from jaxclassic._core.storage import load, save
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "ConvergenceWarning",

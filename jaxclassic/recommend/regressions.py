@@ -62,7 +62,6 @@ def update_users(
         start = (first, jnp.zeros_like(table), jnp.zeros_like(factors.offset))
         return lax.while_loop(lambda state: state[0] < end, turn, start)[1:]
 
-    # The tiers share nothing, so that a CPU runs them side by side.
     tiers = task.tiers()
     ends = [(lists.count > tier.longer).sum(dtype=jnp.int32) for tier in tiers]
     parts = map(solve_tier, [0 * ends[0], *ends], ends, tiers)
