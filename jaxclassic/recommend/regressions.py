@@ -157,6 +157,8 @@ class _Iterative(_Task):
 
     def solve(self, users: Array, piece: Array, width: int) -> tuple[Array, Array]:
         Z, live, target = self.read(users, piece, width)
+        # XLA's CPU code copies a short row number by number, unless it has arithmetic to vectorise.
+        Z = jnp.clip(Z, jnp.finfo(Z.dtype).min, jnp.finfo(Z.dtype).max)
         (anchor, penalty), x = self.pull_towards(users), _rows(self.before, users)
         leader = jnp.arange(len(users), dtype=jnp.int32) - piece
 
