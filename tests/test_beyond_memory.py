@@ -1,5 +1,6 @@
 import functools
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 import jaxclassic as jc
 from jaxclassic._core import large_input
+from jaxclassic._core.sources import _Cursor
 from tests.helpers import close, compilations, f32, rng
 
 M = 20_011
@@ -119,6 +121,18 @@ def test_a_source_that_misbehaves_is_named():
     scaler = jc.features.standardize(X)
     with pytest.raises(jc.InputError, match="uses JAX"):
         jc.pca.fit(lambda: map(scaler.transform, in_batches(X)()), devices=jax.devices())
+
+
+def test_every_block_after_a_failure_names_its_cause():
+    def blocks():
+        yield "first"
+        raise OSError("the disk has gone")
+
+    cursor = _Cursor(blocks(), "allow", 0, 10)
+    with ThreadPoolExecutor(1) as thread:
+        first, *later = [cursor.advance(thread, 4) for _ in range(3)]
+    assert first.result() == "first"
+    assert [str(block.exception()) for block in later] == ["the disk has gone"] * 2
 
 
 def test_a_file_can_be_differentiated_through_and_batches_read_in_float64(on_disk):

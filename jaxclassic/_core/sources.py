@@ -145,15 +145,16 @@ class Reader:
     def _following(self, start: int, size: int) -> Any:
         with self._lock:
             waiting = [cursor for cursor in self._cursors if cursor.next == (start, size)]
-            cursor = waiting[0] if waiting else _Cursor(self.blocks(start, size), start, size)
+            cursor = (
+                waiting[0]
+                if waiting
+                else _Cursor(self.blocks(start, size), self._guard, start, size)
+            )
             others = [other for other in self._cursors if other is not cursor]
             self._cursors = [*others[1 - self._most_cursors :], cursor]
             block_bytes = size * len(self._point) * self._dtype.itemsize
             left = -(-(self.batches.table.shape[0] - start) // size)
-            block = cursor.advance(
-                lambda *call: self._thread.submit(_guarded, self._guard, *call),
-                min(left, _AHEAD_BYTES // block_bytes),
-            )
+            block = cursor.advance(self._thread, min(left, _AHEAD_BYTES // block_bytes))
         return block.result()
 
     def _scattered(self, places: Any) -> Any:
@@ -185,15 +186,25 @@ def _guarded(guard: str, read: Callable[[Any], Any], argument: Any) -> Any:
 class _Cursor:
     """One pass, and the blocks of it that have been ordered."""
 
-    def __init__(self, blocks: Iterator[Any], start: int, size: int) -> None:
-        self.next, self._blocks = (start, size), blocks
+    def __init__(self, blocks: Iterator[Any], guard: str, start: int, size: int) -> None:
+        self.next, self._blocks, self._guard = (start, size), blocks, guard
         self._ordered: collections.deque[Future[Any]] = collections.deque()
+        self._failure: BaseException | None = None
 
-    def advance(self, submit: Callable[..., Future[Any]], wanted: int) -> Future[Any]:
+    def advance(self, thread: ThreadPoolExecutor, wanted: int) -> Future[Any]:
         while len(self._ordered) < max(wanted, 1):
-            self._ordered.append(submit(next, self._blocks))
+            self._ordered.append(thread.submit(self._read))
         self.next = (sum(self.next), self.next[1])
         return self._ordered.popleft()
+
+    def _read(self) -> Any:
+        """A failure is that of every later block too, since any of them may be reported first."""
+        if self._failure is None:
+            try:
+                return _guarded(self._guard, next, self._blocks)
+            except BaseException as error:
+                self._failure = error
+        raise self._failure
 
 
 def _blocks(
