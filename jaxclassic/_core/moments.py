@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -63,8 +64,14 @@ def frame(rows: Rows) -> Frame:
 def power_of_two_below(x: Array) -> Array:
     """Kept where its reciprocal is a normal number too. Unlike `frexp`, it compiles quickly."""
     limits = jnp.finfo(x.dtype)
-    bits = lax.bitcast_convert_type(jnp.clip(x, limits.tiny, limits.max / 4), f"int{limits.bits}")
-    return lax.bitcast_convert_type(bits >> limits.nmant << limits.nmant, x.dtype)
+    x = jnp.clip(lax.stop_gradient(x), limits.tiny, limits.max / 4)
+    if limits.bits <= 32:
+        bits = lax.bitcast_convert_type(x, f"int{limits.bits}")
+        return lax.bitcast_convert_type(bits >> limits.nmant << limits.nmant, x.dtype)
+    # A TPU emulates float64, and cannot show its bits.
+    powers = np.ldexp(1.0, np.arange(limits.minexp, limits.maxexp))
+    nearest = jnp.take(powers, jnp.rint(jnp.log2(x)).astype(jnp.int32) - limits.minexp, mode="clip")
+    return jnp.where(nearest > x, nearest / 2, nearest)
 
 
 def variances(rows: Rows, frame: Frame) -> Float[Array, " d"]:
