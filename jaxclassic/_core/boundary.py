@@ -112,7 +112,8 @@ def read_rows(
     share = share_of(n_rows, table.columns or width, placement)
     weight = read_weights(sample_weight, n_rows, part=processes.are_several(placement))
     known = None if is_traced(weight) else weight
-    origin = host_origin(table, known, only_far, placement) if shift else None
+    passing = None if batches is None else batches.passing
+    origin = host_origin(table, known, only_far, placement, passing) if shift else None
     shifted, reader = _shifted(X, table, batches, origin, known, share.size, placement)
     return assemble(
         shifted, n_rows, weight, None, axis_name, share,

@@ -1,6 +1,15 @@
-"""The point that data is measured from, so that a large offset costs no digits."""
+"""The point that data is measured from, so that a large offset costs no digits.
 
-from typing import Any
+It is a median of a few rows. Unlike a mean, that ignores outliers, keeps integers whole and makes a
+constant column exactly 0. But the median may be a sentinel such as 99999999, and subtracting that
+would round the ordinary values away. So a column whose median is far from zero is searched for
+values nearer to zero, and is measured from those if it has any.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +24,10 @@ from jaxclassic._core.precision import working_dtype
 from jaxclassic._core.pytree import is_traced, pytree, stored_as
 from jaxclassic._core.tables import Table
 
-# The origin is each column's median over this many evenly spaced rows. Unlike a mean it costs
-# no pass, ignores outliers, keeps integers whole and makes a constant column exactly 0.
-_SAMPLE = 15
+_SAMPLE = 15  # evenly spaced rows
+_FAR = 16  # median absolute deviations from zero; nearer than this, a shift saves few digits
+_MOST_SENTINELS = 3  # far values of more kinds than this are measurements
+_CHUNK_CELLS = 2**17
 
 
 @stored_as("Origin")
@@ -88,15 +98,21 @@ def origin_of_points(points: Any) -> Origin:
     """An origin among a model's given points."""
     if is_traced(points):
         return traced_origin(points, None)
-    return Origin.near(np.median(points, axis=0))
+    points = np.asarray(points)
+    return host_origin(Table(points.shape, points.__getitem__), None)
 
 
 def host_origin(
-    table: Table, weight: NDArray[Any] | None, only_far: bool = False, devices: Any = None
+    table: Table,
+    weight: NDArray[Any] | None,
+    only_far: bool = False,
+    devices: Any = None,
+    passing: Callable[[], Iterable[tuple[int, Table]]] | None = None,
 ) -> Origin:
     """The origin for concrete rows, from those with a positive weight.
 
     With `only_far`, a column that lies near zero is not shifted, so a small bias keeps its digits.
+    `passing` yields the table in batches, if it can be read only in order.
     """
     live = None if weight is None else np.flatnonzero(weight)
     n_live = table.shape[0] if live is None else len(live)
@@ -110,24 +126,124 @@ def host_origin(
         sample = np.array(
             [row for own in processes.gather(devices, sample.tolist()) for row in own]
         )
-    low, median, high = np.sort(sample, axis=0)[[0, _SAMPLE // 2, -1]]
     with np.errstate(invalid="ignore", over="ignore"):
-        return Origin.near(np.where(only_far & (np.abs(median) < high - low), 0, median))
+        guess = _guess(np, sample, sample)
+        point = guess.point
+        if only_far:
+            point = np.where(~guess.far & (np.abs(point) < np.ptp(sample, axis=0)), 0, point)
+        if (far := np.flatnonzero(guess.far)).size:
+            chunks = _live_chunks(passing() if passing else [(0, table)], weight, far)
+            small = _search(chunks, point[far], devices)
+            point[far] = _safe_point(np, point[far], guess.sentinels[far], small)
+    return Origin.near(point)
 
 
 def traced_origin(X: Array, live: Bool[Array, " m"] | None) -> Origin:
     """The same for traced rows."""
-    X = lax.stop_gradient(X)
+    X, dtype = lax.stop_gradient(X), working_dtype()
     if live is None:
         sample = X[_ranks(np, len(X))]
     else:
-        seen = jnp.cumsum(_shared_by_lanes(live, X))
+        live = _shared_by_lanes(live, X)
+        seen = jnp.cumsum(live)
         sample = X[jnp.searchsorted(seen, _ranks(jnp, seen[-1]) + 1, method="compare_all")]
-    sample = sample.astype(working_dtype())
+    guess = _guess(jnp, sample.astype(dtype), sample)
+
+    def searched() -> Array:
+        rows = X.astype(dtype) if live is None else jnp.where(live[:, None], X, guess.point[None])
+        small = _small_values(jnp, rows, guess.point)
+        safe = _safe_point(jnp, guess.point, guess.sentinels, small)
+        return jnp.where(guess.far, safe, guess.point).astype(dtype)
+
+    point = lax.cond(guess.far.any(), searched, lambda: guess.point)
+    point = jnp.where(jnp.isfinite(point), point, 0)
+    return Origin(point, jnp.zeros_like(point))
+
+
+# The rule is written once, for NumPy and for JAX as `xp`. Every field has a value for each column.
+
+
+class _Guess(NamedTuple):
+    """What the sample says."""
+
+    point: Any
+    far: Any  # the point stands only if the other rows allow it
+    sentinels: Any  # the far values are of so few kinds that their digits mean nothing
+
+
+class _SmallValues(NamedTuple):
+    """The values that are nearer to zero than to the point, which subtracting it would round."""
+
+    coded: Any  # some are 0 or -1, the usual codes for a missing timestamp or coordinate
+    low: Any  # the range of the others, which is empty if there are none
+    high: Any
+
+
+def _guess(xp: ModuleType, sample: Any, unrounded: Any) -> _Guess:
+    median = _median(xp, sample)
+    size = xp.abs(median)
+    earlier = np.tri(_SAMPLE, k=-1, dtype=bool)[:, :, None]
+    repeated = ((unrounded[:, None] == unrounded[None]) & earlier).any(1)
+    sentinels = (~repeated & ~_is_small(sample, median)).sum(0) <= _MOST_SENTINELS
+    far = size > _FAR * _median(xp, xp.abs(sample - median[None]))
+    # Near zero a shift only centres, and is left out at any sign of sentinels or of tiny values.
+    doubtful = repeated.any(0) | (xp.abs(sample).min(0) < size / _FAR**2)
+    plain = xp.where(far, sentinels & _small_values(xp, sample, median).coded, doubtful)
+    return _Guess(xp.where(plain, 0, median), far & ~plain, sentinels)
+
+
+def _safe_point(xp: ModuleType, point: Any, sentinels: Any, small: _SmallValues) -> Any:
+    # Among measurements, one small value is another code. Two are measurements themselves.
+    measured = xp.where(sentinels, small.low <= small.high, small.low < small.high)
+    nearest_zero = xp.minimum(xp.maximum(0, small.low), small.high)
+    return xp.where(sentinels & small.coded, 0, xp.where(measured, nearest_zero, point))
+
+
+def _is_small(X: Any, point: Any) -> Any:
+    return abs(X) < abs(point)[None] / 2
+
+
+def _small_values(xp: ModuleType, X: Any, point: Any) -> _SmallValues:
+    small, code = _is_small(X, point), (X == 0) | (X == -1)
+    return _SmallValues(
+        (small & code).any(0),
+        xp.where(small & ~code, X, xp.inf).min(0, initial=xp.inf),
+        xp.where(small & ~code, X, -xp.inf).max(0, initial=-xp.inf),
+    )
+
+
+def _median(xp: ModuleType, sample: Any) -> Any:
+    if xp is np:
+        return np.sort(sample, axis=0)[_SAMPLE // 2]
     at_most = (sample[:, None] >= sample[None]).sum(1)  # a sort is slow under vmap
-    median = jnp.where(at_most > _SAMPLE // 2, sample, jnp.inf).min(0)
-    median = jnp.where(jnp.isfinite(median), median, 0)
-    return Origin(median, jnp.zeros_like(median))
+    return jnp.where(at_most > _SAMPLE // 2, sample, jnp.inf).min(0)
+
+
+def _live_chunks(
+    batches: Iterable[tuple[int, Table]], weight: NDArray[Any] | None, columns: NDArray[np.intp]
+) -> Iterator[NDArray[Any]]:
+    for first, table in batches:
+        n_rows, width = table.shape
+        step = max(1, _CHUNK_CELLS // min(width, 8 * len(columns)))
+        for start in range(0, n_rows, step):
+            chunk = table.take(slice(start, min(start + step, n_rows)))
+            chunk = chunk if len(columns) == width else chunk[:, columns]
+            yield chunk if weight is None else chunk[weight[first + start :][: len(chunk)] > 0]
+
+
+def _search(chunks: Iterable[NDArray[Any]], point: NDArray[Any], devices: Any) -> _SmallValues:
+    """The small values in the chunks of every process."""
+
+    def merge(a: _SmallValues, b: _SmallValues) -> _SmallValues:
+        return _SmallValues(a.coded | b.coded, np.minimum(a.low, b.low), np.maximum(a.high, b.high))
+
+    found = _small_values(np, point[None], point)
+    for chunk in chunks:
+        values = chunk.astype(np.result_type(chunk, np.float32), copy=False)
+        if (small := _is_small(values, point.astype(values.dtype))).any():
+            found = merge(found, _small_values(np, chunk[small.any(1)].astype(float), point))
+    shares = processes.gather(devices, [part.tolist() for part in found])
+    return functools.reduce(merge, (_SmallValues(*map(np.array, share)) for share in shares))
 
 
 def _ranks(xp: Any, n_rows: Any) -> Any:
