@@ -37,6 +37,7 @@ from jaxclassic._core.errors import (
     StorageError,
     TracingError,
 )
+from jaxclassic._core.hardware import tuned_for
 from jaxclassic._core.info import Info, check
 from jaxclassic._core.status import Status
 from jaxclassic._core.storage import load, save
@@ -79,6 +80,7 @@ __all__ = [
     "recommend",
     "save",
     "svm",
+    "tuned_for",
 ]
 
 

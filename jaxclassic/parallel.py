@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxclassic._core import processes
-from jaxclassic._core.devices import Devices, check_devices, launch
+from jaxclassic._core.boundary import with_derivatives
+from jaxclassic._core.devices import Devices, Launcher, check_devices
 from jaxclassic._core.precision import working_dtype
 from jaxclassic._core.pytree import pytree, static
 from jaxclassic._core.rows import Block, Rows
@@ -41,7 +42,8 @@ def map_reduce(
     data = read_arrays(arrays, sample_weight, devices=devices, axis_name=axis_name)
     term = UserFunction.of(f, *one_row(data))
     check_devices(data.devices, None, term.captured)
-    return launch(_sum_terms, data.rows, _Job(term), data.devices)
+    rows = with_derivatives(data, term.captured).rows
+    return Launcher(rows, data.devices).run(_sum_terms, _Job(term))
 
 
 @pytree

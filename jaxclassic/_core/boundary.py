@@ -124,9 +124,13 @@ def read_rows(
 def _shifted(
     X: Any, table: Table, batches: Batches | None, origin: Any, weight: Any, size: int, devices: Any
 ) -> tuple[Any, Reader | None]:
-    if batches is None:
-        return shift_on_host(table, origin, weight, size), None
-    return make_source(X, batches, origin, weight, size, devices)
+    if batches is not None:
+        return make_source(X, batches, origin, weight, size, devices)
+    if devices is not None and hardware.is_on_accelerator(X):
+        shifted, finite = _shift_new_rows(X, origin, weight, size)
+        if finite:
+            return shifted, None
+    return shift_on_host(table, origin, weight, size), None
 
 
 def read_new_rows(
@@ -143,7 +147,7 @@ def read_new_rows(
         _require_real_matrix(X)
         _require_width(X.shape[1], n_features)
         weight = read_weights(sample_weight, len(X), allow_empty=True)
-        shifted, finite = _shift_new_rows(X, origin, weight)
+        shifted, finite = _shift_new_rows(X, origin, weight, traced_size(len(X)))
         if is_traced(finite) or finite:
             return assemble(shifted, len(X), weight, None, None)
     batches = open_batches(X, is_traced(origin, sample_weight), columns) if streams else None
@@ -188,7 +192,7 @@ def _stays_on_device(X: Any) -> bool:
     # On a CPU the host path is as fast, and compiles nothing for a new number of rows.
     if isinstance(X, Iterator):
         return False
-    return is_traced(X) or (isinstance(X, jax.Array) and not hardware.on_cpu())
+    return is_traced(X) or hardware.is_on_accelerator(X)
 
 
 def traced_size(n_rows: int) -> int:
@@ -286,12 +290,14 @@ def _first_live_device(origin: Origin, live: Array | None, axis: Hashable) -> Or
     return lax.psum(jax.tree.map(lambda leaf: jnp.where(chosen, leaf, 0), origin), axis)
 
 
-@compiled()
-def _shift_new_rows(X: Array, origin: Origin | None, weight: Array | None) -> tuple[Array, Array]:
+@compiled("size")
+def _shift_new_rows(
+    X: Array, origin: Origin | None, weight: Array | None, size: int
+) -> tuple[Array, Array]:
     shifted = X.astype(working_dtype()) if origin is None else origin.subtract_from(X)
     filler = jnp.nan if weight is None else jnp.where(weight[:, None] > 0, jnp.nan, 0)
     shifted = jnp.where(jnp.isfinite(shifted), shifted, filler)
-    return pad_rows(shifted, traced_size(len(X))), ~jnp.isnan(shifted).any()
+    return pad_rows(shifted, size), ~jnp.isnan(shifted).any()
 
 
 def grain_of(X: Any, data: Data) -> Any:

@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jax import lax
 
-from jaxclassic._core import processes
+from jaxclassic._core import hardware, processes, random
 from jaxclassic._core.boundary import Data
 from jaxclassic._core.errors import InputError, StorageError
+from jaxclassic._core.precision import compiled
 from jaxclassic._core.pytree import checksum
 from jaxclassic._core.storage import load, save
 
@@ -75,6 +78,22 @@ class Checkpoint:
 def _data_checksum(data: Data) -> str:
     rows = data.rows
     if data.reader is None:
-        return checksum((rows, data.origin))
+        # Rows on an accelerator are digested there, and not fetched.
+        digests = jax.tree.map(lambda x: _digest(x) if hardware.is_on_accelerator(x) else x, rows)
+        return checksum((digests, data.origin))
     blocks = itertools.islice(data.reader.blocks(0, 1024), -(-data.n_rows // 1024))
     return checksum((rows.weight, rows.y, data.origin), list(map(checksum, blocks)))
+
+
+@compiled()
+def _digest(array: jax.Array) -> jax.Array:
+    """For each column, a sum of hashes of its values with their rows' numbers."""
+    table = jnp.atleast_1d(array)
+    table = table.reshape(len(table), -1)
+    if jnp.issubdtype(table.dtype, jnp.floating):
+        high = table.astype(jnp.float32)
+        parts = [high, (table - high).astype(jnp.float32)]
+        words = [lax.bitcast_convert_type(part, jnp.uint32) for part in parts]
+    else:
+        words = [table]
+    return random.bits(None, jnp.arange(len(table))[:, None], *words).sum(0, dtype=jnp.uint32)

@@ -1,20 +1,22 @@
 """Running a core: under `jit` on one device, or under `pmap` on shares of the rows."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
 
-from jaxclassic._core import processes
+from jaxclassic._core import batching, hardware, processes
 from jaxclassic._core.errors import InputError, TracingError
 from jaxclassic._core.precision import compiled, full_precision
 from jaxclassic._core.pytree import checksum, under_trace
 from jaxclassic._core.rows import Rows, padded_size
 from jaxclassic._core.sources import Streamed
 
+T = TypeVar("T")
 Devices = Sequence[Any] | None
 
 _AXIS = "jaxclassic_rows"
@@ -64,21 +66,45 @@ def _local(devices: Sequence[Any]) -> list[Any]:
 
 
 class Launcher:
-    """Calls `core(rows, shared, own)`, where `own` is what an earlier call left on each device."""
+    """Calls `core(rows, shared, own)`, where `own` is what an earlier call left on each device.
+
+    The rows go to the devices once, however many calls follow.
+    """
 
     def __init__(self, rows: Rows, devices: tuple[Any, ...] | None) -> None:
         self._devices = devices
-        self._rows = rows if devices is None else _shares(rows, devices)
+        if devices is not None:
+            rows = _shares(rows, devices)
+        elif not (hardware.on_cpu() or under_trace(rows)):  # a CPU reads the host's copy in place
+            rows = jax.device_put(rows)
+        self._rows = rows
+
+    def hastily(self) -> "Launcher":
+        """The same rows, for programs that leave out the rare fallbacks."""
+        hasty = copy.copy(self)
+        hasty._rows = dataclasses.replace(self._rows, hasty=True)
+        return hasty
+
+    def shared(self, tree: T) -> T:
+        """`tree` on every device, where each process must have given the same."""
+        if self._devices is None:
+            return tree
+        check_devices(self._devices, None, tree)
+        if not processes.are_several(self._devices):
+            return jax.device_put(tree, _sharding(self._devices))
+        marks = checksum(tree, jax.tree.structure(tree))
+        processes.require_same(self._devices, marks, "were given different settings.")
+        return jax.device_get(tree)  # pmap joins the processes' arrays only from the host
 
     def __call__(self, core: Callable[..., Any], shared: Any, own: Any = None) -> Any:
         if self._devices is None:
             return _on_one_device(core)(self._rows, shared, own)
-        check_devices(self._devices, None, shared)
-        if processes.are_several(self._devices):
-            marks = checksum(shared, (core.__name__, jax.tree.structure(shared)))
-            processes.require_same(self._devices, marks, "were given different settings.")
-        # pmap rejects arrays that are committed to one device.
-        return _on_devices(core, self._devices)(self._rows, jax.device_get(shared), own)
+        processes.require_same(self._devices, core.__name__, "were given different settings.")
+        return _on_devices(core, self._devices)(self._rows, shared, own)
+
+    def run(self, core: Callable[[Rows, Any], Any], shared: Any) -> Any:
+        """`core(rows, shared)`, compiled. `core` must be a plain function, to be cached."""
+        return self.agreed(self(_stateless(core), self.shared(shared)))
 
     def traced(self, core: Callable[..., Any], shared: Any, own: Any = None) -> tuple[Any, Any]:
         """One device's program, and the shapes of its result."""
@@ -95,19 +121,18 @@ class Launcher:
         """A result that every device holds, as ordinary arrays."""
         if self._devices is None:
             return result
+        # By way of the host, so that the result is committed to no device.
         first = jax.tree.map(lambda leaf: np.asarray(leaf.addressable_data(0))[0], result)
         return jax.device_put(first)
 
 
-def launch(core: Callable[[Rows, Any], Any], rows: Rows, shared: Any, devices: Any = None) -> Any:
-    """`core(rows, shared)`, compiled. `core` must be a plain function, so that it is cached."""
-    launcher = Launcher(rows, devices)
-    return launcher.agreed(launcher(_stateless(core), shared))
-
-
 @functools.cache
 def _stateless(core: Callable[[Rows, Any], Any]) -> Callable[..., Any]:
-    return functools.wraps(core)(lambda rows, shared, own: core(rows, shared))
+    @functools.wraps(core)
+    def run(rows: Rows, shared: Any, _: None) -> Any:
+        return batching.within_memory(rows, lambda: core(rows, shared))
+
+    return run
 
 
 @functools.cache
@@ -128,7 +153,7 @@ def _shares(rows: Rows, devices: tuple[Any, ...]) -> Rows:
         rows.X if isinstance(rows.X, Streamed) else None,
     )
     columns = jax.tree.map(
-        lambda leaf: np.asarray(leaf).reshape(count, size, *leaf.shape[1:]),
+        lambda leaf: hardware.in_place(leaf).reshape(count, size, *leaf.shape[1:]),
         {"X": None if streamed else rows.X, "y": rows.y, "weight": rows.weight},
     )
     if streamed:
@@ -138,5 +163,8 @@ def _shares(rows: Rows, devices: tuple[Any, ...]) -> Rows:
     shares = dataclasses.replace(
         rows, **columns, first=rows.first + starts, fault=fault, axis=_AXIS
     )
-    mesh = jax.sharding.Mesh(np.array(local), (_AXIS,))
-    return jax.device_put(shares, jax.NamedSharding(mesh, jax.sharding.PartitionSpec(_AXIS)))
+    return jax.device_put(shares, _sharding(local, _AXIS))
+
+
+def _sharding(devices: Sequence[Any], *axes: str) -> jax.NamedSharding:
+    return jax.NamedSharding(jax.sharding.Mesh(np.array(devices), (_AXIS,)), jax.P(*axes))

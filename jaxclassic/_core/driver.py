@@ -13,7 +13,7 @@ from jaxtyping import Array
 from jaxclassic._core import processes
 from jaxclassic._core.boundary import Data, with_derivatives
 from jaxclassic._core.checkpoints import Place
-from jaxclassic._core.devices import launch
+from jaxclassic._core.devices import Launcher
 from jaxclassic._core.errors import TracingError
 from jaxclassic._core.info import Info, report
 from jaxclassic._core.loop import Plan, fault_of, run_whole, sealed
@@ -36,30 +36,33 @@ def iterate(plan: Plan, data: Data, progress: bool = False, checkpoint: Place = 
 
     watched = any(processes.gather(data.devices, bool(progress) or checkpoint is not None))
 
-    def run(rows: Rows) -> Any:
+    def run(launcher: Launcher) -> Any:
         if eager and watched:
-            return in_slices(plan, rows, data, progress, checkpoint)
-        return launch(run_whole, rows, plan, data.devices)
+            return in_slices(plan, launcher, data, progress, checkpoint)
+        return launcher.run(run_whole, plan)
 
-    return _hand_over(_hastily_first(run, rows, data) if checkpoint is None else run(rows), data)
+    return _hand_over(_hastily_first(run, rows, data, checkpoint is None), data)
 
 
 def solve(core: Callable[[Rows, Any], Any], options: Any, data: Data) -> Any:
     """The same for a fit without a loop: `core(rows, options)` gives a result with an `info`."""
 
-    def run(rows: Rows) -> Any:
-        return launch(_direct, rows, _Direct(options, core), data.devices)
+    def run(launcher: Launcher) -> Any:
+        return launcher.run(_direct, _Direct(options, core))
 
     return _hand_over(_hastily_first(run, with_derivatives(data, options).rows, data), data)
 
 
-def _hastily_first(run: Callable[[Rows], Any], rows: Rows, data: Data) -> Any:
-    if not (rows.traced or under_trace()):
-        result = run(dataclasses.replace(rows, hasty=True))
+def _hastily_first(
+    run: Callable[[Launcher], Any], rows: Rows, data: Data, may_repeat: bool = True
+) -> Any:
+    launcher = Launcher(rows, data.devices)
+    if may_repeat and not (rows.traced or under_trace()):
+        result = run(launcher.hastily())
         if not (np.asarray(result.info.code) == Status.OVERFLOW).any():
             return result
         data.check_reading(result)
-    return run(rows)
+    return run(launcher)
 
 
 def with_fields(model: M, **fields: Any) -> M:

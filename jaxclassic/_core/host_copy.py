@@ -20,13 +20,14 @@ ALIGNMENT = 64  # JAX shares a host buffer only at this alignment, and otherwise
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Zeros that JAX can use on a CPU without copying them."""
+    """Zeros for rows, which JAX can use on a CPU without copying them."""
     n_bytes = math.prod(shape) * dtype.itemsize
     if n_bytes > 2**30:
         hardware.require_memory(
             n_bytes,
             f"A {dtype} copy of shape {shape}",
-            "Pass a np.memmap, or fewer rows or columns.",
+            "Pass a np.memmap, more devices, or fewer rows or columns.",
+            min(hardware.host_bytes(), hardware.memory_for_rows()),
         )
     raw = np.zeros(n_bytes + ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % ALIGNMENT

@@ -62,9 +62,10 @@ def in_memory(reader: Reader, size: int) -> Any:
     return next(reader.blocks(0, size))
 
 
-def _least_bytes() -> int:
+def _least_bytes() -> float:
     # An accelerator reads its own memory far faster than the host's, so what fits there goes there.
-    return _LEAST_MAPPED_BYTES if hardware.on_cpu() else (hardware.memory_bytes() or 0) // 3
+    room = min(hardware.memory_for_rows(), hardware.host_bytes())  # it is copied on its way
+    return _LEAST_MAPPED_BYTES if hardware.on_cpu() else room / 3
 
 
 def _readable_in_place(X: Any) -> bool:

@@ -1,7 +1,6 @@
 """The compiled loop of an iterative fit. It owns stopping, history and failure."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxclassic._core import hardware
+from jaxclassic._core import batching, hardware
 from jaxclassic._core.info import Info
 from jaxclassic._core.precision import MATMUL_PRECISION
 from jaxclassic._core.pytree import pytree, static, take
@@ -108,13 +107,16 @@ def run_whole(rows: Rows, plan: Plan) -> Any:
     fixed_rows, fixed_plan = lax.stop_gradient((rows, plan))
     solver, starts = fixed_plan.prepare(fixed_rows)
 
-    def run(rows: Rows, plan: Plan, solver: Solver, start: Any) -> Run:
-        ended = advance(rows, plan, solver, begin(rows, plan, solver, start), plan.max_iter)
-        return ended._replace(state=solver.conclude(rows, ended.state))
+    def run(start: Any) -> Run:
+        begun = begin(fixed_rows, fixed_plan, solver, start)
+        ended = advance(fixed_rows, fixed_plan, solver, begun, plan.max_iter)
+        return ended._replace(state=solver.conclude(fixed_rows, ended.state))
+
+    def run_apart(start: Any) -> Run:
+        return batching.one_by_one(lambda: run(start))
 
     apart = hardware.on_cpu() and rows.axis is None and plan.runs_lanes_apart(rows)
-    lane = jax.custom_batching.sequential_vmap(run) if apart else run
-    runs = each_lane(functools.partial(lane, fixed_rows, fixed_plan, solver), starts, solver, rows)
+    runs = each_lane(run_apart if apart else run, starts, solver, rows)
     return sealed(plan.finish(rows, solver, runs), fault_of(rows, plan))
 
 
@@ -141,7 +143,8 @@ def advance(rows: Rows, plan: Plan, solver: Solver, run: Run, until: Any) -> Run
         )
         return Run(state, n_iter, *slots)
 
-    with jax.default_matmul_precision(MATMUL_PRECISION[plan.precision]):
+    precision = jax.default_matmul_precision(MATMUL_PRECISION[plan.precision])
+    with precision, jax.named_scope("iterations"):
         return lax.while_loop(
             lambda run: (run.state.status == RUNNING) & (run.n_iter < until), turn, run
         )

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from numpy.typing import NDArray
 
+from jaxclassic._core import batching, hardware
 from jaxclassic._core.boundary import Data, read_new_rows, with_derivatives
 from jaxclassic._core.errors import InputError, NumericalError
 from jaxclassic._core.info import Info, report
@@ -62,9 +63,10 @@ class Model:
 
     def _per_row(self, f: Callable[[Any, Array], Array], X: Any) -> Any:
         """`f(model, rows)` a block at a time. `f` must be a plain function, to be cached."""
-        data = self._read(X, streams=True)
-        data = with_derivatives(data, self) if data.reader else data
-        result = _map_rows(f, self._bare(), data.rows)
+        with hardware.using(hardware.devices_of(X)):
+            data = self._read(X, streams=True)
+            data = with_derivatives(data, self) if data.reader else data
+            result = _map_rows(f, *_marked(self._bare(), data.rows))
         data.check_reading(result)
         return deliver(result, data.n_rows, X)
 
@@ -72,7 +74,7 @@ class Model:
         """The same for rows of the model's output, which `f` takes back to the input's units."""
         data = read_new_rows(Z, None, None, width)
         placed = dataclasses.replace(self._bare(), origin=self.origin)
-        return deliver(_map_rows(f, placed, data.rows), data.n_rows, Z)
+        return deliver(_map_rows(f, *_marked(placed, data.rows)), data.n_rows, Z)
 
     def _absolute(self, X: Array) -> Array:
         """Rows that were measured from the origin, measured from zero."""
@@ -83,7 +85,7 @@ class Model:
 
     def _mean_cost(self, f: Callable[[Any, Block], Array], data: Data) -> tuple[Array, Array]:
         """The weighted mean of `f(model, block)`, and the total weight."""
-        return _mean_over_rows(f, self._bare(), data.rows)
+        return _mean_over_rows(f, *_marked(self._bare(), data.rows))
 
     def __repr__(self) -> str:
         name, leaves = type(self).__name__, jax.tree.leaves(self)
@@ -165,8 +167,7 @@ def deliver(result: Any, n_rows: int, given: Any) -> Any:
     if is_traced(result):
         return result[:n_rows]
     stays = isinstance(given, jax.Array)
-    on_host = not stays or result.devices().pop().platform == "cpu"
-    values = np.asarray(result)[:n_rows] if on_host else result[:n_rows]
+    values = (hardware.in_place(result) if stays else np.asarray(result))[:n_rows]
     spoiled = values < 0 if values.dtype.kind == "i" else values != values
     if spoiled.any():
         row = np.argwhere(np.asarray(spoiled))[0, 0]
@@ -177,14 +178,24 @@ def deliver(result: Any, n_rows: int, given: Any) -> Any:
     return jax.device_put(values) if stays else values.copy()
 
 
+def _marked(model: Model, rows: Rows) -> tuple[Model, Rows]:
+    """The same, with the rows marked if a transformation is to be applied to their program."""
+    return model, dataclasses.replace(rows, traced=True) if is_traced(model, rows) else rows
+
+
 @compiled("f")
 def _map_rows(f: Callable[[Any, Array], Array], model: Model, rows: Rows) -> Array:
-    return rows.map(lambda block: f(model, block.X), width=model._width())
+    return batching.within_memory(
+        rows, lambda: rows.map(lambda block: f(model, block.X), width=model._width())
+    )
 
 
 @compiled("f")
 def _mean_over_rows(f: Callable[[Any, Block], Array], model: Model, rows: Rows) -> Any:
-    total = rows.sum(lambda block: (block.weight * f(model, block)).sum(), width=model._width())
+    def of_block(block: Block) -> Array:
+        return (block.weight * f(model, block)).sum()
+
+    total = batching.within_memory(rows, lambda: rows.sum(of_block, width=model._width()))
     weight = rows.total_weight()
     return poison(total / weight, rows.fault > 0), weight
 

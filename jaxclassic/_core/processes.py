@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from jaxclassic._core import errors
+from jaxclassic._core import errors, hardware
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -32,9 +32,16 @@ def are_several(devices: Any) -> bool:
 
 
 def together(fit: Callable[P, R]) -> Callable[P, R]:
-    """Let `fit` take the devices of several processes. An error in one is raised in all."""
+    """Shape `fit` for the devices that it uses, which may be those of several processes.
+
+    An error in one process is raised in all.
+    """
 
     @functools.wraps(fit)
+    def placed(*args: P.args, **kwargs: P.kwargs) -> R:
+        with hardware.using(_own(kwargs.get("devices")) or hardware.devices_of(args)):
+            return joint(*args, **kwargs)
+
     def joint(*args: P.args, **kwargs: P.kwargs) -> R:
         if _joined.get() or not are_several(kwargs.get("devices")):
             return fit(*args, **kwargs)
@@ -50,7 +57,14 @@ def together(fit: Callable[P, R]) -> Callable[P, R]:
             _joined.reset(token)
         return result
 
-    return joint
+    return placed
+
+
+def _own(devices: Any) -> list[Any]:
+    """This process's devices among `devices`, which are not yet checked."""
+    listed = devices if isinstance(devices, list | tuple) else []
+    real = [device for device in listed if isinstance(device, jax.Device)]
+    return [device for device in real if device.process_index == jax.process_index()]
 
 
 def require_joined(devices: tuple[Any, ...]) -> None:

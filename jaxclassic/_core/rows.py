@@ -146,7 +146,8 @@ class Rows:
             return f(block, jnp.where(wanted, places, self.size), carry)
 
         turns = -(-length // size)
-        return lax.fori_loop(jnp.zeros_like(turns), turns, turn, self.varying(carry))
+        with jax.named_scope("chosen_rows"):
+            return lax.fori_loop(jnp.zeros_like(turns), turns, turn, self.varying(carry))
 
     def shuffled(self, key: Array, epoch: Array, f: Callable[..., T], carry: T, size: int) -> T:
         """`carry = f(block, turn, carry)` over the rows of positive weight, in a random order.
@@ -175,7 +176,8 @@ class Rows:
             return f(self.take(own.number)._replace(y=own.y, weight=own.weight), index, carry)
 
         turns = -(-longest // size)
-        return lax.fori_loop(jnp.zeros_like(turns), turns, turn, carry)
+        with jax.named_scope("batches"):
+            return lax.fori_loop(jnp.zeros_like(turns), turns, turn, carry)
 
     def count(self) -> Array:
         """The rows of positive weight, on all devices."""
@@ -270,7 +272,8 @@ class Rows:
         zero = self.varying(jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes))
         compensated = merge is None and n_blocks > _PLAIN_SUM_TERMS
         start = _Partial(zero, zero if compensated else None)
-        end, per_row = lax.scan(turn, start, (indices, columns))
+        with jax.named_scope("blocks"):
+            end, per_row = lax.scan(turn, start, (indices, columns))
         joined = jax.tree.map(lambda leaf: leaf.reshape(self.size, *leaf.shape[2:]), per_row)
         return joined, end.total
 

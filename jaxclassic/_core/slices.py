@@ -19,14 +19,15 @@ from jaxclassic._core.status import RUNNING
 _SLICE_SECONDS = 0.2
 
 
-def in_slices(plan: Plan, rows: Rows, data: Data, progress: bool, place: Place) -> Any:
+def in_slices(plan: Plan, launcher: Launcher, data: Data, progress: bool, place: Place) -> Any:
     """What `run_whole` gives, without a callback."""
-    launcher, checkpoint, own, done = Launcher(rows, data.devices), None, None, 0
+    checkpoint, own, done = None, None, 0
     if place is not None:
         first, shapes = launcher.traced(_first_slice, plan)
         following, _ = launcher.traced(_next_slice, (plan, np.int32(0)), shapes)
         checkpoint = Checkpoint(place, data, plan, [first, following])
         own, done = checkpoint.restore(jax.tree.structure(shapes))
+    plan = launcher.shared(plan)
     own, turns, running = own or launcher(_first_slice, plan), 1, True
     with tqdm(total=plan.max_iter, unit="iteration", disable=not progress) as bar:
         while running:

@@ -154,7 +154,8 @@ class Reader:
             self._cursors = [*others[1 - self._most_cursors :], cursor]
             block_bytes = size * len(self._point) * self._dtype.itemsize
             left = -(-(self.batches.table.shape[0] - start) // size)
-            block = cursor.advance(self._thread, min(left, _AHEAD_BYTES // block_bytes))
+            # The block that is wanted now, and at least the next one.
+            block = cursor.advance(self._thread, min(left, max(2, _AHEAD_BYTES // block_bytes)))
         return block.result()
 
     def _scattered(self, places: Any) -> Any:

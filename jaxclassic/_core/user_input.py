@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxclassic._core import hardware
 from jaxclassic._core.boundary import Data, assemble, pad_rows, read_weights, traced_size
 from jaxclassic._core.devices import Devices, check_devices, share_of
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.host_copy import aligned_zeros, not_finite
+from jaxclassic._core.precision import compiled
 from jaxclassic._core.pytree import checksum, is_traced
 from jaxclassic._core.status import Status, flag
 from jaxclassic._core.tables import as_array, as_numbers
@@ -72,7 +74,7 @@ def read_arrays(
             leaves[name], spoiled = _pad_traced(jnp.asarray(leaf), weight, size)
             fault = flag(spoiled, Status.NOT_FINITE, fault)
         else:
-            leaves[name] = _pad_on_host(leaf, weight, size, name)
+            leaves[name] = _pad_concrete(leaf, weight, size, name)
     padded = jax.tree.unflatten(structure, leaves.values())
     return assemble(padded, n_rows, weight, fault, axis_name, share, devices=placement)
 
@@ -83,7 +85,7 @@ def one_row(data: Data) -> Any:
 
 
 def _as_jax_numbers(values: Any, name: str) -> Any:
-    if is_traced(values):
+    if is_traced(values) or (hardware.is_on_accelerator(values) and not jnp.iscomplexobj(values)):
         return jnp.asarray(values)
     array = as_numbers(as_array(values, name), name)
     narrow = jax.dtypes.canonicalize_dtype(array.dtype)
@@ -99,12 +101,21 @@ def _as_jax_numbers(values: Any, name: str) -> Any:
 # finite at zeros, and 0 times NaN is NaN.
 
 
+@compiled("size")
 def _pad_traced(values: jax.Array, weight: Any, size: int) -> tuple[jax.Array, jax.Array]:
     n_rows = len(values)
     live = jnp.ones(n_rows, bool) if weight is None else jnp.asarray(weight) > 0
     finite = jnp.isfinite(values).reshape(n_rows, -1).all(1)
     source = jnp.where(pad_rows(live, size), jnp.arange(size), jnp.argmax(live))
     return values[source], jnp.any(live & ~finite)
+
+
+def _pad_concrete(values: Any, weight: Any, size: int, name: str) -> Any:
+    if isinstance(values, jax.Array):
+        padded, spoiled = _pad_traced(values, weight, size)
+        if not spoiled:  # otherwise the host names the cell
+            return padded
+    return _pad_on_host(as_numbers(np.asarray(values), name), weight, size, name)
 
 
 def _pad_on_host(values: Any, weight: Any, size: int, name: str) -> Any:

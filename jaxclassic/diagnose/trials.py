@@ -13,8 +13,11 @@ from jaxclassic._core.info import Info, check
 from jaxclassic._core.precision import working_dtype
 from jaxclassic._core.pytree import take
 
-_GROUP_CELLS = {True: 2**27, False: 2**31}  # on a CPU, and on an accelerator
+_CPU_GROUP_CELLS = 2**27
+_MEMORY_PER_CELL = 40  # bytes: a group takes a tenth of an accelerator, whose fits need the rest
 _NEEDS_CONCRETE = (TracingError, jax.errors.JAXTypeError, jax.errors.JAXIndexError)
+
+Options = dict[str, Any]
 
 
 class Trial(NamedTuple):
@@ -27,17 +30,18 @@ def run_trials(
 ) -> Iterator[tuple[int, Any]]:
     """Each trial's number with `observe(model)`. Float settings are traced; others set shapes."""
 
-    def one(fixed: dict[str, Any], weight: Any, traced: dict[str, Any]) -> tuple[Any, list[Info]]:
+    def one(X: Any, fixed: Options, weight: Any, traced: Options) -> tuple[Any, list[Info]]:
         model = fit(X, *([] if y is None else [y]), sample_weight=weight, **fixed, **traced)
         nodes = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, Info))
         return observe(model), [node for node in nodes if isinstance(node, Info)]
 
+    placed = _on_device(X)
     for numbers in _groups(trials, X):
         fixed = _split(trials[numbers[0]].options)[0]
         lanes = [(trials[n].weight(), _split(trials[n].options)[1]) for n in numbers]
         try:
             stacked = jax.tree.map(lambda *each: np.stack(each).astype(working_dtype()), *lanes)
-            seen, infos = jax.device_get(jax.vmap(functools.partial(one, fixed))(*stacked))
+            seen, infos = jax.device_get(jax.vmap(functools.partial(one, placed, fixed))(*stacked))
             sound = not any(info.failed.any() for info in infos)
         except _NEEDS_CONCRETE:
             sound = False
@@ -45,11 +49,17 @@ def run_trials(
         results = (
             (take(seen, lane) for lane in range(len(lanes)))
             if sound
-            else (one(fixed, *lane)[0] for lane in lanes)
+            else (one(X, fixed, *lane)[0] for lane in lanes)
         )
         if sound:
             check(infos)
         yield from zip(numbers, results, strict=True)
+
+
+def _on_device(X: Any) -> Any:
+    """X uploaded once for all the groups of fits, unless the upload would round it."""
+    plain = type(X) is np.ndarray and X.dtype == working_dtype()
+    return jax.device_put(X) if plain and not hardware.on_cpu() else X
 
 
 def _split(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -66,7 +76,8 @@ def _groups(trials: list[Trial], X: Any) -> Iterator[list[int]]:
         )
     m, d = (*np.shape(X), 1)[:2]
     # A lane may hold a transformed copy of the rows, and a few matrices of features by features.
-    most = max(1, _GROUP_CELLS[hardware.on_cpu()] // (4 * m * (d + 8) + 32 * min(d, 2048) ** 2))
+    cells = _CPU_GROUP_CELLS if hardware.on_cpu() else hardware.memory_bytes() // _MEMORY_PER_CELL
+    most = max(1, int(cells // (4 * m * (d + 8) + 32 * min(d, 2048) ** 2)))
     for numbers in alike.values():
         size = -(-len(numbers) // -(-len(numbers) // most))
         for start in range(0, len(numbers), size):

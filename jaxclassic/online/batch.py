@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxclassic._core import settings
+from jaxclassic._core import hardware, settings
 from jaxclassic._core.boundary import assemble, read_weights
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.host_copy import not_finite
@@ -100,11 +100,16 @@ def _values(X: Any, columns: Columns) -> Any:
         if columns is None and isinstance(X, dict):
             raise InputError("For examples that are dicts, give init the names of the features.")
         X = [X[name] for name in columns] if columns else X
-    if is_traced(X):
+    if is_traced(X) or _is_sound_on_accelerator(X):
         return jnp.asarray(X)
     single = not hasattr(X, "columns") and not hasattr(X, "tocsr") and as_array(X, "X").ndim == 1
     values = read_table(as_array(X, "X")[None] if single else X, columns).take(slice(None))
     return values[0] if single else values
+
+
+def _is_sound_on_accelerator(X: Any) -> bool:
+    """Any other array is read by the host, which names what is wrong with it."""
+    return hardware.is_on_accelerator(X) and not jnp.iscomplexobj(X) and bool(jnp.isfinite(X).all())
 
 
 def _as_one_row(values: Any) -> Any:
@@ -130,6 +135,8 @@ def _padded(batch: Batch, n_rows: int) -> Batch:
             return part
         whole, rows = list(part.shape), (slice(None),) * (part.ndim // 2) + (slice(n_rows),)
         whole[part.ndim // 2] = size
+        if isinstance(part, jax.Array):
+            return jnp.zeros(whole, part.dtype).at[rows].set(part)
         longer = np.zeros(whole, part.dtype)
         longer[rows] = part
         return longer

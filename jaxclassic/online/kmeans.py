@@ -105,8 +105,8 @@ def fit(
         raise InputError(f"k is {k}, but X has only {table.shape[0]} rows.")
 
     def drawn(places: Any) -> Any:
-        rows = table.take(places)
-        if not np.isfinite(rows).all():
+        rows = X[places] if hardware.is_on_accelerator(X) else table.take(places)
+        if not rows.__array_namespace__().isfinite(rows).all():
             require_finite(table, None)  # it names the row in X, and not in the batch
         return rows
 

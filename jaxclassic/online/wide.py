@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -16,7 +17,7 @@ Wide = Float[Array, "2 ..."]
 
 def of(values: Any) -> Any:
     """Values with the digits that a cast would lose. There is no second part if they have none."""
-    dtype, xp = working_dtype(), jnp if is_traced(values) else np
+    dtype, xp = working_dtype(), jnp if isinstance(values, jax.Array) else np
     if np.can_cast(values.dtype, dtype):
         return values.astype(dtype, copy=False)[None]
     if xp is jnp:

@@ -60,7 +60,8 @@ def update_users(
             return first + size // pieces * n_devices, table, error + squares
 
         start = (first, jnp.zeros_like(table), jnp.zeros_like(factors.offset))
-        return lax.while_loop(lambda state: state[0] < end, turn, start)[1:]
+        with jax.named_scope("batches"):
+            return lax.while_loop(lambda state: state[0] < end, turn, start)[1:]
 
     tiers = task.tiers()
     ends = [(lists.count > tier.longer).sum(dtype=jnp.int32) for tier in tiers]

@@ -9,6 +9,7 @@ of all, and otherwise sharing one cache of kernel rows.
 import dataclasses
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -177,6 +178,7 @@ def _working_set(dual: Dual, low: Array, high: Array) -> Array:
     return chosen
 
 
+@jax.named_scope("pairs")
 def _solve_set(K: Array, beta: Array, g: Array, low: Array, high: Array, tol: Array) -> Array:
     """SMO with second-order choice of the pair (Fan, Chen and Lin 2005)."""
     diagonal, place = jnp.diag(K), jnp.arange(len(K))

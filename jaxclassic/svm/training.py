@@ -111,7 +111,7 @@ def _require_symmetric(data: Data) -> None:
         raise InputError(f"A precomputed kernel must be square, and X is {m} by {K.shape[1]}.")
     if not is_traced(K):
         sample = np.flatnonzero(np.ones(m) if data.live is None else data.live)[:: m // 256 + 1]
-        corner = np.asarray(K)[sample][:, sample]
+        corner = np.asarray(K[np.ix_(sample, sample)])
         if np.abs(corner - corner.T).max() > 1e-3 * np.abs(corner).max():
             raise InputError("A precomputed kernel must be symmetric, and X is not.")
 
@@ -120,10 +120,8 @@ def _support_only(model: SVM) -> SVM:
     """Without the rows that do not count, padded so that other fits compile no new prediction."""
     used = np.flatnonzero(model._used)
     size = padded_size(max(len(used), 1))
-    kept = jax.tree.map(
-        lambda leaf: np.asarray(leaf)[np.resize(used if len(used) else [0], size)],
-        (model.vectors, model.places),
-    )
+    chosen = np.resize(used if len(used) else [0], size)
+    kept = jax.tree.map(lambda leaf: hardware.in_place(leaf)[chosen], (model.vectors, model.places))
     vectors, places, coefficients = jax.device_put(
         (*kept, pad_rows(np.asarray(model.coefficients)[used], size))
     )
