@@ -103,9 +103,9 @@ def test_the_last_rating_of_a_pair_is_kept_and_zero_is_a_rating(rows):
         assert found == sorted((*pair, v) for pair, v in {(u, i): v for u, i, v in rows}.items())
 
 
-def test_matrices_are_never_summed_or_guessed_at():
+def test_matrices_mean_what_scipy_says_and_are_never_guessed_at():
     ratings = Ratings.from_sparse(scipy.sparse.coo_array(([4, 5, 0], ([0, 0, 2], [1, 1, 0]))))
-    assert (ratings.users.tolist(), ratings.values.tolist()) == ([0, 2], [5, 0])
+    assert (ratings.users.tolist(), ratings.values.tolist()) == ([0, 2], [9, 0])
     with pytest.raises(jc.InputError, match="Say which are ratings"):
         Ratings.from_dense([[5, 0], [0, 3]])
     with pytest.raises(jc.InputError, match="exact id"):

@@ -19,6 +19,7 @@ from jaxclassic._core import hardware, processes
 from jaxclassic._core.batches import Batches
 from jaxclassic._core.devices import Devices, Share, check_devices, share_of
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.frames import Index, align_rows, index_of
 from jaxclassic._core.host_copy import aligned_zeros, shift_on_host
 from jaxclassic._core.large_input import in_memory, make_source, open_batches
 from jaxclassic._core.origin import Origin, host_origin, traced_origin
@@ -33,7 +34,7 @@ from jaxclassic._core.tables import (
     as_array,
     as_numbers,
     as_vector,
-    column_labels,
+    column_dtypes,
     read_table,
     require_matrix,
 )
@@ -52,6 +53,7 @@ class Data:
     others: int = 0  # the rows that other processes have
     batches: Batches | None = None
     reader: Reader | None = None
+    index: Index = None  # X's row labels, which those of y are matched with
 
     @property
     def total_rows(self) -> int:
@@ -110,6 +112,8 @@ def read_rows(
     table = read_table(X) if batches is None else batches.table
     n_rows, width = table.shape
     share = share_of(n_rows, table.columns or width, placement)
+    index = index_of(X)
+    sample_weight = align_rows(sample_weight, index, "sample_weight")
     weight = read_weights(sample_weight, n_rows, part=processes.are_several(placement))
     known = None if is_traced(weight) else weight
     passing = None if batches is None else batches.passing
@@ -118,6 +122,7 @@ def read_rows(
     return assemble(
         shifted, n_rows, weight, None, axis_name, share,
         origin=origin, columns=table.columns, devices=placement, batches=batches, reader=reader,
+        index=index,
     )  # fmt: skip
 
 
@@ -153,6 +158,8 @@ def read_new_rows(
     batches = open_batches(X, is_traced(origin, sample_weight), columns) if streams else None
     table = read_table(X, columns) if batches is None else batches.table
     _require_width(table.shape[1], n_features)
+    index = index_of(X)
+    sample_weight = align_rows(sample_weight, index, "sample_weight")
     weight = read_weights(sample_weight, table.shape[0], allow_empty=True)
     known = None if is_traced(weight) else weight
     size = padded_size(max(table.shape[0], 1))
@@ -160,10 +167,12 @@ def read_new_rows(
         # The host cannot see the model's origin, so it goes there by way of one that it can.
         nearby = host_origin(table, known)
         shifted = shift_on_host(table, nearby, known, size) + nearby.minus(origin)[None]
-        return assemble(shifted, table.shape[0], weight, None, None)
+        return assemble(shifted, table.shape[0], weight, None, None, index=index)
     origin = None if is_traced(origin) else origin
     shifted, reader = _shifted(X, table, batches, origin, known, size, None)
-    return assemble(shifted, table.shape[0], weight, None, None, batches=batches, reader=reader)
+    return assemble(
+        shifted, table.shape[0], weight, None, None, batches=batches, reader=reader, index=index
+    )
 
 
 def with_derivatives(data: Data, *inputs: Any) -> Data:
@@ -306,12 +315,7 @@ def grain_of(X: Any, data: Data) -> Any:
     if data.batches is not None and callable(X):
         X = next(iter(X()))
         X = X[0] if isinstance(X, tuple) else X
-    kinds = (
-        [np.asarray(X[name][:1]).dtype for name in column_labels(X)]
-        if hasattr(X, "columns")
-        else [getattr(X, "dtype", None)]
-    )
     steps: Any = np.array(
-        [np.finfo(np.float32 if "float32" in str(kind).lower() else float).eps for kind in kinds]
+        [np.finfo(np.float32 if "float32" in kind else float).eps for kind in column_dtypes(X)]
     )
     return abs(data.origin.coarse) * (steps / 2).astype(working_dtype())

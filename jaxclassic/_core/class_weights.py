@@ -8,13 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxclassic._core import settings
+from jaxclassic._core import frames, settings
+from jaxclassic._core.categories import plain_category
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.info import Info
 from jaxclassic._core.labels import Labels
 from jaxclassic._core.pytree import is_traced, pytree, static
 from jaxclassic._core.rows import Rows
 from jaxclassic._core.status import Status
+from jaxclassic._core.tables import as_array
 
 
 @pytree
@@ -52,22 +54,42 @@ def class_totals(rows: Rows, n_classes: int) -> Float[Array, " k"]:
 
 
 def read_class_weights(class_weight: Any, labels: Labels) -> ClassWeights | None:
-    """None, "balanced", a mapping from labels (1 for those left out), or a weight for each."""
+    """None, "balanced", weights by label (1 for those left out), or a weight for each in order.
+
+    Weights by label are a dict, a pandas Series, or a frame of labels and weights.
+    """
     if class_weight is None:
         return None
     balanced = isinstance(class_weight, str)
     if balanced:
         settings.choice("class_weight", class_weight, ("balanced",))
         class_weight = {}
+    class_weight = _by_label(class_weight, labels)
     if isinstance(class_weight, Mapping):
+        class_weight = {plain_category(label): factor for label, factor in class_weight.items()}
         unknown = [label for label in class_weight if label not in labels.values]
         if unknown:
             raise InputError(
                 f"class_weight names {unknown}, but the classes are {list(labels.values)}."
             )
         class_weight = [class_weight.get(label, 1.0) for label in labels.values]
-    if not hasattr(class_weight, "__len__") or len(class_weight) != len(labels):
+    if not is_traced(class_weight):
+        class_weight = as_array(class_weight, "class_weight")
+    if getattr(class_weight, "ndim", 1) == 0 or len(class_weight) != len(labels):
         raise InputError(f"class_weight must have a weight for each of the {len(labels)} classes.")
     factors = [settings.number("class_weight", factor) for factor in class_weight]
     xp: Any = jnp if is_traced(factors) else np
     return ClassWeights(xp.stack(factors), balanced)
+
+
+def _by_label(class_weight: Any, labels: Labels) -> Any:
+    """A Series or a frame as a dict, if it has labels."""
+    found = frames.labelled_values(class_weight, "class_weight")
+    if found is None:
+        return class_weight
+    found = {plain_category(label): factor for label, factor in found.items()}
+    if found.keys() >= set(labels.values):  # value_counts lists unused categories too
+        return {label: found[label] for label in labels.values}
+    index = frames.index_of(class_weight)
+    numbered = index is not None and class_weight.ndim == 1 and frames.is_default_index(index)
+    return class_weight if numbered and len(found) == len(labels) else found

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from jaxclassic._core.errors import DataWarning, InputError, warn
 
 if TYPE_CHECKING:
-    from narwhals.stable.v2 import DataFrame, Series
+    from narwhals import DataFrame, Series
 
 Columns = tuple[str, ...] | None
 Index = Any  # a pandas index, or None
@@ -36,7 +36,7 @@ def as_frame(values: object, name: str = "X") -> DataFrame[Any] | None:
     if arrow and isinstance(values, arrow.RecordBatch):
         values = arrow.Table.from_batches([values])
     try:
-        frame: object = nw.from_native(values, pass_through=True)  # type: ignore[call-overload]
+        frame: object = nw.from_native(values, pass_through=True)
     except nw.exceptions.DuplicateError as error:
         repeated = str(error).partition("- ")[2].partition("\n")[0].rsplit(" ", 2)[0]
         raise InputError(f"{name} has more than one column named {repeated}. Rename one.") from None
@@ -138,11 +138,34 @@ def series_values(series: Series[Any], exact: bool = False) -> NDArray[Any]:
     return values
 
 
+def declared_order(series: Series[Any]) -> list[Any]:
+    """The categories of an ordered dtype, and none for any other."""
+    import narwhals.stable.v2 as nw
+
+    if isinstance(series.dtype, nw.Enum):
+        return list(series.dtype.categories)
+    # narwhals cannot ask this of an Arrow dictionary inside pandas, whose order is then by value.
+    ordered = series.implementation.is_pyarrow() and nw.is_ordered_categorical(series)
+    return series.cat.get_categories().to_list() if ordered else []
+
+
+def fill_whole(series: Series[Any], value: float) -> Series[Any] | None:
+    """Integers or booleans with `value` for their nulls, or None if their dtype cannot hold it."""
+    dtype = series.dtype
+    if dtype.is_boolean() and value in (0, 1):
+        return series.fill_null(bool(value))
+    if not (dtype.is_integer() and value.is_integer()):
+        return None
+    limits = np.iinfo(str(dtype).lower().replace("128", "64"))
+    return series.fill_null(int(value)) if limits.min <= value <= limits.max else None
+
+
 def build_frame(like: DataFrame[Any], labels: Sequence[Any], columns: Sequence[Any]) -> Any:
     """A frame of the same library and index as `like`, from its own series and from arrays."""
     import narwhals.stable.v2 as nw
 
-    built = nw.from_dict(dict(zip(labels, columns, strict=True)), backend=like.implementation)
+    natives = [nw.to_native(column, pass_through=True) for column in columns]
+    built = nw.from_dict(dict(zip(labels, natives, strict=True)), backend=like.implementation)
     native, index = built.to_native(), nw.maybe_get_index(like)
     if index is not None:
         native.index = index
@@ -206,7 +229,7 @@ def align_rows(values: Any, index: Index, name: str, owner: str = "X") -> Any:
 def labelled_values(values: object, name: str) -> dict[Any, Any] | None:
     """A pandas Series by its index, or a frame of labels and values, as `value_counts` gives."""
     frame, series, index = as_frame(values, name), as_series(values), index_of(values)
-    columns = [series] if frame is None else list(frame.iter_columns())
+    columns: list[Series[Any] | None] = [series] if frame is None else list(frame.iter_columns())
     if series is not None and str(series.dtype).startswith("Struct"):  # Arrow's value_counts
         columns = [series.struct.field(field.name) for field in series.dtype.fields]  # type: ignore[attr-defined]
     lists = [series_values(column).tolist() for column in columns if column is not None]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+from decimal import Decimal
 from typing import Any
 
 import jax
@@ -11,10 +12,12 @@ from numpy.typing import NDArray
 
 from jaxclassic._core import processes, settings
 from jaxclassic._core.boundary import Data
+from jaxclassic._core.categories import is_interval, is_missing, plain_category
 from jaxclassic._core.errors import InputError, TracingError
+from jaxclassic._core.frames import align_rows
 from jaxclassic._core.pytree import is_traced, stored_as
 from jaxclassic._core.status import Status, flag
-from jaxclassic._core.tables import as_array, as_vector, is_missing
+from jaxclassic._core.tables import as_array, as_vector
 
 _FEW_VALUES = 2**12
 
@@ -78,6 +81,7 @@ class Labels:
             index = jnp.asarray(order, jnp.int32)[jnp.minimum(place, len(self) - 1)]
             unknown = (jnp.asarray(on_device)[index] != y) & (data.rows.weight[: data.n_rows] > 0)
             return data.with_targets(index, flag(unknown.any(), Status.BAD_LABELS))
+        y = align_rows(y, data.index, "y")
         return self._numbered(*distinct(read_labels(y, data.n_rows, live=data.live)), data)
 
     def _numbered(self, found: NDArray[Any], inverse: NDArray[Any], data: Data) -> Data:
@@ -104,8 +108,13 @@ class Labels:
         return narrow if (narrow == array).all() else None
 
 
-def find_classes(y: Any, data: Data, n_classes: int | None) -> tuple[Data, Labels]:
-    """The classes of training rows, and `data` with each row's class number."""
+def find_classes(
+    y: Any, data: Data, n_classes: int | None, *, clusters: bool = False
+) -> tuple[Data, Labels]:
+    """The classes of training rows, and `data` with each row's class number.
+
+    Unless they are `clusters`, or `n_classes` is given, labels that hardly repeat are refused.
+    """
     if n_classes is not None:
         n_classes = settings.count("n_classes", n_classes, low=2)
     if is_traced(y):
@@ -118,9 +127,10 @@ def find_classes(y: Any, data: Data, n_classes: int | None) -> tuple[Data, Label
             )
         labels = Labels.of(np.arange(2 if boolean else n_classes or 0).astype(dtype))
         return labels.encode(y, data), labels
-    y = read_labels(y, data.n_rows, live=data.live)
+    y = read_labels(align_rows(y, data.index, "y"), data.n_rows, live=data.live)
     seen, inverse = distinct(y)
-    classes = seen if data.live is None else seen[distinct(inverse[data.live])[0]]
+    counted = inverse if data.live is None else inverse[data.live]
+    classes = seen if data.live is None else seen[distinct(counted)[0]]
     if processes.are_several(data.devices):
         found = processes.gather(data.devices, [classes.tolist(), classes.dtype.str])
         parts = [np.array(values, dtype) for values, dtype in found if values]
@@ -132,6 +142,8 @@ def find_classes(y: Any, data: Data, n_classes: int | None) -> tuple[Data, Label
             f"y holds {classes[classes != classes.round()][0]:g}, which looks like a measurement "
             f"and not a class. Use a regression, or make the labels integers or strings."
         )
+    if n_classes is None and not clusters:
+        _refuse_regression_target(classes, counted, len(counted) + data.others)
     if n_classes is not None and n_classes != len(classes):
         if classes.dtype.kind not in "iuf" or classes[0] < 0 or classes[-1] >= n_classes:
             raise InputError(f"n_classes is {n_classes}, but y has the classes {classes.tolist()}.")
@@ -140,6 +152,25 @@ def find_classes(y: Any, data: Data, n_classes: int | None) -> tuple[Data, Label
         raise InputError(f"y has only one class, {classes.tolist()[0]!r}. Two or more are needed.")
     labels = Labels.of(classes)
     return labels._numbered(seen, inverse, data), labels
+
+
+def _refuse_regression_target(classes: NDArray[Any], places: NDArray[Any], n_rows: int) -> None:
+    """A classifier's size grows with the classes, and an SVM's with their square."""
+    k = len(classes)
+    if k <= 20:
+        return
+    # Codes for classes lie close together, and prices far apart. Round prices do repeat.
+    spread_out = classes.dtype.kind in "iuf" and float(classes[-1]) - float(classes[0]) > 10 * k
+    one_each = k > 0.75 * n_rows and (spread_out or k > 50)
+    mostly_single = (
+        spread_out and k > max(100, n_rows / 4) and (np.bincount(places) == 1).sum() > k / 2
+    )
+    if one_each or mostly_single:
+        raise InputError(
+            f"y has {k:,} distinct values in {n_rows:,} rows, so it looks like a regression target "
+            f"or an id, and not like classes. Use linear.fit or mlp.fit_regressor, or put the "
+            f"values in bins. If they are classes, pass n_classes={k}."
+        )
 
 
 def read_labels(y: Any, n_rows: int | None, name: str = "y", live: Any = None) -> NDArray[Any]:
@@ -192,6 +223,9 @@ def _of_one_kind(array: NDArray[Any], name: str) -> NDArray[Any]:
         return array
     if all(issubclass(kind, numbers.Real | np.bool_) for kind in kinds):
         return np.array(array.tolist())
+    if kinds == {Decimal} or (len(kinds) == 1 and is_interval(array[0])):
+        plain = {label: plain_category(label) for label in set(array.tolist())}
+        return _of_one_kind(np.array([plain[label] for label in array.tolist()], object), name)
     raise InputError(
         f"{name} must be all numbers or all strings, but holds "
         f"{' and '.join(sorted(kind.__name__ for kind in kinds))}."

@@ -2,21 +2,27 @@
 
 import dataclasses
 import numbers
-from collections import Counter
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, ValuesView
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from numpy.typing import NDArray
 
+from jaxclassic._core import frames, hardware
+from jaxclassic._core.categories import is_missing
 from jaxclassic._core.errors import InputError, SizeError
+from jaxclassic._core.frames import Columns as Columns
 from jaxclassic._core.pytree import is_traced
 
-Columns = tuple[str, ...] | None
+if TYPE_CHECKING:
+    from narwhals import DataFrame
 
 SPARSE_CELL_LIMIT = 2**30
+_NUMBERS = (float, int, np.bool_, Decimal, numbers.Real)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,8 +46,34 @@ def column_name(columns: Columns, index: int) -> str:
 
 
 def read_table(X: Any, columns: Columns = None, name: str = "X") -> Table:
-    """An array, a list, a frame or a sparse matrix. Named `columns` are picked from a frame."""
-    if hasattr(X, "keys") and not hasattr(X, "columns") and not hasattr(X, "tocsr"):
+    """An array, a list, a frame or a sparse matrix. Named `columns` are picked from a frame.
+
+    Rows on an accelerator stay there until they are taken.
+    """
+    if (frame := frames.as_frame(X, name)) is not None:
+        table = _from_frame(frames.pick_columns(frame, columns, name), name)
+    elif scipy.sparse.issparse(X):
+        table = _from_sparse(X, name)
+    elif hardware.is_on_accelerator(X):
+        require_matrix(X.shape, name)
+        as_numbers(np.empty(0, X.dtype), name)  # refuses a complex dtype
+        table = Table(X.shape, lambda rows: as_numbers(np.asarray(X[rows]), name))
+    else:
+        array = as_matrix(X, name)
+        if array.dtype.kind in "OSUT":
+            return _from_columns(list(array.T), len(array), None, name)
+        table = Table(
+            array.shape,
+            as_numbers(array, name).__getitem__,
+            X.names if isinstance(X, NamedRows) else None,
+        )
+    require_matrix(table.shape, name)
+    return table
+
+
+def as_matrix(X: Any, name: str = "X") -> NDArray[Any]:
+    """Rows by columns of any dtype, or an error that says what was passed instead."""
+    if isinstance(X, Mapping) or (frames.index_of(X) is not None and X.ndim == 1):
         raise InputError(
             f"{name} must be rows by features, not a {type(X).__name__}. Of a frame, "
             f"frame.iloc[[i]] is one row and frame[[name]] is one feature; or reshape an array."
@@ -51,22 +83,14 @@ def read_table(X: Any, columns: Columns = None, name: str = "X") -> Table:
             f"{name} yields batches. They are read only by predictions, and by the exact fits of "
             f"linear, logistic, kmeans, pca and anomaly. To learn a batch at a time, see jc.online."
         )
-    if hasattr(X, "columns"):
-        table = _from_frame(X, columns, name)
-    elif hasattr(X, "tocsr"):
-        table = _from_sparse(X, name)
-    else:
-        array = as_array(X, name)
-        require_matrix(array.shape, name)
-        if array.dtype.kind in "OSU":
-            return _from_columns(list(array.T), len(array), None, name)
-        table = Table(
-            array.shape,
-            as_numbers(array, name).__getitem__,
-            X.names if isinstance(X, NamedRows) else None,
+    if isinstance(X, str | os.PathLike):
+        raise InputError(
+            f"{name} must be rows by features, not {X!r}. If that is a file, read it first, "
+            f"as with pandas.read_csv or numpy.load."
         )
-    require_matrix(table.shape, name)
-    return table
+    array = as_array(X, name)
+    require_matrix(array.shape, name)
+    return array
 
 
 def require_matrix(shape: tuple[int, ...], name: str = "X") -> None:
@@ -83,22 +107,38 @@ def require_matrix(shape: tuple[int, ...], name: str = "X") -> None:
 
 
 def as_array(values: Any, name: str) -> NDArray[Any]:
-    """`np.asarray`, except that masked cells are missing and ragged lists are named."""
+    """`np.asarray`, except that nulls and masked cells are missing, and mistakes are named."""
+    if type(values) is np.ndarray:
+        return values
+    if (series := frames.as_series(values)) is not None:
+        return frames.series_values(series)
+    if (frame := frames.as_frame(values, name)) is not None:
+        columns = [frames.series_values(column) for column in frame.iter_columns()]
+        return side_by_side(columns) if columns else np.empty(frame.shape)
+    if scipy.sparse.issparse(values):
+        return _from_sparse(values, name).take(slice(None))
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         return np.ma.filled(values.astype(float if values.dtype.kind in "biuf" else object), np.nan)
     try:
-        array = np.asarray(values)
+        array = np.asarray(list(values) if isinstance(values, KeysView | ValuesView) else values)
     except ValueError:
         raise InputError(f"The rows of {name} differ in length.") from None
+    if array.dtype.kind == "O" and not array.ndim and not isinstance(values, numbers.Number):
+        found = "None" if values is None else f"a {type(values).__name__}"
+        raise InputError(f"{name} must be an array, a list or part of a frame, not {found}.")
     # NumPy would turn the numbers in a mixed list into text.
     if array.dtype.kind == "U" and isinstance(values, list | tuple):
         return np.array(values, dtype=object)
     return array
 
 
-def is_missing(value: Any) -> bool:
-    """None, NaN, or pandas' NA and NaT."""
-    return value is None or ((value != value) is not False and (value != value) is not np.False_)
+def side_by_side(columns: list[NDArray[Any]]) -> NDArray[Any]:
+    """Columns as one matrix, in which numbers beside text or dates stay numbers."""
+    kinds = {column.dtype.kind for column in columns}
+    if len(kinds) > 1 and not kinds <= set("biuf"):
+        # `astype(object)` would turn nanoseconds into plain integers.
+        columns = [np.fromiter(column, object, len(column)) for column in columns]
+    return np.stack(columns, 1)
 
 
 def as_numbers(values: NDArray[Any], where: str) -> NDArray[Any]:
@@ -115,7 +155,7 @@ def as_numbers(values: NDArray[Any], where: str) -> NDArray[Any]:
         raise InputError(f"{where} is complex. Pass its real and imaginary parts as columns.")
     cells = values.ravel().tolist()
     for row, cell in enumerate(cells):
-        if isinstance(cell, numbers.Real | np.bool_ | Decimal):
+        if not isinstance(cell, np.timedelta64) and isinstance(cell, _NUMBERS):
             continue
         if not is_missing(cell):
             kind = "text" if isinstance(cell, str | bytes) else f"a {type(cell).__name__}"
@@ -128,6 +168,7 @@ def as_numbers(values: NDArray[Any], where: str) -> NDArray[Any]:
 
 def as_vector(values: Any, n_rows: int | None, name: str) -> Any:
     """One value for each row, from a vector or a single column. Traced values stay traced."""
+    refuse_column_name(values, name)
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if values.ndim != 1:
@@ -137,14 +178,25 @@ def as_vector(values: Any, n_rows: int | None, name: str) -> Any:
     return values
 
 
+def refuse_column_name(values: Any, name: str) -> None:
+    """Other libraries take a column's name in place of its values."""
+    if not values.ndim and values.dtype.kind == "U":
+        raise InputError(
+            f"{name} must hold one value for each row, not the text {values.item()!r}. If that "
+            f"names a column, pass the column itself: frame[{values.item()!r}]."
+        )
+
+
 def column_places(only: Any, columns: Columns, n_columns: int) -> list[int]:
     """The places of the columns in `only`, which lists names or numbers. None means them all."""
     if only is None:
         return list(range(n_columns))
     places = []
-    for column in [only] if isinstance(only, str | numbers.Integral) else only:
+    for column in only if isinstance(only, Iterable) and not isinstance(only, str) else [only]:
         if columns and str(column) in columns:
             places.append(columns.index(str(column)))
+        elif isinstance(column, bool | np.bool_):
+            raise InputError("Columns are chosen by a list of names or numbers, not by a mask.")
         elif isinstance(column, numbers.Integral) and -n_columns <= int(column) < n_columns:
             places.append(int(column) % n_columns)
         else:
@@ -154,18 +206,12 @@ def column_places(only: Any, columns: Columns, n_columns: int) -> list[int]:
     return places
 
 
-def column_labels(frame: Any) -> list[Any]:
-    """In an Arrow table, `columns` are the values."""
-    return list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)
-
-
-def frame_names(frame: Any, name: str = "X") -> Columns:
-    labels = column_labels(frame)
-    repeated = [label for label, times in Counter(labels).items() if times > 1]
-    if repeated:
-        raise InputError(f"{name} has more than one column named {repeated[0]!r}. Rename one.")
-    # Columns numbered 0, 1, 2 are pandas' way of having no names.
-    return None if labels == list(range(len(labels))) else tuple(map(str, labels))
+def column_dtypes(X: Any) -> list[str]:
+    """The name of each column's dtype, or of the one that they share."""
+    frame = frames.as_frame(X)
+    if frame is None:
+        return [str(getattr(X, "dtype", None))]
+    return [str(dtype).lower() for dtype in frame.schema.values()]
 
 
 def read_header(X: Any) -> tuple[int, Columns]:
@@ -177,18 +223,17 @@ def read_header(X: Any) -> tuple[int, Columns]:
     return table.shape[1], table.columns
 
 
-def _from_frame(frame: Any, wanted: Columns, name: str) -> Table:
-    labels, names = column_labels(frame), frame_names(frame, name)
-    by_name = {str(label): label for label in labels}
-    if wanted and names:
-        missing = [column for column in wanted if column not in by_name]
-        if missing:
+def _from_frame(frame: "DataFrame[Any]", name: str) -> Table:
+    names, whole = frames.column_names(frame, name), frames.short_numbers(frame)
+    if whole is not None:
+        return Table(frame.shape, whole.__getitem__, names)
+    arrays = [frames.series_values(column) for column in frame.iter_columns()]
+    for place, array in enumerate(arrays):
+        if array.ndim > 1:
             raise InputError(
-                f"{name} lacks the columns {missing} that the model was fitted on. "
-                f"It has {list(names)}."
+                f"In {name}, {column_name(names, place)} holds arrays. Give each number a column."
             )
-        names, labels = wanted, [by_name[column] for column in wanted]
-    return _from_columns([np.asarray(frame[label]) for label in labels], len(frame), names, name)
+    return _from_columns(arrays, len(frame), names, name)
 
 
 def _from_columns(arrays: list[NDArray[Any]], n_rows: int, names: Columns, name: str) -> Table:
@@ -201,6 +246,17 @@ def _from_columns(arrays: list[NDArray[Any]], n_rows: int, names: Columns, name:
     )
 
 
+def sparse_rows(matrix: Any) -> Any:
+    """A SciPy matrix by rows, with repeated entries added up and stored zeros kept."""
+    if matrix.format in ("csr", "csc") and matrix.has_canonical_format:
+        return matrix.tocsr()
+    cells = matrix.tocoo()
+    # SciPy adds in the matrix's own dtype, even inside `astype`, and 200 + 100 is 44 in uint8.
+    wide = {"i": np.int64, "u": np.uint64, "f": np.float64}.get(cells.dtype.kind, cells.dtype)
+    summed = scipy.sparse.csr_array((cells.data.astype(wide), cells.coords), matrix.shape)
+    return summed.astype(cells.dtype) if summed.nnz == cells.nnz else summed
+
+
 def _from_sparse(matrix: Any, name: str) -> Table:
     require_matrix(matrix.shape, name)
     n_rows, n_columns = matrix.shape
@@ -210,5 +266,5 @@ def _from_sparse(matrix: Any, name: str) -> Table:
             f"{4e-9 * n_rows * n_columns:,.1f} GB; the limit is {SPARSE_CELL_LIMIT:,} cells. "
             f"Keep fewer columns, or pass {name}.toarray() if it fits."
         )
-    by_row = matrix.tocsr()
+    by_row = sparse_rows(matrix)
     return Table(matrix.shape, lambda rows: as_numbers(by_row[rows].toarray(), name))

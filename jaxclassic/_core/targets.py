@@ -8,17 +8,18 @@ import numpy as np
 from jaxclassic._core import processes
 from jaxclassic._core.boundary import Data, shift_traced
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.frames import align_rows, as_frame
 from jaxclassic._core.host_copy import not_finite
 from jaxclassic._core.origin import Origin, host_origin
 from jaxclassic._core.precision import working_dtype
 from jaxclassic._core.pytree import is_traced, opaque
-from jaxclassic._core.tables import Table, as_array, as_numbers
+from jaxclassic._core.tables import Table, as_array, as_numbers, read_table, refuse_column_name
 
 
 def read_numbers(y: Any, n_rows: int, name: str, live: Any = None, infinite: bool = False) -> Any:
     """Rows by targets, in float64 if concrete. Rows that are not `live` may hold anything."""
     traced = is_traced(y)
-    values: Any = jnp.asarray(y) if traced else as_numbers(as_array(y, name), name)
+    values: Any = jnp.asarray(y) if traced else _numbers(y, name)
     if values.ndim not in (1, 2) or len(values) != n_rows or 0 in values.shape[1:]:
         raise InputError(f"{name} has shape {values.shape}, but there are {n_rows} rows.")
     values = values if traced else values.astype(np.float64)
@@ -34,9 +35,17 @@ def read_numbers(y: Any, n_rows: int, name: str, live: Any = None, infinite: boo
     return np.where(bad, 0, values)
 
 
+def _numbers(values: Any, name: str) -> Any:
+    if as_frame(values, name) is not None:
+        return read_table(values, name=name).take(slice(None))
+    array = as_array(values, name)
+    refuse_column_name(array, name)
+    return as_numbers(array, name)
+
+
 def read_targets(y: Any, data: Data, origin: Origin | None = None) -> tuple[Data, Origin]:
     """`data` with its targets as columns, measured from `origin` or from one of their own."""
-    values = read_numbers(y, data.n_rows, "y", data.live)
+    values = read_numbers(align_rows(y, data.index, "y"), data.n_rows, "y", data.live)
     if origin is not None and values.shape[1] != origin.coarse.shape[-1]:
         raise InputError(
             f"y has {values.shape[1]} columns, but the model has {len(origin.coarse)}."
@@ -59,4 +68,5 @@ def read_targets(y: Any, data: Data, origin: Origin | None = None) -> tuple[Data
 
 def has_one_target(y: Any) -> bool:
     """A column, as a .mat file holds a vector, is one target too."""
-    return np.shape(y)[1:] in ((), (1,))
+    shape = y.shape if hasattr(y, "shape") else np.shape(y)
+    return tuple(shape[1:]) in ((), (1,))

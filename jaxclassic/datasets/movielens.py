@@ -18,7 +18,9 @@ _EDITIONS = {
     "ratings.csv": "movies.csv",
     "ex8_movies.mat": "movie_ids.txt",
 }
-_CSV_COLUMNS = ("userid", "movieid", "rating", "timestamp")
+_FIELDS = (("userId", "i8"), ("movieId", "i8"), ("rating", "f8"), ("timestamp", "i8"))
+_CSV_COLUMNS = tuple(name.lower() for name, _ in _FIELDS)
+_SEPARATORS = ("::", "\t", ";", ",")
 
 
 def load_movielens(path: str | os.PathLike[str]) -> tuple[Ratings, dict[int, str]]:
@@ -27,6 +29,8 @@ def load_movielens(path: str | os.PathLike[str]) -> tuple[Ratings, dict[int, str
     `path` is an unpacked folder, or a file of ratings in one (such as u1.base), of the 100k, 1M,
     10M or CSV editions or of the course's ex8_movies.mat. Titles are read from beside it.
     """
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path must name a folder or a file, not be a {type(path).__name__}.")
     file = Path(path)
     if file.is_dir():
         found = [file / name for name in _EDITIONS if (file / name).exists()]
@@ -51,35 +55,74 @@ def _read_matrix(file: Path) -> Ratings:
 
 def _read_rows(file: Path) -> Ratings:
     with file.open(encoding="utf-8-sig", errors="replace") as text:
-        lines = (line for line in text if line.strip(" ,\t\n"))
+        lines = filter(_has_cells, text)
         first = next(lines, "")
-        separator = next((mark for mark in ("::", ",") if mark in first), None)
-        names = [name.strip(' "\n').lower() for name in first.split(separator)]
-        if set(_CSV_COLUMNS[:3]) <= set(names):
-            places, first = (
-                [names.index(name) for name in _CSV_COLUMNS if name in names],
-                next(lines, ""),
-            )
-        elif names and names[0].isdecimal() and len(names) in (3, 4):
+        separator = next((mark for mark in _SEPARATORS if mark in first), None)
+        names = [name.lower() for name in _cells(first, separator)]
+        headed = set(_CSV_COLUMNS[:3]) <= set(names)
+        if headed:
+            places = [names.index(name) for name in _CSV_COLUMNS if name in names]
+            first = next(lines, "")
+        elif len(names) in (3, 4) and any(name.isdecimal() for name in names):
             places = list(range(len(names)))
         else:
             raise InputError(
-                f"{file} does not start as MovieLens ratings do, but with {first[:60]!r}."
+                f"{file} does not start as MovieLens ratings do, with a user, a film, a rating and "
+                f"a time or with the header {','.join(_CSV_COLUMNS)}, but with {first[:60]!r}."
             )
         if not first:
             raise InputError(f"{file} has no ratings.")
-        if separator == "::":
-            separator, places = ":", [2 * place for place in places]
-        kinds = list(zip(_CSV_COLUMNS, ("i8", "i8", "f8", "i8")[: len(places)], strict=False))
+        # Every cell is given a field, so that a line with more or fewer is an error.
+        fields = [(f"unused {place}", "U1") for place in range(len(names))]
+        for place, field in zip(places, _FIELDS, strict=False):
+            fields[place] = field
+        delimiter = separator
+        if separator == "::":  # loadtxt takes one character, and so sees empty cells between
+            gaps = [(f"gap {place}", "U1") for place in range(len(fields))]
+            delimiter, fields = ":", [*itertools.chain(*zip(fields, gaps, strict=True))][:-1]
         try:
             rows = itertools.chain([first], lines)
             table = np.loadtxt(
-                rows, kinds, delimiter=separator, usecols=places, quotechar='"', ndmin=1
+                rows, fields, comments=None, delimiter=delimiter, quotechar='"', ndmin=1
             )
         except ValueError as error:
-            raise InputError(f"In {file}: {error}") from None
+            problem = _first_bad_line(file, separator, headed, places, len(names))
+            raise InputError(f"In {file}, {problem or error}") from None
     times = table["timestamp"] if len(places) == 4 else None
-    return Ratings.from_triples(table["userid"], table["movieid"], table["rating"], times=times)
+    return Ratings.from_triples(table["userId"], table["movieId"], table["rating"], times=times)
+
+
+def _has_cells(line: str) -> bool:
+    return bool(line.strip(" ,;\t\n"))
+
+
+def _cells(line: str, separator: str | None) -> list[str]:
+    cells = (
+        line.split(separator)
+        if separator in (None, "::")
+        else next(csv.reader([line], delimiter=separator or ","))
+    )
+    return [cell.strip(' "\n') for cell in cells]
+
+
+def _first_bad_line(
+    file: Path, separator: str | None, headed: bool, places: list[int], width: int
+) -> str | None:
+    """What is wrong, by the line numbers of an editor. NumPy counts only the rows that it read."""
+    with file.open(encoding="utf-8-sig", errors="replace") as text:
+        lines = ((number, line) for number, line in enumerate(text, 1) if _has_cells(line))
+        for number, line in itertools.islice(lines, headed, None):
+            cells = _cells(line, separator)
+            if len(cells) != width:
+                return f"line {number} has {len(cells)} cells, and the first row has {width}."
+            for place, (name, dtype) in zip(places, _FIELDS, strict=False):
+                try:
+                    np.dtype(dtype).type(cells[place])
+                except (ValueError, OverflowError):
+                    wanted = "a number such as 3.5" if dtype == "f8" else "a whole number"
+                    found = f"{cells[place]!r}, not {wanted}" if cells[place] else "empty"
+                    return f"the {name} in line {number} is {found}. Mend the row, or delete it."
+    return None
 
 
 def _read_titles(file: Path, ratings: Ratings) -> dict[int, str]:

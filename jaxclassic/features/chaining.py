@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.frames import align_rows, index_of
 from jaxclassic._core.info import Info
 from jaxclassic._core.pytree import pytree, stored_as
 from jaxclassic._core.tables import Columns, NamedRows
@@ -117,6 +118,10 @@ def chain(*fits: Callable[..., Any]) -> Callable[..., Chain]:
     keywords = [inspect.signature(fit).parameters for fit in fits]
 
     def fit(X: Any, y: Any = None, **options: Any) -> Chain:
+        # The steps may turn X into an array, so its labels are used while it has them.
+        y = align_rows(y, index := index_of(X), "y")
+        if "sample_weight" in options:
+            options["sample_weight"] = align_rows(options["sample_weight"], index, "sample_weight")
         own: list[dict[str, Any]] = [{} for _ in fits]
         for name, value in options.items():
             named = [place for place, known in enumerate(keywords) if name in known]
@@ -129,24 +134,26 @@ def chain(*fits: Callable[..., Any]) -> Callable[..., Chain]:
                 raise InputError(f"{fit} reads all of the rows, so it cannot take axis_name.")
         transforms: list[Any] = []
         for step, chosen in zip(fits[:-1], own, strict=False):
-            transforms.append(
-                step(_named(X, _names_after(transforms[-1]) if transforms else None), **chosen)
-            )
-            X = transforms[-1].transform(X)
+            transforms.append(step(X, **chosen))
+            if not hasattr(transforms[-1], "transform"):
+                raise InputError(
+                    f"A {type(transforms[-1]).__name__} has no transform, so it must come last."
+                )
+            X = _named(transforms[-1].transform(X), _names_after(transforms[-1]))
         return Chain(tuple(transforms), fits[-1](X, *([] if y is None else [y]), **own[-1]))
 
     return fit
 
 
 def _names_after(step: Any) -> Columns:
-    """Of a numeric transform's result, which is a plain array."""
-    if isinstance(step, Polynomial) and step.columns:
-        return tuple(step.names)
-    return step.columns if isinstance(step, Scaler | OnSomeColumns) else None
+    """Of a transform's result, which may be a plain array."""
+    if isinstance(step, Polynomial | Selection | OneHot) and step.columns:
+        return tuple(step.names or ())
+    return step.columns if isinstance(step, Scaler | OnSomeColumns | Filler) else None
 
 
 def _named(X: Any, names: Columns) -> Any:
-    """With the names that a later transform's `only=` may use."""
+    """With the names that a later step's `only=` or `init=` may use."""
     if type(X) is not np.ndarray or names is None:
         return X
     named = X.view(NamedRows)

@@ -4,27 +4,24 @@ These run on the host, and give a frame for a frame. They come first in a chain.
 """
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import NDArray
 
-from jaxclassic._core import settings
-from jaxclassic._core.boundary import read_weights
+from jaxclassic._core import frames, settings
+from jaxclassic._core.categories import Category, find_categories, number_cells, sorted_categories
 from jaxclassic._core.errors import InputError, SizeError, TracingError
 from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
-from jaxclassic._core.tables import (
-    Columns,
-    as_numbers,
-    column_places,
-    is_missing,
-)
+from jaxclassic._core.tables import Columns, as_numbers, column_places
 from jaxclassic.features.sheet import Sheet
 
 MAX_CATEGORIES = 1000
 _FEW_CATEGORIES = 50
+_ON_HOST = "one_hot finds its categories on the host. Call it outside jit and vmap."
 
 
 @pytree
@@ -32,15 +29,12 @@ class _OnHost:
     n_inputs: int = static()
     columns: Columns = static()
 
-    def _read(self, X: Any, needed: Any = None) -> "Sheet":
-        sheet = Sheet.of(X)
-        if self.columns and sheet.names:
-            return sheet.pick([self.columns[place] for place in needed or range(self.n_inputs)])
-        if len(sheet.cells) != self.n_inputs:
-            raise InputError(
-                f"X has {len(sheet.cells)} columns, but the model has {self.n_inputs}."
-            )
-        return sheet.pick(needed or range(self.n_inputs))
+    def _read(self, X: Any, wanted: Columns) -> Sheet:
+        """The `wanted` columns if X has names, and otherwise all that the fit saw."""
+        sheet = Sheet.of(X, wanted)
+        if not (wanted and sheet.is_frame and sheet.names) and sheet.width != self.n_inputs:
+            raise InputError(f"X has {sheet.width} columns, but the model has {self.n_inputs}.")
+        return sheet
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(n_features={self.n_inputs})"
@@ -53,31 +47,35 @@ class Selection(_OnHost):
 
     places: tuple[int, ...] = static()
 
+    @property
+    def names(self) -> Columns:
+        """The names of the columns that are kept, if the fit saw names."""
+        return self.columns and tuple(self.columns[place] for place in self.places)
+
     def transform(self, X: Any) -> Any:
-        return self._read(X, self.places).like(X)
+        """The chosen columns of X, in the same kind of frame or array."""
+        sheet = self._read(X, self.names)
+        by_name = self.names and sheet.is_frame and sheet.names
+        return sheet.table.to_native() if by_name else sheet.pick(self.places)
 
 
 @stored_as("Filler")
 @pytree
 class Filler(_OnHost):
-    """A value for each column's blanks. Columns of text are left alone."""
+    """A value for each numeric column's blanks. Text, categories and times are left alone."""
 
-    values: Any  # on the host they keep their 64 bits; NaN for text
+    values: Any  # on the host they keep their 64 bits; NaN for a column that is left alone
 
     def transform(self, X: Any) -> Any:
-        sheet = self._read(X)
-        if is_traced(X, self):
-            numbers = sheet.as_traced()
+        """X with its blanks filled, in the same kind of frame or array."""
+        sheet = self._read(X, self.columns)
+        if is_traced(self) or sheet.on_device:
+            numbers = _on_device(sheet)
+            if not jnp.issubdtype(numbers.dtype, jnp.floating):
+                return numbers
             return jnp.where(jnp.isnan(numbers), self.values[None], numbers)
-        cells = [
-            column
-            if np.isnan(value)
-            else np.where(_blank(column), value, as_numbers(column, sheet.name(j)))
-            for j, (column, value) in enumerate(
-                zip(sheet.cells, np.asarray(self.values), strict=True)
-            )
-        ]
-        return sheet._replace(cells=cells).like(X)
+        values = np.asarray(self.values, float)
+        return sheet.rebuilt([_filled(sheet, j, value) for j, value in enumerate(values)])
 
 
 @stored_as("OneHot")
@@ -85,32 +83,48 @@ class Filler(_OnHost):
 class OneHot(_OnHost):
     """A column of 0 and 1 for each category, named like "colour=red". A blank is a category too."""
 
-    categories: tuple[tuple[Any, ...] | None, ...] = static()  # None for a column that is kept
+    categories: tuple[tuple[Category, ...] | None, ...] = static()  # None for a column that is kept
     unknown: str = static()
 
+    @property
+    def names(self) -> Columns:
+        """The names of the result's columns, if the fit saw names."""
+        return self.columns and tuple(self._labels(self.columns))
+
     def transform(self, X: Any) -> Any:
-        sheet = self._read(X)
-        cells: list[Any] = []
-        names: list[str] = []
-        for j, (column, categories) in enumerate(zip(sheet.cells, self.categories, strict=True)):
-            name = sheet.names[j] if sheet.names else str(j)
+        """X with each coded column replaced by its indicators, in the same kind of container."""
+        sheet = self._read(X, self.columns)
+        columns: list[Any] = []
+        for j, categories in enumerate(self.categories):
             if categories is None:
-                cells, names = [*cells, column], [*names, name]
+                columns.append(sheet.column(j))
                 continue
-            numbers = {category: number for number, category in enumerate(categories)}
-            # A reader may take one file's "1" for text, and the next file's for a number.
-            spelt = {_spelling(category): number for category, number in numbers.items()}
-            found = _categories_in(column)
-            known = {cell: numbers.get(cell, spelt.get(_spelling(cell), -1)) for cell in set(found)}
-            codes = np.array([known[cell] for cell in found], int)
+            if is_traced(sheet.table):
+                raise TracingError(_ON_HOST)
+            cells, places = find_categories(sheet.values(j, exact=True))
+            codes = number_cells(cells, categories)[places]
             if self.unknown == "error" and (codes < 0).any():
                 raise InputError(
-                    f"{sheet.name(j)} holds {found[codes.argmin()]!r} in row {codes.argmin()}, "
-                    f"which the fit did not see. Fit with unknown='zeros' to allow that."
+                    f"{sheet.name(j)} holds {cells[places[codes.argmin()]]!r} in row "
+                    f"{codes.argmin()}, which the fit did not see. Fit with unknown='zeros' to "
+                    f"allow that."
                 )
-            cells += [(codes == number).astype(np.float32) for number in range(len(categories))]
-            names += [f"{name}={'' if category is None else category}" for category in categories]
-        return Sheet(cells, tuple(names)).like(X)
+            columns += [(codes == code).astype(np.float32) for code in range(len(categories))]
+        given = sheet.table.columns if sheet.is_frame and sheet.names else None
+        names = given or self.columns or [str(j) for j in range(sheet.width)]
+        return sheet.rebuilt(columns, self._labels(names))
+
+    def _labels(self, columns: Sequence[Any]) -> list[Any]:
+        labels: list[Any] = []
+        for name, categories in zip(columns, self.categories, strict=True):
+            coded = (f"{name}={'' if each is None else each}" for each in categories or ())
+            labels += [name] if categories is None else coded
+        distinct: dict[Any, None] = {}
+        for label in reversed(labels):
+            while label in distinct:  # as an empty string and a blank would be
+                label = f"{label}_"
+            distinct[label] = None
+        return list(distinct)[::-1]
 
 
 def select(
@@ -121,17 +135,42 @@ def select(
     sample_weight: Any = None,
     axis_name: Hashable | None = None,
 ) -> Selection:
-    """Keep the columns in `only`, or all but those in `drop`, such as an id."""
+    """Keep some of the columns. A frame keeps its index and its dtypes.
+
+    Args:
+        X: a frame or an array. Only its header is read.
+        only: the names or numbers of the columns to keep, in order. By default, all of them.
+        drop: those to leave out, such as an id. New rows need not have them.
+        sample_weight: ignored.
+        axis_name: ignored.
+
+    Returns:
+        A `Selection`, whose `transform` picks those columns.
+    """
     sheet = Sheet.of(X)
-    kept, dropped = (column_places(which, sheet.names, len(sheet.cells)) for which in (only, drop))
+    kept = column_places(only, sheet.names, sheet.width)
+    dropped = column_places(() if drop is None else drop, sheet.names, sheet.width)
     places = tuple(place for place in kept if place not in dropped)
     if not places:
         raise InputError("No column is left.")
-    return Selection(len(sheet.cells), sheet.names, places)
+    if sheet.is_frame:
+        places = tuple(dict.fromkeys(places))  # a frame cannot hold a name twice
+    return Selection(sheet.width, sheet.names, places)
 
 
 def fill(X: Any, value: Any = "median", *, sample_weight: Any = None) -> Filler:
-    """Fill each numeric column's blanks with its "median", its "mean", or a given number.
+    """Find a value for the blanks of each numeric column.
+
+    Columns of text, categories or times are left as they are, whatever type their categories have:
+    `one_hot` makes a blank a category of its own. The median of booleans is one of the two.
+
+    Args:
+        X: a frame or an array, whose blanks are NaN, None or nulls.
+        value: "median", "mean", or a number for every column.
+        sample_weight: how much each row counts in the median or the mean.
+
+    Returns:
+        A `Filler`, whose `transform` puts its `values` in the blanks.
 
     >>> import numpy as np, jaxclassic as jc
     >>> X = [[1.0], [np.nan], [2.0], [9.0]]
@@ -143,59 +182,84 @@ def fill(X: Any, value: Any = "median", *, sample_weight: Any = None) -> Filler:
     else:
         value = settings.number("value", value, low=-np.inf, dtype=float)
     sheet = Sheet.of(X)
-    weight = read_weights(sample_weight, len(sheet.cells[0]), dtype=np.float64)
-    weight = np.ones(len(sheet.cells[0])) if weight is None else weight
-    if is_traced(X, weight):
-        values = jax.vmap(lambda column: _typical(jnp, column, weight, value), 1)(sheet.as_traced())
-        return Filler(len(sheet.cells), sheet.names, values)
-    values = np.full(len(sheet.cells), np.nan)
-    for j, column in enumerate(sheet.cells):
-        if not _is_text(column):
-            numbers = as_numbers(column, sheet.name(j)).astype(float)
-            if isinstance(value, str) and not weight[~np.isnan(numbers)].any():
-                raise InputError(f"{sheet.name(j)} is all blank. Drop it, or give fill a number.")
-            values[j] = _typical(np, numbers, weight, value)
-    return Filler(len(sheet.cells), sheet.names, values)
+    weight = sheet.weights(sample_weight)
+    if sheet.on_device or is_traced(weight):
+        numbers = _on_device(sheet).astype(float)
+        values = jax.vmap(lambda column: _typical(jnp, column, weight, value), 1)(numbers)
+        if is_traced(values) or not jnp.isnan(values).any():  # otherwise the host names the column
+            return Filler(sheet.width, sheet.names, values)
+    values = np.array([_fill_value(sheet, j, weight, value) for j in range(sheet.width)])
+    return Filler(sheet.width, sheet.names, values)
 
 
 def one_hot(
     X: Any, only: Any = None, *, unknown: str = "zeros", sample_weight: Any = None
 ) -> OneHot:
-    """Code the columns in `only`, or those that hold text or are categorical.
+    """Find the categories of some columns, to code each as a column of 0 and 1.
 
-    A category that the fit did not see gets "zeros" in every column, or is an "error".
+    Categories are sorted, or keep the order of an ordered dtype, and those that no row has are left
+    out. Intervals, dates and durations are held as text, so their dtype and unit may change later.
+
+    Args:
+        X: a frame or an array.
+        only: the names or numbers of the columns to code. By default, those that hold text or have
+            a categorical dtype.
+        unknown: a category that the fit did not see gets "zeros" in every column, or is an "error".
+        sample_weight: the categories of rows of weight 0 are not seen.
+
+    Returns:
+        A `OneHot`, whose `transform` codes those columns and keeps the others.
     """
     if is_traced(X, sample_weight):
-        raise TracingError(
-            "one_hot finds its categories on the host. Call it outside jit and vmap."
-        )
+        raise TracingError(_ON_HOST)
+    unknown = settings.choice("unknown", unknown, ("zeros", "error"))
     sheet = Sheet.of(X)
-    weight = read_weights(sample_weight, len(sheet.cells[0]))
-    places = column_places(only, sheet.names, len(sheet.cells))
-    categories: list[tuple[Any, ...] | None] = [None] * len(sheet.cells)
-    kinds = [str(kind) for kind in X.dtypes] if hasattr(X, "dtypes") else [""] * len(places)
-    if only is None:
-        places = [j for j in places if kinds[j] == "category" or _is_text(sheet.cells[j])]
-    for j in places:
-        found = set(_categories_in(sheet.cells[j][slice(None) if weight is None else weight > 0]))
+    live = sheet.weights(sample_weight) > 0
+    categories: list[tuple[Category, ...] | None] = [None] * sheet.width
+    for j in column_places(only, sheet.names, sheet.width):
+        declared = sheet.is_categorical(j)
+        if only is None and not (declared or sheet.is_text(j)):
+            continue
+        cells = find_categories(sheet.values(j, exact=True)[live])[0]
+        if only is None and not declared:
+            _refuse_numbers_as_text(cells, sheet.name(j))
+        found = sorted_categories(cells, frames.declared_order(sheet.column(j)) if declared else ())
         if len(found) > MAX_CATEGORIES:
             raise SizeError(
                 f"{sheet.name(j)} has {len(found):,} categories; the limit is {MAX_CATEGORIES:,}. "
                 f"If it is an id, drop it with features.select."
             )
-        if only is None and _is_numbers_with_strays(found):
-            raise InputError(
-                f"{sheet.name(j)} holds numbers as text. Convert it, or name it in only= if they "
-                f"are categories."
-            )
-        if only is None and len(found) > max(_FEW_CATEGORIES, len(sheet.cells[j]) / 2):
+        if only is None and len(found) > max(_FEW_CATEGORIES, len(live) / 2):
             raise InputError(
                 f"{sheet.name(j)} differs in most rows, as an id or a date does. Drop it with "
                 f"features.select, or name it in only= if these are categories."
             )
-        categories[j] = tuple(sorted(found, key=lambda c: (c is None, isinstance(c, str), c)))
-    unknown = settings.choice("unknown", unknown, ("zeros", "error"))
-    return OneHot(len(sheet.cells), sheet.names, tuple(categories), unknown)
+        categories[j] = found
+    return OneHot(sheet.width, sheet.names, tuple(categories), unknown)
+
+
+def _on_device(sheet: Sheet) -> jax.Array:
+    if not sheet.on_device:
+        raise TracingError("A trace would round these columns. Fill them outside jit and vmap.")
+    return sheet.table
+
+
+def _fill_value(sheet: Sheet, j: int, weight: NDArray[Any], value: Any) -> float:
+    if sheet.is_categorical(j) or sheet.is_text(j):
+        return np.nan
+    cells = sheet.values(j)
+    try:
+        numbers = as_numbers(cells, sheet.name(j)).astype(float)
+    except InputError:  # times, or anything else that a later step may drop or code
+        return np.nan
+    present = ~np.isnan(numbers)
+    if isinstance(value, str) and not weight[present].any():
+        raise InputError(f"{sheet.name(j)} is all blank. Drop it, or give fill a number.")
+    typical = _typical(np, numbers, weight, value)
+    boolean = isinstance(cells.flat[present.argmax()], bool | np.bool_)
+    return (
+        np.floor(typical) if boolean and isinstance(value, str) and value == "median" else typical
+    )
 
 
 def _typical(xp: Any, column: Any, weight: Any, value: Any) -> Any:
@@ -210,27 +274,26 @@ def _typical(xp: Any, column: Any, weight: Any, value: Any) -> Any:
     return (column[order[lower]] + column[order[upper]]) / 2 + 0 / below[-1]
 
 
-def _blank(column: Any) -> Any:
-    if column.dtype.kind == "O":
-        return np.array([is_missing(cell) for cell in column], bool)
-    return column != column
+def _filled(sheet: Sheet, j: int, value: np.float64) -> Any:
+    column = sheet.column(j)
+    if np.isnan(value):
+        return column
+    if sheet.is_frame and (whole := frames.fill_whole(column, float(value))) is not None:
+        return whole
+    numbers = as_numbers(sheet.values(j), sheet.name(j))
+    blank = np.isnan(numbers)
+    if blank.any():
+        return np.where(blank, value, numbers)
+    return column if sheet.is_frame else numbers
 
 
-def _categories_in(column: Any) -> list[Any]:
-    cells = (cell.item() if isinstance(cell, np.generic) else cell for cell in column.tolist())
-    return [None if is_missing(cell) else cell for cell in cells]
-
-
-def _spelling(category: Any) -> str | None:
-    whole = isinstance(category, float) and category.is_integer()
-    return None if category is None else str(int(category) if whole else category)
-
-
-def _is_text(column: Any) -> bool:
-    return column.dtype.kind in "OUT" and any(isinstance(cell, str) for cell in column)
-
-
-def _is_numbers_with_strays(found: set[Any]) -> bool:
+def _refuse_numbers_as_text(cells: list[Any], where: str) -> None:
     """As when one "n/a" has made a reader take a column of measurements for text."""
-    numeric = sum(bool(re.fullmatch(r"\s*[-+]?[\d.,]+\s*", str(cell))) for cell in found)
-    return numeric > max(10, 0.8 * len(found))
+    strays = [cell for cell in cells if not re.fullmatch(r"\s*[-+]?[\d.,]+\s*", str(cell))]
+    if len(cells) - len(strays) > max(10, 0.8 * len(cells)):
+        words = [cell for cell in strays if isinstance(cell, str)]
+        raise InputError(
+            f"{where} holds numbers as text{f', beside {words[0]!r}' if words else ''}. Convert "
+            f"it, or tell the file's reader what marks a blank. If they are categories, name the "
+            f"column in only=."
+        )

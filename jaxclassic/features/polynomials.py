@@ -14,7 +14,8 @@ from jaxtyping import Array
 from jaxclassic._core import hardware, settings
 from jaxclassic._core.errors import SizeError
 from jaxclassic._core.model import Model
-from jaxclassic._core.pytree import pytree, static, stored_as
+from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
+from jaxclassic._core.subsets import count_rows
 from jaxclassic._core.tables import read_header
 
 MAX_TERMS = 100_000
@@ -42,7 +43,9 @@ class Polynomial(Model):
         ]
 
     def transform(self, X: Any) -> Any:
-        n_rows = np.shape(X)[0] if np.shape(X) else 0
+        n_rows = (
+            0 if callable(X) else len(jnp.atleast_1d(X)) if is_traced(X) else count_rows(X, None)
+        )
         what = f"{n_rows:,} rows of {self._width():,} polynomial features"
         hardware.require_memory(8 * n_rows * self._width(), what, "Lower the degree.")
         return self._per_row(Polynomial._products, X)

@@ -1,59 +1,102 @@
 """A frame or an array as columns of any kind, text and blanks included."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from numpy.typing import NDArray
 
-from jaxclassic._core.errors import TracingError
+from jaxclassic._core import frames, hardware
+from jaxclassic._core.boundary import read_weights
 from jaxclassic._core.pytree import is_traced
 from jaxclassic._core.tables import (
     Columns,
     NamedRows,
-    as_array,
-    column_labels,
+    as_matrix,
     column_name,
-    column_places,
-    frame_names,
     require_matrix,
+    side_by_side,
 )
 
 
 class Sheet(NamedTuple):
-    """Columns of any kind."""
+    """Columns that a step does not change are passed on as they are, so they keep their dtypes."""
 
-    cells: list[Any]
+    table: Any  # a narwhals frame, or an array of NumPy or of JAX
     names: Columns
 
     @staticmethod
-    def of(X: Any) -> "Sheet":
-        if hasattr(X, "columns"):
-            return Sheet([np.asarray(X[label]) for label in column_labels(X)], frame_names(X))
-        array = X if is_traced(X) else as_array(X, "X")
+    def of(X: Any, wanted: Columns = None) -> "Sheet":
+        """All of X, or the `wanted` columns if it is a frame with names."""
+        frame = frames.as_frame(X)
+        if frame is not None:
+            frame = frames.pick_columns(frame, wanted)
+            require_matrix(frame.shape)
+            return Sheet(frame, frames.column_names(frame))
+        array = jnp.asarray(X) if is_traced(X) else X if isinstance(X, jax.Array) else as_matrix(X)
         require_matrix(array.shape)
-        return Sheet(list(array.T), X.names if isinstance(X, NamedRows) else None)
+        return Sheet(array, X.names if isinstance(X, NamedRows) else None)
+
+    @property
+    def width(self) -> int:
+        return self.table.shape[1]
+
+    @property
+    def is_frame(self) -> bool:
+        return not isinstance(self.table, np.ndarray | jax.Array)
+
+    @property
+    def on_device(self) -> bool:
+        """Whether the host can read it only by a transfer, or not at all."""
+        return is_traced(self.table) or hardware.is_on_accelerator(self.table)
 
     def name(self, j: int) -> str:
         return f"In X, {column_name(self.names, j)}"
 
-    def pick(self, which: Any) -> "Sheet":
-        places = column_places(
-            which, self.names if isinstance(which[0], str) else None, len(self.cells)
-        )
-        names = self.names and tuple(self.names[place] for place in places)
-        return Sheet([self.cells[place] for place in places], names)
+    def column(self, j: int) -> Any:
+        """A narwhals series, or a vector."""
+        return self._sliceable()[:, j]
 
-    def as_traced(self) -> Array:
-        if not is_traced(self.cells):
-            raise TracingError("A trace would round these columns. Fill them outside jit and vmap.")
-        return jnp.stack(self.cells, 1).astype(float)
+    def values(self, j: int, exact: bool = False) -> NDArray[Any]:
+        """A column on the host. With `exact`, integers stay integers beside nulls."""
+        column = self.column(j)
+        return frames.series_values(column, exact) if self.is_frame else np.asarray(column)
 
-    def like(self, X: Any) -> Any:
-        """In the same kind of container as X."""
-        if hasattr(X, "columns") and self.names:
-            index = {"index": X.index} if hasattr(X, "iloc") else {}
-            build = getattr(type(X), "from_pydict", type(X))  # Arrow's way, or pandas' and polars'
-            return build(dict(zip(self.names, self.cells, strict=True)), **index)
-        return (jnp if isinstance(X, jax.Array) else np).stack(self.cells, 1)
+    def is_categorical(self, j: int) -> bool:
+        return self.is_frame and frames.is_categorical(self.column(j))
+
+    def is_text(self, j: int) -> bool:
+        if not self.is_frame and self.table.dtype.kind not in "OUT":
+            return False
+        if self.is_frame and (kind := str(self.column(j).dtype)) not in ("Object", "Unknown"):
+            return kind == "String"
+        return any(isinstance(cell, str) for cell in self.values(j))
+
+    def weights(self, sample_weight: Any) -> Any:
+        """A weight for each row, matched by label."""
+        index = frames.index_of(self.table.to_native()) if self.is_frame else None
+        aligned = frames.align_rows(sample_weight, index, "sample_weight")
+        weight = read_weights(aligned, len(self.table), dtype=np.float64)
+        return np.ones(len(self.table)) if weight is None else weight
+
+    def pick(self, places: Sequence[int]) -> Any:
+        """These columns, in the user's container."""
+        if self.is_frame and not self.names:
+            return self.rebuilt([self.column(j) for j in places], range(len(places)))
+        picked = self._sliceable()[:, list(places)]
+        return picked.to_native() if self.is_frame else self._like_input(picked)
+
+    def rebuilt(self, columns: list[Any], labels: Sequence[Any] | None = None) -> Any:
+        """The user's container with other columns, under the old labels unless some are given."""
+        if self.is_frame:
+            return frames.build_frame(self.table, labels or self.table.columns, columns)
+        return jnp.stack(columns, 1) if self.on_device else self._like_input(side_by_side(columns))
+
+    def _sliceable(self) -> Any:
+        # On a CPU, NumPy slices a JAX array in place and compiles nothing.
+        return self.table if self.is_frame or self.on_device else np.asarray(self.table)
+
+    def _like_input(self, array: Any) -> Any:
+        return jnp.asarray(array) if isinstance(self.table, jax.Array) else array

@@ -8,11 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxclassic._core import settings
+from jaxclassic._core import hardware, settings
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.model import Model
 from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
-from jaxclassic._core.tables import Columns, column_name, column_places, read_header, read_table
+from jaxclassic._core.tables import (
+    Columns,
+    column_name,
+    column_places,
+    read_header,
+    read_table,
+)
 
 
 @pytree
@@ -62,11 +68,13 @@ class Log(OnSomeColumns):
     c: Float[Array, ""]
 
     def transform(self, X: Any) -> Any:
-        if not is_traced(X, self):
+        if not (is_traced(X, self) or callable(X)):
             table = read_table(X, self.columns)
             if table.shape[1] == self.n_features:
-                outside = (table.take(slice(None)) <= -float(self.c)) & np.array(self.chosen)
-                for row, column in np.argwhere(outside)[:1]:
+                rows = X if hardware.is_on_accelerator(X) else table.take(slice(None))
+                outside = (rows <= -float(self.c)) & np.array([self.chosen])
+                if outside.any():
+                    row, column = np.argwhere(outside)[0]
                     raise InputError(
                         f"log(x + {self.c:g}) is not defined in row {row}, "
                         f"{column_name(table.columns, column)}. Raise c, or use yeo_johnson."

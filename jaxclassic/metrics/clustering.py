@@ -26,7 +26,7 @@ def silhouette(X: Any, labels: Any, *, k: int | None = None, sample_weight: Any 
     >>> print(f"{jc.metrics.silhouette(*jc.datasets.load_iris()):.3f}")
     0.503
     """
-    data, clusters = find_classes(labels, read_rows(X, sample_weight), k)
+    data, clusters = find_classes(labels, read_rows(X, sample_weight), k, clusters=True)
     return _mean_silhouette(data.rows, len(clusters))
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxclassic import features
 from jaxclassic._core.errors import InputError
-from jaxclassic._core.tables import column_places, frame_names, read_table
+from jaxclassic._core.frames import as_frame, column_names
+from jaxclassic._core.tables import column_places, read_table
 from jaxclassic.pca.model import PCA
 from jaxclassic.plot.canvas import Axes, axes, colour, literal
 
@@ -39,7 +40,7 @@ def components(model: PCA, shape: tuple[int, int], n: int = 16, *, ax: Axes | No
 
 def histograms(X: Any, only: Any = None, *, ax: Axes | None = None) -> Axes:
     """Each column's histogram in standard deviations, under the Gaussian that fits it."""
-    if only is not None and hasattr(X, "columns") and frame_names(X):
+    if only is not None and (frame := as_frame(X)) is not None and column_names(frame):
         X, only = features.select(X, only).transform(X), None  # the others may be text
     table, ax = read_table(X), axes(ax)
     places, values = column_places(only, table.columns, table.shape[1]), table.take(slice(None))

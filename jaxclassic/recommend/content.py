@@ -10,6 +10,7 @@ import numpy as np
 from jaxclassic._core import settings
 from jaxclassic._core.driver import direct_info
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.frames import align_rows, index_of
 from jaxclassic._core.info import check
 from jaxclassic._core.precision import compiled, working_dtype
 from jaxclassic._core.pytree import take
@@ -19,6 +20,7 @@ from jaxclassic._core.targets import read_numbers
 from jaxclassic.recommend.als import BIAS_L2
 from jaxclassic.recommend.factors import Factors, Prior
 from jaxclassic.recommend.ids import look_up_all, number_ids, read_distinct_ids
+from jaxclassic.recommend.labelled import split_row_ids
 from jaxclassic.recommend.model import Recommender
 from jaxclassic.recommend.ratings import Ratings, require_ratings
 from jaxclassic.recommend.regressions import update_items, update_users
@@ -43,8 +45,19 @@ def fit_content(
     Given `user_features`, it fits each item's features to those known tastes instead; an item's
     intercept is then shrunk as its mean would be.
 
-    The features are a dict by id, or rows that go with `ids`, with a pandas index, or else with
-    the ratings' sorted ids. They may cover items that nobody has rated yet.
+    Args:
+        ratings: a `Ratings`.
+        item_features: a dict by id, or rows of numbers. The rows go with `ids`, with a frame's
+            index or its column of ids, or else with the ratings' sorted ids. They may cover items
+            that nobody has rated yet.
+        user_features: the same for users, in place of `item_features`.
+        ids: the id of each row of features, or the name of the column that holds them.
+        l2: the penalty on what is fitted. By default it follows the features' variance.
+        normalize: whether to fit what is left after each item's mean.
+        shrinkage: how many ratings at the overall mean are added to each item's.
+
+    Returns:
+        A `Recommender`.
 
     >>> import jaxclassic as jc
     >>> ratings = jc.recommend.Ratings.from_triples(["ann"] * 2, ["Amour", "Commando"], [5, 1])
@@ -79,11 +92,11 @@ def _aligned(ratings: Ratings, features: Any, ids: Any, name: str) -> tuple[Rati
     own = f"{name[:-1]}_ids"
     if isinstance(features, Mapping):
         ids, features = list(features), list(features.values())
-    elif ids is None and hasattr(features, "iloc"):
-        numbered = features.index.name is None and features.index.tolist() == list(
-            range(len(features))
-        )
-        ids = None if numbered else features.index
+    elif ids is None or isinstance(ids, str):
+        features, axis = split_row_ids(features, f"{name[:-1]}_features", ids)
+        ids = ids if axis.ids is None else axis.ids
+    else:
+        ids = align_rows(ids, index_of(features), "ids", f"{name[:-1]}_features")
     table = read_table(features, name=f"{name[:-1]}_features")
     rows = read_numbers(table.take(slice(None)), table.shape[0], f"{name[:-1]}_features")
     if ids is None:

@@ -9,12 +9,15 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from jaxclassic._core import settings
+from jaxclassic._core.categories import is_missing, is_time, numpy_time
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.frames import align_rows, index_of
 from jaxclassic._core.pytree import stored_as
-from jaxclassic._core.tables import as_array, as_numbers, as_vector
+from jaxclassic._core.tables import as_array, as_numbers, as_vector, sparse_rows
 from jaxclassic._core.targets import read_numbers
 from jaxclassic.recommend.factors import RatingArrays
 from jaxclassic.recommend.ids import joined, look_up, number_ids, read_distinct_ids, read_ids
+from jaxclassic.recommend.labelled import read_matrix
 
 
 @stored_as("Ratings")
@@ -31,12 +34,25 @@ class Ratings:
 
     @staticmethod
     def from_triples(users: Any, items: Any, values: Any, *, times: Any = None) -> "Ratings":
-        """Ids are integers or strings. A repeated pair keeps its last rating, by `times` if given.
+        """Ratings from three columns. A repeated pair keeps its last rating, by `times` if given.
+
+        Args:
+            users: each rating's user id, an integer or a string.
+            items: each rating's item id.
+            values: the ratings.
+            times: when each was given, as numbers or as dates in any unit.
+
+        Returns:
+            The ratings. pandas Series are matched by their index.
 
         >>> import jaxclassic as jc
         >>> jc.recommend.Ratings.from_triples(["ann", "ann"], [7, 7], [4, 5]).values.tolist()
         [5.0]
         """
+        given = {"items": items, "values": values, "times": times}
+        items, values, times = (
+            align_rows(column, index_of(users), name, "users") for name, column in given.items()
+        )
         user_ids, user_index = number_ids(read_ids(users, "users"))
         item_ids, item_index = number_ids(read_ids(items, "items"))
         as_vector(item_index, len(user_index), "items")
@@ -47,14 +63,30 @@ class Ratings:
 
     @staticmethod
     def from_dense(
-        Y: Any, R: Any = None, *, rows: str = "items", user_ids: Any = None, item_ids: Any = None
+        Y: Any,
+        R: Any = None,
+        *,
+        rows: str | None = None,
+        user_ids: Any = None,
+        item_ids: Any = None,
     ) -> "Ratings":
-        """Y is items by users, as in the course, unless `rows` is "users".
+        """Ratings from a matrix, or from a pivot table, which keeps its ids.
 
-        R is true where there is a rating. Without it, the missing ratings must be NaN.
+        Args:
+            Y: the matrix. In a frame, the header has the ids of the columns, and those of the rows
+                are the index or else a column of ids, as polars' `pivot` leaves.
+            R: true where there is a rating. Without it, the missing ratings must be NaN or null.
+            rows: "items" or "users". The default is "items", as in the course, unless the name of
+                a frame's row ids has "user" in it.
+            user_ids: the users' ids in order, in place of Y's own or of 0, 1, 2, ...
+            item_ids: the same for the items.
+
+        Returns:
+            The ratings.
         """
-        table = as_numbers(as_array(Y, "Y"), "Y")
-        rated = ~np.isnan(table) if R is None else as_numbers(as_array(R, "R"), "R")
+        matrix = read_matrix(Y, "Y")
+        table, down, across = matrix
+        rated = ~np.isnan(table) if R is None else read_matrix(R, "R").ordered_as(matrix, "R")
         if table.ndim != 2 or rated.shape != table.shape or not np.isin(rated, (0, 1)).all():
             raise InputError(
                 f"Y must be a matrix, and R one of 0 and 1; Y has shape {table.shape}."
@@ -63,6 +95,11 @@ class Ratings:
             raise InputError(
                 "Y has zeros and no NaN. Say which are ratings: R=(Y != 0), or all ones."
             )
+        if rows is None:
+            rows = "users" if "user" in down.title.lower() else "items"
+        users, items = (down, across) if rows == "users" else (across, down)
+        user_ids = users.ids if user_ids is None else user_ids
+        item_ids = items.ids if item_ids is None else item_ids
         places = np.nonzero(rated)
         return _from_cells(table.shape, places, table[places], rows, user_ids, item_ids)
 
@@ -70,10 +107,20 @@ class Ratings:
     def from_sparse(
         M: Any, *, rows: str = "users", user_ids: Any = None, item_ids: Any = None
     ) -> "Ratings":
-        """A SciPy matrix of users by items, unless `rows` is "items". Each stored entry counts."""
+        """Ratings from a SciPy matrix. A stored 0 counts, and repeated entries add up, as in SciPy.
+
+        Args:
+            M: the sparse matrix.
+            rows: what its rows are, "users" or "items".
+            user_ids: the users' ids in order. By default they are 0, 1, 2, ...
+            item_ids: the same for the items.
+
+        Returns:
+            The ratings. To keep the last of a repeated pair, use `from_triples`.
+        """
         if not scipy.sparse.issparse(M) or M.ndim != 2:
             raise InputError(f"M must be a SciPy sparse matrix, not a {type(M).__name__}.")
-        cells = M.tocoo()
+        cells = sparse_rows(M).tocoo()
         return _from_cells(M.shape, (cells.row, cells.col), cells.data, rows, user_ids, item_ids)
 
     @property
@@ -182,13 +229,14 @@ def _read_times(times: Any, count: int) -> Any:
     if times is None:
         return None
     array = as_vector(as_array(times, "times"), count, "times")
-    if (array != array).any():
-        raise InputError(f"times has no value in row {(array != array).argmax()}.")
-    return (
-        array.astype("M8[us]").view(np.int64)
-        if array.dtype.kind == "M"
-        else as_numbers(array, "times")
-    )
+    missing = np.array([*map(is_missing, array)], bool) if array.dtype == object else array != array
+    if missing.any():
+        raise InputError(f"times has no value in row {missing.argmax()}.")
+    if array.dtype == object and count and all(map(is_time, array)):
+        array = np.array([numpy_time(time) for time in array])
+    if array.dtype.kind in "mM":
+        return array.astype(f"{array.dtype.kind}8[us]").view(np.int64)
+    return as_numbers(array, "times")
 
 
 def _from_cells(

@@ -1,0 +1,93 @@
+"""The ids that a frame carries: in its index, in its header, or in a column of their own."""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxclassic._core import frames
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.tables import as_array, as_numbers, column_places, read_table
+from jaxclassic.recommend.ids import read_distinct_ids
+
+_ID_NAME = re.compile(r"(.*[_ ])?id|(user|item|movie|film|product)(id)?|__index_level_0__", re.I)
+_INTEGER = re.compile(r"0|-?[1-9]\d*")
+
+
+class Axis(NamedTuple):
+    ids: Any = None  # None where there are only places
+    title: str = ""
+
+
+class Matrix(NamedTuple):
+    """Numbers, with the labels of their rows and of their columns."""
+
+    cells: NDArray[Any]
+    rows: Axis = Axis()
+    columns: Axis = Axis()
+
+    def ordered_as(self, other: "Matrix", name: str) -> NDArray[Any]:
+        """The cells, with their labels in the order of the other's."""
+        cells = self.cells
+        for axis, (own, wanted) in enumerate(zip(self[1:], other[1:], strict=True)):
+            if own.ids is None or wanted.ids is None or cells.shape != other.cells.shape:
+                continue
+            given = read_distinct_ids(own.ids, cells.shape[axis], f"The labels of {name}")
+            places = {label: place for place, label in enumerate(given.tolist())}
+            labels = read_distinct_ids(wanted.ids, len(given), "The labels of Y").tolist()
+            if missing := [label for label in labels if label not in places]:
+                raise InputError(f"{name} lacks the label {missing[0]!r}, which Y has.")
+            cells = cells.take([places[label] for label in labels], axis)
+        return cells
+
+
+def read_matrix(values: Any, name: str) -> Matrix:
+    """An array, or a pivot table of pandas, polars or Arrow."""
+    if frames.as_frame(values, name) is None:
+        return Matrix(as_numbers(as_array(values, name), name))
+    values, rows = split_row_ids(values, name)
+    return Matrix(read_table(values, name=name).take(slice(None)), rows, _header(values))
+
+
+def split_row_ids(values: Any, name: str, column: str | None = None) -> tuple[Any, Axis]:
+    """A frame without its column of ids, and the ids: that `column`'s, or else the index."""
+    frame, index = frames.as_frame(values, name), frames.index_of(values)
+    if frame is None:
+        return values, Axis()
+    if column is None and index is not None and not frames.is_default_index(index):
+        return values, Axis(index, str(index.name or ""))
+    names = frames.column_names(frame, name) or ()
+    places = _id_columns(frame, names) if column is None else column_places(column, names, 0)
+    if len(places) != 1:
+        return values, Axis()
+    others = [place for place in range(len(names)) if place not in places]
+    ids = frames.series_values(frame[:, places[0]])
+    return frame[:, others].to_native(), Axis(ids, names[places[0]])
+
+
+def _id_columns(frame: Any, names: tuple[str, ...]) -> list[int]:
+    """Those with a value of their own in each row, and a type or a name that no rating has."""
+    worded = [place for place, name in enumerate(names) if not _INTEGER.fullmatch(name)]
+    odd_one = len(worded) == 1 and len(names) > 1
+    return [
+        place
+        for place in worded
+        if (odd_one or _ID_NAME.fullmatch(names[place]) or str(frame[:, place].dtype) == "String")
+        and not frame[:, place].null_count()
+        and frame[:, place].n_unique() == len(frame)
+    ]
+
+
+def _header(values: Any) -> Axis:
+    if frames.index_of(values) is not None:
+        header = values.columns
+        if header.nlevels > 1 and header.droplevel(-1).nunique() == 1:  # pivot's values=[...]
+            header = header.get_level_values(-1)
+        return Axis(None if frames.is_default_index(header) else header, str(header.name or ""))
+    frame = frames.as_frame(values)
+    names = [] if frame is None else frame.columns
+    if names == [f"column_{place}" for place in range(len(names))]:  # polars' way of having none
+        return Axis()
+    # These libraries turn integer ids into text to make them names.
+    return Axis(np.array(names, np.int64) if all(map(_INTEGER.fullmatch, names)) else names)

@@ -1,0 +1,167 @@
+"""Whatever has a label is matched by it, and never read by position."""
+
+import functools
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import jaxclassic as jc
+from jaxclassic._core.boundary import read_rows
+from jaxclassic._core.class_weights import read_class_weights
+from jaxclassic._core.frames import align_rows
+from jaxclassic._core.labels import Labels, find_classes
+from jaxclassic.recommend import Ratings
+from tests.helpers import close, rng
+
+pytestmark = pytest.mark.interface
+
+X = pd.DataFrame(rng().normal(size=(30, 2)), [f"r{i}" for i in range(30)], ["a", "b"])
+Y = 2 * X.a - X.b
+
+
+def test_targets_and_weights_in_another_order_follow_their_index():
+    weight = pd.Series(np.arange(30) > 0, X.index, float)
+    spoiled = Y.mask(weight == 0, 1e3).sample(frac=1, random_state=0)
+    for fit in (jc.linear.fit, jc.features.chain(jc.features.standardize, jc.linear.fit)):
+        close(fit(X, spoiled, sample_weight=weight[::-1]).predict(X), Y, 0, 1e-4)
+    assert jc.linear.loss(jc.linear.from_params([2, -1]), X, Y[::-1]) < 1e-10
+    data, _ = find_classes((Y > 0)[::-1], read_rows(X), None)
+    assert data.rows.y[:30].tolist() == (Y > 0).tolist()
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "expected"),
+    [
+        ([5, 3, 4], [3, 4, 5], [20, 30, 10]),
+        ([0, 1, 2], [7, 1, 9], [10, 20, 30]),
+        ([2, 2, 0], [0, 1, 2], [10, 20, 30]),
+        ([4, 4, 5], [4, 4, 5], [10, 20, 30]),
+        (["x", "y", "z"], [3, 4, 5], [10, 20, 30]),
+        ([(1, "b"), (1, "a"), (2, "a")], [(1, "a"), (1, "b"), (2, "a")], [20, 10, 30]),
+        ([4, 5, 6], [3, 4, 5], "only some labels"),
+        ([4, 5, 4], [4, 4, 5], "repeated"),
+    ],
+)
+def test_rows_are_matched_kept_in_place_or_refused(own, other, expected):
+    values, index = pd.Series([10, 20, 30], pd.Index(own)), pd.Index(other)
+    if isinstance(expected, str):
+        with pytest.raises(jc.InputError, match=expected):
+            align_rows(values, index, "y")
+    else:
+        assert align_rows(values, index, "y").tolist() == expected
+
+
+def test_matching_with_a_default_index_says_so():
+    with pytest.warns(jc.DataWarning, match="matched by label"):
+        assert align_rows(pd.Series([5, 6], [1, 0]), pd.RangeIndex(2), "y").tolist() == [6, 5]
+
+
+def test_class_weights_go_by_label():
+    y = ["b", "c", "c", "c", "a", "a"]
+    counts = [
+        pd.Series(y).value_counts(),
+        pd.Series(pd.Categorical(y, list("abcd"))).value_counts(),
+        pd.DataFrame({"y": y}).value_counts(),
+        pd.Series(y).value_counts().reset_index(),
+        pl.Series(y).value_counts(sort=True),
+        pa.array(y).value_counts(),
+        pd.Series([2, 1, 3]),
+        pl.Series([2, 1, 3]),
+    ]
+    for weights in counts:
+        assert read_class_weights(weights, Labels.of(np.unique(y))).factors.tolist() == [2, 1, 3]
+    numbered = Labels.of(np.arange(2))
+    assert read_class_weights(pd.Series([9, 4], [1, 0]), numbered).factors.tolist() == [4, 9]
+    with pytest.raises(jc.InputError, match=r"names \['yes'\]"):
+        read_class_weights(pd.Series({"yes": 2}), numbered)
+
+
+def test_bins_are_classes_named_by_their_intervals():
+    _, labels = find_classes(pd.cut(Y, [-9, 0, 9]), read_rows(X), None)
+    assert labels.values == ("(-9, 0]", "(0, 9]")
+
+
+@pytest.mark.parametrize("fit", [jc.logistic.fit, jc.svm.fit, jc.mlp.fit_classifier])
+def test_a_class_for_nearly_every_row_is_a_regression_target(fit):
+    prices = rng().lognormal(12, 0.4, 1500)
+    for y in (prices.round(), prices[:40].round(), prices.round(-2), np.arange(99).astype(str)):
+        with pytest.raises(jc.InputError, match="regression target"):
+            fit(np.zeros((len(y), 1)), y)
+
+
+def test_tiny_and_many_class_data_sets_are_classes():
+    for y, n_classes in [
+        ([100, 5000, 90_000], None),
+        (list("abcdefghijklmnopqrstuvwxyz"), None),
+        (np.arange(1000) // 2 * 977, None),
+        (rng().zipf(1.5, 3000).astype(str), None),
+        (np.arange(200), 200),
+    ]:
+        assert len(find_classes(y, read_rows(np.zeros((len(y), 1))), n_classes)[1]) == len(set(y))
+
+
+LONG = {"userId": [30, 30, 10, 20], "movieId": [7, 5, 5, 9], "rating": [1.0, 2, 3, 4]}
+
+
+def triples(ratings):
+    return sorted(zip(ratings.users, ratings.items, ratings.values, strict=True))
+
+
+def test_a_pivot_table_keeps_its_ids():
+    by_user = pd.DataFrame(LONG).pivot(index="userId", columns="movieId", values="rating")
+    tables = [
+        by_user,
+        by_user.T[::-1],
+        by_user.reset_index(),
+        by_user.astype("Float64"),
+        pd.DataFrame(LONG).pivot_table(index="userId", columns="movieId"),
+        pl.DataFrame(LONG).pivot("movieId", index="userId"),
+        pl.DataFrame(LONG).pivot("userId", index="movieId").to_arrow(),
+    ]
+    expected = sorted(zip(*LONG.values(), strict=True))
+    for table in tables:
+        assert triples(Ratings.from_dense(table)) == expected
+    mask = by_user.notna().iloc[::-1, ::-1]
+    assert triples(Ratings.from_dense(by_user.fillna(0), mask)) == expected
+    assert Ratings.from_dense(by_user, rows="items").item_ids.tolist() == [10, 20, 30]
+
+
+def test_columns_of_ratings_are_matched_and_their_times_share_a_unit():
+    long = pd.DataFrame(LONG, index=list("wxyz"))
+    matched = Ratings.from_triples(long.userId, long.movieId[::-1], long.rating[::-1])
+    assert triples(matched) == sorted(zip(*LONG.values(), strict=True))
+    noon = pd.Series(pd.to_datetime(["2024-05-01 12:00Z"]))
+    ratings = Ratings.from_triples([1], [1], [5], times=noon.dt.as_unit("s"))
+    earlier = (noon - pd.Timedelta("1h")).dt.tz_convert("Asia/Tokyo").dt.as_unit("ns")
+    for times in (earlier, pl.Series(earlier), earlier.tolist()):
+        assert ratings.add([1], [1], [2], times=times).values.tolist() == [5]
+
+
+def test_content_features_go_with_their_ids():
+    ratings = Ratings.from_triples(*LONG.values())
+    fit = functools.partial(jc.recommend.fit_content, ratings)
+    expected = fit({5: [0.0], 7: [1.0], 9: [3.0]}).predict(30, [5, 7, 9])
+    table = {"movieId": [9, 5, 7], "romance": [3.0, 0, 1]}
+    for model in (
+        fit(pd.DataFrame(table).set_index("movieId")),
+        fit(pd.DataFrame(table)),
+        fit(pl.DataFrame(table)),
+        fit(pa.table(table).rename_columns(["code", "romance"]), ids="code"),
+    ):
+        close(model.predict(30, [5, 7, 9]), expected)
+
+
+@pytest.mark.parametrize("separator", ["\t", ",", "::"])
+@pytest.mark.parametrize("line", [0, 1])
+@pytest.mark.parametrize(
+    ("place", "name"), [*enumerate(["userId", "movieId", "rating", "timestamp"])]
+)
+def test_an_empty_cell_in_a_ratings_file_is_named(tmp_path, separator, line, place, name):
+    rows = [["1", "20", "3", "400"], ["5", "60", "2", "800"]]
+    rows[line][place] = ""
+    (tmp_path / "u.data").write_text("\n".join(map(separator.join, rows)))
+    with pytest.raises(jc.InputError, match=f"the {name} in line {line + 1} is empty"):
+        jc.datasets.load_movielens(tmp_path)
