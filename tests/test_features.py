@@ -61,6 +61,33 @@ def test_yeo_johnson_agrees_with_scikit_learn_and_inverts():
     close(model.inverse_transform(model.transform(X)), X, 1e-4, 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("far", "count"), [(99999999, 1), (1e12, 1), (99999999, 350), (-9999, 350)]
+)
+def test_a_far_value_costs_the_other_rows_no_digits_in_a_scaler(far, count):
+    X = rng().normal(size=(500, 3))
+    X[:count, 0] = far
+    for scaler, divisor in [
+        (features.standardize(X), X.std(0)),
+        (features.scale_by_range(X), np.ptp(X, 0)),
+    ]:
+        Z = scaler.transform(X)
+        close(Z, (X - X.mean(0)) / divisor, 1e-5, 1e-5)
+        close((Z[count:] - Z[-1]) * divisor, X[count:] - X[-1], 0, 1e-4)
+        close(scaler.inverse_transform(Z), X, 1e-6, 1e-4)
+    assert features.standardize(X[count:]).transform(X).dtype == np.float32
+
+
+def test_yeo_johnson_finds_the_strong_power_that_a_far_value_asks_for():
+    r = rng()
+    X = np.c_[r.integers(1990, 2020, 500), r.normal(size=500), r.lognormal(size=500)]
+    X[0] = -9999, 99999999, -9999
+    model, expected = features.yeo_johnson(X), peer.PowerTransformer().fit(X)
+    close(model.powers, expected.lambdas_, 1e-2, 1e-3)
+    close(model.transform(X), expected.transform(X), 1e-2, 1e-2)
+    close(model.inverse_transform(model.transform(X))[1:], X[1:], 1e-4, 1e-5)
+
+
 def test_logarithms_and_roots_touch_only_the_chosen_columns():
     frame = pd.DataFrame(skewed(), columns=["a", "b", "c"])
     for model, expected in [

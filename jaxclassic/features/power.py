@@ -13,12 +13,15 @@ from jaxclassic._core.boundary import read_rows
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.driver import solved
 from jaxclassic._core.origin import Origin
+from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import pytree, stored_as
 from jaxclassic._core.rows import Rows
 from jaxclassic.features.skew import OnSomeColumns, choose_columns
 
-_GOLDEN = (5**0.5 - 1) / 2
-_POWERS = (-5.0, 7.0)  # symmetric about 1, which changes nothing
+_GOLDEN = (3 - 5**0.5) / 2
+# How far λ may be from 1, which changes nothing. In a column that mostly holds one value, the
+# likelihood would have all of the others squeezed into a point.
+_REACH, _REACH_IF_SPARSE = 1000.0, 6.0
 
 
 class _Power(NamedTuple):
@@ -43,17 +46,20 @@ class _Power(NamedTuple):
 
     def forward(self, X: Array) -> Array:
         x, p, u = X + self.origin, self._exponent(self.origin), _signed_log(self.origin)
-        across = _bent(_signed_log(x), self._exponent(x)) * jnp.exp(-p * u) + _bent(-u, p)
-        return jnp.where(
-            self._side(x) == self._side(self.origin), _bent(self.stretch(X), p), across
-        )
+        same = self._side(x) == self._side(self.origin)
+        # The branch that is not taken could overflow, which would make the gradient NaN.
+        near, u = jnp.where(same, self.stretch(X), 0), jnp.where(same, 0, u)
+        v = jnp.where(same, 0, _signed_log(x))
+        across = _bent(v, self._exponent(x)) * jnp.exp(-p * u) + _bent(-u, p)
+        return jnp.where(same, _bent(near, p), across)
 
     def inverse(self, values: Array) -> Array:
         side, p, u = self._side(self.origin), self._exponent(self.origin), _signed_log(self.origin)
         same_side = side * (1 + jnp.abs(self.origin)) * jnp.expm1(side * _unbent(values, p))
-        beyond = (values - _bent(-u, p)) * jnp.exp(p * u)
+        past_zero = values - _bent(-u, p)
+        beyond = past_zero * jnp.exp(p * u)
         across = -side * jnp.expm1(-side * _unbent(beyond, self._exponent(-side)))
-        return jnp.where(side * beyond >= 0, same_side, across - self.origin)
+        return jnp.where(side * past_zero >= 0, same_side, across - self.origin)
 
     def _exponent(self, x: Array) -> Array:
         return self.power + self._side(x) - 1
@@ -66,7 +72,10 @@ class _Power(NamedTuple):
 @stored_as("YeoJohnson")
 @pytree
 class YeoJohnson(OnSomeColumns):
-    """The power transform of Yeo and Johnson (2000), then standardising."""
+    """The power transform of Yeo and Johnson (2000), then standardising.
+
+    A strong power maps all very far values to one number, whose inverse is given as an infinity.
+    """
 
     powers: Float[Array, " d"]  # λ
     centre: Float[Array, " d"]
@@ -94,6 +103,19 @@ def yeo_johnson(
 ) -> YeoJohnson:
     """Find each column's most Gaussian power. It takes values of either sign.
 
+    The power λ has the greatest likelihood within 1000 of 1, or from -5 to 7 for a column that is
+    mostly zeros. The result is then standardised.
+
+    Args:
+        X: rows by features.
+        only: the names or numbers of the columns to transform. By default, all of them.
+        sample_weight: how much each row counts.
+        devices: devices to spread the rows over.
+        axis_name: the axis of your own `pmap` or `shard_map`, over which the rows are spread.
+
+    Returns:
+        A `YeoJohnson`, with the `powers`, a `transform` and an `inverse_transform`.
+
     >>> import numpy as np, jaxclassic as jc
     >>> incomes = np.random.default_rng(0).lognormal(10, 1, (5000, 1))
     >>> print(f"{abs(jc.features.yeo_johnson(incomes).powers[0]):.1f}")  # 0 is the logarithm
@@ -102,6 +124,15 @@ def yeo_johnson(
     data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
     model = driver.solve(_fit_powers, data.origin, data)
     return dataclasses.replace(model, chosen=choose_columns(X, only)[0])
+
+
+class _Search(NamedTuple):
+    """A golden-section search for each column, in asinh(λ - 1)."""
+
+    low: Float[Array, " d"]
+    high: Float[Array, " d"]
+    best: Float[Array, " d"]
+    cost: Float[Array, " d"]
 
 
 def _fit_powers(rows: Rows, origin: Origin) -> YeoJohnson:
@@ -113,17 +144,21 @@ def _fit_powers(rows: Rows, origin: Origin) -> YeoJohnson:
         frame = moments.frame(transformed)
         return frame.mean, moments.deviations(transformed, frame)
 
-    def narrow(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, high = ends
-        inner = jnp.stack([high - _GOLDEN * (high - low), low + _GOLDEN * (high - low)])
-        costs = lax.map(lambda p: jnp.log(spread(fixed, p)[1]) - (p - 1) * stretch.mean, inner)
-        # A power that overflows is too far from 1.
-        costs = jnp.where(jnp.isfinite(costs), costs, 1e30 * (1 + jnp.abs(inner - 1)))
-        left = costs[0] < costs[1]
-        return jnp.where(left, low, inner[0]), jnp.where(left, inner[1], high)
+    def narrow(step: Array, search: _Search) -> _Search:
+        low, high, best, least = search
+        further = jnp.where(high - best > best - low, high, low)
+        probe = jnp.where(step == 0, best, best + _GOLDEN * (further - best))
+        power = 1 + jnp.sinh(probe)
+        cost = jnp.log(spread(fixed, power)[1]) - (power - 1) * stretch.mean
+        better = jnp.isfinite(cost) & (cost < least)  # a power that overflows is too far from 1
+        best, worse = jnp.where(better, probe, best), jnp.where(better, best, probe)
+        low, high = jnp.where(worse < best, worse, low), jnp.where(worse > best, worse, high)
+        return _Search(low, high, best, jnp.where(better, cost, least))
 
-    low, high = lax.fori_loop(0, 24, narrow, tuple(0 * stretch.mean + end for end in _POWERS))
-    powers = jnp.where(stretch.constant, 1, (low + high) / 2)
+    at_origin = fixed.sum(lambda block: (block.weight[:, None] * (block.X == 0)).sum(0))
+    reach = jnp.arcsinh(jnp.where(at_origin > stretch.weight / 2, _REACH_IF_SPARSE, _REACH))
+    start = _Search(-reach, reach, 0 * reach, jnp.inf + reach)
+    powers = jnp.where(stretch.constant, 1, 1 + jnp.sinh(lax.fori_loop(0, 28, narrow, start).best))
     return YeoJohnson((), powers, *spread(rows, powers), info=solved())
 
 
@@ -136,4 +171,6 @@ def _bent(u: Array, p: Array) -> Array:
 
 
 def _unbent(value: Array, p: Array) -> Array:
-    return jnp.where(p == 0, value, jnp.log1p(p * value) / jnp.where(p == 0, 1, p))
+    """Infinite where the curve has flattened out, so that the value no longer tells its source."""
+    logarithm = jnp.where(p * value < 16 * epsilon() - 1, -jnp.inf, jnp.log1p(p * value))
+    return jnp.where(p == 0, value, logarithm / jnp.where(p == 0, 1, p))

@@ -1,30 +1,41 @@
 """Feature scaling, (x - mean) / scale. Columns of similar range count alike."""
 
+import dataclasses
 from collections.abc import Hashable
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import NDArray
 
 from jaxclassic._core import driver, moments, processes, settings
-from jaxclassic._core.boundary import read_rows
+from jaxclassic._core.boundary import Data, read_rows
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.driver import solved
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.model import Model
-from jaxclassic._core.pytree import pytree, stored_as
+from jaxclassic._core.precision import working_dtype
+from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._core.rows import Rows
-from jaxclassic._core.tables import column_places
+from jaxclassic._core.tables import column_places, read_table
+
+_SAMPLE = 128  # rows
+_LEAST_GAP = 2**-14  # which leaves a gap three digits in float32
 
 
 @stored_as("Scaler")
 @pytree
 class Scaler(Model):
-    """A constant column becomes 0."""
+    """A constant column becomes 0.
+
+    A far value, such as 99999999, can squeeze the others closer together than float32 tells apart.
+    If the fit finds that, the scaler works in float64 on rows that are on the host.
+    """
 
     centre: Float[Array, " d"]  # the mean, from the origin
     scale: Float[Array, " d"]
+    in_float64: bool = static(default=False)
 
     @property
     def mean(self) -> Float[Array, " d"]:
@@ -35,10 +46,24 @@ class Scaler(Model):
         return self.scale.shape[-1]
 
     def transform(self, X: Any) -> Any:
-        return self._per_row(Scaler._scaled, X)
+        """The rows of X, centred and scaled."""
+        Z = self._per_row(Scaler._scaled, X)
+        if not (self.in_float64 and isinstance(Z, np.ndarray)) or callable(X):
+            return Z
+        mean, scale = self._on_host()
+        return (read_table(X, self.columns).take(slice(None)) - mean) / scale
 
     def inverse_transform(self, Z: Any) -> Any:
-        return self._back(Scaler._unscaled, Z, self.n_features)
+        """Scaled rows, back in the original units."""
+        X = self._back(Scaler._unscaled, Z, self.n_features)
+        if not (self.in_float64 and isinstance(X, np.ndarray)):
+            return X
+        mean, scale = self._on_host()
+        return read_table(Z).take(slice(None)) * scale + mean
+
+    def _on_host(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        origin = 0 if self.origin is None else self.origin.on_host()
+        return np.asarray(self.centre, float) + origin, np.asarray(self.scale, float)
 
     def _scaled(self, X: Array) -> Array:
         return (X - self.centre[None]) / self.scale[None]
@@ -59,8 +84,17 @@ def standardize(
 ) -> Scaler:
     """Scale by the standard deviation, which divides by `m - ddof`.
 
-    `only` picks the columns to scale, by name or number, and the others are only centred. Leave
-    out one-hot columns: scaled, a rare category outweighs every measurement.
+    Args:
+        X: rows by features.
+        only: the names or numbers of the columns to scale; the others are only centred. Leave out
+            one-hot columns: scaled, a rare category outweighs every measurement.
+        ddof: 0 for the rows' own deviation, and 1 for an estimate of the population's.
+        sample_weight: how much each row counts.
+        devices: devices to spread the rows over.
+        axis_name: the axis of your own `pmap` or `shard_map`, over which the rows are spread.
+
+    Returns:
+        A `Scaler`, with the `mean` and `scale`, a `transform` and an `inverse_transform`.
 
     >>> import jaxclassic as jc
     >>> jc.features.standardize([[1, 7], [3, 7]]).transform([[4, 7]]).tolist()
@@ -71,16 +105,35 @@ def standardize(
         raise InputError(f"With ddof={ddof}, X needs more than {data.total_rows} rows.")
     d = data.rows.n_features
     chosen = np.isin(np.arange(d), column_places(only, data.columns, d))
-    return driver.solve(_by_deviation, (settings.number("ddof", ddof), chosen), data)
+    scaler = driver.solve(_by_deviation, (settings.number("ddof", ddof), chosen), data)
+    return _with_enough_digits(scaler, data)
 
 
 @processes.together
 def scale_by_range(
     X: Any, *, sample_weight: Any = None, devices: Devices = None, axis_name: Hashable | None = None
 ) -> Scaler:
-    """Scale by the largest value less the smallest: the course's mean normalisation."""
+    """Scale by the largest value less the smallest: the course's mean normalisation.
+
+    It takes the arguments of `standardize`, but for `only` and `ddof`, and returns a `Scaler`.
+    """
     data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
-    return driver.solve(_by_range, None, data)
+    return _with_enough_digits(driver.solve(_by_range, None, data), data)
+
+
+def _with_enough_digits(scaler: Scaler, data: Data) -> Scaler:
+    """In float64 if most gaps between a column's values are tiny beside their way to its mean."""
+    rows = data.rows.X
+    if is_traced(scaler) or not isinstance(rows, np.ndarray) or working_dtype() == np.float64:
+        return scaler
+    live = np.arange(data.n_rows) if data.live is None else np.flatnonzero(data.live)
+    sample = np.sort(rows[live[:: len(live) // _SAMPLE + 1]], 0) / 2  # halves cannot overflow
+    gaps = np.diff(sample, axis=0)
+    lost = gaps < _LEAST_GAP * np.abs(sample[1:] - np.asarray(scaler.centre) / 2)
+    squeezed = 2 * (lost & (gaps > 0)).sum(0) > (gaps > 0).sum(0)
+    # Every process must have the same scaler.
+    anywhere = any(processes.gather(data.devices, bool(squeezed.any())))
+    return dataclasses.replace(scaler, in_float64=True) if anywhere else scaler
 
 
 def _by_deviation(rows: Rows, options: tuple[Array, Array]) -> Scaler:
