@@ -1,5 +1,7 @@
 """The notebooks draw every picture. These check what looking at them would not."""
 
+import inspect
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -20,6 +22,15 @@ def test_users_text_is_neither_typeset_nor_hidden():
 def test_a_picture_of_the_plane_needs_two_features():
     with pytest.raises(jc.InputError, match="two features"):
         jc.plot.clusters(jc.kmeans.from_params(np.eye(3)), np.eye(3))
+
+
+@pytest.mark.parametrize("name", sorted(set(jc.plot.__all__) - {"histograms", "confusion_matrix"}))
+def test_a_picture_says_what_it_draws(name):
+    picture, frame = getattr(jc.plot, name), pd.DataFrame(np.eye(2))
+    needed = [p for p in inspect.signature(picture).parameters.values() if p.default is p.empty]
+    for wrong in (None, frame, jc.linear.fit):
+        with pytest.raises(jc.InputError, match="This picture needs"):
+            picture(wrong, *[frame] * (len(needed) - 1))
 
 
 def test_ceiling_bars_are_each_stages_gain():

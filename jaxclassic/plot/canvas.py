@@ -2,22 +2,47 @@
 
 from typing import TYPE_CHECKING, Any
 
-from jaxclassic._core.errors import import_extra
+from jaxclassic._core.errors import InputError, import_extra
+from jaxclassic._core.frames import as_frame
+from jaxclassic._core.host_copy import require_finite
+from jaxclassic._core.tables import Table
+from jaxclassic.features.chaining import Chain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 else:
     Axes = Any
 
-__all__ = ["Axes", "axes", "colour", "dots", "literal"]
+__all__ = ["Axes", "axes", "colour", "dots", "finite_rows", "last_step", "literal", "require"]
 
 
 def axes(ax: Axes | None, **options: Any) -> Axes:
     """`ax`, or the axes of a new figure."""
     if ax is not None:
+        require(ax, "one matplotlib Axes as ax", "set_xlabel")
         return ax
     pyplot = import_extra("matplotlib.pyplot", "plot")
     return pyplot.figure(figsize=(5.5, 4), layout="constrained").add_subplot(**options)
+
+
+def require(given: object, wanted: str, *attributes: str) -> None:
+    """Refuse what lacks the `attributes` that a picture draws."""
+    if as_frame(given) is not None or not all(hasattr(given, name) for name in attributes):
+        found = "None" if given is None else f"a {type(last_step(given)).__name__}"
+        raise InputError(f"This picture needs {wanted}, not {found}.")
+
+
+def last_step(model: Any) -> Any:
+    """The model at the end of a chain, or the model itself."""
+    return model.model if isinstance(model, Chain) else model
+
+
+def finite_rows(table: Table) -> Any:
+    """All of the rows, in float64."""
+    if not table.shape[0]:
+        raise InputError("There are no rows to draw.")
+    require_finite(table, None)
+    return table.take(slice(None)).astype(float)
 
 
 def literal(text: Any) -> str:

@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 
 from jaxclassic import features
+from jaxclassic._core import settings
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.frames import as_frame, column_names
-from jaxclassic._core.tables import column_places, read_table
+from jaxclassic._core.tables import column_name, column_places, read_table
 from jaxclassic.pca.model import PCA
-from jaxclassic.plot.canvas import Axes, axes, colour, literal
+from jaxclassic.plot.canvas import Axes, axes, colour, last_step, literal, require
 
 
 def retained_variance(model: PCA, *, ax: Axes | None = None) -> Axes:
     """The share of the variance that the first k components keep."""
+    require(model := last_step(model), "the result of pca.fit", "variance_ratio")
     ax, kept = axes(ax), np.cumsum(np.asarray(model.variance_ratio))
     ax.plot(np.arange(len(kept)) + 1, kept, marker="." * (len(kept) < 70))
     for share in (0.95, 0.99):
@@ -26,11 +28,15 @@ def retained_variance(model: PCA, *, ax: Axes | None = None) -> Axes:
 
 def components(model: PCA, shape: tuple[int, int], n: int = 16, *, ax: Axes | None = None) -> Axes:
     """The first n components as images of this shape: red is positive, and blue negative."""
-    vectors, ax = np.asarray(model.components)[:n], axes(ax)
-    if math.prod(shape) != vectors.shape[1]:
+    require(model := last_step(model), "the result of pca.fit", "components")
+    if not isinstance(shape, tuple | list) or len(shape) != 2:
+        raise InputError(f"shape must be an image's height and width, not {shape!r}.")
+    height, width = (settings.count("shape", side) for side in shape)
+    vectors, ax = np.asarray(model.components)[: settings.count("n", n)], axes(ax)
+    if height * width != vectors.shape[1]:
         raise InputError(f"An image of shape {shape} does not have {vectors.shape[1]} pixels.")
     across = math.ceil(len(vectors) ** 0.5)
-    images = (vectors / np.abs(vectors).max(1, keepdims=True)).reshape(-1, *shape)
+    images = (vectors / np.abs(vectors).max(1, keepdims=True)).reshape(-1, height, width)
     tiles = np.pad(images, ((0, -len(images) % across), (0, 1), (0, 1)), constant_values=np.nan)
     mosaic = np.block([list(row) for row in tiles.reshape(-1, across, *tiles.shape[1:])])
     ax.imshow(mosaic, cmap="RdBu_r", vmin=-1, vmax=1)
@@ -47,6 +53,8 @@ def histograms(X: Any, only: Any = None, *, ax: Axes | None = None) -> Axes:
     edges = np.linspace(-4, 6, 51)
     for row, place in enumerate(places):
         column = values[np.isfinite(values[:, place]), place].astype(float)
+        if not column.size:
+            raise InputError(f"In X, {column_name(table.columns, place)} has no values to draw.")
         scaled = np.clip((column - column.mean()) / (column.std() or 1), edges[0], edges[-1])
         heights = np.histogram(scaled, edges, density=True)[0]
         top = max(heights.max(), 0.4) / 0.9

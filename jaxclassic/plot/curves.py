@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.info import Info
 from jaxclassic.diagnose.learning import LearningCurve
 from jaxclassic.diagnose.validation import Scores, ValidationCurve
 from jaxclassic.kmeans import Elbow
 from jaxclassic.metrics.thresholds import PrecisionRecall
-from jaxclassic.plot.canvas import Axes, axes, literal
+from jaxclassic.plot.canvas import Axes, axes, literal, require
 
 
 def cost_history(fits: Any, *, ax: Axes | None = None) -> Axes:
@@ -31,6 +32,7 @@ def monitor(fits: Any, *, ax: Axes | None = None) -> Axes:
 
 def learning_curve(result: LearningCurve, *, ax: Axes | None = None) -> Axes:
     """From `diagnose.learning_curve`. The bands span the folds."""
+    require(result, "the result of diagnose.learning_curve", "sizes", "train")
     ax = _train_and_validation(result, result.sizes, axes(ax))
     ax.set(xlabel="training rows", title=result.reading.capitalize())
     return ax
@@ -38,6 +40,7 @@ def learning_curve(result: LearningCurve, *, ax: Axes | None = None) -> Axes:
 
 def validation_curve(result: ValidationCurve, *, ax: Axes | None = None) -> Axes:
     """From `diagnose.validation_curve`. The bands span the folds."""
+    require(result, "the result of diagnose.validation_curve", "values", "best", "name")
     numeric = all(isinstance(value, int | float) for value in result.values)
     places: Any = result.values if numeric else [literal(value) for value in result.values]
     ax = _train_and_validation(result, places, axes(ax))
@@ -53,6 +56,7 @@ def validation_curve(result: ValidationCurve, *, ax: Axes | None = None) -> Axes
 
 def precision_recall_curve(curve: PrecisionRecall, *, ax: Axes | None = None) -> Axes:
     """From `metrics.precision_recall_curve`, with the best F1 marked."""
+    require(curve, "the result of metrics.precision_recall_curve", "precision", "recall")
     ax, precision, recall = axes(ax), np.asarray(curve.precision), np.asarray(curve.recall)
     f1 = 2 * precision * recall / np.maximum(precision + recall, 1e-12)
     ax.step(np.r_[0, recall], np.r_[precision[0], precision], where="pre")
@@ -75,7 +79,7 @@ def _train_and_validation(result: Scores, places: Any, ax: Axes) -> Axes:
 
 def _histories(fits: Any, kind: str, ax: Axes, unit: str) -> Axes:
     for name, fit in (fits if isinstance(fits, Mapping) else {None: fits}).items():
-        if getattr(fit, "info", None) is None:
+        if not isinstance(getattr(fit, "info", None), Info):
             raise InputError("This picture needs a fitted model, or a dict of them by name.")
         costs = np.asarray(getattr(fit.info, kind))
         ax.plot(costs.T, marker="." * (costs.shape[-1] < 30), label=literal(name))
@@ -88,6 +92,7 @@ def _histories(fits: Any, kind: str, ax: Axes, unit: str) -> Axes:
 
 def elbow(result: Elbow, *, ax: Axes | None = None) -> Axes:
     """The distortion at each k, from `kmeans.elbow`."""
+    require(result, "the result of kmeans.elbow", "ks", "distortions")
     ax = axes(ax)
     ax.plot(result.ks, result.distortions, "o-")
     if result.suggested is not None:

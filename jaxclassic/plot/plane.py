@@ -5,16 +5,27 @@ from typing import Any
 import numpy as np
 
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.frames import align_rows, index_of
 from jaxclassic._core.labels import distinct, read_labels
 from jaxclassic._core.tables import read_table
 from jaxclassic.kmeans import KMeans
-from jaxclassic.plot.canvas import Axes, axes, colour, dots, literal
+from jaxclassic.plot.canvas import (
+    Axes,
+    axes,
+    colour,
+    dots,
+    finite_rows,
+    last_step,
+    literal,
+    require,
+)
 
 _GRID = 256
 
 
 def clusters(model: KMeans, X: Any, *, ax: Axes | None = None) -> Axes:
     """The rows in their clusters' colours, and the centres' paths if the fit had `record=True`."""
+    require(model, "the result of kmeans.fit", "centers", "predict")
     ax, points = start_plane(model, X, ax)
     dots(ax, points, c=[colour(label) for label in model.predict(points)], s=12, alpha=0.6)
     if model.info is not None and model.info.padded_path is not None:
@@ -26,6 +37,8 @@ def clusters(model: KMeans, X: Any, *, ax: Axes | None = None) -> Axes:
 
 def decision_boundary(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """The region that a classifier gives to each class, under the rows."""
+    require(model, "a fitted classifier", "predict_index", "classes")
+    y = align_rows(y, index_of(X), "y")
     ax, points = start_plane(model, X, ax)
     grid = grid_around(points)
     regions = model.predict_index(grid.reshape(2, -1).T).reshape(grid.shape[1:])
@@ -49,7 +62,7 @@ def start_plane(model: Any, X: Any, ax: Axes | None) -> tuple[Axes, Any]:
         raise InputError(f"This picture needs two features, and X has {table.shape[1]}.")
     ax, names = axes(ax), table.columns or ("x₁", "x₂")
     ax.set(xlabel=literal(names[0]), ylabel=literal(names[1]))
-    return ax, table.take(slice(None)).astype(float)
+    return ax, finite_rows(table)
 
 
 def grid_around(points: Any) -> Any:
@@ -61,8 +74,9 @@ def grid_around(points: Any) -> Any:
 
 def density_contours(model: Any, X: Any, *, ax: Axes | None = None) -> Axes:
     """A detector's density, with its threshold in red and a ring around each row that it flags."""
+    require(model, "the result of anomaly.fit", "log_density")
     ax, points = start_plane(model, X, ax)
-    grid, cut = grid_around(points), float(getattr(model, "model", model).log_epsilon)
+    grid, cut = grid_around(points), float(last_step(model).log_epsilon)
     levels = model.log_density(grid.reshape(2, -1).T).reshape(grid.shape[1:])
     drop = max(levels.max() - cut, 1e-3)
     ax.contour(
@@ -81,13 +95,20 @@ def density_contours(model: Any, X: Any, *, ax: Axes | None = None) -> Axes:
 
 def projection(model: Any, X: Any, labels: Any = None, *, ax: Axes | None = None) -> Axes:
     """The rows along the first two components, coloured by their `labels`."""
-    ax, Z = axes(ax), np.asarray(model.transform(X))
+    require(model, "a fitted model with a transform, such as pca.fit gives", "transform", "columns")
+    labels = align_rows(labels, index_of(X), "labels")
+    ax, Z = axes(ax), read_table(model.transform(X)).take(slice(None))
     if Z.shape[1] < 2:
         raise InputError("This picture needs two components.")
-    names, groups = distinct(np.zeros(len(Z)) if labels is None else read_labels(labels, len(Z)))
+    names, groups = distinct(
+        np.zeros(len(Z)) if labels is None else read_labels(labels, len(Z), "labels")
+    )
     for group, name in enumerate(names.tolist()):
         dots(ax, Z[groups == group, :2], s=12, label=literal(name))
-    shares = [f" ({share:.0%})" for share in getattr(model, "variance_ratio", [])] or ["", ""]
+    shares = [f" ({share:.0%})" for share in getattr(last_step(model), "variance_ratio", [])] or [
+        "",
+        "",
+    ]
     ax.set(xlabel=f"component 1{shares[0]}", ylabel=f"component 2{shares[1]}")
     if labels is not None:
         ax.legend()

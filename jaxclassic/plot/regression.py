@@ -5,14 +5,16 @@ from typing import Any
 import numpy as np
 
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.frames import align_rows, index_of
 from jaxclassic._core.tables import Columns, read_table
 from jaxclassic._core.targets import read_numbers
 from jaxclassic.linear.model import Linear
-from jaxclassic.plot.canvas import Axes, axes, colour, literal
+from jaxclassic.plot.canvas import Axes, axes, colour, finite_rows, literal, require
 
 
 def fitted_curve(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     """The rows, and the model's predictions across and a little beyond them."""
+    require(model, "a fitted regression", "predict", "columns")
     (x, y), ax = _one_feature(X, y, model.columns), axes(ax)
     margin = 0.05 * np.ptp(x)
     across = np.linspace(x.min() - margin, x.max() + margin, 256)
@@ -48,7 +50,10 @@ def cost_surface(model: Linear, X: Any, y: Any, *, ax: Any = None) -> Axes:
 
 
 def _bowl(model: Linear, X: Any, y: Any) -> tuple[Any, Any, Any]:
+    require(model, "the result of linear.fit", "weights", "bias")
     x, y = _one_feature(X, y, model.columns)
+    if np.size(model.weights) != 1:
+        raise InputError("This picture needs a model with one weight.")
     steps = model if model.info is None or model.info.padded_path is None else model.info.path
     route = np.stack([np.ravel(steps.bias), np.ravel(steps.weights)]).astype(float)
 
@@ -64,7 +69,7 @@ def _bowl(model: Linear, X: Any, y: Any) -> tuple[Any, Any, Any]:
 
 def _one_feature(X: Any, y: Any, columns: Columns) -> tuple[Any, Any]:
     table = read_table(X, columns)
-    targets = read_numbers(y, table.shape[0], "y")
+    targets = read_numbers(align_rows(y, index_of(X), "y"), table.shape[0], "y")
     if table.shape[1] != 1 or targets.shape[1] != 1:
         raise InputError("This picture needs one feature and one target.")
-    return table.take(slice(None))[:, 0].astype(float), targets[:, 0]
+    return finite_rows(table)[:, 0], targets[:, 0]

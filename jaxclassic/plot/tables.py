@@ -7,7 +7,7 @@ import numpy as np
 from jaxclassic import metrics
 from jaxclassic._core.labels import distinct, read_labels
 from jaxclassic.diagnose.ceiling import Ceiling
-from jaxclassic.plot.canvas import Axes, axes, colour, literal
+from jaxclassic.plot.canvas import Axes, axes, colour, literal, require
 
 
 def confusion_matrix(y_true: Any, y_pred: Any, *, ax: Axes | None = None) -> Axes:
@@ -26,6 +26,7 @@ def confusion_matrix(y_true: Any, y_pred: Any, *, ax: Axes | None = None) -> Axe
 
 def ceiling(result: Ceiling, *, ax: Axes | None = None) -> Axes:
     """What making each stage perfect adds, from `diagnose.ceiling_analysis`."""
+    require(result, "the result of diagnose.ceiling_analysis", "stages", "gains")
     ax, names = axes(ax), ["as it is", *map(literal, result.stages)]
     starts = np.r_[0, result.scores[:-1]]
     bars = ax.barh(
