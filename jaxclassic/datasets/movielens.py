@@ -3,6 +3,7 @@
 import csv
 import itertools
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -58,17 +59,17 @@ def _read_rows(file: Path) -> Ratings:
         lines = filter(_has_cells, text)
         first = next(lines, "")
         separator = next((mark for mark in _SEPARATORS if mark in first), None)
-        names = [name.lower() for name in _cells(first, separator)]
+        names = [re.sub("[ _]", "", name.lower()) for name in _cells(first, separator)]
         headed = set(_CSV_COLUMNS[:3]) <= set(names)
         if headed:
             places = [names.index(name) for name in _CSV_COLUMNS if name in names]
             first = next(lines, "")
-        elif len(names) in (3, 4) and any(name.isdecimal() for name in names):
-            places = list(range(len(names)))
+        elif len(names) >= 3 and not any(names[4:]) and any(map(str.isdecimal, names)):
+            places = list(range(len(names)))[:4]
         else:
             raise InputError(
                 f"{file} does not start as MovieLens ratings do, with a user, a film, a rating and "
-                f"a time or with the header {','.join(_CSV_COLUMNS)}, but with {first[:60]!r}."
+                f"a time or with a header that names them, but with {first[:60]!r}."
             )
         if not first:
             raise InputError(f"{file} has no ratings.")
@@ -85,6 +86,7 @@ def _read_rows(file: Path) -> Ratings:
             table = np.loadtxt(
                 rows, fields, comments=None, delimiter=delimiter, quotechar='"', ndmin=1
             )
+            np.asarray_chkfinite(table["rating"])
         except ValueError as error:
             problem = _first_bad_line(file, separator, headed, places, len(names))
             raise InputError(f"In {file}, {problem or error}") from None
@@ -93,7 +95,7 @@ def _read_rows(file: Path) -> Ratings:
 
 
 def _has_cells(line: str) -> bool:
-    return bool(line.strip(" ,;\t\n"))
+    return bool(line.strip(" ,;\t\n")) and not line.startswith("# ")
 
 
 def _cells(line: str, separator: str | None) -> list[str]:
@@ -117,7 +119,7 @@ def _first_bad_line(
                 return f"line {number} has {len(cells)} cells, and the first row has {width}."
             for place, (name, dtype) in zip(places, _FIELDS, strict=False):
                 try:
-                    np.dtype(dtype).type(cells[place])
+                    np.asarray_chkfinite(np.dtype(dtype).type(cells[place]))
                 except (ValueError, OverflowError):
                     wanted = "a number such as 3.5" if dtype == "f8" else "a whole number"
                     found = f"{cells[place]!r}, not {wanted}" if cells[place] else "empty"
