@@ -15,7 +15,6 @@ import scipy.sparse
 
 import jaxclassic as jc
 from jaxclassic import features
-from jaxclassic._core import hardware
 from jaxclassic._core.tables import read_table
 from tests.helpers import close, rng
 
@@ -180,13 +179,12 @@ def test_rows_on_an_accelerator_are_fetched_only_when_they_are_taken(monkeypatch
         fetched.append(values.size if isinstance(values, jax.Array) else 0)
         return read(values, *args, **options)
 
-    monkeypatch.setattr(hardware, "is_on_accelerator", lambda rows: isinstance(rows, jax.Array))
     monkeypatch.setattr(np, "asarray", spy)
-    steps = features.fill, features.select
-    taken, result = read_table(X).take(np.array([3, 5])), through(X, *steps)
-    assert features.polynomial(X).n_features == 2
+    steps = features.fill, features.select, features.log, features.polynomial
+    with jc.tuned_for("gpu"):
+        taken, result = read_table(X).take(np.array([3, 5])), through(X, *steps)
     monkeypatch.undo()
     assert max(fetched) == 4
     assert isinstance(result, jax.Array)
     close(taken, rows[[3, 5]])
-    close(result[0, 0], np.nanmedian(rows[:, 0]), 1e-5)
+    close(result[0, 0], np.log1p(np.nanmedian(rows[:, 0])), 1e-5)

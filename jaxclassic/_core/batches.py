@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.frames import align_rows, index_of
 from jaxclassic._core.tables import Table, as_array, read_table
 
 _MARKED_EVERY = 256  # rows; the sums of these show whether a later pass gives the same rows
@@ -60,7 +61,7 @@ def _tables(source: Any, columns: Any) -> Iterator[tuple[int, Table, Any]]:
             raise InputError(f"X has {width} columns, but {name} has {table.shape[1]}.")
         columns, width = table.columns or columns, table.shape[1]
         if table.shape[0]:
-            yield start, table, y
+            yield start, table, align_rows(y, index_of(X), "y", name)
         start += table.shape[0]
 
 

@@ -14,11 +14,14 @@ Category = bool | int | float | str | None
 _TIMES = (np.datetime64, np.timedelta64, datetime.date, datetime.timedelta)
 
 
-def is_missing(value: Any) -> bool:
+def is_missing(value: object) -> bool:
     """None, NaN, or pandas' NA and NaT."""
-    if isinstance(value, np.ndarray):  # a cell of a column of lists
+    if isinstance(value, str | int):
         return False
-    return value is None or ((value != value) is not False and (value != value) is not np.False_)
+    if value is None or isinstance(value, float | np.number | np.datetime64 | Decimal):
+        return value is None or bool(value != value)
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and (value is pandas.NA or value is pandas.NaT)
 
 
 def plain_category(cell: object) -> Category:

@@ -7,11 +7,13 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxclassic._core.errors import InputError, TracingError
 from jaxclassic._core.origin import Origin, origin_of_points
 from jaxclassic._core.precision import working_dtype
 from jaxclassic._core.pytree import is_traced
+from jaxclassic._core.tables import as_array
 
 T = TypeVar("T")
 
@@ -34,7 +36,7 @@ def number(
     """
     traced = is_traced(value)
     xp: Any = jnp if traced else np
-    given = xp.asarray(value)
+    given: Any = jnp.asarray(value) if traced else _read(value)
     if given.ndim or not (traced or given.dtype.kind in "fiu"):
         hint = " To try several values, jax.vmap the fit over them." * bool(given.ndim)
         raise InputError(f"{name} must be one number, not {value!r}.{hint}")
@@ -51,13 +53,21 @@ def number(
     return leaf
 
 
+def _read(value: Any) -> NDArray[Any]:
+    """As an array, of objects if it is ragged, so that the caller can say what it wants."""
+    try:
+        return np.asarray(value)
+    except ValueError:
+        return np.array(None)
+
+
 def numbers(name: str, values: Any) -> Any:
     """A list of settings that are not negative, as one leaf."""
-    if np.ndim(values) != 1 or not len(values):
+    if (jnp.asarray(values) if is_traced(values) else _read(values)).ndim != 1 or not len(values):
         raise InputError(f"{name} must be a list of numbers, not {values!r}.")
     if is_traced(values):
         return jax.vmap(lambda value: number(name, value))(jnp.asarray(values))
-    return np.stack([number(name, value) for value in np.asarray(values)])
+    return np.stack([number(name, value) for value in _read(values)])
 
 
 def count(name: str, value: Any, *, low: int = 1) -> int:
@@ -67,7 +77,7 @@ def count(name: str, value: Any, *, low: int = 1) -> int:
             f"{name} sets a shape, so it cannot be traced. Pass a Python integer, "
             f"or list it in jit's static_argnames."
         )
-    if isinstance(value, bool) or not jnp.issubdtype(np.asarray(value).dtype, np.integer):
+    if isinstance(value, bool) or not jnp.issubdtype(_read(value).dtype, np.integer):
         raise InputError(f"{name} must be an integer, not {value!r}.")
     if np.ndim(value) or value < low:
         raise InputError(f"{name} must be one integer of at least {low}, not {value!r}.")
@@ -84,7 +94,7 @@ def choice(name: str, value: T, options: Collection[Any]) -> T:
 def random_key(key: Any) -> jax.Array:
     """A typed key, from a key of either style or an integer."""
     if not isinstance(key, jax.Array):
-        key = np.asarray(key)
+        key = _read(key)
     if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.ndim == 0:
         return key
     if key.dtype == np.uint32 and key.shape == (2,):
@@ -101,8 +111,9 @@ def parameter(name: str, value: Any, dtype: Any = None) -> Any:
     """Given parameters as a float array, which must be finite if it is concrete."""
     if is_traced(value):
         return jnp.asarray(value, working_dtype())
+    given = as_array(value, name)
     try:
-        array = np.array(value, dtype or working_dtype())
+        array = np.array(given, dtype or working_dtype())
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of numbers: {error}") from None
     if not np.isfinite(array).all():

@@ -12,6 +12,7 @@ from jaxclassic._core import hardware
 from jaxclassic._core.boundary import Data, assemble, pad_rows, read_weights, traced_size
 from jaxclassic._core.devices import Devices, check_devices, share_of
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.frames import align_rows, index_of
 from jaxclassic._core.host_copy import aligned_zeros, not_finite
 from jaxclassic._core.precision import compiled
 from jaxclassic._core.pytree import checksum, is_traced
@@ -57,6 +58,10 @@ def read_arrays(
     placement = check_devices(devices, axis_name, arrays, sample_weight)
     named, structure = jax.tree.flatten_with_path(arrays, is_leaf=lambda x: isinstance(x, list))
     leaves = {f"data{jax.tree_util.keystr(path)}": leaf for path, leaf in named}
+    first = next((name for name, leaf in leaves.items() if index_of(leaf) is not None), "")
+    index = index_of(leaves.get(first))
+    sample_weight = align_rows(sample_weight, index, "sample_weight", first)
+    leaves = {name: align_rows(leaf, index, name, first) for name, leaf in leaves.items()}
     leaves = {name: _as_jax_numbers(leaf, name) for name, leaf in leaves.items()}
     lengths = {leaf.shape[:1] for leaf in leaves.values()}
     if len(lengths) != 1 or lengths == {()}:

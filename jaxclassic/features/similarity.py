@@ -13,11 +13,13 @@ from jaxclassic._core import driver, factorisations, implicit, settings
 from jaxclassic._core.boundary import read_rows
 from jaxclassic._core.driver import solved
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.frames import align_columns
 from jaxclassic._core.model import Model
 from jaxclassic._core.precision import epsilon
-from jaxclassic._core.pytree import pytree, static, stored_as
+from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._core.rows import Rows
 from jaxclassic._core.sampling import random_rows
+from jaxclassic._core.tables import as_array
 
 
 @stored_as("Landmarks")
@@ -75,11 +77,12 @@ def landmarks(
         X, sample_weight, shift=isinstance(kernel, kernels.Gaussian), axis_name=axis_name
     )
     points, count = None, 0
-    if np.ndim(landmarks):
+    landmarks = align_columns(landmarks, data.columns, "landmarks")
+    if np.ndim(landmarks if is_traced(landmarks) else as_array(landmarks, "landmarks")):
         given = settings.parameter("landmarks", landmarks, np.float64)
-        if given.shape[1:] != (data.rows.n_features,):
+        if given.shape[1:] != (data.rows.n_features,) or not len(given):
             raise InputError(
-                f"landmarks must have {data.rows.n_features} columns, but have shape {given.shape}."
+                f"landmarks must be rows of {data.rows.n_features} columns, not {given.shape}."
             )
         points = jnp.asarray(given, float) if data.origin is None else data.origin.measure(given)
     else:

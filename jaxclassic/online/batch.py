@@ -1,14 +1,16 @@
 """The host boundary for one update. It is lean, since it runs for every example."""
 
 import numbers
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jaxtyping import Array, Float
 
-from jaxclassic._core import hardware, settings
+from jaxclassic._core import frames, hardware, settings
 from jaxclassic._core.boundary import assemble, read_weights
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.host_copy import not_finite
@@ -70,6 +72,9 @@ def read_batch(
         y, sample_weight = (
             None if part is None else _as_one_row(part) for part in (y, sample_weight)
         )
+    elif (index := frames.index_of(X)) is not None:
+        y = frames.align_rows(y, index, "y")
+        sample_weight = frames.align_rows(sample_weight, index, "sample_weight")
     if values.ndim != 2 or values.shape[1] != n_features:
         found = f"{values.shape[1]} values" if single else f"shape {values.shape}"
         raise InputError(f"X has {found}, but the learner has {n_features} features in each row.")
@@ -94,7 +99,9 @@ def read_batch(
 def _values(X: Any, columns: Columns) -> Any:
     if type(X) is np.ndarray and X.dtype.kind in "biuf":
         return X
-    if hasattr(X, "keys") and not hasattr(X, "columns"):  # a dict, or a row of a frame
+    if scipy.sparse.issparse(X) or frames.as_frame(X) is not None:
+        return read_table(X, columns).take(slice(None))
+    if isinstance(X, Mapping) or frames.index_of(X) is not None:  # a dict, or a row of a frame
         if missing := [name for name in columns or () if name not in X]:
             raise InputError(f"The example lacks {missing}.")
         if columns is None and isinstance(X, dict):
@@ -102,7 +109,7 @@ def _values(X: Any, columns: Columns) -> Any:
         X = [X[name] for name in columns] if columns else X
     if is_traced(X) or _is_sound_on_accelerator(X):
         return jnp.asarray(X)
-    single = not hasattr(X, "columns") and not hasattr(X, "tocsr") and as_array(X, "X").ndim == 1
+    single = as_array(X, "X").ndim == 1
     values = read_table(as_array(X, "X")[None] if single else X, columns).take(slice(None))
     return values[0] if single else values
 

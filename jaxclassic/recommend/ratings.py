@@ -97,7 +97,8 @@ class Ratings:
             )
         if rows is None:
             rows = "users" if "user" in down.title.lower() else "items"
-        users, items = (down, across) if rows == "users" else (across, down)
+        by_user = settings.choice("rows", rows, ("users", "items")) == "users"
+        users, items = (down, across) if by_user else (across, down)
         user_ids = users.ids if user_ids is None else user_ids
         item_ids = items.ids if item_ids is None else item_ids
         places = np.nonzero(rated)
