@@ -23,6 +23,7 @@ from jaxclassic._core.pytree import pytree, static, under_trace
 from jaxclassic._core.rows import Rows
 from jaxclassic._core.slices import in_slices
 from jaxclassic._core.status import Status
+from jaxclassic._core.trainable import hold
 
 M = TypeVar("M", bound=Model)
 
@@ -86,7 +87,7 @@ def with_fields(model: M, **fields: Any) -> M:
     if isinstance(info.padded_path, Model):
         path = dataclasses.replace(info.padded_path, **for_each(info.padded_history.shape))
         info = dataclasses.replace(info, padded_path=path)
-    return dataclasses.replace(model, info=info, **for_each(info.code.shape))
+    return hold(dataclasses.replace(model, info=info, **for_each(info.code.shape)))
 
 
 def direct_info(objective: Array, status: Any = Status.CONVERGED, n_iter: Any = 0) -> Info:
@@ -114,7 +115,7 @@ def _hand_over(result: Any, data: Data) -> Any:
     data.check_reading(result)
     report(result.info)
     if not isinstance(result, Model):
-        return result
+        return hold(result)
     return with_fields(result, origin=data.origin, columns=data.columns)
 
 

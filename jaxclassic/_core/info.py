@@ -10,8 +10,11 @@ from jaxtyping import Array, Float
 from jaxclassic._core import errors
 from jaxclassic._core.pytree import is_traced, pytree, stored_as
 from jaxclassic._core.status import FIRST_FAILURE, Status, report_status
+from jaxclassic._core.trainable import release
 
 T = TypeVar("T")
+
+HISTORIES = ("info.padded_history", "info.padded_path", "info.windows")
 
 
 def as_integer(leaf: Array) -> Any:
@@ -112,12 +115,13 @@ def check(model: T) -> T:
     Traceback (most recent call last):
     jaxclassic._core.errors.InputError: In 1 of 2 fits (lanes 1): A traced setting ...
     """
-    if is_traced(model):
+    plain = release(model)
+    if is_traced(plain):
         raise errors.TracingError(
             "jc.check needs a concrete model: call it on the result of jit or vmap. "
             "Under a trace, read model.info.status."
         )
-    for node in jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, Info | Rejections)):
+    for node in jax.tree.leaves(plain, is_leaf=lambda node: isinstance(node, Info | Rejections)):
         if isinstance(node, Info):
             report(node)
         elif isinstance(node, Rejections) and (record := np.asarray(node.record)).any():

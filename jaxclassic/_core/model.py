@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from jaxclassic._core import batching, hardware
 from jaxclassic._core.boundary import Data, read_new_rows, with_derivatives
 from jaxclassic._core.errors import InputError, NumericalError
-from jaxclassic._core.info import Info, report
+from jaxclassic._core.info import HISTORIES, Info, report
 from jaxclassic._core.labels import Labels
 from jaxclassic._core.origin import Origin
 from jaxclassic._core.precision import compiled
@@ -22,16 +22,20 @@ from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.status import poison
 from jaxclassic._core.tables import Columns
 from jaxclassic._core.targets import read_targets
+from jaxclassic._core.trainable import Trainable, in_own_precision, release
 
 
 @pytree
-class Model:
+class Model(Trainable):
     """A frozen pytree whose parameters are measured from `origin`."""
 
     _: dataclasses.KW_ONLY
     origin: Origin | None = None
     info: Info | None = None  # None for a model built from given parameters
     columns: Columns = static(default=None)
+
+    _constants: ClassVar[tuple[str, ...]] = ("origin", "info")
+    _records: ClassVar[tuple[str, ...]] = HISTORIES
 
     @property
     def n_features(self) -> int:
@@ -48,19 +52,21 @@ class Model:
 
     def _bare(self) -> Self:
         """Without what the numerical code never reads, so that it compiles once for all."""
-        return dataclasses.replace(self, origin=None, info=None, columns=None)
+        return dataclasses.replace(self, origin=None, info=None, columns=None, held=None)
 
     def _read(self, X: Any, sample_weight: Any = None, streams: bool = False) -> Data:
         """Rows in this model's coordinates."""
-        if self.info is not None and np.ndim(self.info.code):
+        info = self.info
+        if info is not None and np.ndim(info.code):
             raise InputError(
-                f"This is a batch of models, of shape {self.info.code.shape}. Call it under "
+                f"This is a batch of models, of shape {info.code.shape}. Call it under "
                 f"jax.vmap, or pick one with jax.tree.map(lambda leaf: leaf[i], models)."
             )
-        if self.info is not None and not is_traced(self.info) and self.info.failed:
-            report(self.info)
+        if info is not None and not is_traced(info) and info.failed:
+            report(info)
         return read_new_rows(X, self.origin, self.columns, self.n_features, sample_weight, streams)
 
+    @in_own_precision
     def _per_row(self, f: Callable[[Any, Array], Array], X: Any) -> Any:
         """`f(model, rows)` a block at a time. `f` must be a plain function, to be cached."""
         with hardware.using(hardware.devices_of(X)):
@@ -70,12 +76,14 @@ class Model:
         data.check_reading(result)
         return deliver(result, data.n_rows, X)
 
+    @in_own_precision
     def _back(self, f: Callable[[Any, Array], Array], Z: Any, width: int) -> Any:
         """The same for rows of the model's output, which `f` takes back to the input's units."""
         data = read_new_rows(Z, None, None, width)
         placed = dataclasses.replace(self._bare(), origin=self.origin)
         return deliver(_map_rows(f, *_marked(placed, data.rows)), data.n_rows, Z)
 
+    @in_own_precision
     def _absolute(self, X: Array) -> Array:
         """Rows that were measured from the origin, measured from zero."""
         return X if self.origin is None else self.origin.add_to(X)
@@ -88,7 +96,7 @@ class Model:
         return _mean_over_rows(f, *_marked(self._bare(), data.rows))
 
     def __repr__(self) -> str:
-        name, leaves = type(self).__name__, jax.tree.leaves(self)
+        name, leaves = type(self).__name__, jax.tree.leaves(release(self))
         if is_traced(leaves) or not all(isinstance(x, jax.Array | np.ndarray) for x in leaves):
             return f"{name}(abstract)"
         if self.info is not None and np.ndim(self.info.code):
@@ -138,6 +146,28 @@ class Regressor(Model):
     _: dataclasses.KW_ONLY
     target_origin: Origin | None = None
 
+    _constants: ClassVar[tuple[str, ...]] = ("target_origin",)
+
+    def predict(self, X: Any) -> Any:
+        """A number for each row of X, or for each row and target.
+
+        For host input they are in float64 if the targets lie far from zero, as timestamps do.
+        """
+        origin = self.target_origin
+        if origin is None or isinstance(X, jax.Array) or is_traced(origin):
+            return self._per_row(Regressor._predictions, X)
+        values, point = self._per_row(type(self)._offsets, X), origin.on_host()
+        if not isinstance(values, np.ndarray):
+            return _from_target_origin(self._bare(), values)
+        return values + point.astype(float).reshape(values.shape[1:]) if point.any() else values
+
+    def _predictions(self, X: Array) -> Array:
+        return self._from_target_origin(self._offsets(X))
+
+    def _offsets(self, X: Array) -> Array:
+        """The predictions, measured from the targets' origin."""
+        raise NotImplementedError
+
     def _from_target_origin(self, values: Array) -> Array:
         """`values` in the user's terms. Their last axis is the targets', if there are several."""
         if self.target_origin is None:
@@ -155,6 +185,9 @@ class Regressor(Model):
     def _read_with_targets(self, X: Any, y: Any, sample_weight: Any) -> Data:
         origin = self.target_origin or Origin.near(np.zeros(self._n_targets()))
         return read_targets(y, self._read(X, sample_weight), origin)[0]
+
+
+_from_target_origin = compiled()(Regressor._from_target_origin)
 
 
 def best_index(scores: Float[Array, "n k"]) -> Int[Array, " n"]:

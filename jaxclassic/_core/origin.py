@@ -42,7 +42,7 @@ class Origin:
     def near(point: NDArray[Any]) -> "Origin":
         """Round a host point to the working dtype."""
         with np.errstate(over="ignore"):
-            coarse = point.astype(working_dtype())
+            coarse = _coarse_part(np, point.astype(working_dtype()))
         coarse[~np.isfinite(coarse)] = 0  # left for the check of the rows to name
         with np.errstate(over="ignore"):
             fine = (point - coarse).astype(working_dtype())
@@ -157,7 +157,16 @@ def traced_origin(X: Array, live: Bool[Array, " m"] | None) -> Origin:
 
     point = lax.cond(guess.far.any(), searched, lambda: guess.point)
     point = jnp.where(jnp.isfinite(point), point, 0)
-    return Origin(point, jnp.zeros_like(point))
+    coarse = _coarse_part(jnp, point)
+    return Origin(coarse, point - coarse)
+
+
+def _coarse_part(xp: ModuleType, point: Any) -> Any:
+    """What float32 holds, so that a float64 origin keeps its digits when `jit` rounds it."""
+    if point.dtype == np.float32:
+        return point
+    rounded = point.astype(np.float32) if xp is np else lax.reduce_precision(point, 8, 23)
+    return xp.where(xp.isfinite(rounded), rounded, point)
 
 
 # The rule is written once, for NumPy and for JAX as `xp`. Every field has a value for each column.

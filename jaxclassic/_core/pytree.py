@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxclassic._core import float64
+
 T = TypeVar("T")
 
 STORED_TYPES: dict[str, type] = {}
@@ -22,9 +24,22 @@ def static(**options: Any) -> Any:
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
 def pytree(cls: type[T]) -> type[T]:
-    """Make `cls` a frozen dataclass that JAX can transform."""
-    frozen = dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
-    return jax.tree_util.register_dataclass(frozen)
+    """Make `cls` a frozen dataclass that JAX can transform, and that pickle does not round."""
+    frozen: Any = dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+    frozen.__getstate__, frozen.__setstate__ = _get_state, _set_state
+    if hasattr(frozen, "_register_pytree"):
+        frozen._register_pytree()
+    else:
+        jax.tree_util.register_dataclass(frozen)
+    return frozen
+
+
+def _get_state(node: Any) -> dict[str, Any]:
+    return float64.for_pickle(getattr(node, "_pickled_fields", lambda: vars(node))())
+
+
+def _set_state(node: Any, state: dict[str, Any]) -> None:
+    vars(node).update(float64.from_pickle(state))
 
 
 def stored_as(name: str) -> Callable[[type[T]], type[T]]:

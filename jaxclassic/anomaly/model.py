@@ -15,6 +15,7 @@ from jaxclassic._core.model import Model
 from jaxclassic._core.precision import full_precision
 from jaxclassic._core.pytree import is_traced, pytree, stored_as
 from jaxclassic._core.rows import Block
+from jaxclassic._core.trainable import hold, in_own_precision
 from jaxclassic.anomaly.density import Density
 
 
@@ -28,7 +29,11 @@ class Detector(Model):
     ties: Float[Array, "d d"] | None  # a column for each exact relation, then zeros
     log_epsilon: Float[Array, ""]
 
+    _constants = ("log_epsilon", "density.centre", "density.scale", "density.constant")
+    _records = ("spreads", "ties")
+
     @property
+    @in_own_precision
     def mean(self) -> Array:
         density = self.density
         means = self._absolute(
@@ -37,6 +42,7 @@ class Detector(Model):
         return means[..., 0, :] if means.shape[-2] == 1 else means
 
     @property
+    @in_own_precision
     def covariance(self) -> Array:
         """d by d, after shrinkage. The per-feature Gaussian's is diagonal."""
         scale, spreads = (
@@ -80,6 +86,7 @@ class Detector(Model):
         """Each feature's share of each row's strangeness. A row's shares add up to 1."""
         return self._per_row(Detector._shares, X)
 
+    @in_own_precision
     def with_threshold(
         self, epsilon: settings.Scalar | None = None, *, log_epsilon: settings.Scalar | None = None
     ) -> Self:
@@ -143,12 +150,14 @@ class Detector(Model):
         parts = (centre, scale, 0 * scale, 0 * scale[None], whitening[None], height[None])
         ties = 0 * spread if table.ndim == 2 else None
         fields = (Density(*parts), spread[None], ties, height - scipy.special.chdtri(d, rate) / 2)
-        return Detector(*jax.tree.map(lambda leaf: jnp.asarray(leaf, float), fields), origin=origin)
+        fields = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), fields)
+        return hold(Detector(*fields, origin=origin))
 
 
 from_params = Detector.from_params
 
 
+@in_own_precision
 def loss(model: Detector, X: Any, *, sample_weight: Any = None) -> Array:
     """Minus the mean log density."""
     return model._mean_cost(Detector._costs, model._read(X, sample_weight))[0]

@@ -12,6 +12,7 @@ from jaxclassic._core.errors import TracingError
 from jaxclassic._core.info import Info, check
 from jaxclassic._core.precision import working_dtype
 from jaxclassic._core.pytree import take
+from jaxclassic._core.trainable import release
 
 _CPU_GROUP_CELLS = 2**27
 _MEMORY_PER_CELL = 40  # bytes: a group takes a tenth of an accelerator, whose fits need the rest
@@ -32,7 +33,7 @@ def run_trials(
 
     def one(X: Any, fixed: Options, weight: Any, traced: Options) -> tuple[Any, list[Info]]:
         model = fit(X, *([] if y is None else [y]), sample_weight=weight, **fixed, **traced)
-        nodes = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, Info))
+        nodes = jax.tree.leaves(release(model), is_leaf=lambda node: isinstance(node, Info))
         return observe(model), [node for node in nodes if isinstance(node, Info)]
 
     placed = _on_device(X)

@@ -81,6 +81,8 @@ class YeoJohnson(OnSomeColumns):
     centre: Float[Array, " d"]
     scale: Float[Array, " d"]
 
+    _constants = ("powers", "centre", "scale")
+
     def _power(self) -> _Power:
         assert self.origin is not None
         return _Power(self.powers[None], self.origin.minus(None)[None])

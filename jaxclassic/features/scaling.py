@@ -37,6 +37,8 @@ class Scaler(Model):
     scale: Float[Array, " d"]
     in_float64: bool = static(default=False)
 
+    _constants = ("centre", "scale")
+
     @property
     def mean(self) -> Float[Array, " d"]:
         return self._absolute(self.centre[..., None, :])[..., 0, :]

@@ -29,6 +29,9 @@ class Landmarks(Model):
     kernel: kernels.Kernel
     whitening: Float[Array, "n n"] | None
 
+    _constants = ("kernel",)
+    _records = ("points", "whitening")
+
     @property
     def landmarks(self) -> Float[Array, "n d"]:
         return self._absolute(self.points)

@@ -13,6 +13,7 @@ from jaxclassic._core.precision import compiled, full_precision
 from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.status import poison
+from jaxclassic._core.trainable import hold, in_own_precision
 from jaxclassic.ica.contrasts import CONTRASTS, gaussian_level
 
 
@@ -26,7 +27,10 @@ class ICA(Model):
     centre: Float[Array, " d"]  # the mean, from the origin
     contrast: str = static(default="smooth_abs")
 
+    _records = ("mixing",)
+
     @property
+    @in_own_precision
     def mean(self) -> Float[Array, " d"]:
         return self._absolute_point(self.centre)
 
@@ -60,14 +64,14 @@ class ICA(Model):
         ):
             raise InputError("mixing must be features by sources, with independent columns.")
         origin, centre = settings.point("mean", mean, len(matrix))
-        return ICA(
-            jnp.asarray(matrix), full_precision(jnp.linalg.pinv)(matrix), centre, origin=origin
-        )
+        unmixing = full_precision(jnp.linalg.pinv)(matrix)
+        return hold(ICA(jnp.asarray(matrix), unmixing, centre, origin=origin))
 
 
 from_params = ICA.from_params
 
 
+@in_own_precision
 def loss(model: ICA, X: Any, *, sample_weight: Any = None) -> Array:
     """Minus the sources' summed negentropy, as the contrast approximates it."""
     return _loss(model._bare(), model._read(X, sample_weight).rows)

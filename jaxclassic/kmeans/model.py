@@ -16,6 +16,7 @@ from jaxclassic._core.model import Model
 from jaxclassic._core.origin import Origin, origin_of_points
 from jaxclassic._core.pytree import pytree, static, stored_as
 from jaxclassic._core.rows import Block
+from jaxclassic._core.trainable import hold, in_own_precision
 from jaxclassic.kmeans.nearest import nearest
 
 METRICS = ("euclidean", "cosine")
@@ -32,21 +33,26 @@ class KMeans(Model):
     restart_distortions: Float[Array, " restarts"]
     metric: str = static(default="euclidean")
 
+    _constants = ("masses", "scatter", "restart_distortions")
+
     @property
     def centers(self) -> Float[Array, "k d"]:
         return self._absolute(self.offsets)
 
     @property
+    @in_own_precision
     def sizes(self) -> Any:
         """The rows in each cluster: `masses`, rounded to integers."""
         return as_integer(jnp.nan_to_num(self.masses).round())
 
     @property
+    @in_own_precision
     def inertia(self) -> Float[Array, ""]:
         """The sum of the training rows' squared distances to their centres."""
         return self.scatter.sum(-1)
 
     @property
+    @in_own_precision
     def distortion(self) -> Float[Array, ""]:
         """Their mean."""
         return self.inertia / self.masses.sum(-1)
@@ -92,14 +98,14 @@ class KMeans(Model):
         origin = origin_of_points(points) if metric == "euclidean" else None
         offsets = offsets_from(origin, points)
         k, d = offsets.shape
-        return KMeans(
-            offsets, jnp.zeros(k), jnp.zeros(d), jnp.zeros(0), metric, origin=jax.device_put(origin)
-        )
+        empty = (jnp.zeros(k), jnp.zeros(d), jnp.zeros(0))
+        return hold(KMeans(offsets, *empty, metric, origin=jax.device_put(origin)))
 
 
 from_params = KMeans.from_params
 
 
+@in_own_precision
 def loss(model: KMeans, X: Any, *, sample_weight: Any = None) -> Array:
     """The distortion of X: the mean squared distance from a row to its nearest centre."""
     return model._mean_cost(KMeans._costs, model._read(X, sample_weight))[0]

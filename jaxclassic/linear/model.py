@@ -13,6 +13,7 @@ from jaxclassic._core.model import Regressor
 from jaxclassic._core.origin import bias_from_zero
 from jaxclassic._core.pytree import pytree, stored_as
 from jaxclassic._core.rows import Block
+from jaxclassic._core.trainable import in_own_precision
 
 
 @stored_as("Linear")
@@ -24,6 +25,7 @@ class Linear(Regressor):
     level: Float[Array, " *t"]  # the prediction at the origin, from the targets' origin
 
     @property
+    @in_own_precision
     def bias(self) -> Float[Array, " *t"]:
         """The prediction at x = 0."""
         return self._from_target_origin(bias_from_zero(self.level, self.weights, self.origin))
@@ -32,12 +34,8 @@ class Linear(Regressor):
     def n_features(self) -> int:
         return self.weights.shape[0]
 
-    def predict(self, X: Any) -> Any:
-        """A number for each row, or for each row and target."""
-        return self._per_row(Linear._predictions, X)
-
-    def _predictions(self, X: Array) -> Array:
-        return self._from_target_origin(X @ self.weights + self.level[None])
+    def _offsets(self, X: Array) -> Array:
+        return X @ self.weights + self.level[None]
 
     def _costs(self, block: Block) -> Array:
         return squared_costs(self._affine().scores(block.X), block.y)
@@ -66,6 +64,7 @@ class Linear(Regressor):
 from_params = Linear.from_params
 
 
+@in_own_precision
 def loss(
     model: Linear, X: Any, y: Any, l2: settings.Scalar = 0.0, *, sample_weight: Any = None
 ) -> Array:

@@ -15,6 +15,7 @@ from jaxclassic._core.model import Classifier, best_index
 from jaxclassic._core.origin import bias_from_zero
 from jaxclassic._core.pytree import pytree, static, stored_as
 from jaxclassic._core.rows import Block
+from jaxclassic._core.trainable import hold, in_own_precision
 
 MULTICLASS = ("softmax", "one_vs_all")
 
@@ -29,7 +30,10 @@ class Logistic(Classifier):
     threshold: Float[Array, ""]
     multiclass: str = static(default="softmax")
 
+    _constants = ("threshold",)
+
     @property
+    @in_own_precision
     def bias(self) -> Float[Array, " *k"]:
         """The score at x = 0."""
         return bias_from_zero(self.level, self.weights, self.origin)
@@ -49,6 +53,7 @@ class Logistic(Classifier):
     def predict_index(self, X: Any) -> Any:
         return self._per_row(Logistic._index, X)
 
+    @in_own_precision
     def with_threshold(self, threshold: settings.Scalar) -> Self:
         """Predict the second of two classes when its probability is over `threshold`.
 
@@ -100,18 +105,20 @@ class Logistic(Classifier):
                 f"these have shapes {weights.shape} and {bias.shape}."
             )
         labels = Labels.given(classes, 2 if weights.ndim == 1 else weights.shape[1])
-        return Logistic(
+        model = Logistic(
             jnp.asarray(weights),
             jnp.broadcast_to(bias, weights.shape[1:]),
             jnp.asarray(checked_threshold(threshold, len(labels))),
             settings.choice("multiclass", multiclass, MULTICLASS),
             labels=labels,
         )
+        return hold(model)
 
 
 from_params = Logistic.from_params
 
 
+@in_own_precision
 def loss(
     model: Logistic, X: Any, y: Any, l2: settings.Scalar = 0.0, *, sample_weight: Any = None
 ) -> Array:

@@ -14,6 +14,7 @@ from jaxclassic._core.labels import Labels
 from jaxclassic._core.model import Classifier, Model, Regressor, best_index
 from jaxclassic._core.pytree import pytree, static, stored_as
 from jaxclassic._core.rows import Block
+from jaxclassic._core.trainable import hold, in_own_precision
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
@@ -43,6 +44,8 @@ class Network(Model):
     centre: Float[Array, " d"]  # from the origin
     scale: Float[Array, " d"]
     activation: str = static()
+
+    _constants = ("centre", "scale")
 
     @property
     def n_features(self) -> int:
@@ -105,13 +108,11 @@ class MLPRegressor(Network, Regressor):
     target_centre: Float[Array, " t"]  # from the targets' origin
     target_scale: Float[Array, " t"]
 
-    def predict(self, X: Any) -> Any:
-        """A number for each row, or for each row and target."""
-        return self._per_row(MLPRegressor._predictions, X)
+    _constants = ("target_centre", "target_scale")
 
-    def _predictions(self, X: Array) -> Array:
+    def _offsets(self, X: Array) -> Array:
         values = self._outputs(X) * self.target_scale[None] + self.target_centre[None]
-        return self._from_target_origin(values[:, 0] if values.shape[1] == 1 else values)
+        return values[:, 0] if values.shape[1] == 1 else values
 
     def _costs(self, block: Block) -> Array:
         targets = (block.y - self.target_centre[None]) / self.target_scale[None]
@@ -121,6 +122,7 @@ class MLPRegressor(Network, Regressor):
         return self.target_scale.size
 
 
+@in_own_precision
 def loss(
     model: MLPClassifier | MLPRegressor,
     X: Any,
@@ -178,5 +180,5 @@ def from_params(
         settings.choice("activation", activation, ACTIVATIONS),
     )
     if settings.choice("output", output, ("sigmoid", "softmax", "linear")) == "linear":
-        return MLPRegressor(*shared, jnp.zeros(k), jnp.ones(k))
-    return MLPClassifier(*shared, output, labels=Labels.given(classes, max(k, 2)))
+        return hold(MLPRegressor(*shared, jnp.zeros(k), jnp.ones(k)))
+    return hold(MLPClassifier(*shared, output, labels=Labels.given(classes, max(k, 2))))

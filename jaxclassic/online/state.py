@@ -11,11 +11,13 @@ from jaxtyping import Array
 
 from jaxclassic._core import settings
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.float64 import precision_of
 from jaxclassic._core.info import Rejections, as_integer
 from jaxclassic._core.precision import compiled
 from jaxclassic._core.pytree import is_traced, pytree, select, static
 from jaxclassic._core.status import Status, flag, report_status
 from jaxclassic._core.tables import Columns
+from jaxclassic._core.trainable import hold
 from jaxclassic.online import wide
 from jaxclassic.online.batch import Batch
 
@@ -49,7 +51,8 @@ class State:
         """`make(self)`, which for a batch of states from `vmap` is a batch too."""
         for _ in self.seen.shape[:-1]:
             make = jax.vmap(make)
-        return make(self)
+        with precision_of(self.seen):
+            return hold(make(self))
 
     def _require_rows(self, least: int) -> None:
         if not is_traced(self.seen) and np.min(self.n_seen) < least:
@@ -66,7 +69,8 @@ class State:
 
 def advance(state: S, batch: Batch) -> S:
     """The state after a batch. Eagerly, a batch that fails raises."""
-    after, fault = _advance(state, batch)
+    with precision_of(state.seen, state, batch):
+        after, fault = _advance(state, batch)
     if not isinstance(fault, jax.core.Tracer) and (code := int(np.asarray(fault))):
         report_status(code, float(state._detail()))
     return after
@@ -89,9 +93,14 @@ def aged(weight: Any, log_kept: Array) -> tuple[Array, Array]:
     return weight * jnp.exp(log_kept * (later - 1)), -jnp.expm1(log_kept * later[0])
 
 
+def _as_wide_as(part: Array, other: Array) -> Array:
+    return part.astype(jnp.result_type(part, other)) if part.dtype.kind == "f" else part
+
+
 @compiled()
 def _advance(state: S, batch: Batch) -> tuple[S, Array]:
-    batch, fault = batch.checked()
+    # A float64 learner may be given a batch that was read with float64 disabled.
+    batch, fault = jax.tree.map(lambda part: _as_wide_as(part, state.seen), batch).checked()
     learnt, trouble = state._learn(batch)
     floats = [x for x in jax.tree.leaves(learnt) if jnp.issubdtype(x.dtype, jnp.floating)]
     overflow = ~jnp.isfinite(sum((0 * leaf).sum() for leaf in floats))

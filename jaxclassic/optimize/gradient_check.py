@@ -13,6 +13,7 @@ from jaxclassic._core.errors import GradientError, InputError, TracingError
 from jaxclassic._core.origin import Origin
 from jaxclassic._core.precision import full_precision
 from jaxclassic._core.pytree import under_trace
+from jaxclassic._core.trainable import release
 
 # Relative to each parameter. The step that agrees best counts, so that neither a parameter's
 # units nor a nearby kink fails a right gradient. No step makes a wrong one agree.
@@ -92,6 +93,7 @@ def check_gradients(
 def _errors(
     f: Any, params: Any, grad: Any, most: int, rng: np.random.Generator
 ) -> dict[str, float]:
+    params, grad = release((params, grad))
     named, structure = jax.tree.flatten_with_path(params)
     names = [f"params{jax.tree_util.keystr(path)}" for path, _ in named]
     point = [settings.parameter(name, leaf) for name, (_, leaf) in zip(names, named, strict=True)]

@@ -13,6 +13,7 @@ from jaxclassic._core.errors import InputError
 from jaxclassic._core.model import Model
 from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._core.rows import Block
+from jaxclassic._core.trainable import hold, in_own_precision
 
 
 @stored_as("PCA")
@@ -27,11 +28,15 @@ class PCA(Model):
     scale: Float[Array, " d"]
     whiten: bool = static(default=False)
 
+    _constants = ("variances", "total_variance", "scale")
+
     @property
+    @in_own_precision
     def mean(self) -> Float[Array, " d"]:
         return self._absolute_point(self.centre)
 
     @property
+    @in_own_precision
     def variance_ratio(self) -> Float[Array, " k"]:
         """Each component's share of the total variance."""
         return (
@@ -96,7 +101,7 @@ class PCA(Model):
             raise InputError("The rows of components must have length 1 and be at right angles.")
         origin, centre = settings.point("mean", mean, d)
         values = settings.vector("variances", 0.0 if variances is None else variances, k)
-        return PCA(
+        model = PCA(
             jnp.asarray(vectors),
             values,
             values.sum(),
@@ -105,11 +110,13 @@ class PCA(Model):
             whiten,
             origin=origin,
         )
+        return hold(model)
 
 
 from_params = PCA.from_params
 
 
+@in_own_precision
 def loss(model: PCA, X: Any, *, sample_weight: Any = None) -> Array:
     """The mean projection error."""
     return model._mean_cost(PCA._costs, model._read(X, sample_weight))[0]

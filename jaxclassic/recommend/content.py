@@ -17,6 +17,7 @@ from jaxclassic._core.pytree import take
 from jaxclassic._core.status import Status, flag
 from jaxclassic._core.tables import read_table
 from jaxclassic._core.targets import read_numbers
+from jaxclassic._core.trainable import hold
 from jaxclassic.recommend.als import BIAS_L2
 from jaxclassic.recommend.factors import Factors, Prior
 from jaxclassic.recommend.ids import look_up_all, number_ids, read_distinct_ids
@@ -84,7 +85,7 @@ def fit_content(
         settings.number("shrinkage", shrinkage), given=name,
     )  # fmt: skip
     check(model)
-    return dataclasses.replace(model, ratings=ratings)
+    return hold(dataclasses.replace(model, ratings=ratings))
 
 
 def _aligned(ratings: Ratings, features: Any, ids: Any, name: str) -> tuple[Ratings, Any]:

@@ -12,11 +12,12 @@ from jaxclassic._core import settings
 from jaxclassic._core.boundary import Data
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.errors import InputError, TracingError
-from jaxclassic._core.info import Info, report
+from jaxclassic._core.info import HISTORIES, Info, report
 from jaxclassic._core.precision import compiled
 from jaxclassic._core.pytree import is_traced, pytree, static, stored_as, take
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.targets import read_numbers
+from jaxclassic._core.trainable import Trainable, hold, in_own_precision
 from jaxclassic._core.user_input import read_arrays
 from jaxclassic.recommend import serving
 from jaxclassic.recommend.factors import Factors, Prior
@@ -51,7 +52,7 @@ class Ranking(_Pair):
 
 @stored_as("Recommender")
 @pytree
-class Recommender:
+class Recommender(Trainable):
     """Factors with the ids that they belong to. Serving runs on the host, and compiles nothing."""
 
     draws: Factors  # along a leading axis; there is one unless the method was "bayes"
@@ -62,7 +63,11 @@ class Recommender:
     biases: bool = static()  # whether a new user gets one
     ratings: Any = static(default=None)
 
+    _constants = ("prior", "item_means", "noise", "info")
+    _records = HISTORIES
+
     @property
+    @in_own_precision
     def factors(self) -> Factors:
         """The factors, or their last draw."""
         return jax.tree.map(lambda leaf: leaf.take(-1, self.item_means.ndim - 1), self.draws)
@@ -75,7 +80,7 @@ class Recommender:
         """The same ratings, with which of them fell back to the means, and their uncertainty."""
         shape, (user, item) = self._pairs(users, items)
         has_ratings = (user >= 0) & (self.ratings.starts[user + 1] > self.ratings.starts[user])
-        xp: Any = jnp if is_traced(self) else np
+        xp: Any = jnp if is_traced(self.draws, self.item_means) else np
         draws, means = self._on_host()
         mean, variance = serving.mean_and_variance(draws, user, item, xp)
         for_anyone = xp.where(item >= 0, means[item], draws.offset[0])
@@ -176,7 +181,7 @@ class Recommender:
         draws, prior = take(
             (factors, Prior.plain(users.shape[1], settings.number("l2", l2), 0.0)), None
         )
-        return Recommender(draws, prior, means, None, None, False, ratings)
+        return hold(Recommender(draws, prior, means, None, None, False, ratings))
 
     def _pairs(self, users: Any, items: Any) -> tuple[tuple[int, ...], Any]:
         def places(known: Any, ids: Any, name: str) -> Any:
@@ -198,10 +203,10 @@ class Recommender:
         if self.info is not None and not is_traced(self.info) and self.info.failed:
             report(self.info)
         parts = self.draws, self.item_means
-        return parts if is_traced(self) else jax.tree.map(np.asarray, parts)
+        return parts if is_traced(parts) else jax.tree.map(np.asarray, parts)
 
     def _serving(self) -> tuple[Any, Any]:
-        if is_traced(self):
+        if is_traced(self.draws, self.item_means):
             raise TracingError("Items are ranked on the host. Call this outside jit and vmap.")
         return self._on_host()
 
@@ -218,6 +223,7 @@ class Recommender:
 from_params = Recommender.from_params
 
 
+@in_own_precision
 def loss(model: Recommender, ratings: Ratings, l2: settings.Scalar = 0.0) -> Array:
     """Half the sum of the squared errors, unclipped, plus `l2 / 2 * (sum(θ²) + sum(x²))`."""
     users = look_up_all(model.ratings.user_ids, require_ratings(ratings).users, "users")

@@ -18,6 +18,7 @@ from jaxclassic._core.origin import bias_from_zero, origin_of_points
 from jaxclassic._core.precision import compiled
 from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._core.rows import Block
+from jaxclassic._core.trainable import hold, in_own_precision
 
 MULTICLASS = ("one_vs_one", "one_vs_all")
 
@@ -36,7 +37,10 @@ class SVM(Classifier):
     multiclass: str = static()
     n_classes: int = static()
 
+    _constants = ("places", "kernel")
+
     @property
+    @in_own_precision
     def weights(self) -> Float[Array, " d *p"]:
         """For the linear kernel: d of them, or d for each classifier."""
         if self.plane is None or not isinstance(self.kernel, kernels.Linear):
@@ -44,6 +48,7 @@ class SVM(Classifier):
         return self._squeezed(self.plane)
 
     @property
+    @in_own_precision
     def bias(self) -> Float[Array, " *p"]:
         return self._squeezed(
             self.level
@@ -145,17 +150,8 @@ class SVM(Classifier):
         level, k = jnp.broadcast_to(level, table.shape[1:]), max(2, table.shape[1])
         labels = Labels.given(classes, k)
         if vectors is None and kernel is None:
-            return SVM(
-                None,
-                table[:0],
-                jnp.zeros((0, 2)),
-                table,
-                level,
-                kernels.Linear(),
-                "one_vs_all",
-                k,
-                labels=labels,
-            )
+            parts = (None, table[:0], jnp.zeros((0, 2)), table, level, kernels.Linear())
+            return hold(SVM(*parts, "one_vs_all", k, labels=labels))
         points = settings.parameter("vectors", vectors, np.float64)
         if points.ndim != 2 or len(points) != len(table) or getattr(kernel, "sigma", 1) is None:
             raise InputError(
@@ -164,10 +160,8 @@ class SVM(Classifier):
         origin = origin_of_points(points) if isinstance(kernel, kernels.Gaussian) else None
         offsets = jnp.asarray(points, float) if origin is None else origin.measure(points)
         kernel, origin = jax.device_put((kernels.read_kernel(kernel, points.shape[1]), origin))
-        return SVM(
-            offsets, table, row_places(len(table)), None, level, kernel, "one_vs_all", k,
-            labels=labels, origin=origin,
-        )  # fmt: skip
+        expansion = (offsets, table, row_places(len(table)), None, level, kernel)
+        return hold(SVM(*expansion, "one_vs_all", k, labels=labels, origin=origin))
 
 
 from_params = SVM.from_params
@@ -175,6 +169,7 @@ from_params = SVM.from_params
 PLACE_BASE = 2**16
 
 
+@in_own_precision
 def loss(
     model: SVM, X: Any, y: Any, l2: settings.Scalar = 0.0, *, sample_weight: Any = None
 ) -> Array:

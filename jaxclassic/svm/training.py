@@ -102,7 +102,7 @@ def fit(
         max_iter=rounds if primal else rounds * n_classifiers,
     )  # fmt: skip
     model = driver.with_fields(driver.iterate(plan, data, progress, checkpoint), labels=labels)
-    return model if is_traced(model) else _support_only(model)
+    return model if is_traced(model.coefficients) else _support_only(model)
 
 
 def _require_symmetric(data: Data) -> None:
