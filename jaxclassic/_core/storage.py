@@ -1,6 +1,5 @@
 """Models on disk: one safetensors file, with a JSON manifest of the tree in its metadata."""
 
-import dataclasses
 import hashlib
 import json
 import os
@@ -8,27 +7,31 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import safetensors
 import safetensors.numpy
-from numpy.typing import NDArray
 
-from jaxclassic._core.errors import StorageError, TracingError
-from jaxclassic._core.pytree import STORED_TYPES, is_traced
+from jaxclassic._core.errors import StorageError
+from jaxclassic._core.manifest import Tensors, decode, encode
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-Tensors = dict[str, NDArray[Any]]
-
-_CONTAINERS = {"tuple": tuple, "list": list}
+# safetensors reads a header of 100 MB at most, so a longer manifest than this becomes a tensor.
+_LONGEST_MANIFEST = 2**23
+_MOST_TENSORS = 500_000  # and each of these takes a line of the header
 
 
 def save(path: str | os.PathLike[str], model: Any) -> None:
-    """Write a model, or any dict, list or tuple of models and arrays.
+    """Write a model to a file that `load` opens. The file is replaced whole or not at all.
 
-    The file is replaced whole or not at all.
+    Args:
+        path: the file to write.
+        model: a model, a chain or an online state, or any dict, list, tuple or set of those, of
+            arrays and of plain values. Plain values are numbers, text, bytes, dates, times,
+            decimals and UUIDs, NumPy's scalars, and pandas' intervals, periods and timestamps.
+
+    Raises:
+        StorageError: for anything else, such as a function, which it names.
 
     >>> import pathlib, tempfile, jaxclassic as jc
     >>> X, y = jc.datasets.load_iris()
@@ -41,10 +44,19 @@ def save(path: str | os.PathLike[str], model: Any) -> None:
         raise StorageError(
             f"save takes the path and then the model, not a {type(path).__name__} first."
         )
-    if is_traced(model):
-        raise TracingError("A traced model cannot be saved. Save the result of jit or vmap.")
     tensors: Tensors = {}
-    manifest = json.dumps(_encode(model, "model", tensors))
+    tree = encode(model, "model", tensors)
+    try:
+        manifest = json.dumps(tree)
+    except ValueError as error:  # Python will not spell out an integer of thousands of digits
+        raise StorageError(f"model holds a number that cannot be saved: {error}") from None
+    if len(tensors) > _MOST_TENSORS:
+        raise StorageError(
+            f"model holds {len(tensors):,} arrays, and a file takes {_MOST_TENSORS:,}. "
+            f"Stack those of one shape, or save them in several files."
+        )
+    if len(manifest) > _LONGEST_MANIFEST:
+        tensors["manifest"], manifest = np.frombuffer(manifest.encode(), np.uint8), ""
     metadata = {
         "jaxclassic_format": str(FORMAT_VERSION),
         "manifest": manifest,
@@ -54,7 +66,19 @@ def save(path: str | os.PathLike[str], model: Any) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read what `save` wrote. No code from the file is run."""
+    """Read what `save` wrote, in this version or an earlier one. No code from the file is run.
+
+    Args:
+        path: the file to read.
+
+    Returns:
+        What was saved. A float64 model stays in float64, whether or not that is enabled.
+
+    Raises:
+        StorageError: if the file is damaged, or is from a newer version.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise StorageError(f"load takes the path of a file, not a {type(path).__name__}.")
     Path(path).open("rb").close()  # the system's own errors name the path and the cause
     try:
         with safetensors.safe_open(path, "numpy") as file:
@@ -66,7 +90,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise StorageError(f"{path} is damaged, or is not a saved model: {error}") from None
     if _digest(metadata.get("manifest", ""), tensors) != metadata.get("sha256"):
         raise StorageError(f"{path} is damaged: its contents do not match its checksum.")
-    return _decode(json.loads(metadata["manifest"]), tensors)
+    return decode(json.loads(metadata["manifest"] or tensors["manifest"].tobytes()), tensors)
 
 
 def _require_known_format(path: Any, metadata: dict[str, str]) -> None:
@@ -103,93 +127,3 @@ def _digest(manifest: str, tensors: Tensors) -> str:
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name}{tensor.dtype}{tensor.shape}".encode() + tensor.tobytes())
     return digest.hexdigest()
-
-
-def _encode(value: Any, where: str, tensors: Tensors) -> Any:
-    if isinstance(value, jax.Array | np.ndarray | np.generic):
-        return _encode_array(value, where, tensors)
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    if type(value) in _CONTAINERS.values():
-        items = [_encode(item, f"{where}[{i}]", tensors) for i, item in enumerate(value)]
-        return {"kind": type(value).__name__, "items": items}
-    if type(value) is dict:
-        pairs = [
-            [
-                _encode(key, f"a key of {where}", tensors),
-                _encode(item, f"{where}[{key!r}]", tensors),
-            ]
-            for key, item in value.items()
-        ]
-        return {"kind": "dict", "items": pairs}
-    for name, stored in STORED_TYPES.items():
-        if type(value) is stored:
-            names = _field_names(value)
-            fields = {key: _encode(getattr(value, key), f"{where}.{key}", tensors) for key in names}
-            return {"kind": "object", "type": name, "fields": fields}
-    while hasattr(value, "function"):  # a user's own, inside one of the library's wrappers
-        value = value.function
-    described = getattr(value, "__qualname__", f"a {type(value).__qualname__}")
-    raise StorageError(
-        f"{where} is {described}, which cannot be saved: a file holds arrays, plain values "
-        f"and jaxclassic's own types, and never code."
-    )
-
-
-def _field_names(value: Any) -> Any:
-    return getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
-
-
-def _encode_array(value: Any, where: str, tensors: Tensors) -> dict[str, Any]:
-    if jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
-        data = _encode_array(jax.random.key_data(value), where, tensors)
-        return {"kind": "key", "impl": str(jax.random.key_impl(value)), "data": data}
-    array = np.asarray(value)
-    if array.dtype.kind in "OU":
-        items = [_encode(item, where, tensors) for item in array.ravel().tolist()]
-        return {"kind": "text", "dtype": array.dtype.str, "shape": array.shape, "items": items}
-    if array.dtype.kind not in "biu" and not jnp.issubdtype(array.dtype, jnp.floating):
-        raise StorageError(f"{where} has dtype {array.dtype}, which cannot be saved.")
-    name = f"{len(tensors)}:{where}"
-    native = np.array(array, array.dtype.newbyteorder("="), order="C")
-    # bfloat16 and its kin travel as their bits.
-    tensors[name] = (
-        native
-        if native.dtype.isbuiltin == 1 or native.dtype.kind in "biu"
-        else native.view(f"u{native.itemsize}")
-    )
-    kind = "jax" if isinstance(value, jax.Array) else "numpy"
-    return {"kind": kind, "tensor": name, "dtype": native.dtype.name}
-
-
-def _decode(node: Any, tensors: Tensors) -> Any:
-    if not isinstance(node, dict):
-        return node
-    kind = node["kind"]
-    if kind in ("jax", "numpy"):
-        array = tensors[node["tensor"]].view(jnp.dtype(node["dtype"]))
-        return _on_device(array) if kind == "jax" else array
-    if kind == "key":
-        return jax.random.wrap_key_data(_decode(node["data"], tensors), impl=node["impl"])
-    if kind == "object":
-        if node["type"] not in STORED_TYPES:
-            raise StorageError(
-                f"The file holds a {node['type']}, from a newer jaxclassic. Upgrade it."
-            )
-        fields = {key: _decode(field, tensors) for key, field in node["fields"].items()}
-        return STORED_TYPES[node["type"]](**fields)
-    if kind == "dict":
-        return {_decode(key, tensors): _decode(item, tensors) for key, item in node["items"]}
-    items = [_decode(item, tensors) for item in node["items"]]
-    if kind == "text":
-        return np.array(items, node["dtype"]).reshape(node["shape"])
-    return _CONTAINERS[kind](items)
-
-
-def _on_device(array: NDArray[Any]) -> jax.Array:
-    if jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
-        raise StorageError(
-            f"The file holds {array.dtype} parameters, which JAX would round to 32 bits. "
-            f"Load it with float64 enabled: `with jax.enable_x64(True): ...`."
-        )
-    return jax.device_put(array)

@@ -79,12 +79,11 @@ def test_a_newer_or_foreign_file_is_refused(path):
         jc.load(path)
 
 
-def test_float64_is_never_rounded_in_silence(path):
+def test_float64_is_never_rounded(path):
     with jax.enable_x64(True):
         jc.save(path, jc.logistic.from_params([0.1]))
         assert jc.load(path).weights.tolist() == [0.1]
-    with pytest.raises(jc.StorageError, match="enable_x64"):
-        jc.load(path)
+    assert jc.load(path).weights.tolist() == [0.1]
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.stem)
