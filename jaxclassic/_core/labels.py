@@ -77,7 +77,8 @@ class Labels:
                 raise TracingError(f"A traced y cannot hold labels such as {self.values[-1]!r}.")
             y = as_vector(jnp.asarray(y), data.n_rows, "y")
             order = np.argsort(on_device)
-            place = jnp.searchsorted(on_device[order], y, method="compare_all")
+            method = "compare_all" if len(self) <= 64 else "scan"  # the first is rows by classes
+            place = jnp.searchsorted(on_device[order], y, method=method)
             index = jnp.asarray(order, jnp.int32)[jnp.minimum(place, len(self) - 1)]
             unknown = (jnp.asarray(on_device)[index] != y) & (data.rows.weight[: data.n_rows] > 0)
             return data.with_targets(index, flag(unknown.any(), Status.BAD_LABELS))

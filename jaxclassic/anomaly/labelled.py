@@ -7,15 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclassic import metrics
-from jaxclassic._core import settings
+from jaxclassic._core import frames, settings
+from jaxclassic._core.boundary import read_weights
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.labels import read_labels
 from jaxclassic._core.pytree import is_traced
 from jaxclassic._core.subsets import Split, count_rows, take_rows
+from jaxclassic._core.tables import as_vector
 from jaxclassic.anomaly.model import Detector
 from jaxclassic.features import Chain
 
 T = TypeVar("T", Detector, Chain)
+
+_PLAINLY_STRANGER = 0.9  # an area under the ROC curve
 
 
 def select_threshold(
@@ -23,23 +27,83 @@ def select_threshold(
 ) -> T:
     """The detector, or a chain that ends in one, cut midway in the interval with the best F1.
 
-    Every threshold is tried, where a grid can step over the best. An anomaly is labelled 1 or
-    True, unless `positive` names its label.
+    Every threshold is tried, where a grid can step over the best.
+
+    Args:
+        model: a detector, or a chain that ends in one.
+        X_val, y_val: normal rows and anomalies that it was not fitted to, and their labels.
+        positive: the anomalies' label. By default it is 1 or True. Of the labels -1 and 1 it is
+            the one whose rows are fewer and stranger, so scikit-learn's -1 is understood.
+        sample_weight: how much each row counts.
+
+    Returns:
+        The model with the new threshold.
     """
+    index = frames.index_of(X_val)
+    y_val = frames.align_rows(y_val, index, "y_val", "X_val")
+    sample_weight = frames.align_rows(sample_weight, index, "sample_weight", "X_val")
     if isinstance(model, Chain):
         inner = select_threshold(
             model.model, model.prepare(X_val), y_val, positive=positive, sample_weight=sample_weight
         )
         return dataclasses.replace(model, model=inner)
+    if not isinstance(model, Detector):
+        raise InputError(
+            f"select_threshold takes a detector, not a {type(model).__name__}. For any other "
+            f"scores, use metrics.best_f1_threshold."
+        )
     scores = model.score(X_val)
     finite = (jnp if is_traced(scores) else np).minimum(scores, 1e30)
+    if positive is None:
+        y_val = _with_anomalies_as_one(y_val, finite, sample_weight)
     best = metrics.best_f1_threshold(y_val, finite, positive=positive, sample_weight=sample_weight)
     return model.with_threshold(log_epsilon=-best.threshold)
 
 
-def split(X: Any, y: Any, *, positive: Any = 1, key: settings.Key = 0) -> Split:
-    """Normal rows go 60/20/20, and the anomalies are halved between validation and test."""
-    anomalous = read_labels(y, count_rows(X, y)) == positive
+def _with_anomalies_as_one(y: Any, scores: Any, sample_weight: Any) -> Any:
+    """The labels, negated if -1 marks the anomalies; under a trace, NaN if that is in doubt."""
+    weight = read_weights(sample_weight, len(scores))
+    weight = np.ones(len(scores)) if weight is None else weight
+    if is_traced(y):
+        y = as_vector(jnp.asarray(y), len(scores), "y_val")
+    else:
+        y = read_labels(y, len(scores), "y_val", None if is_traced(weight) else weight > 0)
+        if set(y.tolist()) == {1} and y.dtype != bool:
+            raise InputError("Every label is 1. A threshold needs both normal rows and anomalies.")
+    if y.dtype.kind not in "if" or not (is_traced(y) or set(y.tolist()) == {-1, 1}):
+        return y
+    xp: Any = jnp if is_traced(y, scores, weight) else np
+    share = (weight * (y == -1)).sum() / weight.sum()
+    area = metrics.roc_auc(y == -1, scores, sample_weight=weight)
+    # Anomalies may be the greater part of a validation set only if they are plainly the stranger.
+    minus = (area > _PLAINLY_STRANGER) | ((area > 0.5) & (share <= 0.5))
+    plus = (area < 1 - _PLAINLY_STRANGER) | (share >= 0.5) | (share == 0)
+    if xp is np and not (minus or plus):
+        raise InputError(
+            "The labels are -1 and 1, and the rarer rows do not look stranger. Name the anomalies' "
+            "label with positive=-1, as in scikit-learn, or positive=1."
+        )
+    return y * xp.where(minus, -1, xp.where(plus, 1, np.nan))
+
+
+def split(X: Any, y: Any, *, positive: Any = None, key: settings.Key = 0) -> Split:
+    """Normal rows go 60/20/20, and the anomalies are halved between validation and test.
+
+    Args:
+        X, y: the rows and their labels.
+        positive: the anomalies' label. By default it is 1 or True, or the rarer of -1 and 1.
+        key: the seed of the shuffle.
+
+    Returns:
+        The training, validation and test sets, each as `(X, y)`.
+    """
+    n_rows, y = count_rows(X, y), frames.align_rows(y, frames.index_of(X), "y")
+    labels = read_labels(y, n_rows)
+    if positive is None:
+        positive = -1 if set(labels.tolist()) == {-1, 1} and labels.sum() > 0 else 1
+    elif np.ndim(positive):
+        raise InputError(f"positive must be one label, not {positive!r}.")
+    anomalous = labels == positive
     if anomalous.sum() < 2 or (~anomalous).sum() < 5:
         raise InputError(
             f"The split needs 2 anomalies and 5 normal rows; "

@@ -5,13 +5,16 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclassic._core import settings
-from jaxclassic._core.errors import InputError, TracingError
+from jaxclassic._core import frames, settings
+from jaxclassic._core.errors import InputError, SizeError, TracingError
 from jaxclassic._core.labels import distinct, read_labels
 from jaxclassic._core.pytree import is_traced
+from jaxclassic._core.tables import as_array
 from jaxclassic.metrics.pairs import Pairs, is_positive, ratio, read_pairs, require_two_classes
 
 _AVERAGES = ("binary", "macro", "micro", "weighted")
+_MAX_TABLE_CELLS = 2**30
+_BLOCK_ROWS = 1024
 
 
 def accuracy(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> Any:
@@ -31,13 +34,13 @@ def confusion_matrix(
     """True classes down and predicted ones across: sorted, or in the order of `classes`."""
     pairs = _read_labels(y_true, y_pred, sample_weight)
     pairs, k = _numbered(pairs, classes)
-    cells = pairs.true * k + pairs.pred
-    if pairs.xp is np:
-        counts = np.bincount(cells, None if sample_weight is None else pairs.weight, k * k)
-        return counts.reshape(k, k)
-    # A scatter of ones would stick at 2²⁴; a product adds in blocks.
-    true, pred = (side[:, None] == jnp.arange(k)[None] for side in pairs[:2])
-    return jnp.matmul(true.T * pairs.weight[None], pred.astype(float), precision="highest")
+    if k * k > _MAX_TABLE_CELLS:
+        raise SizeError(
+            f"A table of {k:,} classes by {k:,} would take {8e-9 * k * k:,.0f} GB. For a value "
+            f"for each class, use precision, recall or f1 with average=None."
+        )
+    weight = None if sample_weight is None and pairs.xp is np else pairs.weight
+    return _totals(pairs.true * k + pairs.pred, weight, k * k).reshape(k, k)
 
 
 def precision(
@@ -89,13 +92,16 @@ def f1(
 def log_loss(y_true: Any, y_pred: Any, *, classes: Any = None, sample_weight: Any = None) -> Any:
     """The mean of -log p(y), from a probability for each of `classes`, or for the second of two.
 
-    A probability counts as at least the rounding error of its dtype, so the loss is finite.
+    A frame whose columns are named after the classes is read by those names. A probability counts
+    as at least the rounding error of its dtype, so the loss is finite.
     """
     pairs = read_pairs(y_true, y_pred, sample_weight, ("labels", "numbers"))
     xp, p = pairs.xp, pairs.pred
-    single = p.shape[1] == 1
-    p = xp.concatenate([1 - p, p], 1) if single else p
-    if classes is None:
+    p = xp.concatenate([1 - p, p], 1) if p.shape[1] == 1 else p
+    classes = None if classes is None else _read_classes(classes)
+    if (named := _classes_of_columns(y_pred, pairs.true, classes)) is not None:
+        classes = named
+    elif classes is None:
         present = np.arange(p.shape[1]) if is_traced(pairs.true) else distinct(pairs.true)[0]
         numbered = present.dtype.kind in "biuf" and set(present.tolist()) <= set(range(p.shape[1]))
         classes = np.arange(p.shape[1]) if numbered else present
@@ -106,10 +112,22 @@ def log_loss(y_true: Any, y_pred: Any, *, classes: Any = None, sample_weight: An
         )
     valid = ((p >= 0).all(1) & (abs(p.sum(1) - 1) < 1e-2)) | (pairs.weight == 0)
     pairs = pairs.spoiled_unless(valid.all(), "y_pred must hold probabilities that add up to 1.")
-    pairs, index = _places(pairs, pairs.true, read_labels(classes, None, "classes"), "y_true")
-    dtype = getattr(y_pred, "dtype", None)
-    floor = np.finfo(np.float32 if dtype == np.float32 else p.dtype).eps
+    pairs, index = _places(pairs, pairs.true, classes, "y_true")
+    narrow = not is_traced(y_pred) and as_array(y_pred, "y_pred").dtype == np.float32
+    floor = np.finfo(np.float32 if narrow else p.dtype).eps
     return pairs.mean(-xp.log(xp.maximum(xp.asarray(p)[xp.arange(len(p)), index], floor)))
+
+
+def _classes_of_columns(y_pred: Any, true: Any, classes: Any) -> Any:
+    """The classes in the order of a frame's columns, if it names all that are needed."""
+    frame = frames.as_frame(y_pred, "y_pred")
+    if frame is None or frame.shape[1] == 1 or not frames.column_names(frame) or is_traced(true):
+        return None
+    needed = (distinct(true)[0] if classes is None else classes).tolist()
+    # polars and Arrow name their columns only by text.
+    by_name = {spelling: label for label in needed for spelling in (str(label), label)}
+    found = [by_name.get(label, label) for label in frame.columns]
+    return np.array(found, object) if set(needed) <= set(found) else None
 
 
 class _Counts(NamedTuple):
@@ -138,15 +156,27 @@ def _count(
     if average != "binary":
         if positive is not None:
             raise InputError(f"average={average!r} covers every class. Drop it, or drop positive.")
-        table = confusion_matrix(y_true, y_pred, classes=classes, sample_weight=sample_weight)
-        return _Counts(
-            table.diagonal(), table.sum(0), table.sum(1), jnp if is_traced(table) else np
+        (true, pred, weight, xp), k = _numbered(
+            _read_labels(y_true, y_pred, sample_weight), classes
         )
+        right = _totals(true, weight * (true == pred), k)
+        return _Counts(right, _totals(pred, weight, k), _totals(true, weight, k), xp)
     pairs = _read_labels(y_true, y_pred, sample_weight)
     pairs = require_two_classes(pairs, [*pairs[:2]], positive, ", or pass average='macro'")
     true, pred = (is_positive(side, positive) for side in pairs[:2])
     right, predicted, actual = ((pairs.weight * rows).sum() for rows in (true & pred, pred, true))
     return _Counts(right, predicted, actual, pairs.xp)
+
+
+def _totals(index: Any, weight: Any, size: int) -> Any:
+    """The weight of the rows with each index."""
+    if not is_traced(index, weight):
+        return np.bincount(index, weight, size)
+    # One scatter of ones would stick at 2²⁴, so each block of rows has totals of its own.
+    step = max(_BLOCK_ROWS, size)
+    blocks = jnp.zeros((-(-len(index) // step), size))
+    totals = blocks.at[jnp.arange(len(index)) // step, index].add(weight).sum(0)
+    return totals + 0 * weight.sum()  # bad input is NaN throughout
 
 
 def _read_labels(y_true: Any, y_pred: Any, sample_weight: Any) -> Pairs:
@@ -165,16 +195,28 @@ def _numbered(pairs: Pairs, classes: Any) -> tuple[Pairs, int]:
         if is_traced(pairs.true, pairs.pred):
             raise TracingError("Traced labels cannot be counted. Pass classes=, such as range(10).")
         classes = distinct(np.concatenate(pairs[:2]))[0]
-    classes = read_labels(classes, None, "classes")
+    classes = _read_classes(classes)
     pairs, true = _places(pairs, pairs.true, classes, "y_true")
     pairs, pred = _places(pairs, pairs.pred, classes, "y_pred")
     return pairs._replace(true=true, pred=pred), len(classes)
 
 
+def _read_classes(classes: Any) -> Any:
+    labels = read_labels(classes, None, "classes")
+    if not len(labels) or len(distinct(labels)[0]) < len(labels):
+        raise InputError(f"classes must list each class once, not {labels.tolist()[:20]}.")
+    return labels
+
+
 def _places(pairs: Pairs, labels: Any, classes: Any, name: str) -> tuple[Pairs, Any]:
     if is_traced(labels):
-        match = labels[:, None] == jnp.asarray(classes)[None]
-        return pairs.spoiled_unless((match.any(1) | (pairs.weight == 0)).all(), ""), match.argmax(1)
+        if classes.dtype.kind in "OU":
+            raise TracingError(f"Traced labels are numbers, so none of them is {classes[0]!r}.")
+        order = np.argsort(classes)
+        place = jnp.minimum(jnp.searchsorted(classes[order], labels), len(classes) - 1)
+        index = jnp.asarray(order)[place]
+        known = (jnp.asarray(classes)[index] == labels) | (pairs.weight == 0)
+        return pairs.spoiled_unless(known.all(), ""), index
     found, inverse = distinct(labels)
     numbers = {label: number for number, label in enumerate(classes.tolist())}
     strays = [label for label in found.tolist() if label not in numbers]

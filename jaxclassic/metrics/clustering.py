@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -14,13 +15,23 @@ from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.status import poison
 
 _PAIRED_WIDTH = 2048  # sizes both blocks, so that their table of distances is about a block
+_FEW_CLUSTERS = 128  # up to here, a product with a table of members is as quick as a scatter
 
 
 def silhouette(X: Any, labels: Any, *, k: int | None = None, sample_weight: Any = None) -> Array:
     """The mean of (b - a) / max(a, b), from -1 to 1. Time grows with the square of the rows.
 
     a is a row's mean distance to the rest of its cluster, and b that to the nearest other cluster.
-    A row alone in its cluster counts 0. Traced labels need `k`.
+    A row alone in its cluster counts 0.
+
+    Args:
+        X: the rows.
+        labels: each row's cluster.
+        k: the number of clusters, which is needed if the labels are traced.
+        sample_weight: how much each row counts.
+
+    Returns:
+        The mean over the rows. Higher is better.
 
     >>> import jaxclassic as jc
     >>> print(f"{jc.metrics.silhouette(*jc.datasets.load_iris()):.3f}")
@@ -36,8 +47,10 @@ def _mean_silhouette(rows: Rows, k: int) -> Array:
 
     def of_block(block: Block) -> Array:
         def to_clusters(other: Block) -> Array:
-            members = jnp.where(other.y[:, None] == clusters, other.weight[:, None], 0)
-            return root(squared_distances(block.X, other.X)) @ members
+            distances = root(squared_distances(block.X, other.X))
+            if k > _FEW_CLUSTERS:
+                return jax.ops.segment_sum(other.weight[:, None] * distances.T, other.y, k).T
+            return distances @ jnp.where(other.y[:, None] == clusters, other.weight[:, None], 0)
 
         totals, own = rows.sum(to_clusters, width=_PAIRED_WIDTH), block.y[:, None] == clusters
         mates = jnp.where(own, sizes, 0).sum(1) - jnp.minimum(block.weight, 1)

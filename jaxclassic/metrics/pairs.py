@@ -4,10 +4,12 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 
+from jaxclassic._core import frames
 from jaxclassic._core.boundary import read_weights
 from jaxclassic._core.errors import InputError, TracingError
-from jaxclassic._core.labels import read_labels
+from jaxclassic._core.labels import distinct, read_labels
 from jaxclassic._core.pytree import is_traced
 from jaxclassic._core.tables import as_vector
 from jaxclassic._core.targets import read_numbers
@@ -35,9 +37,12 @@ class Pairs(NamedTuple):
 
 def read_pairs(y_true: Any, y_pred: Any, sample_weight: Any, kinds: tuple[str, str]) -> Pairs:
     """Each side as "labels", as "scores" (which may be infinite) or as "numbers" in columns."""
-    if not hasattr(y_true, "__len__"):
+    if not hasattr(y_true, "__len__") or getattr(y_true, "shape", None) == ():
         raise InputError(f"y_true must hold one value for each row, not {y_true!r}.")
-    n_rows = np.shape(y_true)[0] if hasattr(y_true, "tocsr") else len(y_true)
+    n_rows = np.shape(y_true)[0] if scipy.sparse.issparse(y_true) else len(y_true)
+    y_pred = matched(y_true, y_pred, columns=kinds[0] == kinds[1])
+    index = frames.index_of(y_pred if frames.index_of(y_true) is None else y_true)
+    sample_weight = frames.align_rows(sample_weight, index, "sample_weight", "y_true")
     weight = read_weights(sample_weight, n_rows, dtype=np.float64)
     live = None if weight is None or is_traced(weight) else weight > 0
     true, pred = (
@@ -54,6 +59,23 @@ def read_pairs(y_true: Any, y_pred: Any, sample_weight: Any, kinds: tuple[str, s
     return Pairs(true, pred, weight, jnp).spoiled_unless(valid, "The input holds a NaN.")
 
 
+def matched(y_true: Any, y_pred: Any, columns: bool = True) -> Any:
+    """`y_pred` with its rows, and its columns, in the order of `y_true`'s labels."""
+    y_pred = frames.align_rows(y_pred, frames.index_of(y_true), "y_pred", "y_true")
+    true, pred = frames.as_frame(y_true, "y_true"), frames.as_frame(y_pred, "y_pred")
+    if not columns or true is None or pred is None or true.shape[1] == 1:
+        return y_pred
+    wanted, found = ([str(label) for label in frame.columns] for frame in (true, pred))
+    if set(wanted) <= set(found):
+        return pred[:, [found.index(name) for name in wanted]].to_native()
+    if frames.column_names(true) and frames.column_names(pred):
+        raise InputError(
+            f"y_true has the columns {wanted[:20]}, and y_pred has {found[:20]}. Give them the "
+            f"same names, or pass y_pred.to_numpy() to pair them by position."
+        )
+    return y_pred
+
+
 def is_positive(labels: Any, positive: Any) -> Any:
     """Which labels are the positive class, which is 1 or True unless it is named."""
     if is_traced(labels) and isinstance(positive, str):
@@ -63,8 +85,10 @@ def is_positive(labels: Any, positive: Any) -> Any:
 
 def require_two_classes(pairs: Pairs, sides: list[Any], positive: Any, remedy: str = "") -> Pairs:
     """Unless `positive` is named, the labels must be 0 and 1, -1 and 1, or booleans."""
+    if np.ndim(positive):
+        raise InputError(f"positive must be one label, not {positive!r}.")
     if not is_traced(sides):
-        found = sorted({label for side in sides for label in np.unique(side).tolist()}, key=str)
+        found = sorted({label for side in sides for label in distinct(side)[0].tolist()}, key=str)
         if positive is None and not (set(found) <= {0, 1} or set(found) <= {-1, 1}):
             raise InputError(
                 f"The labels are {found[:10]}. Name the positive class with positive={remedy}."

@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxclassic._core.pytree import stored_as
+from jaxclassic._core.errors import InputError
+from jaxclassic._core.labels import read_labels
+from jaxclassic._core.pytree import is_traced, stored_as
 from jaxclassic.metrics.pairs import is_positive, ratio, read_pairs, require_two_classes
 
 
@@ -53,16 +55,33 @@ def roc_auc(y_true: Any, y_pred: Any, *, positive: Any = None, sample_weight: An
     >>> float(jc.metrics.roc_auc([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8]))
     0.75
     """
-    _, hits, misses, xp = _rank(y_true, y_pred, positive, sample_weight, needs_negatives=True)
-    hits, misses = hits / hits[-1], misses / misses[-1]
-    return (xp.diff(misses, prepend=0) * (hits - xp.diff(hits, prepend=0) / 2)).sum()
+    return _rank(y_true, y_pred, positive, sample_weight, needs_negatives=True).area()
 
 
 def best_f1_threshold(
     y_true: Any, y_pred: Any, *, positive: Any = None, sample_weight: Any = None
 ) -> BestThreshold:
-    """The exact best F1, cut midway between the last score flagged and the next."""
-    scores, hits, misses, xp = _rank(y_true, y_pred, positive, sample_weight, needs_negatives=False)
+    """The exact best F1, cut midway between the last score flagged and the next.
+
+    Args:
+        y_true: each row's label.
+        y_pred: each row's score, which is higher for the positive class.
+        positive: the label to find; 1 or True unless it is named. If the rare rows are labelled -1
+            and score high, as anomalies do in scikit-learn's labels, it must be named.
+        sample_weight: how much each row counts.
+
+    Returns:
+        The `threshold` above which to flag, and its `f1`.
+    """
+    ranks = _rank(y_true, y_pred, positive, sample_weight, needs_negatives=False)
+    scores, hits, misses, xp = ranks
+    if positive is None and not is_traced(y_true, hits) and ranks.is_backwards():
+        labels = read_labels(y_true, None, "y_true", live=np.False_)
+        if (labels == -1).any():
+            raise InputError(
+                "The rows labelled -1 are the fewer and score higher, as anomalies do. Pass "
+                "positive=-1 to find them, or positive=1 to find the others."
+            )
     f1 = 2 * hits / (hits + misses + hits[-1])
     last = scores[f1.argmax()]
     following = xp.where(scores < last, scores, -np.inf).max()
@@ -83,6 +102,15 @@ class _Ranks(NamedTuple):
 
     def precision(self) -> Any:
         return ratio(self.xp, self.hits, self.hits + self.misses)
+
+    def area(self) -> Any:
+        """Under the ROC curve."""
+        hits, misses, diff = self.hits / self.hits[-1], self.misses / self.misses[-1], self.xp.diff
+        return (diff(misses, prepend=0) * (hits - diff(hits, prepend=0) / 2)).sum()
+
+    def is_backwards(self) -> bool:
+        """Whether the negative rows are the fewer, and clearly score higher."""
+        return bool(0 < self.misses[-1] < self.hits[-1] and self.area() < 0.25)
 
 
 def _rank(y_true: Any, y_pred: Any, positive: Any, weights: Any, needs_negatives: bool) -> _Ranks:
