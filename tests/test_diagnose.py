@@ -54,7 +54,7 @@ def test_cross_validation_with_string_labels_agrees_with_scikit_learn(metric, sc
 
 
 def test_a_chain_is_refitted_inside_each_fold_in_groups_of_any_size(monkeypatch):
-    monkeypatch.setitem(trials._GROUP_CELLS, True, 25_000)
+    monkeypatch.setattr(trials, "_CPU_GROUP_CELLS", 25_000)
     X, y = IRIS[0][:, :3] + 50 * (FOLDS == 0)[:, None], IRIS[0][:, 3]
     fit = functools.partial(features.chain(features.standardize, jc.linear.fit), l2=30)
     scores = diagnose.cross_validate(fit, X, y, folds=FOLDS)

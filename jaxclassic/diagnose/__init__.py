@@ -2,7 +2,7 @@
 
 These take any `fit(X, y, sample_weight=...)`, your own too. A fold is a set of weights, so folds,
 sizes and settings run as one `vmap`, in groups of a bounded size. Errors leave the penalty out.
-Choose on validation rows, and report on test rows.
+Choose on validation rows, and report on test rows. If rows are related, pass `groups` or `times`.
 """
 
 from jaxclassic._core.subsets import Split

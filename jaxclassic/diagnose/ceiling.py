@@ -51,12 +51,20 @@ def ceiling_analysis(
     >>> jc.diagnose.ceiling_analysis(stages, "a b,c", truths, found)
     Ceiling(0.333 as it is; split +0.667, read +0)
     """
+    if not (isinstance(stages, Mapping) and isinstance(truths, Mapping)):
+        raise InputError("stages and truths must be dicts by the stages' names.")
+    if not all(map(callable, [*stages.values(), score])):
+        raise InputError("Each stage, and score, must be a function of the last stage's output.")
     names = list(stages)
     if not truths or not set(truths) <= set(names):
         raise InputError(f"truths must be for some of the stages {names}, not for {list(truths)}.")
 
     def from_stage(place: int, value: Any) -> float:
-        return float(score(functools.reduce(lambda v, name: stages[name](v), names[place:], value)))
+        result = score(functools.reduce(lambda v, name: stages[name](v), names[place:], value))
+        try:
+            return float(result)
+        except (TypeError, ValueError):
+            raise InputError(f"score must give one number, not {result!r}.") from None
 
     known = [name for name in names if name in truths]
     perfected = (from_stage(names.index(name) + 1, truths[name]) for name in known)

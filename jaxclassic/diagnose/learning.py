@@ -1,7 +1,6 @@
 """Learning curves: bias or variance?"""
 
 import functools
-from collections.abc import Callable
 from typing import Any, Unpack
 
 import numpy as np
@@ -9,8 +8,9 @@ import numpy as np
 from jaxclassic._core import settings
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.pytree import pytree, static, stored_as
-from jaxclassic._core.subsets import take_rows
-from jaxclassic.diagnose.scoring import Bench, Choices
+from jaxclassic.diagnose.dataset import Dataset, Indices
+from jaxclassic.diagnose.evaluator import Choices, Evaluator
+from jaxclassic.diagnose.fitting import Fit
 from jaxclassic.diagnose.splits import dealing_order
 from jaxclassic.diagnose.trials import Trial
 from jaxclassic.diagnose.validation import Scores
@@ -45,7 +45,7 @@ class LearningCurve(Scores):
 
 
 def learning_curve(
-    fit: Callable[..., Any],
+    fit: Fit,
     X: Any,
     y: Any,
     sizes: Any = None,
@@ -56,38 +56,61 @@ def learning_curve(
 ) -> LearningCurve:
     """Fit to more and more rows, and read the errors at the largest size.
 
-    `sizes` are counts of rows, or shares of them. `desired` is a value of the metric that would
-    be good enough. With `shuffle=False` the first rows are used, as in the course. The other
-    keywords are those of `cross_validate`.
+    The other arguments are those of `cross_validate`. With `groups` the rows are added a group at
+    a time, and with `times` from the most recent back.
+
+    Args:
+        sizes: counts of rows, or shares of those that the smallest fold trains on.
+        desired: a value of the metric that would be good enough.
+        shuffle: if false, the first or the earliest rows are used, as in the course.
+
+    Returns:
+        The scores at each of the `sizes`, with a `reading` of them and its `remedy`.
 
     >>> import numpy as np, jaxclassic as jc
     >>> x = np.linspace(-1, 1, 100)
     >>> jc.diagnose.learning_curve(jc.linear.fit, x[:, None], x**2).reading
     'high bias'
     """
-    bench, orders = Bench(fit, X, y, choices), []
-    for fold in range(bench.n_folds):
-        rows = np.flatnonzero(bench.training(fold))
-        dealt = dealing_order(len(rows), take_rows(y, rows), choices.get("stratify"), bench.rng)
-        orders.append(rows[dealt] if shuffle else rows)
+    if desired is not None:
+        desired = float(settings.number("desired", desired, low=-np.inf, dtype=float))
+    evaluator = Evaluator(fit, X, y, choices)
+    data, rng = evaluator.data, settings.host_generator(choices.get("key", 0))
+    orders = [_order(data, fold.training_rows(data), shuffle, rng) for fold in evaluator.folds]
     counts = _counts(sizes, min(map(len, orders)))
-
-    def first_rows(rows: Any) -> Any:
-        weight = np.zeros_like(bench.weight)
-        weight[rows] = bench.weight[rows]
-        return weight
-
-    trials = [Trial(functools.partial(first_rows, rows[:n]), {}) for n in counts for rows in orders]
-    train, validation, chance = bench.run(trials)
-    ideal = bench.ideal()
-    fitted, unseen, blind = (
-        abs(scores[-1].mean() - ideal) for scores in (train, validation, chance)
+    results = evaluator.run(
+        [Trial(functools.partial(data.weight_of, rows[:n]), {}) for n in counts for rows in orders]
     )
-    if unseen <= (_GOOD_ENOUGH * blind if desired is None else abs(desired - ideal)):
+    ideal, last = evaluator.ideal(finite=True), results.last
+    if desired is None:
+        chance = evaluator.scorer.measure(last._replace(predicted=rng.permutation(last.predicted)))
+        enough = _GOOD_ENOUGH * abs(chance - ideal)
+    else:
+        enough = abs(desired - ideal)
+    train = results.train[-1][~np.isnan(results.train[-1])]
+    fitted = abs(train.mean() - ideal) if len(train) else 0
+    if (unseen := abs(results.overall[-1] - ideal)) <= enough:
         reading = "neither"
     else:
         reading = "high variance" if unseen > 1.5 * fitted else "high bias"
-    return LearningCurve(train, validation, bench.metric_name, counts, reading)
+    return LearningCurve(*results[:2], evaluator.title, counts, reading, pooled=results.pooled)
+
+
+def _order(data: Dataset, rows: Indices, shuffle: bool, rng: np.random.Generator) -> Indices:
+    """The order in which a fold's training rows are added."""
+    if data.times is not None:
+        rows = rows[np.argsort(data.times[rows], kind="stable")]
+    if not shuffle:
+        return rows
+    if data.times is not None:
+        return rows[::-1]
+    dealt = dealing_order(rows, data.strata, rng)
+    if data.groups is None:
+        return dealt
+    _, first, group = np.unique(data.groups[dealt], return_index=True, return_inverse=True)
+    # One row stands for each group, so that large groups do not come first.
+    group_order = data.groups[dealing_order(dealt[first], data.strata, rng)]
+    return dealt[np.argsort(np.argsort(group_order)[group], kind="stable")]
 
 
 def _counts(sizes: Any, most: int) -> tuple[int, ...]:

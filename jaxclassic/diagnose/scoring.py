@@ -1,174 +1,329 @@
-"""Measuring trials on the rows that they were and were not fitted to."""
+"""Giving a metric the predictions that it needs, and pooling folds that leave it undefined."""
 
-from collections.abc import Callable
-from typing import Any, TypedDict
+import contextlib
+import dataclasses
+import functools
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxclassic import metrics
-from jaxclassic._core import settings
-from jaxclassic._core.boundary import read_weights
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.subsets import count_rows
-from jaxclassic.diagnose.splits import fold_numbers
-from jaxclassic.diagnose.trials import Trial, run_trials
+from jaxclassic._core.errors import InputError, JaxClassicError
+from jaxclassic._core.labels import Labels, distinct, read_labels
+from jaxclassic._core.model import Regressor
+from jaxclassic._core.origin import Origin
+from jaxclassic._core.pytree import is_traced, pytree, static
+from jaxclassic.diagnose.fitting import checked_observer
+from jaxclassic.diagnose.metric import (
+    LABELS,
+    PROBABILITIES,
+    SCORES,
+    Metric,
+    error_rate,
+    read_metric,
+)
+from jaxclassic.features import Chain
 
-# What each of these is given, and its value for a perfect model.
-_OF_SCORES: dict[Any, tuple[str, float]] = {
-    metrics.roc_auc: ("decision_function", 1.0),
-    metrics.average_precision: ("decision_function", 1.0),
-    metrics.log_loss: ("predict_proba", 0.0),
-}
+Predict = str | Callable[[Any, Any], Any] | None
+
+_CERTAIN = 16.0  # the log odds at which a float32 probability rounds to 1
+_OF_LABELS = ("predict", "predict_index")
+# These divide by the number of rows that are predicted to be of a class.
+_NEED_PREDICTED = ("precision", "precision_score", "matthews_corrcoef")
+_BEST_VALUES = {
+    "roc_auc": 1, "roc_auc_score": 1, "average_precision": 1, "average_precision_score": 1,
+    "log_loss": 0, "brier_score_loss": 0, "hinge_loss": 0,
+}  # fmt: skip
 
 
-class Choices(TypedDict, total=False):
-    """How to measure. `cross_validate` describes each keyword."""
+@pytree
+class Prediction:
+    """A model's output for some rows, which a trace can hold."""
 
-    metric: Callable[..., Any] | None
-    predict: str | Callable[[Any, Any], Any] | None
-    ideal: float | None
-    folds: Any
-    validation: tuple[Any, Any] | None
-    stratify: bool | None
-    sample_weight: Any
-    key: settings.Key
+    values: Any
+    method: str | None = static()  # None for the user's own function
+    labels: Labels | None = static()  # a classifier's, which a fold may lack some of
+    origin: Origin | None = None  # what a regressor's values are measured from
 
 
-class Bench:
-    """A fit, its rows, their folds and a metric."""
+class Sample(NamedTuple):
+    """Rows to measure on."""
 
-    def __init__(
-        self, fit: Callable[..., Any], X: Any, y: Any, choices: Choices, set_aside: Any = None
-    ) -> None:
-        unknown = sorted(set(choices) - set(Choices.__annotations__))
-        if unknown:
+    true: NDArray[Any]
+    predicted: NDArray[Any]
+    weight: NDArray[np.float64]
+
+    def take(self, rows: Any) -> "Sample":
+        return Sample(*(part[rows] for part in self))
+
+
+class Scorer:
+    """The user's `metric` and `predict`, for rows whose targets are among `targets`."""
+
+    def __init__(self, metric: object, predict: Predict, targets: Sequence[NDArray[Any]]) -> None:
+        if not (predict is None or isinstance(predict, str) or callable(predict)):
+            raise InputError(f"predict must be a method's name or a function, not {predict!r}.")
+        self._metric = None if metric is None else read_metric(metric)
+        self._predict, self._targets = predict, targets
+        # Only a fitted model tells these, so `prepare` sets them.
+        self.classes: NDArray[Any] | None = None
+        self._method: str | None = None
+        self._options: dict[str, Any] = {}
+
+    @property
+    def metric(self) -> Metric:
+        return self._metric or _usual_metric(self.classes is not None)
+
+    def predict(self, model: Any, X: Any) -> Prediction:
+        """What the metric needs of the model, which may be traced."""
+        classes = getattr(model, "classes", getattr(model, "classes_", None))
+        labels = None if classes is None else Labels.of(np.asarray(classes))
+        if callable(self._predict):
+            values = checked_observer(self._predict, "predict(model, X)")(model, X)
+            return Prediction(values, None, labels)
+        wanted = (self._predict,) if self._predict else self._methods(model, labels is not None)
+        method = next((name for name in wanted if callable(getattr(model, name, None))), None)
+        if method is None:
+            kind = type(getattr(model, "model", model)).__name__
             raise InputError(
-                f"{unknown[0]} is not a keyword here. Bind the fit's own with functools.partial."
+                f"The metric, {self.metric.title}, needs {' or '.join(wanted)}, which this {kind} "
+                f"does not have. Choose another metric, or pass predict=, a function of (model, X)."
             )
-        n_rows = count_rows(X, y)
-        self._fit, self._X, self._y, self._choices = fit, X, y, choices
-        self._given_weight = read_weights(choices.get("sample_weight"), n_rows)
-        self._classes: Any = None
-        self.weight = np.ones(n_rows) if self._given_weight is None else self._given_weight
-        self.weight = self.weight if set_aside is None else np.where(set_aside > 0, 0, self.weight)
-        self.rng = settings.host_generator(choices.get("key", 0))
-        self.validation = choices.get("validation")
-        if self.validation is None:
-            folds, stratify = choices.get("folds", 5), choices.get("stratify")
-            self._folds = fold_numbers(folds, self.weight > 0, y, stratify, self.rng)
-            self.n_folds = int(self._folds.max()) + 1
-        elif "folds" in choices:
-            raise InputError("Pass one of folds and validation.")
+        if method == "predict" and labels is not None and hasattr(model, "predict_index"):
+            method = "predict_index"  # a trace cannot hold text
+        elif method == "predict_index":
+            return Prediction(model.predict_index(X), None, labels)
+        elif method == "predict" and is_traced(model):
+            model, origin = _without_target_origin(model)
+            return Prediction(model.predict(X), method, labels, origin)
+        return Prediction(getattr(model, method)(X), method, labels)
+
+    @property
+    def predicts_constants(self) -> bool:
+        """Whether the models so far were classifiers, asked for something that `constant` gives."""
+        return self.classes is not None and self._method in (*_OF_LABELS, *SCORES)
+
+    def constant(self, label: Any, n_rows: int) -> Prediction:
+        """What a classifier learns from rows of one class."""
+        assert self.classes is not None
+        labels = Labels.of(np.array([label], self.classes.dtype))
+        if self._method in _OF_LABELS:
+            return Prediction(np.zeros(n_rows, int), "predict_index", labels)
+        value = _CERTAIN if self._method == "decision_function" else 1
+        return Prediction(np.full((n_rows, 1), value, np.float32), self._method, labels)
+
+    def prepare(self, prediction: Prediction) -> NDArray[Any]:
+        """The metric's second argument, alike for every fold whatever classes it lacked."""
+        values, own = np.asarray(prediction.values), prediction.labels
+        if prediction.origin is not None:
+            values = values + prediction.origin.on_host().astype(float)
+        self._method, self._options = prediction.method, {}
+        self.classes = None if own is None else np.union1d(self._found_classes, own.array)
+        if own is not None and self._method == "predict_index":
+            return own.array[values]
+        if own is None or self._method not in SCORES:
+            return values
+        return self._for_metric(self._for_all_classes(values, own))
+
+    def measure(self, sample: Sample) -> float:
+        """The metric, whose own errors become ours."""
+        metric, weighted = self.metric, (sample.weight != 1).any()
+        if weighted and not metric.accepts("sample_weight"):
+            raise InputError(f"The rows have weights, but {metric.name} takes no sample_weight.")
+        options = self._options | ({"sample_weight": sample.weight} if weighted else {})
+        try:
+            value = metric.function(sample.true, sample.predicted, **options | {**metric.keywords})
+        except JaxClassicError:
+            raise
+        except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
+            source = (self._method or "predict=").removesuffix("_index")
+            raise InputError(
+                f"The metric {metric.name} failed on the result of {source}, of shape "
+                f"{sample.predicted.shape}: {str(error).rstrip('.')}. Bind its keywords with "
+                f"functools.partial, or pass predict= to choose what it is given."
+            ) from error
+        if isinstance(value, tuple) or np.size(value) != 1 or np.asarray(value).dtype.kind in "OU":
+            raise InputError(f"The metric must give one number, but {metric.name} gave {value!r}.")
+        return (metric.sign or 1) * float(np.ravel(value)[0])
+
+    def measure_or_nan(self, sample: Sample) -> float:
+        """NaN where the metric is known to be undefined, and might pass for a 0."""
+        metric = self.metric
+        if metric.is_row_wise:
+            return self.measure(sample)
+        lacking = self._lacks_classes(sample.true)
+        if lacking and metric.is_known and self._lacks_what_is_counted(sample.true):
+            return np.nan
+        undefined = getattr(sys.modules.get("sklearn.exceptions"), "UndefinedMetricWarning", None)
+        expected = (*[undefined] * bool(undefined), *[InputError] * lacking)
+        value = np.nan
+        with warnings.catch_warnings(), contextlib.suppress(*expected):  # type: ignore[arg-type]
+            if lacking:
+                warnings.simplefilter("ignore")
+            if undefined:
+                warnings.simplefilter("error", undefined)
+            value = self.measure(sample)
+        suspect = value == 0 and (metric.name in _NEED_PREDICTED or not metric.is_known)
+        labelled = self._method in _OF_LABELS and self.classes is not None
+        return np.nan if suspect and labelled and self._lacks_classes(sample.predicted) else value
+
+    def measure_folds(self, samples: Sequence[Sample]) -> tuple[NDArray[np.float64], float]:
+        """Each fold's score, and their mean; or, if any is undefined, the score of all together."""
+        scores = np.array([self.measure_or_nan(sample) for sample in samples])
+        unknown = not self.metric.is_known
+        doubtful = np.array([unknown and self._lacks_classes(sample.true) for sample in samples])
+        if not (np.isnan(scores).any() or doubtful.any()):
+            return scores, scores.mean()
+        pooled = self.measure_pooled(pool(samples))
+        # A user's own metric is defined on any rows if it adds up as a mean or a sum does.
+        totals = [sample.weight.sum() for sample in samples]
+        if np.isclose([np.average(scores, weights=totals), scores.sum()], pooled, 1e-6, 0).any():
+            return scores, scores.mean()
+        return np.where(doubtful, np.nan, scores), pooled
+
+    def measure_pooled(self, sample: Sample) -> float:
+        """The metric on rows that have no others to be pooled with. NaN if they say nothing."""
+        metric = self.metric
+        if metric.is_known and not metric.is_row_wise:
+            positive = self._counted_class()
+            if positive is None or metric.needs != LABELS:
+                if _is_constant(sample.true):
+                    return np.nan
+            elif positive in self._found_classes.tolist() and positive not in sample.true.tolist():
+                return np.nan
+        return self.measure(sample)
+
+    def ideal(self, y: NDArray[Any]) -> float:
+        """The metric's value for perfect predictions of `y`, or NaN if they cannot be made."""
+        metric = self.metric
+        if metric.is_known and metric.name in _BEST_VALUES:
+            return (metric.sign or 1) * _BEST_VALUES[metric.name]
+        if self._method in (*_OF_LABELS, None):
+            perfect = y
+        elif self.classes is not None and metric.needs != LABELS and not self._predict:
+            table = (y[:, None] == self.classes[None]).astype(float)
+            scaled = table if self._method == "predict_proba" else _CERTAIN * (2 * table - 1)
+            perfect = self._for_metric(scaled)
         else:
-            count_rows(*self.validation)
-            self._folds, self.n_folds = np.full(n_rows, -1), 1
+            return np.nan
+        with warnings.catch_warnings(action="ignore"), contextlib.suppress(InputError):
+            return self.measure(Sample(y, perfect, np.ones(len(y))))
+        return np.nan
 
-    def training(self, fold: int) -> Any:
-        """The weights that leave the fold out."""
-        return np.where(self._folds == fold, 0, self.weight)
+    @functools.cached_property
+    def _found_classes(self) -> NDArray[Any]:
+        found = [distinct(read_labels(y, None))[0] for y in self._targets]
+        if len({classes.dtype.kind in "OU" for classes in found}) > 1:
+            raise InputError("One y holds text and another numbers, so their classes cannot match.")
+        return np.unique(np.concatenate(found))
 
-    def run(self, trials: list[Trial]) -> tuple[Any, Any, Any]:
-        """The metric on training rows, on validation rows, and on those by chance.
+    def _methods(self, model: Any, classifies: bool) -> tuple[str, ...]:
+        needs = self._metric.needs if self._metric else LABELS
+        if not classifies:
+            return ("score",) if needs != LABELS and hasattr(model, "log_density") else LABELS
+        # scikit-learn's AUC of several classes takes only probabilities.
+        inner = self.metric.calls or self.metric
+        several = inner.name == "roc_auc_score" and len(self._found_classes) > 2
+        return PROBABILITIES if several else needs
 
-        Trial i is of fold i % n_folds. Each result has an axis for the folds last.
-        """
-        sets = [self._X] + ([] if self.validation is None else [self.validation[0]])
-        scores = np.empty((3, len(trials)))
-        observed = run_trials(
-            self._fit,
-            self._X,
-            self._y,
-            trials,
-            lambda model: [self.predict(model, X) for X in sets],
-        )
-        for number, predictions in observed:
-            if self.validation is None:
-                held = np.where(self._folds == number % self.n_folds, self.weight, 0)
-                y, predicted = self._y, predictions[0]
-            else:
-                held, y, predicted = None, self.validation[1], predictions[1]
-            scores[:, number] = (
-                self.measure(self._y, predictions[0], trials[number].weight()),
-                self.measure(y, predicted, held),
-                self.measure(y, self.rng.permutation(predicted), held),
+    def _for_all_classes(self, values: NDArray[Any], own: Labels) -> NDArray[Any]:
+        """A column for each class, in which one that the fit never saw is ruled out."""
+        assert self.classes is not None
+        probabilities = self._method == "predict_proba"
+        if values.ndim == 1:
+            values = np.stack([1 - values if probabilities else -values, values], 1)
+        if own.values == tuple(self.classes.tolist()):
+            return values
+        never = 0 if probabilities else min(values.min(), 0) - _CERTAIN
+        table = np.full((len(values), len(self.classes)), never, values.dtype)
+        table[:, np.searchsorted(self.classes, own.array)] = values
+        return table
+
+    def _for_metric(self, table: NDArray[Any]) -> NDArray[Any]:
+        """The table or one class's column, with the keywords that tell the metric which."""
+        assert self.classes is not None
+        metric, classes = self.metric, self.classes.tolist()
+        binary = len(classes) == 2
+        if self._predict and not metric.is_known:
+            return table[:, 1] if binary and self._method == "decision_function" else table
+        if metric.is_known:
+            self._options |= dict.fromkeys(
+                {"classes", "labels"} & {*metric.parameters}, self.classes
             )
-        train, validation, chance = scores.reshape(3, -1, self.n_folds)
-        return train, validation, chance
-
-    def predict(self, model: Any, X: Any) -> Any:
-        """What the metric is given, but with labels as their numbers, which a trace can hold."""
-        self._classes, how = getattr(model, "classes", None), self._how()
-        if callable(how):
-            return how(model, X)
-        return getattr(model, "predict_index" if self._gives_labels() else how)(X)
-
-    def measure(self, y: Any, predicted: Any, weight: Any) -> float:
-        rows = slice(None) if weight is None else weight > 0
-        true, predicted = np.asarray(y)[rows], np.asarray(predicted)[rows]
-        true = true[:, 0] if true.shape[1:] == (1,) else true
-        options = (
-            {} if weight is None or self._given_weight is None else {"sample_weight": weight[rows]}
-        )
-        if self._plain_metric() is metrics.log_loss and self._classes is not None:
-            options["classes"] = self._classes
-        predicted = self._classes[predicted] if self._gives_labels() else predicted
-        return float(self.metric(true, self._for_positive(predicted, options), **options))
-
-    @property
-    def metric(self) -> Callable[..., Any]:
-        usual = metrics.squared_error if self._classes is None else error_rate
-        return self._choices.get("metric") or usual
-
-    @property
-    def metric_name(self) -> str:
-        return getattr(self._plain_metric(), "__name__", "metric").replace("_", " ")
-
-    def ideal(self) -> float:
-        """The metric's value for a perfect model, which tells which way is better."""
-        if (given := self._choices.get("ideal")) is not None:
-            return given
-        if self._plain_metric() in _OF_SCORES:
-            return _OF_SCORES[self._plain_metric()][1]
-        if self._how() in ("decision_function", "predict_proba", "score"):
-            raise InputError("Pass ideal=, the metric's value for a perfect model, such as 1 or 0.")
-        y = np.asarray(self._y)[self.weight > 0]
-        return float(self.metric(*[y[:, 0] if y.shape[1:] == (1,) else y] * 2))
-
-    def _for_positive(self, predicted: Any, options: dict[str, Any]) -> Any:
-        """A binary classifier scores its second class, which need not be the metric's positive."""
-        if (
-            self._plain_metric() not in _OF_SCORES
-            or self._how() != "decision_function"
-            or self._classes is None
-        ):
-            return predicted
-        keywords = getattr(self.metric, "keywords", {})
-        # Only the ROC's area is the same for either class. Others guess only for 0 and 1.
-        if (
-            "positive" not in keywords
-            and self._plain_metric() is not metrics.roc_auc
-            and predicted.ndim == 1
-        ):
-            return predicted if self._classes[1] == 1 else -predicted
-        positive = keywords.get("positive", self._classes[-1])
-        options["positive"] = positive
-        if predicted.ndim == 1:
-            return predicted if positive == self._classes[1] else -predicted
-        if "positive" not in keywords:
+        if metric.calls and metric.calls.positive_keyword and not set(classes) <= {-1, 0, 1}:
+            raise InputError(
+                f"It is not known which of {classes[:10]} the metric takes for positive. Pass "
+                f"functools.partial({metric.calls.name}, {metric.calls.positive_keyword}=...) "
+                f"itself, or predict=, a function of (model, X)."
+            )
+        keyword = metric.positive_keyword
+        positive = metric.value_of(keyword)
+        if positive is None and not binary and keyword == "positive":
             raise InputError(
                 "With several classes, name one: functools.partial(metric, positive=...)."
             )
-        return predicted[:, self._classes.tolist().index(positive)]
+        if metric.name == "roc_auc_score" and not binary:
+            self._options["multi_class"] = "ovr"
+        if metric.name == "log_loss" or not (binary or keyword == "positive"):
+            return table
+        # Only the average precision depends on which of two classes is the positive one.
+        if positive is None and metric.name == "average_precision":
+            return table[:, classes.index(1) if 1 in classes else 1]
+        positive = classes[1] if positive is None else positive
+        if positive not in classes:
+            raise InputError(
+                f"The positive class is {positive!r}, but the classes are {classes[:10]}. Name it "
+                f"with functools.partial(metric, {keyword}=...)."
+            )
+        self._options |= {keyword: positive} if keyword else {}
+        return table[:, classes.index(positive)]
 
-    def _plain_metric(self) -> Any:
-        return getattr(self.metric, "func", self.metric)
+    def _counted_class(self) -> Any:
+        """The one class that a metric such as the binary F1 is about."""
+        metric = self.metric
+        keyword = metric.positive_keyword
+        if keyword is None or (keyword == "pos_label" and metric.needs != LABELS):
+            return None
+        if metric.value_of("average") not in (None, "binary"):
+            return None
+        positive = metric.value_of(keyword)
+        return 1 if positive is None and metric.name != "roc_auc" else positive
 
-    def _how(self) -> Any:
-        return self._choices.get("predict") or _OF_SCORES.get(self._plain_metric(), ("predict",))[0]
+    def _lacks_classes(self, y: NDArray[Any]) -> bool:
+        """Or, if there are no classes, any variance."""
+        if self.classes is None:
+            return _is_constant(y)
+        return len(distinct(y)[0]) < len(self._found_classes)
 
-    def _gives_labels(self) -> bool:
-        return self._classes is not None and self._how() == "predict"
+    def _lacks_what_is_counted(self, y: NDArray[Any]) -> bool:
+        positive = self._counted_class()
+        if positive is None:
+            return True
+        return positive not in y.tolist() or (self.metric.needs != LABELS and _is_constant(y))
 
 
-def error_rate(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> Any:
-    return 1 - metrics.accuracy(y_true, y_pred, sample_weight=sample_weight)
+def pool(samples: Sequence[Sample]) -> Sample:
+    return Sample(*map(np.concatenate, zip(*samples, strict=True)))
+
+
+def _without_target_origin(model: Any) -> tuple[Any, Origin | None]:
+    """A trace would add it in float32, and round away the errors of targets such as timestamps."""
+    if isinstance(model, Chain):
+        inner, origin = _without_target_origin(model.model)
+        return dataclasses.replace(model, model=inner), origin
+    if isinstance(model, Regressor):
+        return dataclasses.replace(model, target_origin=None), model.target_origin
+    return model, None
+
+
+def _is_constant(y: NDArray[Any]) -> bool:
+    return bool((y == y[:1]).all(0).any())
+
+
+@functools.cache
+def _usual_metric(classifies: bool) -> Metric:
+    return read_metric(error_rate if classifies else metrics.squared_error)

@@ -1,44 +1,50 @@
 """Cross-validation, and choosing settings by it."""
 
+import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Unpack
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxclassic._core import settings
-from jaxclassic._core.boundary import read_weights
 from jaxclassic._core.errors import InputError, NumericalError
 from jaxclassic._core.pytree import pytree, static, stored_as
-from jaxclassic._core.subsets import count_rows
-from jaxclassic.diagnose.scoring import Bench, Choices
-from jaxclassic.diagnose.splits import dealing_order
+from jaxclassic.diagnose.evaluator import Choices, Evaluator
+from jaxclassic.diagnose.fitting import Fit
 from jaxclassic.diagnose.trials import Trial
 
 
 @stored_as("Scores")
 @pytree
 class Scores:
-    """The metric on each fold's training rows and on its validation rows."""
+    """The metric on each fold's training rows and on its validation rows.
+
+    A score is NaN where the rows leave the metric undefined, as one row does R², or no positive row
+    does F1. `pooled` then holds what `mean` gives: the metric of all the validation rows together.
+    """
 
     train: Float[np.ndarray, " *settings folds"]
     validation: Float[np.ndarray, " *settings folds"]
     metric: str = static()
+    _: dataclasses.KW_ONLY
+    pooled: Float[np.ndarray, " *settings"] | None = None
 
     @property
     def mean(self) -> Any:
-        """Of the validation scores, over the folds."""
-        return self.validation.mean(-1)
+        """The mean of the folds' validation scores, or the pooled score if one is undefined."""
+        return self.validation.mean(-1) if self.pooled is None else self.pooled[()]
 
     @property
     def std(self) -> Any:
+        """The standard deviation of the folds' validation scores. It is NaN if they were pooled."""
         return self.validation.std(-1)
 
     def __repr__(self) -> str:
-        return f"Scores({self.metric} {np.round(self.mean, 4)} ± {np.round(self.std, 4)})"
+        spread = f" ± {np.round(self.std, 4)}" if self.pooled is None else ", pooled over the folds"
+        return f"Scores({self.metric} {np.round(self.mean, 4)}{spread})"
 
 
 @stored_as("ValidationCurve")
@@ -73,19 +79,31 @@ class GridSearch(Scores):
         return f"GridSearch(best {self.best}{tested})"
 
 
-def cross_validate(fit: Callable[..., Any], X: Any, y: Any, **choices: Unpack[Choices]) -> Scores:
-    """Fit without each of the shuffled folds, and measure on it.
+def cross_validate(fit: Fit, X: Any, y: Any, **choices: Unpack[Choices]) -> Scores:
+    """Fit without each fold, and measure on it.
 
     Args:
-        metric: a function of `(y_true, y_pred)`. By default, the share of labels that are wrong,
-            or the course's squared error. Name a class with `partial(metrics.f1, positive=...)`.
-        predict: what the metric is given: a method's name, or a function of `(model, X)`.
-            `roc_auc`, `average_precision` and `log_loss` get the scores that they need unasked.
-        ideal: the metric's value for a perfect model; needed only if it is given scores.
-        folds: how many, 5 by default, or each row's fold, to keep related rows together.
+        fit: any `fit(X, y, sample_weight=...)` that returns a model.
+        X, y: the rows and their targets.
+        metric: a function of `(y_true, y_pred)`, a scikit-learn scorer, or the name of either. By
+            default it is the share of labels that are wrong, or the course's squared error. Name
+            a class with `partial(metrics.f1, positive=...)`.
+        predict: what the metric is given: a method's name, or a function of `(model, X)`. The
+            metrics of this library and of scikit-learn get what they need unasked.
+        ideal: the metric's value for a perfect model. A search asks for it if it cannot tell.
+        folds: how many, 5 by default; or each row's fold; or pairs of training and validation
+            indices; or a scikit-learn splitter, which is given `groups`.
         validation: `(X_val, y_val)`, in place of folds.
-        stratify: whether each fold gets its share of each class; by default, if y has few values.
-        sample_weight, key: as for a fit.
+        groups: a label for each row. No group is on both sides of a fold.
+        times: a number or a date for each row. Each fold trains only on earlier rows.
+            `groups`, `times` and `folds` may name a column of X, which the fit then does not get.
+        stratify: whether each fold gets its share of each class, or the labels to share out. By
+            default it does if y has few values.
+        sample_weight: a weight for each row, in the fits and in the metric.
+        key: the seed of the shuffle.
+
+    Returns:
+        Each fold's scores, whose `mean` is pooled if a fold leaves the metric undefined.
 
     >>> import jaxclassic as jc
     >>> X, y = jc.datasets.load_iris()
@@ -93,11 +111,11 @@ def cross_validate(fit: Callable[..., Any], X: Any, y: Any, **choices: Unpack[Ch
     >>> print(scores.validation.shape, scores.mean > 0.95)
     (5,) True
     """
-    return _over_grid(Bench(fit, X, y, choices), {})
+    return _over_grid(Evaluator(fit, X, y, choices), {})
 
 
 def validation_curve(
-    fit: Callable[..., Any],
+    fit: Fit,
     X: Any,
     y: Any,
     name: str = "l2",
@@ -107,19 +125,19 @@ def validation_curve(
     """Cross-validate each of the `values` of the fit's keyword `name`, such as l2 or degree.
 
     Where both errors are high the model underfits, and where they part it overfits. The other
-    keywords are those of `cross_validate`.
+    arguments are those of `cross_validate`. It returns the scores of each value, and the `best`.
     """
+    if not isinstance(name, str):
+        raise InputError("name must be one of the fit's keywords, such as 'l2', before the values.")
     grid = _read_grid({name: _USUAL_PENALTIES if values is None and name == "l2" else values})
-    bench = Bench(fit, X, y, choices)
-    scores = _over_grid(bench, grid)
-    best = _best(bench, scores, grid)[name]
-    return ValidationCurve(
-        scores.train, scores.validation, scores.metric, name, tuple(grid[name]), best
-    )
+    evaluator = Evaluator(fit, X, y, choices)
+    scores = _over_grid(evaluator, grid)
+    best = _best(evaluator, scores, grid)[name]
+    return ValidationCurve(**vars(scores), name=name, values=tuple(grid[name]), best=best)
 
 
 def grid_search(
-    fit: Callable[..., Any],
+    fit: Fit,
     X: Any,
     y: Any,
     grid: Mapping[str, Any],
@@ -129,9 +147,18 @@ def grid_search(
 ) -> GridSearch:
     """Choose among all combinations in `grid` on validation rows, refit, and report on test rows.
 
-    The winner's validation score flatters it, since it was chosen for that. `test` is a share of
-    the rows to set aside first, or `(X_test, y_test)`, or None to report nothing. The other
-    keywords are those of `cross_validate`.
+    The winner's validation score flatters it, since it was chosen for that. The other arguments
+    are those of `cross_validate`.
+
+    Args:
+        grid: a list of values for each of some keywords of the fit.
+        test: a share of the rows to set aside first, or `(X_test, y_test)`, or None to report
+            nothing. A share is of whole groups, and of the latest times. If you give the folds,
+            it is of whole folds, as near to that share as they allow.
+
+    Returns:
+        The scores with an axis for each keyword, the `best` settings, their `model` fitted to all
+        but the test rows, and its `test` score.
 
     >>> import jaxclassic as jc
     >>> X, y = jc.datasets.load_iris()
@@ -139,57 +166,58 @@ def grid_search(
     >>> search.best
     {'l2': 0.1}
     """
-    values, held_out = _read_grid(grid), None
-    if test is not None and not isinstance(test, tuple | list):
-        share = float(settings.number("test", test, high=1, strict=True))
-        n_rows, rng = count_rows(X, y), settings.host_generator(choices.get("key", 0))
-        order = dealing_order(n_rows, y, choices.get("stratify"), rng)
-        weight = read_weights(choices.get("sample_weight"), n_rows)
-        held_out = np.zeros(n_rows)
-        rows = order[-max(1, round(share * n_rows)) :]
-        held_out[rows] = 1 if weight is None else weight[rows]
-        test = X, y
-    bench = Bench(fit, X, y, choices, held_out)
-    scores = _over_grid(bench, values)
-    best = _best(bench, scores, values)
-    model = fit(X, y, sample_weight=bench.weight, **best)
-    score = (
-        None if test is None else bench.measure(test[1], bench.predict(model, test[0]), held_out)
-    )
-    return GridSearch(
-        scores.train, scores.validation, scores.metric, model, score, tuple(best.items())
-    )
+    values, evaluator = _read_grid(grid), Evaluator(fit, X, y, choices, test)
+    scores = _over_grid(evaluator, values)
+    best = _best(evaluator, scores, values)
+    model, score = evaluator.refit(best)
+    return GridSearch(**vars(scores), model=model, test=score, chosen=tuple(best.items()))
 
 
 _USUAL_PENALTIES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
 
 
 def _read_grid(grid: Mapping[str, Any]) -> dict[str, list[Any]]:
+    if not isinstance(grid, Mapping) or not all(isinstance(name, str) for name in grid):
+        raise InputError(
+            f"The settings to try must be names of the fit's keywords, each with a list of values, "
+            f"as in {{'l2': [0.1, 1]}}; not {grid!r}."
+        )
+    if "sample_weight" in grid:
+        raise InputError("sample_weight makes the folds, so it cannot be one of the settings.")
     lists = {}
     for name, values in grid.items():
-        if isinstance(values, str) or not isinstance(values, Collection) or not len(values):
+        single = isinstance(values, str) or getattr(values, "shape", None) == ()
+        if single or not isinstance(values, Collection) or not len(values):
             raise InputError(f"{name} needs a list of values to try, not {values!r}.")
-        plain = [v.item() if isinstance(v, np.generic | jax.Array) else v for v in values]
+        scalars = (np.generic, jax.Array)
+        plain = [v.item() if isinstance(v, scalars) and not v.ndim else v for v in values]
         kinds = set(map(type, plain))
         lists[name] = list(map(float, plain)) if kinds == {int, float} else plain
     return lists
 
 
-def _over_grid(bench: Bench, grid: dict[str, list[Any]]) -> Scores:
-    trials = [
-        Trial(functools.partial(bench.training, fold), dict(zip(grid, values, strict=True)))
-        for values in itertools.product(*grid.values())
-        for fold in range(bench.n_folds)
-    ]
-    shape = (*map(len, grid.values()), bench.n_folds)
-    train, validation, _ = bench.run(trials)
-    return Scores(train.reshape(shape), validation.reshape(shape), bench.metric_name)
+def _over_grid(evaluator: Evaluator, grid: dict[str, list[Any]]) -> Scores:
+    weights = [functools.partial(fold.training_weight, evaluator.data) for fold in evaluator.folds]
+    results = evaluator.run(
+        [
+            Trial(weight, dict(zip(grid, values, strict=True)))
+            for values in itertools.product(*grid.values())
+            for weight in weights
+        ]
+    )
+    shape = tuple(map(len, grid.values()))
+    train, validation = (scores.reshape(*shape, -1) for scores in results[:2])
+    pooled = None if results.pooled is None else results.pooled.reshape(shape)
+    return Scores(train, validation, evaluator.title, pooled=pooled)
 
 
-def _best(bench: Bench, scores: Scores, grid: dict[str, list[Any]]) -> dict[str, Any]:
-    if np.isnan(scores.mean).any():
+def _best(evaluator: Evaluator, scores: Scores, grid: dict[str, list[Any]]) -> dict[str, Any]:
+    mean = np.asarray(scores.mean)
+    if np.isnan(mean).any():
         raise NumericalError(
             f"The {scores.metric} is NaN for some settings, so none can be chosen."
         )
-    places = np.unravel_index(np.abs(scores.mean - bench.ideal()).argmin(), scores.mean.shape)
+    ideal = evaluator.ideal()
+    shortfall = abs(mean - ideal) if np.isfinite(ideal) else -np.sign(ideal) * mean
+    places = np.unravel_index(shortfall.argmin(), mean.shape)
     return {name: values[place] for (name, values), place in zip(grid.items(), places, strict=True)}

@@ -67,8 +67,12 @@ def precision_recall_curve(curve: PrecisionRecall, *, ax: Axes | None = None) ->
 
 
 def _train_and_validation(result: Scores, places: Any, ax: Axes) -> Axes:
-    for name, scores in (("train", result.train), ("validation", result.validation)):
-        (line,) = ax.plot(places, scores.mean(1), "o-", markersize=4, label=name)
+    lines = (
+        ("train", result.train, result.train.mean(1)),
+        ("validation", result.validation, result.mean),
+    )
+    for name, scores, mean in lines:
+        (line,) = ax.plot(places, mean, "o-", markersize=4, label=name)
         ax.fill_between(
             places, scores.min(1), scores.max(1), color=line.get_color(), alpha=0.15, linewidth=0
         )

@@ -1,0 +1,90 @@
+"""A bootstrap's resamples as weights: of rows, of whole groups, or of blocks of time."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxclassic._core import settings
+from jaxclassic._core.errors import InputError
+from jaxclassic.diagnose.dataset import Dataset, Indices
+
+Weights = NDArray[np.float64]
+Draw = Callable[[np.random.Generator], Weights]
+
+
+def choose_draw(data: Dataset, block: int | None) -> Draw:
+    """A function from a generator to the weights of one resample."""
+    if data.times is None:
+        if block is not None:
+            raise InputError("block is a length of time. Pass times= too, such as range(len(X)).")
+        return _rows(data) if data.groups is None else _blocks(data, data.groups, 1, "groups")
+    if data.groups is None:
+        return _blocks(data, data.times, block, "times")
+    rows = data.rows
+    first, last = np.full(data.groups.max() + 1, len(data.times)), np.zeros(data.groups.max() + 1)
+    np.minimum.at(first, data.groups[rows], data.times[rows])
+    np.maximum.at(last, data.groups[rows], data.times[rows])
+    if (last - first)[data.groups[rows]].mean() < data.times.max() / 4:
+        return _blocks(data, first[data.groups], block, "times")  # groups that come and go
+    # A panel's groups and times are drawn independently: Owen's (2007) pigeonhole bootstrap.
+    by_group = _blocks(data, data.groups, 1, "groups")
+    by_time = _blocks(data, data.times, block, "times")
+    return lambda rng: by_group(rng) * by_time(rng) / np.where(data.weight > 0, data.weight, 1)
+
+
+def completed(
+    weight: Weights, data: Dataset, labels: Sequence[Indices], rng: np.random.Generator
+) -> Weights:
+    """With a row, or its group, drawn once for each value of the `labels` that is lacking."""
+    for codes in labels:
+        lacking = (np.bincount(codes, weight) == 0)[codes] & (data.weight > 0)
+        if not lacking.any():
+            continue
+        candidates = rng.permutation(np.flatnonzero(lacking))
+        rows = candidates[np.unique(codes[candidates], return_index=True)[1]]
+        if data.groups is None:
+            weight[rows] = np.minimum(data.weight[rows], 1)
+        else:
+            added = np.isin(data.groups, data.groups[rows]) & (weight == 0)
+            weight[added] = data.weight[added]
+    return weight
+
+
+def _rows(data: Dataset) -> Draw:
+    """A weight of 2 is two rows to draw from. A weight below 1 is one row that counts for less."""
+    rows = data.rows
+    copies = np.maximum(data.weight[rows], 1)
+    total = copies.sum()
+    if total == len(rows):
+        return lambda rng: data.weight_of(rng.choice(rows, len(rows)))
+    draws = min(round(total), 2**53)
+
+    def draw(rng: np.random.Generator) -> Weights:
+        weight = np.zeros_like(data.weight)
+        weight[rows] = rng.multinomial(draws, copies / total) * (total / draws)
+        return weight * np.minimum(data.weight, 1)
+
+    return draw
+
+
+def _blocks(data: Dataset, units: Indices, block: int | None, name: str) -> Draw:
+    """Runs of consecutive units, around a circle so that each is as likely (Politis and Romano)."""
+    rows = data.rows
+    found, unit = np.unique(units[rows], return_inverse=True)
+    n_units = len(found)
+    length = math.isqrt(n_units) if block is None else settings.count("block", block)
+    if n_units <= length:
+        raise InputError(
+            f"{name} has {n_units} distinct values, too few to draw {length} at a time."
+        )
+
+    def draw(rng: np.random.Generator) -> Weights:
+        starts = rng.integers(n_units, size=(-(-n_units // length), 1))
+        drawn = (starts + np.arange(length)).ravel()[:n_units] % n_units
+        weight = np.zeros_like(data.weight)
+        weight[rows] = data.weight[rows] * np.bincount(drawn, minlength=n_units)[unit]
+        return weight
+
+    return draw

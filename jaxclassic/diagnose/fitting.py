@@ -1,0 +1,71 @@
+"""Calling the user's functions, whose mistakes would otherwise surface as bare TypeErrors."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxclassic._core.errors import InputError, JaxClassicError, TracingError
+from jaxclassic._core.pytree import is_traced
+from jaxclassic.diagnose.dataset import without_columns
+
+Fit = Callable[..., Any]
+
+_BAD_CALL = re.compile(r"keyword argument|positional argument|multiple values for|missing \d+ req")
+
+
+def require_function(fit: object) -> None:
+    if not callable(fit) or isinstance(fit, type):
+        raise InputError(
+            f"The first argument must be a function that fits, such as jc.linear.fit, and not a "
+            f"{getattr(fit, '__name__', type(fit).__name__)}. For a scikit-learn estimator, pass "
+            f"lambda X, y, sample_weight: clone(estimator).fit(X, y, sample_weight=sample_weight)."
+        )
+
+
+def checked_fit(fit: Fit, X: Any, keywords: Sequence[object]) -> Fit:
+    """`fit`, for X without the columns that `keywords` name. It gets those back if it asks."""
+    named = [word for word in keywords if isinstance(word, str)]
+
+    def call(*data: Any, **options: Any) -> Any:
+        try:
+            return fit(*data, **options)
+        except InputError as error:
+            # As when a chain begins by dropping that very column.
+            others = [word for word in named if repr(word) not in str(error)]
+            if len(others) == len(named):
+                raise
+            return checked_fit(fit, X, others)(without_columns(X, *others), *data[1:], **options)
+        except TypeError as error:
+            if isinstance(error, JaxClassicError) or not _BAD_CALL.search(str(error)):
+                raise
+            arguments = ["X", "y"][: len(data)] + [f"{name}=" for name in options]
+            raise InputError(
+                f"The fit is called as fit({', '.join(arguments)}), but {error}. A fold is a set "
+                f"of weights. Bind the fit's other keywords with functools.partial."
+            ) from error
+
+    return call
+
+
+def checked_observer(function: Callable[..., Any], call: str) -> Callable[..., Any]:
+    """The user's function of a model. What fails under a trace is tried again without one."""
+
+    def observe(model: object, *rows: object) -> Any:
+        try:
+            value = function(model, *rows)
+        except (JaxClassicError, jax.errors.JAXTypeError):
+            raise
+        except (AttributeError, TypeError) as error:
+            kind = TracingError if is_traced(model) else InputError
+            raise kind(f"{call} failed on a {type(model).__name__}: {error}") from error
+        arrays = (jax.Array, np.ndarray, np.generic, int, float)
+        leaves = jax.tree.leaves(value)
+        numeric = (isinstance(x, arrays) and np.result_type(x).kind not in "OSU" for x in leaves)
+        if is_traced(model) and not all(numeric):
+            raise TracingError(f"A trace cannot hold the result of {call}.")
+        return value
+
+    return observe
