@@ -5,6 +5,7 @@ narwhals is imported on first use, so that a program with only arrays never load
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -78,8 +79,7 @@ def column_names(frame: DataFrame[Any], name: str = "X") -> Columns:
 
 def pick_columns(frame: DataFrame[Any], wanted: Columns, name: str = "X") -> DataFrame[Any]:
     """The `wanted` columns in their order. Without names on both sides, the frame as it is."""
-    names = column_names(frame, name)
-    if not wanted or wanted == names:
+    if not wanted or wanted == (names := column_names(frame, name)):
         return frame
     places = {str(label): place for place, label in enumerate(frame.columns)}
     missing = [column for column in wanted if column not in places]
@@ -98,13 +98,16 @@ def align_columns(values: Any, wanted: Columns, name: str) -> Any:
 
 
 def short_numbers(frame: DataFrame[Any]) -> NDArray[Any] | None:
-    """A short frame of plain integers and floats as one array, and None for any other."""
+    """A short frame of numbers and booleans as one array, and None for any other."""
     if len(frame) > _SHORT_FRAME or not frame.columns:
         return None
-    kinds = {type(dtype) for dtype in frame.schema.values()}
-    if not all(kind.is_float() or (kind.is_integer() and "128" not in str(kind)) for kind in kinds):
+    kinds = {type(dtype).__name__ for dtype in frame.schema.values()}
+    if not all(re.fullmatch(r"(U?Int|Float)\d\d?|Boolean", kind) for kind in kinds):
         return None
-    array = frame.to_numpy()
+    try:
+        array = np.asarray(frame, float) if "Boolean" in kinds else frame.to_numpy()
+    except (TypeError, ValueError):  # a null among booleans
+        return None
     return array if array.dtype.kind in "iuf" else None
 
 
@@ -120,6 +123,8 @@ def series_values(series: Series[Any], exact: bool = False) -> NDArray[Any]:
 
     Integers with nulls among them become floats, unless that rounds one or `exact` is true.
     """
+    if _is_numpy_backed(series):
+        return series.to_native().to_numpy()
     dtype = series.dtype
     if dtype.is_integer() and "128" in str(dtype):  # polars' sums; NumPy has no such type
         return np.array(series.to_list(), object)
@@ -138,6 +143,11 @@ def series_values(series: Series[Any], exact: bool = False) -> NDArray[Any]:
     return values
 
 
+def _is_numpy_backed(series: Series[Any]) -> bool:
+    """Such a pandas column has no nulls but NumPy's own, and needs none of narwhals' checks."""
+    return isinstance(getattr(series.to_native(), "dtype", None), np.dtype)
+
+
 def declared_order(series: Series[Any]) -> list[Any]:
     """The categories of an ordered dtype, and none for any other."""
     import narwhals.stable.v2 as nw
@@ -152,6 +162,10 @@ def declared_order(series: Series[Any]) -> list[Any]:
 def fill_whole(series: Series[Any], value: float) -> Series[Any] | None:
     """Integers or booleans with `value` for their nulls, or None if their dtype cannot hold it."""
     dtype = series.dtype
+    if (dtype.is_integer() or dtype.is_boolean()) and (
+        _is_numpy_backed(series) or not series.null_count()
+    ):
+        return series
     if dtype.is_boolean() and value in (0, 1):
         return series.fill_null(bool(value))
     if not (dtype.is_integer() and value.is_integer()):
@@ -164,9 +178,16 @@ def build_frame(like: DataFrame[Any], labels: Sequence[Any], columns: Sequence[A
     """A frame of the same library and index as `like`, from its own series and from arrays."""
     import narwhals.stable.v2 as nw
 
-    natives = [nw.to_native(column, pass_through=True) for column in columns]
+    natives, index = (
+        [nw.to_native(part, pass_through=True) for part in columns],
+        nw.maybe_get_index(like),
+    )
+    if index is not None:  # aligning Series is slow, but bare objects would be given another dtype
+        natives = [
+            part if part.dtype == object else getattr(part, "array", part) for part in natives
+        ]
     built = nw.from_dict(dict(zip(labels, natives, strict=True)), backend=like.implementation)
-    native, index = built.to_native(), nw.maybe_get_index(like)
+    native = built.to_native()
     if index is not None:
         native.index = index
     return native

@@ -1,7 +1,9 @@
 """A frame or an array as columns of any kind, text and blanks included."""
 
+import dataclasses
+import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +23,8 @@ from jaxclassic._core.tables import (
 )
 
 
-class Sheet(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Sheet:
     """Columns that a step does not change are passed on as they are, so they keep their dtypes."""
 
     table: Any  # a narwhals frame, or an array of NumPy or of JAX
@@ -57,7 +60,7 @@ class Sheet(NamedTuple):
 
     def column(self, j: int) -> Any:
         """A narwhals series, or a vector."""
-        return self._sliceable()[:, j]
+        return self._series[j] if self.is_frame else self._sliceable()[:, j]
 
     def values(self, j: int, exact: bool = False) -> NDArray[Any]:
         """A column on the host. With `exact`, integers stay integers beside nulls."""
@@ -93,6 +96,10 @@ class Sheet(NamedTuple):
         if self.is_frame:
             return frames.build_frame(self.table, labels or self.table.columns, columns)
         return jnp.stack(columns, 1) if self.on_device else self._like_input(side_by_side(columns))
+
+    @functools.cached_property
+    def _series(self) -> list[Any]:
+        return list(self.table.iter_columns())
 
     def _sliceable(self) -> Any:
         # On a CPU, NumPy slices a JAX array in place and compiles nothing.
