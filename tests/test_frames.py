@@ -170,6 +170,32 @@ def test_repeated_sparse_entries_add_up_without_wrapping(dtype):
         assert matrix.nnz == 4
 
 
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        (None, "not None"),
+        ({"a": [1.0]}, "not a dict"),
+        ("houses.csv", "read it first"),
+        (pd.Series([1.0]), "not a Series"),
+        (pl.Series([1.0]), "rows by features"),
+        (pl.LazyFrame({"a": [1.0]}), "collect"),
+        (pa.table([[1], [2]], names=["a", "a"]), "more than one column named 'a'"),
+    ],
+)
+def test_what_is_not_a_table_is_named(wrong, message):
+    for fit in (features.select, features.fill, features.one_hot, features.log, jc.pca.fit):
+        with pytest.raises(jc.InputError, match=message):
+            fit(wrong)
+
+
+def test_a_column_name_for_y_and_a_chain_for_a_model_are_named():
+    for fit in (jc.linear.fit, jc.logistic.fit):
+        with pytest.raises(jc.InputError, match="pass the column itself"):
+            fit(np.eye(2), "price")
+    with pytest.raises(jc.InputError, match="chain.prepare"):
+        jc.linear.loss(features.Chain((), jc.linear.from_params([1])), [[1]], [1])
+
+
 def test_rows_on_an_accelerator_are_fetched_only_when_they_are_taken(monkeypatch):
     rows = rng().random((40, 2), np.float32)
     rows[0, 0], fetched = np.nan, []

@@ -7,12 +7,15 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import scipy.stats
 
 import jaxclassic as jc
 from jaxclassic._core.boundary import read_rows
 from jaxclassic._core.class_weights import read_class_weights
 from jaxclassic._core.frames import align_rows
 from jaxclassic._core.labels import Labels, find_classes
+from jaxclassic._core.user_input import read_arrays
+from jaxclassic.online.batch import read_batch
 from jaxclassic.recommend import Ratings
 from tests.helpers import close, rng
 
@@ -30,6 +33,29 @@ def test_targets_and_weights_in_another_order_follow_their_index():
     assert jc.linear.loss(jc.linear.from_params([2, -1]), X, Y[::-1]) < 1e-10
     data, _ = find_classes((Y > 0)[::-1], read_rows(X), None)
     assert data.rows.y[:30].tolist() == (Y > 0).tolist()
+
+
+def test_several_targets_are_matched_by_name(tmp_path):
+    targets = pd.DataFrame({"up": Y, "down": 100 - Y})
+    jc.save(tmp_path / "model", jc.linear.fit(X, targets[::-1]))
+    assert jc.linear.loss(jc.load(tmp_path / "model"), X, targets[["down", "up"]]) < 1e-8
+
+
+def test_given_points_and_weights_are_matched_by_name():
+    swapped = X[["b", "a"]]
+    close(jc.linear.from_params(pd.Series({"b": -1, "a": 2})).predict(X), Y, 0, 1e-5)
+    assert jc.kmeans.from_params(swapped[:3]).predict(X[:3]).tolist() == [0, 1, 2]
+    near = jc.features.landmarks(X, swapped[:3], whiten=False)
+    close(near.landmarks, X[:3], 0, 1e-6)
+    detector = jc.anomaly.from_params(swapped.mean(), X.cov())
+    expected = scipy.stats.multivariate_normal(X.mean(), X.cov()).logpdf(X)
+    close(detector.log_density(X), expected, 1e-5)
+
+
+def test_a_user_loss_and_an_online_update_match_rows_too():
+    assert read_arrays((X, X.a[::-1])).rows.X[1][:30].tolist() == np.float32(X.a).tolist()
+    batch = read_batch(X, None, 2, ("a", "b"), Y[::-1], 1)
+    close(batch.y[0, :30, 0], Y, 1e-6)
 
 
 @pytest.mark.parametrize(
@@ -152,6 +178,8 @@ def test_content_features_go_with_their_ids():
         fit(pa.table(table).rename_columns(["code", "romance"]), ids="code"),
     ):
         close(model.predict(30, [5, 7, 9]), expected)
+    liked = model.recommend_for(pl.DataFrame({"movieId": [9], "rating": [4]}))
+    close(liked.scores, model.recommend_for({9: 4}).scores)
 
 
 @pytest.mark.parametrize("separator", ["\t", ",", "::"])

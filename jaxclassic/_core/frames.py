@@ -97,6 +97,28 @@ def align_columns(values: Any, wanted: Columns, name: str) -> Any:
     return values if frame is None else pick_columns(frame, wanted, name).to_native()
 
 
+def names_across(values: object) -> Columns:
+    """The names of the features in given points: a frame's columns, or one Series' index."""
+    frame = as_frame(values)
+    return names_down(values) if frame is None else column_names(frame)
+
+
+def names_down(values: object) -> Columns:
+    """The names of the features in given weights: a pandas index of strings."""
+    index = index_of(values)
+    if index is None or not all(isinstance(label, str) for label in index) or not index.is_unique:
+        return None
+    return tuple(index)
+
+
+def by_names(values: Any, wanted: Columns, name: str) -> Any:
+    """Values with a pandas index of names, in the order `wanted`. Anything else is left alone."""
+    names = names_down(values) if wanted else None
+    if names and (missing := [column for column in wanted or () if column not in names]):
+        raise InputError(f"{name} has no value for {missing}. It has {list(names)}.")
+    return values.loc[list(wanted or ())] if names else values
+
+
 def short_numbers(frame: DataFrame[Any]) -> NDArray[Any] | None:
     """A short frame of numbers and booleans as one array, and None for any other."""
     if len(frame) > _SHORT_FRAME or not frame.columns:

@@ -21,8 +21,8 @@ from numpy.typing import NDArray
 from jaxclassic._core import processes
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.precision import working_dtype
-from jaxclassic._core.pytree import is_traced, pytree, stored_as
-from jaxclassic._core.tables import Table
+from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
+from jaxclassic._core.tables import Columns, Table
 
 _SAMPLE = 15  # evenly spaced rows
 _FAR = 16  # median absolute deviations from zero; nearer than this, a shift saves few digits
@@ -37,6 +37,7 @@ class Origin:
 
     coarse: Float[Array, " d"]
     fine: Float[Array, " d"]
+    names: Columns = static(default=None)  # only that of several targets from a frame has them
 
     @staticmethod
     def near(point: NDArray[Any]) -> "Origin":

@@ -91,6 +91,15 @@ def choice(name: str, value: T, options: Collection[Any]) -> T:
     return value
 
 
+def fitted(model: object, *kinds: type) -> None:
+    """Refuse anything but one of these kinds of model."""
+    if not isinstance(model, kinds):
+        found = type(model).__name__
+        remedy = " Pass chain.model and chain.prepare(X)." * (found == "Chain")
+        wanted = " or ".join(kind.__name__ for kind in kinds)
+        raise InputError(f"model must be a fitted {wanted}, not a {found}.{remedy}")
+
+
 def random_key(key: Any) -> jax.Array:
     """A typed key, from a key of either style or an integer."""
     if not isinstance(key, jax.Array):

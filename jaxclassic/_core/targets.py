@@ -1,5 +1,6 @@
 """The host boundary for numbers to be predicted: one target, or several."""
 
+import dataclasses
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import numpy as np
 from jaxclassic._core import processes
 from jaxclassic._core.boundary import Data, shift_traced
 from jaxclassic._core.errors import InputError
-from jaxclassic._core.frames import align_rows, as_frame
+from jaxclassic._core.frames import align_columns, align_rows, as_frame, names_across
 from jaxclassic._core.host_copy import not_finite
 from jaxclassic._core.origin import Origin, host_origin
 from jaxclassic._core.precision import working_dtype
@@ -45,7 +46,8 @@ def _numbers(values: Any, name: str) -> Any:
 
 def read_targets(y: Any, data: Data, origin: Origin | None = None) -> tuple[Data, Origin]:
     """`data` with its targets as columns, measured from `origin` or from one of their own."""
-    values = read_numbers(align_rows(y, data.index, "y"), data.n_rows, "y", data.live)
+    y = align_columns(align_rows(y, data.index, "y"), origin and origin.names, "y")
+    values = read_numbers(y, data.n_rows, "y", data.live)
     if origin is not None and values.shape[1] != origin.coarse.shape[-1]:
         raise InputError(
             f"y has {values.shape[1]} columns, but the model has {len(origin.coarse)}."
@@ -57,6 +59,8 @@ def read_targets(y: Any, data: Data, origin: Origin | None = None) -> tuple[Data
         return data.with_targets(shifted[: data.n_rows], fault), origin
     if origin is None:
         origin = host_origin(Table(values.shape, values.__getitem__), data.live, True, data.devices)
+        if values.shape[1] > 1:
+            origin = dataclasses.replace(origin, names=names_across(y))
     if is_traced(origin):
         return data.with_targets(origin.measure(values)), origin
     with np.errstate(over="ignore"):

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from jaxclassic._core import settings
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.frames import align_columns, by_names, names_across
 from jaxclassic._core.model import Model
 from jaxclassic._core.precision import full_precision
 from jaxclassic._core.pytree import is_traced, pytree, stored_as
@@ -129,6 +130,10 @@ class Detector(Model):
         mean: Any, covariance: Any, *, false_alarm_rate: settings.Scalar = 0.001
     ) -> "Detector":
         """A Gaussian with a given mean, and a covariance matrix or a variance for each feature."""
+        columns = names_across(mean) or names_across(covariance)
+        covariance = by_names(
+            align_columns(covariance, columns, "covariance"), columns, "covariance"
+        )
         table, d = settings.parameter("covariance", covariance, np.float64), np.size(mean)
         xp: Any = jnp if is_traced(table) else np
         variances = xp.diag(table) if table.ndim == 2 else table
@@ -151,7 +156,7 @@ class Detector(Model):
         ties = 0 * spread if table.ndim == 2 else None
         fields = (Density(*parts), spread[None], ties, height - scipy.special.chdtri(d, rate) / 2)
         fields = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), fields)
-        return hold(Detector(*fields, origin=origin))
+        return hold(Detector(*fields, origin=origin, columns=columns))
 
 
 from_params = Detector.from_params
@@ -160,4 +165,5 @@ from_params = Detector.from_params
 @in_own_precision
 def loss(model: Detector, X: Any, *, sample_weight: Any = None) -> Array:
     """Minus the mean log density."""
+    settings.fitted(model, Detector)
     return model._mean_cost(Detector._costs, model._read(X, sample_weight))[0]

@@ -74,6 +74,7 @@ from_params = ICA.from_params
 @in_own_precision
 def loss(model: ICA, X: Any, *, sample_weight: Any = None) -> Array:
     """Minus the sources' summed negentropy, as the contrast approximates it."""
+    settings.fitted(model, ICA)
     return _loss(model._bare(), model._read(X, sample_weight).rows)
 
 

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from jaxclassic._core import settings
 from jaxclassic._core.distances import root, squared_distances, unit_rows
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.frames import names_across
 from jaxclassic._core.info import as_integer
 from jaxclassic._core.model import Model
 from jaxclassic._core.origin import Origin, origin_of_points
@@ -99,7 +100,8 @@ class KMeans(Model):
         offsets = offsets_from(origin, points)
         k, d = offsets.shape
         empty = (jnp.zeros(k), jnp.zeros(d), jnp.zeros(0))
-        return hold(KMeans(offsets, *empty, metric, origin=jax.device_put(origin)))
+        origin, columns = jax.device_put(origin), names_across(centers)
+        return hold(KMeans(offsets, *empty, metric, origin=origin, columns=columns))
 
 
 from_params = KMeans.from_params
@@ -108,6 +110,7 @@ from_params = KMeans.from_params
 @in_own_precision
 def loss(model: KMeans, X: Any, *, sample_weight: Any = None) -> Array:
     """The distortion of X: the mean squared distance from a row to its nearest centre."""
+    settings.fitted(model, KMeans)
     return model._mean_cost(KMeans._costs, model._read(X, sample_weight))[0]
 
 

@@ -9,6 +9,7 @@ from jaxclassic._core import settings
 from jaxclassic._core.chart import Affine
 from jaxclassic._core.costs import ridge_penalty, squared_costs
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.frames import names_down
 from jaxclassic._core.model import Regressor
 from jaxclassic._core.origin import bias_from_zero
 from jaxclassic._core.pytree import pytree, stored_as
@@ -51,14 +52,20 @@ class Linear(Regressor):
 
     @staticmethod
     def from_params(weights: Any, bias: Any = 0.0) -> "Linear":
-        """A model with given `weights`: d of them, or d by targets."""
+        """A model with given `weights`: d of them, or d by targets.
+
+        If they have a pandas index of names, the model reads the columns of a frame by them.
+        """
+        columns = names_down(weights)
         weights, bias = settings.parameter("weights", weights), settings.parameter("bias", bias)
         if weights.ndim not in (1, 2) or bias.shape not in ((), weights.shape[1:]):
             raise InputError(
                 f"weights must have shape (d,) with one bias, or (d, t) with t biases; "
                 f"these have shapes {weights.shape} and {bias.shape}."
             )
-        return Linear(jnp.asarray(weights), jnp.broadcast_to(bias, weights.shape[1:]))
+        return Linear(
+            jnp.asarray(weights), jnp.broadcast_to(bias, weights.shape[1:]), columns=columns
+        )
 
 
 from_params = Linear.from_params
@@ -69,5 +76,6 @@ def loss(
     model: Linear, X: Any, y: Any, l2: settings.Scalar = 0.0, *, sample_weight: Any = None
 ) -> Array:
     """`sum(r²) / 2m`, plus `l2 / 2m * sum(w²)`."""
+    settings.fitted(model, Linear)
     cost, m = model._mean_cost(Linear._costs, model._read_with_targets(X, y, sample_weight))
     return cost + ridge_penalty(model.weights, settings.number("l2", l2), m)

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from jaxclassic._core import settings
 from jaxclassic._core.costs import class_costs, probabilities, ridge_penalty
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.frames import names_down
 from jaxclassic._core.labels import Labels
 from jaxclassic._core.model import Classifier, best_index
 from jaxclassic._core.origin import bias_from_zero
@@ -94,6 +95,7 @@ class Logistic(Classifier):
         threshold: settings.Scalar = 0.5,
     ) -> "Logistic":
         """A model with given `weights`: d of them for two classes, or d by K."""
+        columns = names_down(weights)
         weights, bias = settings.parameter("weights", weights), settings.parameter("bias", bias)
         if (
             weights.ndim not in (1, 2)
@@ -111,6 +113,7 @@ class Logistic(Classifier):
             jnp.asarray(checked_threshold(threshold, len(labels))),
             settings.choice("multiclass", multiclass, MULTICLASS),
             labels=labels,
+            columns=columns,
         )
         return hold(model)
 
@@ -123,6 +126,7 @@ def loss(
     model: Logistic, X: Any, y: Any, l2: settings.Scalar = 0.0, *, sample_weight: Any = None
 ) -> Array:
     """The mean log loss, plus `l2 / 2m * sum(w²)`. One-vs-all sums its classifiers' losses."""
+    settings.fitted(model, Logistic)
     data = model._labels.encode(y, model._read(X, sample_weight))
     cost, m = model._mean_cost(Logistic._costs, data)
     return cost + ridge_penalty(model.weights, settings.number("l2", l2), m)

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from jaxclassic._core import settings
 from jaxclassic._core.distances import root
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.frames import by_names, names_across
 from jaxclassic._core.model import Model
 from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._core.rows import Block
@@ -99,6 +100,8 @@ class PCA(Model):
         k, d = vectors.shape
         if not is_traced(vectors) and np.abs(vectors @ vectors.T - np.eye(k)).max() > 1e-2:
             raise InputError("The rows of components must have length 1 and be at right angles.")
+        columns = names_across(components) or names_across(mean)
+        mean, scale = by_names(mean, columns, "mean"), by_names(scale, columns, "scale")
         origin, centre = settings.point("mean", mean, d)
         values = settings.vector("variances", 0.0 if variances is None else variances, k)
         model = PCA(
@@ -109,6 +112,7 @@ class PCA(Model):
             settings.vector("scale", scale, d),
             whiten,
             origin=origin,
+            columns=columns,
         )
         return hold(model)
 
@@ -119,4 +123,5 @@ from_params = PCA.from_params
 @in_own_precision
 def loss(model: PCA, X: Any, *, sample_weight: Any = None) -> Array:
     """The mean projection error."""
+    settings.fitted(model, PCA)
     return model._mean_cost(PCA._costs, model._read(X, sample_weight))[0]

@@ -12,6 +12,7 @@ from jaxclassic._core import settings
 from jaxclassic._core.boundary import Data
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.errors import InputError, TracingError
+from jaxclassic._core.frames import align_rows, index_of, labelled_values
 from jaxclassic._core.info import HISTORIES, Info, report
 from jaxclassic._core.precision import compiled
 from jaxclassic._core.pytree import is_traced, pytree, static, stored_as, take
@@ -78,6 +79,7 @@ class Recommender(Trainable):
 
     def predictions(self, users: Any, items: Any, *, clip: bool = True) -> Predictions:
         """The same ratings, with which of them fell back to the means, and their uncertainty."""
+        items = align_rows(items, index_of(users), "items", "users")
         shape, (user, item) = self._pairs(users, items)
         has_ratings = (user >= 0) & (self.ratings.starts[user + 1] > self.ratings.starts[user])
         xp: Any = jnp if is_traced(self.draws, self.item_means) else np
@@ -122,9 +124,12 @@ class Recommender(Trainable):
         With a handful of ratings the list is mostly what everyone likes. It grows personal with
         more, low ones included. For "more like this one", use `similar`.
         """
-        if not hasattr(ratings, "items"):
+        given = (
+            dict(ratings) if isinstance(ratings, Mapping) else labelled_values(ratings, "ratings")
+        )
+        if given is None:
             raise InputError(f"recommend_for takes a dict from item to rating, not {ratings!r}.")
-        (draws, means), given = self._serving(), dict(ratings.items())
+        draws, means = self._serving()
         items = look_up_all(self.ratings.item_ids, list(given), "items")
         if not given:
             return self._best(means, items, n)
@@ -226,6 +231,7 @@ from_params = Recommender.from_params
 @in_own_precision
 def loss(model: Recommender, ratings: Ratings, l2: settings.Scalar = 0.0) -> Array:
     """Half the sum of the squared errors, unclipped, plus `l2 / 2 * (sum(θ²) + sum(x²))`."""
+    settings.fitted(model, Recommender)
     users = look_up_all(model.ratings.user_ids, require_ratings(ratings).users, "users")
     items = look_up_all(model.ratings.item_ids, ratings.items, "items")
     return _loss(model.draws, triples(users, items, ratings.values).rows, settings.number("l2", l2))

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import jax
 import numpy as np
+import scipy.sparse
 from sklearn import exceptions
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
@@ -14,6 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxclassic._core import errors
+from jaxclassic._core.tables import sparse_rows
 
 ANY = None
 
@@ -43,7 +45,7 @@ class Adapter(BaseEstimator):
                     f"jaxclassic's {type(self).__name__} does not support {name}={value!r}. "
                     f"It can be {choices}."
                 )
-        return validate_data(self, X, y, accept_sparse="csr", **options)
+        return validate_data(self, _summed(X), y, accept_sparse="csr", **options)
 
     def _labelled(self, X: Any, y: Any) -> tuple[Any, Any]:
         """The rows, and each one's place in `classes_`."""
@@ -93,12 +95,17 @@ class Adapter(BaseEstimator):
     def _call(self, method: str, X: Any, features: bool = True) -> Any:
         check_is_fitted(self, "model_")
         if features:
-            X = validate_data(self, X, accept_sparse="csr", reset=False)
+            X = validate_data(self, _summed(X), accept_sparse="csr", reset=False)
         with jax.enable_x64(self._float64):
             result = getattr(self.model_, method)(X)
         # Whatever it was computed in, it comes back in the dtype that scikit-learn would give.
         dtype = np.float32 if X.dtype == np.float32 else np.float64
         return result.astype(dtype, copy=False) if result.dtype.kind == "f" else result
+
+
+def _summed(X: Any) -> Any:
+    """scikit-learn would add a sparse matrix's repeated entries in a dtype that wraps around."""
+    return sparse_rows(X) if scipy.sparse.issparse(X) else X
 
 
 def _same(value: Any, other: Any) -> bool:

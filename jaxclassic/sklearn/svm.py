@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import sklearn.svm
+from scipy.sparse import issparse
 from sklearn.utils import compute_class_weight
 
 from jaxclassic import kernels, svm
@@ -86,7 +87,7 @@ class SVC(Adapter, sklearn.svm.SVC):
             return kernels.Linear() if self.kernel == "linear" else kernels.Precomputed()
         gamma = 1 / X.shape[1] if self.gamma == "auto" else self.gamma
         if gamma == "scale":
-            variance = X.power(2).mean() - X.mean() ** 2 if hasattr(X, "tocsr") else X.var()
+            variance = X.power(2).mean() - X.mean() ** 2 if issparse(X) else X.var()
             gamma = 1 / (X.shape[1] * float(variance)) if variance else 1.0
         if self.kernel == "poly":
             return kernels.Polynomial(self.degree, gamma, self.coef0)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from jaxclassic import kernels
 from jaxclassic._core import settings
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.frames import names_across, names_down
 from jaxclassic._core.labels import Labels
 from jaxclassic._core.model import Classifier, best_index
 from jaxclassic._core.origin import bias_from_zero, origin_of_points
@@ -149,9 +150,10 @@ class SVM(Classifier):
         table = table.reshape(len(table), -1)
         level, k = jnp.broadcast_to(level, table.shape[1:]), max(2, table.shape[1])
         labels = Labels.given(classes, k)
+        columns = names_down(weights) if vectors is None else names_across(vectors)
         if vectors is None and kernel is None:
             parts = (None, table[:0], jnp.zeros((0, 2)), table, level, kernels.Linear())
-            return hold(SVM(*parts, "one_vs_all", k, labels=labels))
+            return hold(SVM(*parts, "one_vs_all", k, labels=labels, columns=columns))
         points = settings.parameter("vectors", vectors, np.float64)
         if points.ndim != 2 or len(points) != len(table) or getattr(kernel, "sigma", 1) is None:
             raise InputError(
@@ -161,7 +163,7 @@ class SVM(Classifier):
         offsets = jnp.asarray(points, float) if origin is None else origin.measure(points)
         kernel, origin = jax.device_put((kernels.read_kernel(kernel, points.shape[1]), origin))
         expansion = (offsets, table, row_places(len(table)), None, level, kernel)
-        return hold(SVM(*expansion, "one_vs_all", k, labels=labels, origin=origin))
+        return hold(SVM(*expansion, "one_vs_all", k, labels=labels, origin=origin, columns=columns))
 
 
 from_params = SVM.from_params
@@ -174,6 +176,7 @@ def loss(
     model: SVM, X: Any, y: Any, l2: settings.Scalar = 0.0, *, sample_weight: Any = None
 ) -> Array:
     """The mean hinge loss plus `l2 / 2m * |w|²`. With `l2=1/C`, Cm times it is the objective."""
+    settings.fitted(model, SVM)
     cost, m = model._mean_cost(SVM._hinges, model._labels.encode(y, model._read(X, sample_weight)))
     l2 = settings.number("l2", l2)
     if not is_traced(l2) and l2 == 0:
