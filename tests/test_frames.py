@@ -105,6 +105,8 @@ def test_a_pandas_frame_keeps_its_index_and_the_order_of_its_categories(tmp_path
     assert list(coded) == ["size=S", "size=L", "age=(0, 9]", "age=(10, 100]", "age=", 2020]
     assert coded.index.identical(frame.index)
     assert coded.to_numpy().tolist() == [[0, 1, 1, 0, 0, 1], [1, 0, 0, 1, 0, 2], [1, 0, 0, 0, 1, 3]]
+    from_parquet = pa.table(tidy[["age"]].reset_index(drop=True))
+    assert features.one_hot(from_parquet).names == tuple(coded.columns[2:5])
     numbered = frame.set_axis(range(4), axis=1)
     assert through(numbered, functools.partial(features.select, only=[1]))[0].dtype == "category"
 
@@ -149,6 +151,15 @@ def test_numbers_of_every_type_are_read_and_nulls_are_missing(make, repeats):
     frame = make(pa.table(columns))
     np.testing.assert_array_equal(read_table(frame).take(slice(3)), expected)
     np.testing.assert_array_equal(read_table(frame, ("a",)).take([2, 1]), [[3], [np.nan]])
+
+
+@in_each_library
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="no float holds 64 bits here")
+def test_nanoseconds_as_integers_keep_their_digits_in_a_fit(make):
+    steps = np.arange(40)
+    frame = make(pa.table({"ns": BIG + steps, "other": np.cos(steps)}))
+    for X in (frame, np.c_[BIG + steps, steps % 2]):
+        close(features.standardize(X).transform(X)[:, 0], (steps - 19.5) / steps.std(), 0, 1e-3)
 
 
 @pytest.mark.parametrize("labels", [["a", None, "b", "a"], [7, None, 8, 7]])

@@ -46,13 +46,13 @@ def plain_category(cell: object) -> Category:
 
 def find_categories(column: NDArray[Any]) -> tuple[list[Any], NDArray[np.intp]]:
     """The distinct cells of a column, and each row's place among them."""
-    if column.dtype.kind not in "OT":
+    if column.dtype.kind not in "OT" and column.ndim == 1:
         found, places = np.unique(column, return_inverse=True)
         return list(found) if column.dtype.kind in "mM" else found.tolist(), places
     cells = column.tolist()
     try:
         distinct = dict.fromkeys(cells)
-    except TypeError:  # lists, or Arrow's intervals
+    except TypeError:  # lists
         distinct = dict.fromkeys(cells := [plain_category(cell) for cell in cells])
     numbers = {cell: number for number, cell in enumerate(distinct)}
     return list(numbers), np.fromiter(map(numbers.__getitem__, cells), np.intp, len(cells))

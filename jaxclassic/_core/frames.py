@@ -147,6 +147,7 @@ def series_values(series: Series[Any], exact: bool = False) -> NDArray[Any]:
     """
     if _is_numpy_backed(series):
         return series.to_native().to_numpy()
+    series = _with_pandas_types(series)
     dtype = series.dtype
     if dtype.is_integer() and "128" in str(dtype):  # polars' sums; NumPy has no such type
         return np.array(series.to_list(), object)
@@ -170,10 +171,24 @@ def _is_numpy_backed(series: Series[Any]) -> bool:
     return isinstance(getattr(series.to_native(), "dtype", None), np.dtype)
 
 
+def _with_pandas_types(series: Series[Any]) -> Series[Any]:
+    """Intervals and periods that went from pandas to Arrow, which sees only their storage."""
+    native = series.to_native()
+    if series.implementation.is_pyarrow() and "extension<pandas." in str(native.type):
+        import narwhals.stable.v2 as nw
+
+        if is_categorical(series):
+            decoded = [chunk.dictionary_decode() for chunk in native.chunks]
+            native = nw.dependencies.get_pyarrow().chunked_array(decoded, native.type.value_type)
+        return nw.from_native(native.to_pandas(), series_only=True)
+    return series
+
+
 def declared_order(series: Series[Any]) -> list[Any]:
     """The categories of an ordered dtype, and none for any other."""
     import narwhals.stable.v2 as nw
 
+    series = _with_pandas_types(series)
     if isinstance(series.dtype, nw.Enum):
         return list(series.dtype.categories)
     # narwhals cannot ask this of an Arrow dictionary inside pandas, whose order is then by value.

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from narwhals import DataFrame
 
 SPARSE_CELL_LIMIT = 2**30
+_EXACT_IN_FLOAT64 = 2.0**53
 _NUMBERS = (float, int, np.bool_, Decimal, numbers.Real)
 
 
@@ -62,11 +63,8 @@ def read_table(X: Any, columns: Columns = None, name: str = "X") -> Table:
         array = as_matrix(X, name)
         if array.dtype.kind in "OSUT":
             return _from_columns(list(array.T), len(array), None, name)
-        table = Table(
-            array.shape,
-            as_numbers(array, name).__getitem__,
-            X.names if isinstance(X, NamedRows) else None,
-        )
+        names = X.names if isinstance(X, NamedRows) else None
+        table = Table(array.shape, _taker(as_numbers(array, name)), names)
     require_matrix(table.shape, name)
     return table
 
@@ -137,7 +135,9 @@ def side_by_side(columns: list[NDArray[Any]]) -> NDArray[Any]:
     kinds = {column.dtype.kind for column in columns}
     if len(kinds) > 1 and not kinds <= set("biuf"):
         # `astype(object)` would turn nanoseconds into plain integers.
-        columns = [np.fromiter(column, object, len(column)) for column in columns]
+        columns = [
+            np.fromiter(c, object) if c.dtype.kind in "mM" else c.astype(object) for c in columns
+        ]
     return np.stack(columns, 1)
 
 
@@ -225,7 +225,7 @@ def read_header(X: Any) -> tuple[int, Columns]:
 
 def _from_frame(frame: "DataFrame[Any]", name: str) -> Table:
     names, whole = frames.column_names(frame, name), frames.short_numbers(frame)
-    if whole is not None:
+    if whole is not None and not (np.abs(whole[:1]) > _EXACT_IN_FLOAT64).any():
         return Table(frame.shape, whole.__getitem__, names)
     arrays = [frames.series_values(column) for column in frame.iter_columns()]
     for place, array in enumerate(arrays):
@@ -241,9 +241,22 @@ def _from_columns(arrays: list[NDArray[Any]], n_rows: int, names: Columns, name:
         as_numbers(array, f"In {name}, {column_name(names, index)}")
         for index, array in enumerate(arrays)
     ]
+    takers = [_taker(array) for array in arrays]
     return Table(
-        (n_rows, len(arrays)), lambda rows: np.stack([array[rows] for array in arrays]).T, names
+        (n_rows, len(arrays)), lambda rows: np.stack([take(rows) for take in takers]).T, names
     )
+
+
+def _taker(array: NDArray[Any]) -> Callable[[Any], NDArray[Any]]:
+    """Integers that float64 would round together, as nanoseconds may be, are taken as long doubles.
+
+    Where those are wider, they keep their digits until the origin has been subtracted.
+    """
+    if array.dtype.kind in "iu" and array.itemsize == 8 and len(array):
+        first, last = array[[0, -1]].astype(float)
+        if ((np.abs(first) > _EXACT_IN_FLOAT64) & (np.abs(last - first) < 2**32)).any():
+            return lambda rows: array[rows].astype(np.longdouble)
+    return array.__getitem__
 
 
 def sparse_rows(matrix: Any) -> Any:

@@ -46,7 +46,7 @@ def _numbers(values: Any, name: str) -> Any:
 
 def read_targets(y: Any, data: Data, origin: Origin | None = None) -> tuple[Data, Origin]:
     """`data` with its targets as columns, measured from `origin` or from one of their own."""
-    y = align_columns(align_rows(y, data.index, "y"), origin and origin.names, "y")
+    y = align_columns(align_rows(y, data.index, "y"), origin.names if origin else None, "y")
     values = read_numbers(y, data.n_rows, "y", data.live)
     if origin is not None and values.shape[1] != origin.coarse.shape[-1]:
         raise InputError(
