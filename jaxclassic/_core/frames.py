@@ -147,7 +147,8 @@ def series_values(series: Series[Any], exact: bool = False) -> NDArray[Any]:
     """
     if _is_numpy_backed(series):
         return series.to_native().to_numpy()
-    series = _with_pandas_types(series)
+    if _has_pandas_type(series):
+        return _pandas_objects(series)
     dtype = series.dtype
     if dtype.is_integer() and "128" in str(dtype):  # polars' sums; NumPy has no such type
         return np.array(series.to_list(), object)
@@ -171,29 +172,31 @@ def _is_numpy_backed(series: Series[Any]) -> bool:
     return isinstance(getattr(series.to_native(), "dtype", None), np.dtype)
 
 
-def _with_pandas_types(series: Series[Any]) -> Series[Any]:
-    """Intervals and periods that went from pandas to Arrow, which sees only their storage."""
-    native = series.to_native()
-    if series.implementation.is_pyarrow() and "extension<pandas." in str(native.type):
-        import narwhals.stable.v2 as nw
+def _has_pandas_type(series: Series[Any]) -> bool:
+    """Whether it is an Arrow column of pandas' intervals or periods, as Parquet gives them back."""
+    return series.implementation.is_pyarrow() and "extension<pandas." in str(
+        series.to_native().type
+    )
 
-        if is_categorical(series):
-            decoded = [chunk.dictionary_decode() for chunk in native.chunks]
-            native = nw.dependencies.get_pyarrow().chunked_array(decoded, native.type.value_type)
-        return nw.from_native(native.to_pandas(), series_only=True)
-    return series
+
+def _pandas_objects(series: Series[Any]) -> NDArray[Any]:
+    values, start = np.full(len(series), None, object), 0
+    for chunk in series.to_native().chunks:
+        present = (chunk.dictionary_decode() if is_categorical(series) else chunk).drop_null()
+        values[start + np.flatnonzero(chunk.is_valid())] = present.to_pandas().to_numpy(object)
+        start += len(chunk)
+    return values
 
 
 def declared_order(series: Series[Any]) -> list[Any]:
     """The categories of an ordered dtype, and none for any other."""
     import narwhals.stable.v2 as nw
 
-    series = _with_pandas_types(series)
     if isinstance(series.dtype, nw.Enum):
         return list(series.dtype.categories)
     # narwhals cannot ask this of an Arrow dictionary inside pandas, whose order is then by value.
     ordered = series.implementation.is_pyarrow() and nw.is_ordered_categorical(series)
-    return series.cat.get_categories().to_list() if ordered else []
+    return series.cat.get_categories().to_list() if ordered and not _has_pandas_type(series) else []
 
 
 def fill_whole(series: Series[Any], value: float) -> Series[Any] | None:
