@@ -52,6 +52,16 @@ def test_given_points_and_weights_are_matched_by_name():
     close(detector.log_density(X), expected, 1e-5)
 
 
+@pytest.mark.parametrize(
+    "step", [jc.features.standardize, functools.partial(jc.features.root, only="a")]
+)
+def test_an_inverse_transform_reads_a_frame_by_name(step):
+    fitted = step(X)
+    Z = pd.DataFrame(fitted.transform(X), columns=["a", "b"])
+    for given in (Z[["b", "a"]], Z.add_prefix("scaled ")):
+        close(fitted.inverse_transform(given), X, 0, 1e-5)
+
+
 def test_a_user_loss_and_an_online_update_match_rows_too():
     assert read_arrays((X, X.a[::-1])).rows.X[1][:30].tolist() == np.float32(X.a).tolist()
     batch = read_batch(X, None, 2, ("a", "b"), Y[::-1], 1)

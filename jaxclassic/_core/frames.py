@@ -97,6 +97,13 @@ def align_columns(values: Any, wanted: Columns, name: str) -> Any:
     return values if frame is None else pick_columns(frame, wanted, name).to_native()
 
 
+def reordered(values: Any, wanted: Columns) -> Any:
+    """The same, but only for a frame with just these names: others may be the user's own."""
+    frame = as_frame(values) if wanted else None
+    same = frame is not None and set(column_names(frame) or ()) == set(wanted or ())
+    return align_columns(values, wanted, "X") if same else values
+
+
 def names_across(values: object) -> Columns:
     """The names of the features in given points: a frame's columns, or one Series' index."""
     frame = as_frame(values)

@@ -14,6 +14,7 @@ from jaxclassic._core.boundary import Data, read_rows
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.driver import solved
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.frames import reordered
 from jaxclassic._core.model import Model
 from jaxclassic._core.precision import working_dtype
 from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
@@ -57,6 +58,7 @@ class Scaler(Model):
 
     def inverse_transform(self, Z: Any) -> Any:
         """Scaled rows, back in the original units."""
+        Z = reordered(Z, self.columns)
         X = self._back(Scaler._unscaled, Z, self.n_features)
         if not (self.in_float64 and isinstance(X, np.ndarray)):
             return X

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxclassic._core import hardware, settings
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.frames import reordered
 from jaxclassic._core.model import Model
 from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._core.tables import (
@@ -38,7 +39,7 @@ class OnSomeColumns(Model):
         return Z
 
     def inverse_transform(self, Z: Any) -> Any:
-        return self._back(_off_chosen, Z, self.n_features)
+        return self._back(_off_chosen, reordered(Z, self.columns), self.n_features)
 
     def _bare(self) -> Self:
         return dataclasses.replace(super()._bare(), origin=self.origin)
