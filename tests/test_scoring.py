@@ -137,6 +137,20 @@ def test_targets_far_from_zero_keep_their_errors():
     close(validate(1.7e9 + SIGNAL, metrics.rmse, jc.linear.fit).validation, -expected)
 
 
+def test_a_metric_that_takes_no_weights_is_given_repeated_rows():
+    weighted = partial(validate, SIGNAL, fit=jc.linear.fit, sample_weight=1 + np.arange(60) % 3)
+    close(weighted(lambda y, p: abs(y - p).mean()).mean, weighted(peer.mean_absolute_error).mean)
+
+
+def test_test_rows_with_no_positive_row_give_no_score_of_zero():
+    for metric in (metrics.f1, metrics.roc_auc):
+        with pytest.warns(jc.DataWarning, match="undefined on the 60 test rows"):
+            search = diagnose.grid_search(
+                jc.logistic.fit, X, RARE, {}, metric=metric, folds=FOLDS, test=(X, 0 * RARE)
+            )
+        assert np.isnan(search.test)
+
+
 def test_rows_of_weight_zero_may_hold_anything():
     dropped = np.arange(60) % 7 == 0
     blanked = np.where(dropped[:, None], np.nan, X), np.where(dropped, np.nan, SIGNAL)
@@ -162,7 +176,7 @@ def test_rows_of_weight_zero_may_hold_anything():
         ({"metric": peer.average_precision_score}, "pos_label="),
         ({"metric": lambda y, s: peer.average_precision_score(y, s)}, "takes for positive"),
         ({"metric": lambda model, X, y: 0}, "predict="),
-        ({"metric": lambda y, p: 0, "sample_weight": 1 + FOLDS}, "takes no sample_weight"),
+        ({"metric": lambda y, p: 0, "sample_weight": 0.5 + FOLDS}, "takes no sample_weight"),
         ({"predict": "probabilities"}, "does not have"),
         ({"predict": lambda model, X: model.weights}, "each of the 60 rows"),
     ],

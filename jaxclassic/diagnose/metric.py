@@ -69,6 +69,10 @@ class Metric:
         default = self.parameters[keyword].default
         return self.keywords.get(keyword, None if default is inspect.Parameter.empty else default)
 
+    def requires(self, keyword: str) -> bool:
+        unbound = keyword in self.parameters and keyword not in self.keywords
+        return unbound and self.parameters[keyword].default is inspect.Parameter.empty
+
     def accepts(self, keyword: str) -> bool:
         open_ended = any(each.kind == each.VAR_KEYWORD for each in self.parameters.values())
         return open_ended or keyword in self.parameters

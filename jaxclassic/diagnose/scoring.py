@@ -31,6 +31,7 @@ from jaxclassic.features import Chain
 Predict = str | Callable[[Any, Any], Any] | None
 
 _CERTAIN = 16.0  # the log odds at which a float32 probability rounds to 1
+_MAX_REPEATED_ROWS = 10**7
 _OF_LABELS = ("predict", "predict_index")
 # These divide by the number of rows that are predicted to be of a class.
 _NEED_PREDICTED = ("precision", "precision_score", "matthews_corrcoef")
@@ -131,9 +132,15 @@ class Scorer:
 
     def measure(self, sample: Sample) -> float:
         """The metric, whose own errors become ours."""
-        metric, weighted = self.metric, (sample.weight != 1).any()
+        metric = self.metric
+        weighted = (sample.weight != 1).any() or metric.requires("sample_weight")
         if weighted and not metric.accepts("sample_weight"):
-            raise InputError(f"The rows have weights, but {metric.name} takes no sample_weight.")
+            if (sample.weight % 1).any() or sample.weight.sum() > _MAX_REPEATED_ROWS:
+                raise InputError(
+                    f"The rows have weights, but {metric.name} takes no sample_weight."
+                )
+            copies = np.repeat(np.arange(len(sample.weight)), sample.weight.astype(int))
+            sample, weighted = sample.take(copies), False
         options = self._options | ({"sample_weight": sample.weight} if weighted else {})
         try:
             value = metric.function(sample.true, sample.predicted, **options | {**metric.keywords})
@@ -190,11 +197,10 @@ class Scorer:
         metric = self.metric
         if metric.is_known and not metric.is_row_wise:
             positive = self._counted_class()
-            if positive is None or metric.needs != LABELS:
-                if _is_constant(sample.true):
-                    return np.nan
-            elif positive in self._found_classes.tolist() and positive not in sample.true.tolist():
+            if (positive is None or metric.needs != LABELS) and _is_constant(sample.true):
                 return np.nan
+            if positive is not None and positive in self._found_classes.tolist():
+                return self.measure(sample) if positive in sample.true.tolist() else np.nan
         return self.measure(sample)
 
     def ideal(self, y: NDArray[Any]) -> float:

@@ -31,7 +31,16 @@ def accuracy(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> Any:
 def confusion_matrix(
     y_true: Any, y_pred: Any, *, classes: Any = None, sample_weight: Any = None
 ) -> Any:
-    """True classes down and predicted ones across: sorted, or in the order of `classes`."""
+    """Count the rows of each true class that were given each predicted class.
+
+    Args:
+        y_true, y_pred: each row's true and predicted label.
+        classes: the labels in order; by default those that occur, sorted. Traced labels need it.
+        sample_weight: how much each row counts.
+
+    Returns:
+        A table with the true classes down and the predicted ones across.
+    """
     pairs = _read_labels(y_true, y_pred, sample_weight)
     pairs, k = _numbered(pairs, classes)
     if k * k > _MAX_TABLE_CELLS:
@@ -92,8 +101,15 @@ def f1(
 def log_loss(y_true: Any, y_pred: Any, *, classes: Any = None, sample_weight: Any = None) -> Any:
     """The mean of -log p(y), from a probability for each of `classes`, or for the second of two.
 
-    A frame whose columns are named after the classes is read by those names. A probability counts
-    as at least the rounding error of its dtype, so the loss is finite.
+    Args:
+        y_true: each row's label.
+        y_pred: the probabilities. One counts as at least the rounding error of its dtype, so the
+            loss is finite. A frame whose columns are named after the classes is read by name.
+        classes: the labels in the order of the columns; by default, sorted.
+        sample_weight: how much each row counts.
+
+    Returns:
+        The weighted mean over the rows.
     """
     pairs = read_pairs(y_true, y_pred, sample_weight, ("labels", "numbers"))
     xp, p = pairs.xp, pairs.pred
