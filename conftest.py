@@ -27,7 +27,7 @@ _INTERFACE = {
     "test_beyond_memory", "test_boundary", "test_checkpoints", "test_diagnose", "test_features",
     "test_metrics", "test_notebooks", "test_package", "test_plot", "test_processes", "test_sklearn",
     "test_storage", "test_transforms", "test_mlp", "test_online", "test_optimize",
-    "test_stochastic", "test_batching", "test_accelerators", "test_placement",
+    "test_stochastic", "test_batching", "test_accelerators", "test_placement", "test_benchmarks",
 }  # fmt: skip
 
 

@@ -103,6 +103,7 @@ def read_rows(
     if _stays_on_device(X) and placement is None:
         X = jnp.asarray(X)
         _require_real_matrix(X)
+        _require_room_for_a_copy(X)
         weight = read_weights(sample_weight, len(X))
         shifted, origin, fault = shift_traced(X, opaque(weight), None, shift, axis_name)
         if is_traced(fault) or not fault:  # otherwise the host names the cell
@@ -213,6 +214,17 @@ def _require_real_matrix(X: Array) -> None:
     require_matrix(X.shape)
     if jnp.iscomplexobj(X):
         raise InputError("X is complex. Pass its real and imaginary parts as columns.")
+
+
+def _require_room_for_a_copy(X: Array) -> None:
+    # Under a trace, the rows may yet be spread over any number of devices.
+    if not is_traced(X):
+        hardware.require_memory(
+            X.nbytes + X.size * working_dtype().itemsize,
+            f"X, of shape {X.shape}, with its shifted copy",
+            "Pass it from the host, or spread it over more devices.",
+            hardware.memory_for_rows(),
+        )
 
 
 def _require_width(found: int, expected: int) -> None:

@@ -218,9 +218,11 @@ def _marked(model: Model, rows: Rows) -> tuple[Model, Rows]:
 
 @compiled("f")
 def _map_rows(f: Callable[[Any, Array], Array], model: Model, rows: Rows) -> Array:
-    return batching.within_memory(
-        rows, lambda: rows.map(lambda block: f(model, block.X), width=model._width())
-    )
+    def run() -> Array:
+        return rows.map(lambda block: f(model, block.X), width=model._width())
+
+    # A narrow model needs no more memory than its results, and a linear one stays transposable.
+    return batching.within_memory(rows, run) if model._width() > rows.n_features else run()
 
 
 @compiled("f")

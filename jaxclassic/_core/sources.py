@@ -85,12 +85,20 @@ class Streamed(Source):
     def _fetched(self, where: Any, size: int) -> Array:
         # The callback may run on a thread where float64 is off, so the numbers travel as words.
         def fetch(reader: Any, where: Any) -> Any:
-            return _READERS[int(reader)].fetch(np.asarray(where), size).view(np.uint32)
+            rows = _READERS[int(reader)].fetch(np.asarray(where), size)
+            if in_pairs:
+                rows = np.stack([high := rows.astype(np.float32), rows - high], 2, dtype=np.float32)
+            return rows.reshape(size, -1).view(np.uint32)
 
         dtype, width = working_dtype(), self.shape[1]
+        # A TPU holds a float64 as the sum of two float32s, and cannot make one from its bits.
+        in_pairs = dtype.itemsize == 8 and hardware.platform() == "tpu"
         shape = jax.ShapeDtypeStruct((size, width * dtype.itemsize // 4), np.uint32)
         place = (self.first + where).astype(jnp.int32)
         words = jax.pure_callback(fetch, shape, self.reader, place, vmap_method="sequential")
+        if in_pairs:
+            pairs = lax.bitcast_convert_type(words, np.float32).reshape(size, width, 2)
+            return pairs.astype(dtype).sum(2)
         return lax.bitcast_convert_type(
             words.reshape(size, width, 2) if dtype.itemsize == 8 else words, dtype
         )
