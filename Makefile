@@ -1,9 +1,9 @@
-# Each target makes the environment that it needs in .venv.
+# Each target makes the environment that it needs.
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup $(ARGS)
 
-.PHONY: demo test test-notebooks lint bench notebooks reference
+.PHONY: demo test test-notebooks lint bench card card-trial h100 notebooks reference
 
 demo: .venv/installed-base
 	$(BIN)/python -m jaxclassic
@@ -23,6 +23,22 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# On a machine with an accelerator. It uses the packages that are there, and installs nothing.
+card:
+	$(PYTHON) -m benchmarks.card $(ARGS)
+
+card-trial: .venv/installed-card
+	$(BIN)/python -m benchmarks.card --size trial $(ARGS)
+
+h100: .venv-h100/installed
+	.venv-h100/bin/python -m benchmarks.h100 $(ARGS)
+
+# The CUDA compiler is kept apart, since JAX would look for a GPU wherever it is installed.
+.venv-h100/installed: pyproject.toml benchmarks/h100_requirements.txt
+	$(PYTHON) -m venv .venv-h100
+	.venv-h100/bin/pip install --quiet --editable . --requirement benchmarks/h100_requirements.txt
+	touch $@
 
 # Runs the notebooks and keeps their pictures.
 notebooks: .venv/installed-dev

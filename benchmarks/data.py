@@ -27,6 +27,15 @@ def pixels():
     return load_sample_image("china.jpg").reshape(-1, 3) / np.float32(255)
 
 
+def digits():
+    """The course's 5,000 handwritten digits, shuffled."""
+    import scipy.io
+
+    found = scipy.io.loadmat(str(outside("course", "ex3data1.mat")))
+    order = np.random.default_rng(0).permutation(len(found["X"]))
+    return found["X"][order].astype(np.float32), found["y"][order, 0].astype(int) % 10
+
+
 def blobs(m, d, k, spread=1.0):
     """Rows around k centres, which overlap, and each row's centre."""
     rng = np.random.default_rng(0)

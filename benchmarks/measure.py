@@ -1,6 +1,8 @@
-"""Timing one entry. Each runs in a process of its own, so that its first call is really first."""
+"""Timing the entries of a case, and the machine."""
 
+import functools
 import importlib
+import os
 import statistics
 import threading
 import time
@@ -8,59 +10,70 @@ import warnings
 
 import psutil
 
-from benchmarks.case import OURS, SelfTimed
+from benchmarks.case import OURS, SelfTimed, first_rows
 from benchmarks.cases import all_cases
+from benchmarks.worker import failure
 
 _MOST_REPEATS = 7
-_LONG_SECONDS = 12  # after a first call this long, one warm one will do
+_LONG_SECONDS = 16  # after a first call this long, one warm one will do
 
 
-def measure(name, entry_name, size, seconds):
-    """The first call, then warm ones for about `seconds`."""
+def measure(name, size, entry_names, seconds):
+    """For each entry, the first call, and then warm ones for about `seconds` if that is given."""
     case = all_cases()[name](size)
-    entry = case.entries[entry_name]
-    try:
-        module, data = importlib.import_module(entry.module), case.load()
-    except (ImportError, FileNotFoundError) as error:
-        return {"skipped": str(error)}
+    load = functools.cache(case.load)
     warnings.simplefilter("ignore")  # several cases stop at max_iter on purpose
-    ours = entry_name.startswith(OURS)
+    for entry_name in entry_names:
+        try:
+            module, data = importlib.import_module(case.entries[entry_name].module), load()
+        except (ModuleNotFoundError, FileNotFoundError) as error:
+            yield entry_name, {"skipped": str(error)}
+            continue
+        try:
+            yield entry_name, _measure(case, entry_name, module, data, seconds)
+        except Exception as error:
+            yield entry_name, failure(error)
+
+
+def _measure(case, entry_name, module, data, seconds):
+    entry, ours = case.entries[entry_name], entry_name.startswith(OURS)
+    share = case.share if entry_name.startswith("scikit-learn") else 1
+    given = entry.prepare(module, first_rows(data, share))
     if ours:
         import jax
 
     def timed():
         began = time.perf_counter()
-        result = entry.run(module, data)
+        result = entry.run(module, given)
         if ours:
             jax.block_until_ready(result)
         return result if isinstance(result, SelfTimed) else (time.perf_counter() - began, result)
 
     with _PeakMemory() as memory:
         first, result = timed()
+    if seconds is None:
+        return {"first": first}
     warm = []
     # For most peers, one long call is the warm time too.
-    while len(warm) < ((3 if first < _LONG_SECONDS else 1) if ours else entry.warms_up) or (
-        first + sum(warm) < seconds and len(warm) < _MOST_REPEATS
-    ):
+    least = (3 if first < min(_LONG_SECONDS, 2 * seconds) else 1) if ours else entry.warms_up
+    while len(warm) < least or (first + sum(warm) < seconds and len(warm) < _MOST_REPEATS):
         warm.append(timed()[0])
-    found = {
-        "first": first,
-        "warm": statistics.median(warm or [first]),
+    return {
+        "first": first / share,
+        "warm": statistics.median(warm or [first]) / share,
+        "share": share,
         "peak_bytes": memory.peak,
-        "quality": float(case.judge(data, result)),
+        "quality": float(case.judge(first_rows(data, case.share), result)),
+        "work": list(map(float, case.work(data, result))) if ours and case.work else None,
     }
-    if ours:
-        found["device_peak_bytes"] = (jax.devices()[0].memory_stats() or {}).get(
-            "peak_bytes_in_use"
-        )
-        found["work"] = case.work and [float(amount) for amount in case.work(data, result)]
-    return found
 
 
 def measure_hardware():
-    """The device, its float32 product rate and its bandwidth."""
+    """The device, its float32 product rate and its bandwidth, and the peers' BLAS kernel."""
     import jax
     import jax.numpy as jnp
+    import scipy.linalg  # noqa: F401, so that its BLAS is loaded
+    from threadpoolctl import threadpool_info
 
     def best(f, *args):
         def once():
@@ -72,16 +85,26 @@ def measure_hardware():
 
     on_cpu = jax.default_backend() == "cpu"
     side, cells = (2048, 2**26) if on_cpu else (16384, 2**30)
-    square, long = jnp.ones((side, side)), jnp.ones((cells // 1024, 1024))
+    # Equal numbers would draw less power, and so run faster than data do.
+    square, long = (
+        jnp.sin(jnp.arange(rows * columns, dtype=float)).reshape(rows, columns)
+        for rows, columns in [(side, side), (cells // 1024, 1024)]
+    )
+    kernels = {pool.get("architecture") for pool in threadpool_info()} - {None}
     product = jax.jit(lambda a, b: jnp.matmul(a, b, precision="highest"))
-    return {
-        "platform": jax.default_backend(),
-        "device": jax.devices()[0].device_kind,
-        "cores": psutil.cpu_count(),
-        "jax": jax.__version__,
-        "flops": 2 * side**3 / best(product, square, square),
-        "bandwidth": 4 * cells / best(jax.jit(lambda a: a.sum(1)), long),
-    }
+    yield (
+        "hardware",
+        {
+            "platform": jax.default_backend(),
+            "device": jax.devices()[0].device_kind,
+            "cores": psutil.cpu_count(),
+            "jax": jax.__version__,
+            "blas": " and ".join(sorted(kernels))
+            + ", pinned" * ("OPENBLAS_CORETYPE" in os.environ),
+            "flops": 2 * side**3 / best(product, square, square),
+            "bandwidth": 4 * cells / best(jax.jit(lambda a: a.sum(1)), long),
+        },
+    )
 
 
 class _PeakMemory:

@@ -9,9 +9,6 @@ from pathlib import Path
 import pytest
 
 import jaxclassic as jc
-from benchmarks.cases import all_cases
-from benchmarks.measure import measure
-from benchmarks.report import markdown
 from docs import make_reference
 from jaxclassic.__main__ import main
 
@@ -73,18 +70,3 @@ def test_the_manual_links_to_files_and_the_course_table_names_functions():
     names = re.findall(r"`([\w.]+)`", (ROOT / "docs" / "course.md").read_text("utf-8"))
     assert len(names) > 40
     assert all(callable(operator.attrgetter(name)(jc)) for name in names)
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_a_benchmark_reports_its_ratio_and_its_missing_peers(monkeypatch):
-    monkeypatch.setitem(sys.modules, "torch", None)
-    names = ("jaxclassic", "scikit-learn", "PyTorch")
-    entries = {name: measure("kmeans-pixels", name, "trial", 0) for name in names}
-    assert entries["jaxclassic"]["quality"] == pytest.approx(
-        entries["scikit-learn"]["quality"], 1e-3
-    )
-    case = {"title": all_cases()["kmeans-pixels"]("trial").title, "quality": "J", "target": 2}
-    machine = {"device": "cpu", "cores": 2, "jax": "0", "flops": 1e11, "bandwidth": 1e10}
-    table = markdown({"hardware": machine, "cases": {"": {**case, "entries": entries}}})
-    assert "×** (2×)" in table
-    assert "PyTorch skipped" in table

@@ -1,7 +1,7 @@
 """One file for each family of cases. Its `CASES` maps a name to a function from a size to a Case.
 
-The sizes are "cpu", "card" (which fills an 80 GB accelerator) and "trial" (a few seconds, to try
-the code). A case returns None for a size that it does not have.
+The sizes are "cpu", "card" (which fills an 80 GB accelerator) and "trial" (the card's cases, at a
+size that a CPU runs in moments). A case returns None for a size that it does not have.
 """
 
 import importlib

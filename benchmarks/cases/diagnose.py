@@ -19,10 +19,10 @@ def search(size):
         X, y = load_digits(return_X_y=True)
         return X.astype(np.float32), y, np.arange(len(y)) % 5
 
-    def ours(jc, given):
+    def ours(jc, given, **options):
         X, y, folds = given
         grid, metric = {"l2": PENALTIES}, jc.metrics.log_loss
-        fit = functools.partial(jc.logistic.fit, tol=1e-2)
+        fit = functools.partial(jc.logistic.fit, **options)
         return jc.diagnose.grid_search(fit, X, y, grid, metric=metric, folds=folds, test=None).mean
 
     def peer(module, given, solver):
@@ -38,7 +38,10 @@ def search(size):
         )
         return -search.fit(X, y).cv_results_["mean_test_score"]
 
-    entries = {OURS: Entry("jaxclassic", ours)}
+    entries = {
+        OURS: Entry("jaxclassic", ours),
+        f"{OURS}, tol=1e-2": Entry("jaxclassic", functools.partial(ours, tol=1e-2)),
+    }
     run = functools.partial(peer, solver="newton-cg")  # three times as fast as lbfgs here
     entries["GridSearchCV"] = Entry("sklearn.model_selection", run, warms_up=True)
     title = "5 folds × 20 penalties of softmax regression, digits"

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from benchmarks import data
-from benchmarks.case import OURS, Case, Entry, for_size, torch_device
+from benchmarks.case import OURS, Case, Entry, for_size, share_for, torch_device
 
 
 def same_start(title, load, k, target, card, size):
@@ -56,6 +56,7 @@ def same_start(title, load, k, target, card, size):
         lambda given, result: distortion(given[0], result),
         target,
         lambda given, model: np.array([2 * k, 4]) * given[0].size * (model.info.n_iter + 1),
+        share_for(size, 1 / 16),
     )
 
 

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from benchmarks import data
-from benchmarks.case import OURS, Case, Entry, for_size, torch_device
+from benchmarks.case import OURS, Case, Entry, for_size, share_for, torch_device
 
 
 def least_squares(size, dependent=False):
@@ -49,6 +49,7 @@ def least_squares(size, dependent=False):
         judge,
         0.7 if size == "cpu" and not dependent else None,
         lambda given, _: np.array([given[0].shape[1], 4]) * given[0].size,
+        share_for(size, 1 / 8),
     )
 
 

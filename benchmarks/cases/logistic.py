@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from benchmarks import data
-from benchmarks.case import OURS, Case, Entry, for_size, torch_device
+from benchmarks.case import OURS, Case, Entry, for_size, share_for, torch_device
 
 
 def softmax(size):
@@ -28,16 +28,20 @@ def softmax(size):
         return np.array([4 * len(model.classes), 4]) * given[0].size * (model.info.n_iter + 1)
 
     entries = {
-        # The peers' default tolerance stops at this objective; ours goes on to the optimum.
-        OURS: Entry("jaxclassic", functools.partial(ours, tol=1e-3)),
-        f"{OURS}, default tol": Entry("jaxclassic", ours),
+        OURS: Entry("jaxclassic", ours),
+        # The peers' default tolerance stops near this objective; ours goes on to the optimum.
+        f"{OURS}, tol=1e-3": Entry("jaxclassic", functools.partial(ours, tol=1e-3)),
         "scikit-learn": Entry("sklearn.linear_model", estimator),
         "intelex": Entry("sklearnex.linear_model", estimator),
         "PyTorch": Entry("torch", _torch_softmax),
     }
     target = 8 if size == "cpu" else None
-    entries = for_size(size, entries)
-    return Case(f"Softmax, {title}, l2 = 1", load, entries, "objective", _objective, target, work)
+    title, entries, share = (
+        f"Softmax, {title}, l2 = 1",
+        for_size(size, entries),
+        share_for(size, 0.1),
+    )
+    return Case(title, load, entries, "objective", _objective, target, work, share)
 
 
 def many_fits(size):
@@ -65,18 +69,19 @@ def many_fits(size):
         return tuple(map(np.array, zip(*found, strict=True)))
 
     def judge(given, result):
-        weights, bias = (np.asarray(part, np.float64) for part in result)
+        weights, bias = (np.asarray(part, np.float64)[: len(given[0])] for part in result)
         scores = np.einsum("fmd,fd->fm", given[0], weights) + bias[:, None]
         costs = np.logaddexp(0, np.where(given[1], -scores, scores))
         return costs.mean() + np.square(weights).sum(1).mean() / 400
 
     entries = {OURS: Entry("jaxclassic", ours), "PyTorch": Entry("torch", _torch_newton)}
-    for solver in ("lbfgs", "newton-cholesky")[: 1 if size == "card" else 2]:
+    for solver in ("lbfgs", "newton-cholesky"):
         peer = functools.partial(loop, solver=solver)
         entries[f"scikit-learn, {solver}"] = Entry("sklearn.linear_model", peer)
     title = f"{fits:,} logistic fits of 200 × 10, by vmap"
     target = 20 if size == "cpu" else None
-    return Case(title, load, for_size(size, entries), "mean objective", judge, target)
+    entries, share = for_size(size, entries), share_for(size, 0.05)
+    return Case(title, load, entries, "mean objective", judge, target, share=share)
 
 
 def _objective(given, result):

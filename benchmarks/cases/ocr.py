@@ -64,10 +64,14 @@ def crops(name, title, size):
 
 
 def whole(size):
-    if size != "cpu":
-        return None
     from benchmarks import photographs
     from jaxclassic import ocr
+
+    count = {"cpu": 63, "card": 8, "trial": 2}[size]
+
+    def load():
+        paths, truths = photographs.whole(data.outside("ocr", "icdar2003"))
+        return paths[:: 63 // count][:count], truths[:: 63 // count][:count]
 
     def peer(subprocess, given):
         found = _tesseract(subprocess, given[0], 11)
@@ -77,11 +81,11 @@ def whole(size):
         return max(choices, key=lambda words: ocr.f_score(words, given[1]))
 
     return Case(
-        "Reading the 63 ICDAR 2003 photographs",
-        lambda: photographs.whole(data.outside("ocr", "icdar2003")),
+        f"Reading {count} ICDAR 2003 photographs",
+        load,
         _with_peers(
             lambda jc, given: list(map(jc.ocr.read, given[0])),
-            {"psm 11, its best confidence cut": peer},
+            {"psm 11, its best confidence cut": peer} if size == "cpu" else {},
         ),
         "F-score",
         lambda given, words: ocr.f_score(words, given[1]),

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse
 
 from benchmarks import data
-from benchmarks.case import OURS, Case, Entry
+from benchmarks.case import OURS, Case, Entry, for_size, torch_device
 
 
 def long_tailed(n_users, n_items, n_ratings):
@@ -21,7 +21,7 @@ def long_tailed(n_users, n_items, n_ratings):
 
 def one_sweep(size):
     if size != "cpu":
-        return None
+        return _sweep_on_a_card(*((140_000, 27_000, 20e6) if size == "card" else (500, 300, 2e4)))
 
     def load():
         import jaxclassic as jc
@@ -52,10 +52,68 @@ def one_sweep(size):
     return Case(title, load, entries, "training RMSE", judge, 1.5)
 
 
-def movielens(size):
-    if size != "cpu":
-        return None
+def _sweep_on_a_card(n_users, n_items, n_ratings, k=64, l2=20.0):
+    """scikit-learn has no such model. From NumPy, each entry must also sort the ratings."""
 
+    def to_jax(jc, triples):
+        ratings = jc.recommend.Ratings.from_triples(*triples)
+        return jc.recommend.initial_factors(ratings, k), ratings
+
+    def ours(jc, given):
+        start, ratings = given if len(given) == 2 else to_jax(jc, given)
+        return jc.recommend.sweep(start, ratings, l2, biases=False)
+
+    def to_torch(torch, triples):
+        users, items, values = (torch.as_tensor(x, device=torch_device(torch)) for x in triples)
+        centred = (values - values.mean()).float()
+        table = torch.sparse_coo_tensor(torch.stack([users, items]), centred)
+        return table.to_sparse_csr(), table.t().to_sparse_csr()
+
+    def baseline(torch, given):
+        by_user, by_item = given if len(given) == 2 else to_torch(torch, given)
+        users, items = (0.2 * torch.randn(n, k, device=by_user.device) for n in by_user.shape)
+        items = _torch_regressions(torch, by_item, items, users, l2)
+        return _torch_regressions(torch, by_user, users, items, l2).cpu(), items.cpu()
+
+    def judge(triples, result):
+        users, items, values = (part[::50] for part in triples)
+        if isinstance(result, tuple):
+            predicted = (result[0][users] * result[1][items]).sum(1).numpy() + triples[2].mean()
+        else:  # its rows are those of the users and items that have ratings
+            places = (np.cumsum(np.bincount(ids) > 0) - 1 for ids in triples[:2])
+            predicted = result.predict(next(places)[users], next(places)[items])
+        return np.sqrt(np.mean(np.square(predicted - values)))
+
+    entries = {OURS: Entry("jaxclassic", ours), "PyTorch": Entry("torch", baseline)}
+    return Case(
+        f"One ALS sweep, {n_ratings / 1e6:g} M ratings, {n_users:,} × {n_items:,}, {k} factors",
+        lambda: long_tailed(n_users, n_items, n_ratings),
+        for_size("card", entries, to_jax, to_torch),
+        "training RMSE",
+        judge,
+        work=lambda triples, _: 2 * np.array([14 * k, 8]) * len(triples[0]),
+    )
+
+
+def _torch_regressions(torch, ratings, own, others, l2):
+    """Three steps of conjugate gradients for every row of `ratings`, as ours takes."""
+
+    def times(x):
+        return torch.sparse.sampled_addmm(ratings, x, others.T, beta=0) @ others + l2 * x
+
+    def dot(a, b):
+        return (a * b).sum(1, keepdim=True).clamp(min=1e-30)
+
+    direction = residual = ratings @ others - times(own)
+    for _ in range(3):
+        image, before = times(direction), dot(residual, residual)
+        step = before / dot(direction, image)
+        own, residual = own + step * direction, residual - step * image
+        direction = residual + dot(residual, residual) / before * direction
+    return own
+
+
+def movielens(size):
     def load():
         table = np.loadtxt(data.outside("movielens", "ml-100k", "u.data"), int)[:, :3]
         return table[:80_000].T, table[80_000:].T  # the fifth official fold
@@ -77,7 +135,9 @@ def movielens(size):
             predicted = np.array([pair.est for pair in map(model.predict, users, items)])
         return np.sqrt(np.mean(np.square(predicted - values)))
 
-    entries = {OURS: Entry("jaxclassic", ours), "Surprise, tuned SVD": Entry("surprise", peer)}
+    entries = {OURS: Entry("jaxclassic", ours)}
+    if size == "cpu":
+        entries["Surprise, tuned SVD"] = Entry("surprise", peer)
     return Case("MovieLens 100k, to an RMSE of 0.912", load, entries, "test RMSE", judge, 5)
 
 

@@ -5,13 +5,12 @@ import functools
 import numpy as np
 
 from benchmarks import data
-from benchmarks.case import OURS, Case, Entry
+from benchmarks.case import OURS, Case, Entry, for_size, share_for, torch_device
 from benchmarks.cases.kmeans import distortion
 
 
 def epoch(size):
-    if size != "cpu":
-        return None
+    m, d = {"cpu": (1_000_000, 100), "card": (4_000_000, 128), "trial": (20_000, 10)}[size]
 
     def peer(module, given, **options):
         model = module.SGDClassifier(loss="log_loss", max_iter=1, random_state=0, **options)
@@ -26,13 +25,34 @@ def epoch(size):
         OURS: Entry(
             "jaxclassic", lambda jc, given: jc.logistic.fit(*given, solver="sgd", epochs=1)
         ),
-        "SGDClassifier": Entry("sklearn.linear_model", peer),
-        "SGDClassifier, tuned rate": Entry(
+        "scikit-learn": Entry("sklearn.linear_model", peer),
+        "PyTorch": Entry("torch", _torch_epoch),
+        "scikit-learn, tuned rate": Entry(
             "sklearn.linear_model", functools.partial(peer, learning_rate="constant", eta0=1e-4)
         ),
     }
-    title = "One epoch of logistic SGD, 1,000,000 × 100"
-    return Case(title, lambda: data.blobs(1_000_000, 100, 2, 0.15), entries, "log loss", judge, 2)
+    return Case(
+        f"One epoch of logistic SGD, {m:,} × {d}",
+        lambda: data.blobs(m, d, 2, 0.15),
+        for_size(size, entries),
+        "log loss",
+        judge,
+        2,
+        lambda given, _: np.array([4, 4]) * given[0].size,
+        share_for(size, 1 / 4),
+    )
+
+
+def _torch_epoch(torch, given):
+    X, y = (torch.as_tensor(array, device=torch_device(torch)) for array in given)
+    weights, bias = torch.zeros(X.shape[1], device=X.device), torch.zeros((), device=X.device)
+    batches = torch.randperm(len(X), device=X.device).split(min(4096, len(X) // 256))
+    for step, rows in enumerate(batches):
+        batch, rate = X[rows], (1 - step / len(batches)) / len(rows)
+        errors = torch.addmv(bias, batch, weights).sigmoid_().sub_(y[rows])
+        weights.addmv_(batch.T, errors, alpha=-rate)
+        bias.sub_(errors.sum(), alpha=rate)
+    return weights.cpu().numpy(), bias.item()
 
 
 def mini_batches(title, load, k, size):

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from benchmarks import data
-from benchmarks.case import OURS, Case, Entry, for_size, torch_device
+from benchmarks.case import OURS, Case, Entry, for_size, share_for, torch_device
 
 
 def pca(size):
@@ -41,38 +41,62 @@ def pca(size):
         judge,
         0.8 if size == "cpu" else None,
         lambda X, _: np.array([X.shape[1], 4]) * X.size,
+        share_for(size, 1 / 8),
     )
 
 
 def ica(size):
-    if size != "cpu":
-        return None
+    m, d = {"cpu": (500_000, 16), "card": (4_000_000, 32), "trial": (20_000, 4)}[size]
 
     def load():
         rng = np.random.default_rng(0)
-        sources = np.c_[rng.laplace(size=(500_000, 8)), rng.uniform(-2, 2, (500_000, 8))]
-        return (sources @ rng.normal(size=(16, 16))).astype(np.float32), sources[:50_000]
+        sources = np.c_[rng.laplace(size=(m, d // 2)), rng.uniform(-2, 2, (m, d // 2))]
+        return (sources @ rng.normal(size=(d, d))).astype(np.float32), sources[: m // 40]
 
     def peer(module, given, solver):
         return module.FastICA(whiten_solver=solver, random_state=0).fit(given[0])
 
     def judge(given, model):
-        found = model.transform(given[0][:50_000])
-        return np.abs(np.corrcoef(given[1].T, found.T)[:16, 16:]).max(1).min()
+        X = given[0][: len(given[1])]
+        found = X @ model if isinstance(model, np.ndarray) else model.transform(X)
+        return np.abs(np.corrcoef(given[1].T, found.T)[:d, d:]).max(1).min()
+
+    def work(given, model):
+        return np.array([4 * d, 4]) * given[0].size * (model.info.n_iter + 1)
 
     entries = {
         OURS: Entry("jaxclassic", lambda jc, given: jc.ica.fit(given[0])),
-        "scikit-learn": Entry("sklearn.decomposition", functools.partial(peer, solver="svd")),
         "scikit-learn, eigh": Entry(
             "sklearn.decomposition", functools.partial(peer, solver="eigh")
         ),
+        "scikit-learn": Entry("sklearn.decomposition", functools.partial(peer, solver="svd")),
+        "PyTorch": Entry("torch", _torch_fastica),
     }
-    return Case("FastICA, 500,000 × 16", load, entries, "worst correlation", judge, 2)
+    title, entries = f"FastICA, {m:,} × {d}", for_size(size, entries)
+    return Case(title, load, entries, "worst correlation", judge, 2, work, share_for(size, 1 / 8))
+
+
+def _torch_fastica(torch, given):
+    def inverse_root(matrix):
+        values, vectors = torch.linalg.eigh(matrix.double())
+        return (vectors * values.rsqrt() @ vectors.T).float()
+
+    X = torch.as_tensor(given[0], device=torch_device(torch))
+    X = X - X.mean(0)
+    whitening = inverse_root(X.T @ X / len(X))
+    Z, W = X @ whitening, torch.eye(X.shape[1], device=X.device)
+    for _ in range(200):
+        G = (Z @ W).tanh_()
+        new = Z.T @ G / len(Z) - W * (1 - torch.linalg.vector_norm(G, dim=0).square() / len(Z))
+        new, old = new @ inverse_root(new.T @ new), W
+        W = new
+        if (1 - (new * old).sum(0).abs()).max() < 1e-4:
+            break
+    return (whitening @ W).cpu().numpy()
 
 
 def anomaly(size):
-    if size != "cpu":
-        return None
+    m, d = {"cpu": (1_000_000, 50), "card": (4_000_000, 256), "trial": (20_000, 10)}[size]
 
     def mixture(module, X):
         return module.GaussianMixture(init_params="random", max_iter=1).fit(X).score_samples(X)
@@ -84,17 +108,29 @@ def anomaly(size):
 
     entries = {
         OURS: Entry("jaxclassic", lambda jc, X: jc.anomaly.fit(X).log_density(X)),
-        "scikit-learn, GaussianMixture": Entry("sklearn.mixture", mixture),
         "scikit-learn, EmpiricalCovariance": Entry("sklearn.covariance", covariance),
+        "scikit-learn, GaussianMixture": Entry("sklearn.mixture", mixture),
+        "PyTorch": Entry("torch", _torch_gaussian),
     }
     return Case(
-        "Full Gaussian, fitting and scoring 1,000,000 × 50",
-        lambda: data.blobs(1_000_000, 50, 20)[0],
-        entries,
+        f"Full Gaussian, fitting and scoring {m:,} × {d}",
+        lambda: data.blobs(m, d, 20)[0],
+        for_size(size, entries),
         "mean log density",
-        lambda _, values: values.mean(dtype=float),
+        lambda X, values: np.asarray(values)[: len(X)].mean(dtype=float),
         2,
+        lambda X, _: np.array([3 * d, 8]) * X.size,
+        share_for(size, 1 / 16),
     )
+
+
+def _torch_gaussian(torch, X):
+    X = torch.as_tensor(X, device=torch_device(torch))
+    X = X - X.mean(0)
+    factor = torch.linalg.cholesky(X.T @ X / len(X))
+    distances = torch.linalg.vector_norm(X @ torch.linalg.inv(factor).T, dim=1).square()
+    volume = 2 * factor.diag().log().sum() + len(factor) * np.log(2 * np.pi)
+    return (-(distances + volume) / 2).cpu().numpy()
 
 
 CASES = {"pca": pca, "ica": ica, "anomaly": anomaly}
