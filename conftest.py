@@ -28,6 +28,7 @@ _INTERFACE = {
     "test_metrics", "test_notebooks", "test_package", "test_plot", "test_processes", "test_sklearn",
     "test_storage", "test_transforms", "test_mlp", "test_online", "test_optimize",
     "test_stochastic", "test_batching", "test_accelerators", "test_placement", "test_benchmarks",
+    "test_bootstrap", "test_metric_inputs", "test_scoring", "test_splits",
 }  # fmt: skip
 
 

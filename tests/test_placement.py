@@ -7,10 +7,11 @@ import threading
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxclassic as jc
-from jaxclassic._core import devices, hardware, sources
+from jaxclassic._core import devices, hardware, shared_copy, sources
 from jaxclassic._core.tables import read_table
 from tests.helpers import close, f32, rng
 
@@ -101,18 +102,13 @@ def test_slices_and_the_careful_retry_share_one_upload(spread, monkeypatch):
     assert all(rows.X is given[0].X for rows in given)
 
 
-def test_a_search_uploads_its_rows_once():
-    given = []
-
-    def fit(X, y, **options):
-        given.append(X)
-        return jc.linear.fit(X, y, **options)
-
-    grid = {"l2": [1.0, 10.0], "solver": ["direct", "gd"]}
-    jc.diagnose.grid_search(fit, X, NUMBERS, grid, test=None)
-    on_device = {id(rows) for rows in given if isinstance(rows, jax.Array)}
-    assert len(on_device) == 1
-    assert sum(isinstance(rows, np.ndarray) for rows in given) <= 1  # the final fit's
+@pytest.mark.parametrize("rows", [X.astype(float), pd.DataFrame(X)], ids=["float64", "frame"])
+def test_a_searchs_fits_and_predictions_share_one_upload(rows, monkeypatch):
+    copies, shift = [], shared_copy.shift_on_host
+    monkeypatch.setattr(shared_copy, "shift_on_host", lambda *a: copies.append(a) or shift(*a))
+    grid = {"l2": [1e5, 1.0], "solver": ["direct", "gd"]}
+    assert jc.diagnose.grid_search(jc.linear.fit, rows, NUMBERS, grid, test=None).best["l2"] == 1
+    assert len(copies) == 2  # and one for the final fit
 
 
 def test_memory_is_that_of_a_card_and_of_all_the_devices_in_use(monkeypatch):

@@ -20,12 +20,13 @@ from jaxclassic._core.batches import Batches
 from jaxclassic._core.devices import Devices, Share, check_devices, share_of
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.frames import Index, align_rows, index_of
-from jaxclassic._core.host_copy import aligned_zeros, shift_on_host
+from jaxclassic._core.host_copy import aligned_zeros
 from jaxclassic._core.large_input import in_memory, make_source, open_batches
 from jaxclassic._core.origin import Origin, host_origin, traced_origin
 from jaxclassic._core.precision import compiled, working_dtype
 from jaxclassic._core.pytree import is_traced, opaque
 from jaxclassic._core.rows import Rows, padded_size
+from jaxclassic._core.shared_copy import shifted_copy
 from jaxclassic._core.sources import Reader, Source
 from jaxclassic._core.status import Status, flag
 from jaxclassic._core.tables import (
@@ -136,7 +137,7 @@ def _shifted(
         shifted, finite = _shift_new_rows(X, origin, weight, size)
         if finite:
             return shifted, None
-    return shift_on_host(table, origin, weight, size), None
+    return shifted_copy(X, table, origin, weight, size), None
 
 
 def read_new_rows(
@@ -167,7 +168,7 @@ def read_new_rows(
     if is_traced(origin) and table.shape[0]:
         # The host cannot see the model's origin, so it goes there by way of one that it can.
         nearby = host_origin(table, known)
-        shifted = shift_on_host(table, nearby, known, size) + nearby.minus(origin)[None]
+        shifted = shifted_copy(X, table, nearby, known, size) + nearby.minus(origin)[None]
         return assemble(shifted, table.shape[0], weight, None, None, index=index)
     origin = None if is_traced(origin) else origin
     shifted, reader = _shifted(X, table, batches, origin, known, size, None)

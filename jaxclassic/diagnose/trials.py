@@ -12,6 +12,7 @@ from jaxclassic._core.errors import TracingError
 from jaxclassic._core.info import Info, check
 from jaxclassic._core.precision import working_dtype
 from jaxclassic._core.pytree import take
+from jaxclassic._core.shared_copy import SharedCopy
 from jaxclassic._core.trainable import release
 
 _CPU_GROUP_CELLS = 2**27
@@ -31,18 +32,19 @@ def run_trials(
 ) -> Iterator[tuple[int, Any]]:
     """Each trial's number with `observe(model)`. Float settings are traced; others set shapes."""
 
-    def one(X: Any, fixed: Options, weight: Any, traced: Options) -> tuple[Any, list[Info]]:
+    def one(fixed: Options, weight: Any, traced: Options) -> tuple[Any, list[Info]]:
         model = fit(X, *([] if y is None else [y]), sample_weight=weight, **fixed, **traced)
         nodes = jax.tree.leaves(release(model), is_leaf=lambda node: isinstance(node, Info))
         return observe(model), [node for node in nodes if isinstance(node, Info)]
 
-    placed = _on_device(X)
+    copy = SharedCopy(X)
     for numbers in _groups(trials, X):
         fixed = _split(trials[numbers[0]].options)[0]
         lanes = [(trials[n].weight(), _split(trials[n].options)[1]) for n in numbers]
         try:
             stacked = jax.tree.map(lambda *each: np.stack(each).astype(working_dtype()), *lanes)
-            seen, infos = jax.device_get(jax.vmap(functools.partial(one, placed, fixed))(*stacked))
+            with copy.in_use():
+                seen, infos = jax.device_get(jax.vmap(functools.partial(one, fixed))(*stacked))
             sound = not any(info.failed.any() for info in infos)
         except _NEEDS_CONCRETE:
             sound = False
@@ -50,17 +52,11 @@ def run_trials(
         results = (
             (take(seen, lane) for lane in range(len(lanes)))
             if sound
-            else (one(X, fixed, *lane)[0] for lane in lanes)
+            else (one(fixed, *lane)[0] for lane in lanes)
         )
         if sound:
             check(infos)
         yield from zip(numbers, results, strict=True)
-
-
-def _on_device(X: Any) -> Any:
-    """X uploaded once for all the groups of fits, unless the upload would round it."""
-    plain = type(X) is np.ndarray and X.dtype == working_dtype()
-    return jax.device_put(X) if plain and not hardware.on_cpu() else X
 
 
 def _split(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
