@@ -53,7 +53,8 @@ def encode(value: Any, where: str, tensors: Tensors, depth: int = 0) -> Any:
     for name, stored in STORED_TYPES.items():
         if type(value) is stored:
             fields = {key: inner(getattr(value, key), f"{where}.{key}") for key in _fields(value)}
-            return {"kind": "object", "type": name, "fields": fields}
+            held = getattr(value, "held", None) is not None
+            return {"kind": "object", "type": name, "fields": fields, "held": held}
     while callable(value) and hasattr(value, "function"):  # a user's own, in one of our wrappers
         value = value.function
     described = getattr(value, "__qualname__", f"a {type(value).__qualname__}")
@@ -80,7 +81,8 @@ def decode(node: Any, tensors: Tensors, in_model: bool = False) -> Any:
         stored = _known(STORED_TYPES, node["type"])
         inside = in_model or issubclass(stored, Trainable)
         made = stored(**{key: decode(x, tensors, inside) for key, x in node["fields"].items()})
-        return hold(made) if inside and not in_model else made
+        # Format 1 does not say. There, only the models on a recorded path are not held.
+        return hold(made) if node.get("held", inside and not in_model) else made
     if kind == "dict":
         pairs = ([decode(part, tensors, in_model) for part in pair] for pair in node["items"])
         return {_hashable(key): item for key, item in pairs}

@@ -140,13 +140,18 @@ class Trainable:
         return fields | {"held": None if self.held is None else {}}
 
 
+def first_leaf(model: Any) -> Any:
+    """An array in the model's working dtype, or None."""
+    return model._first_leaf() if hasattr(type(model), "_first_leaf") else None
+
+
 def in_own_precision(function: Callable[P, T]) -> Callable[P, T]:
     """Run a function of a float64 model in float64, whether or not that is still enabled."""
 
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> T:
         model = args[0] if args else kwargs.get("model")
-        with precision_of(isinstance(model, Trainable) and model._first_leaf(), args, kwargs):
+        with precision_of(first_leaf(model), args, kwargs):
             return function(*args, **kwargs)
 
     return run

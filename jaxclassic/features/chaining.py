@@ -13,6 +13,7 @@ from jaxclassic._core.frames import align_rows, index_of
 from jaxclassic._core.info import Info
 from jaxclassic._core.pytree import pytree, stored_as
 from jaxclassic._core.tables import Columns, NamedRows
+from jaxclassic._core.trainable import first_leaf, hold, in_own_precision
 from jaxclassic.features.frames import Filler, OneHot, Selection
 from jaxclassic.features.polynomials import Polynomial
 from jaxclassic.features.scaling import Scaler
@@ -55,6 +56,7 @@ class Chain:
         """A clustering's centres, in the original units of the columns that reach the model."""
         return self._undo(self.model.centers)
 
+    @in_own_precision
     def prepare(self, X: Any) -> Any:
         """The rows as the model gets them."""
         return functools.reduce(lambda rows, step: step.transform(rows), self.transforms, X)
@@ -72,6 +74,10 @@ class Chain:
 
     def with_threshold(self, *args: Any, **options: Any) -> "Chain":
         return Chain(self.transforms, self.model.with_threshold(*args, **options))
+
+    def _first_leaf(self) -> Any:
+        """Polynomial features have no arrays of their own, and take the model's precision."""
+        return first_leaf(self.model)
 
     def _undo(self, Z: Any) -> Any:
         # Choosing, filling and coding change no units, so those at the start need no undoing.
@@ -140,7 +146,7 @@ def chain(*fits: Callable[..., Any]) -> Callable[..., Chain]:
                     f"A {type(transforms[-1]).__name__} has no transform, so it must come last."
                 )
             X = _named(transforms[-1].transform(X), _names_after(transforms[-1]))
-        return Chain(tuple(transforms), fits[-1](X, *([] if y is None else [y]), **own[-1]))
+        return Chain(hold(tuple(transforms)), fits[-1](X, *([] if y is None else [y]), **own[-1]))
 
     return fit
 

@@ -17,6 +17,7 @@ from jaxclassic._core.categories import Category, find_categories, number_cells,
 from jaxclassic._core.errors import InputError, SizeError, TracingError
 from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._core.tables import Columns, as_numbers, column_places
+from jaxclassic._core.trainable import Trainable
 from jaxclassic.features.sheet import Sheet
 
 MAX_CATEGORIES = 1000
@@ -25,7 +26,7 @@ _ON_HOST = "one_hot finds its categories on the host. Call it outside jit and vm
 
 
 @pytree
-class _OnHost:
+class _OnHost(Trainable):
     n_inputs: int = static()
     columns: Columns = static()
 
@@ -66,10 +67,12 @@ class Filler(_OnHost):
 
     values: Any  # on the host they keep their 64 bits; NaN for a column that is left alone
 
+    _constants = ("values",)
+
     def transform(self, X: Any) -> Any:
         """X with its blanks filled, in the same kind of frame or array."""
         sheet = self._read(X, self.columns)
-        if is_traced(self) or sheet.on_device:
+        if is_traced(self.values) or sheet.on_device:
             numbers = _on_device(sheet)
             if not jnp.issubdtype(numbers.dtype, jnp.floating):
                 return numbers

@@ -68,6 +68,8 @@ class Log(OnSomeColumns):
 
     c: Float[Array, ""]
 
+    _constants = ("c",)
+
     def transform(self, X: Any) -> Any:
         if not (is_traced(X, self) or callable(X)):
             table = read_table(X, self.columns)
@@ -98,6 +100,8 @@ class Root(OnSomeColumns):
     """The root of |x|, with the sign of x."""
 
     degree: Float[Array, ""]
+
+    _constants = ("degree",)
 
     def _forward(self, X: Array) -> Array:
         return jnp.sign(X) * jnp.abs(X) ** (1 / self.degree)
