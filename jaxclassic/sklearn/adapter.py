@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 import scipy.sparse
+import scipy.special
 from sklearn import exceptions
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
@@ -16,13 +17,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxclassic._core import errors
 from jaxclassic._core.tables import sparse_rows
+from jaxclassic._core.trainable import hold, release
 
 ANY = None
+_FAR = 100  # deviations from zero
 
 
 class Adapter(BaseEstimator):
     # The parameters that may leave their defaults, each with the values that it may take.
     _supported: ClassVar[dict[str, tuple[Any, ...] | None]]
+    _always_float64 = False  # whether float32 rows give float64 results
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -89,7 +93,7 @@ class Adapter(BaseEstimator):
             unconverged = warning.category is errors.ConvergenceWarning
             kind = exceptions.ConvergenceWarning if unconverged else warning.category
             warnings.warn(str(warning.message), kind, stacklevel=3)
-        self.model_ = jax.device_get(model)  # JAX would unpickle float64 as float32
+        self.model_ = hold(jax.device_get(release(model)))
         return self.model_
 
     def _call(self, method: str, X: Any, features: bool = True) -> Any:
@@ -99,13 +103,39 @@ class Adapter(BaseEstimator):
         with jax.enable_x64(self._float64):
             result = getattr(self.model_, method)(X)
         # Whatever it was computed in, it comes back in the dtype that scikit-learn would give.
-        dtype = np.float32 if X.dtype == np.float32 else np.float64
+        dtype = np.float32 if X.dtype == np.float32 and not self._always_float64 else np.float64
         return result.astype(dtype, copy=False) if result.dtype.kind == "f" else result
 
 
 def _summed(X: Any) -> Any:
     """scikit-learn would add a sparse matrix's repeated entries in a dtype that wraps around."""
     return sparse_rows(X) if scipy.sparse.issparse(X) else X
+
+
+class Probabilistic(Adapter):
+    """A classifier whose probabilities come from its scores, so that small ones keep digits."""
+
+    def predict_log_proba(self, X: Any) -> Any:
+        """The logarithm of each class's probability, which is finite however far the row lies."""
+        scores = self._call("decision_function", X)
+        if scores.ndim == 1:
+            return scipy.special.log_expit(np.stack([-scores, scores], 1))
+        return scipy.special.log_softmax(scores, 1)
+
+    def predict_proba(self, X: Any) -> Any:
+        """Each class's probability for each row of X, in the order of `classes_`."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> Any:
+        """The likeliest class of each row of X."""
+        index = self._call("predict_index", X)
+        return self.classes_[index]
+
+
+def far_offset(y: Any) -> Any:
+    """Each target's mean if float32 would lose digits of the target to it, and otherwise 0."""
+    mean = np.mean(y, 0, dtype=float)
+    return np.where(np.abs(mean) > _FAR * np.std(y, 0, dtype=float), mean, 0)
 
 
 def _same(value: Any, other: Any) -> bool:

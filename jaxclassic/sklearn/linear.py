@@ -7,12 +7,13 @@ from sklearn import linear_model
 
 from jaxclassic import linear, logistic
 from jaxclassic._core.errors import InputError
-from jaxclassic.sklearn.adapter import ANY, Adapter, origin_of
+from jaxclassic.sklearn.adapter import ANY, Adapter, Probabilistic, far_offset, origin_of
 
 
 class _LeastSquares(Adapter):
     def _solve(self, X: Any, y: Any, sample_weight: Any, alpha: Any, keeps_column: bool) -> Self:
         X, y = self._training(X, y, multi_output=True, y_numeric=True)
+        self._always_float64 = far_offset(y).any()
         if np.size(alpha) != 1:
             raise InputError("jaxclassic's Ridge takes one alpha for all targets.")
         model = self._run(
@@ -58,7 +59,7 @@ class Ridge(_LeastSquares, linear_model.Ridge):
         return self
 
 
-class LogisticRegression(Adapter, linear_model.LogisticRegression):
+class LogisticRegression(Probabilistic, linear_model.LogisticRegression):
     """By `jc.logistic.fit`. `tol` applies to the gradient on whitened columns."""
 
     _supported: ClassVar = {
@@ -96,10 +97,3 @@ class LogisticRegression(Adapter, linear_model.LogisticRegression):
 
     def decision_function(self, X: Any) -> Any:
         return self._call("decision_function", X)
-
-    def predict_proba(self, X: Any) -> Any:
-        return self._call("predict_proba", X)
-
-    def predict(self, X: Any) -> Any:
-        index = self._call("predict_index", X)
-        return self.classes_[index]

@@ -1,14 +1,24 @@
 """The two networks. As in scikit-learn, they do not scale their inputs."""
 
+import dataclasses
 import functools
 from typing import Any, ClassVar, Self
 
+import jax
 import optax
 from sklearn import neural_network
 from sklearn.utils import column_or_1d
 
 from jaxclassic import mlp
-from jaxclassic.sklearn.adapter import ANY, Adapter, origin_of, unsupported
+from jaxclassic._core.origin import Origin
+from jaxclassic.sklearn.adapter import (
+    ANY,
+    Adapter,
+    Probabilistic,
+    far_offset,
+    origin_of,
+    unsupported,
+)
 
 _FREE = (
     "hidden_layer_sizes solver alpha batch_size learning_rate_init max_iter random_state tol "
@@ -62,7 +72,7 @@ class _Network(Adapter):
         return model
 
 
-class MLPClassifier(_Network, neural_network.MLPClassifier):
+class MLPClassifier(_Network, Probabilistic, neural_network.MLPClassifier):
     """By `jc.mlp.fit_classifier`."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -73,13 +83,6 @@ class MLPClassifier(_Network, neural_network.MLPClassifier):
         self.out_activation_ = "softmax" if len(self.classes_) > 2 else "logistic"
         return self
 
-    def predict_proba(self, X: Any) -> Any:
-        return self._call("predict_proba", X)
-
-    def predict(self, X: Any) -> Any:
-        index = self._call("predict_index", X)
-        return self.classes_[index]
-
 
 class MLPRegressor(_Network, neural_network.MLPRegressor):
     """By `jc.mlp.fit_regressor`."""
@@ -87,8 +90,14 @@ class MLPRegressor(_Network, neural_network.MLPRegressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y = self._training(X, y, multi_output=True, y_numeric=True)
         y = column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
-        model = self._train(mlp.fit_regressor, X, y, sample_weight=sample_weight)
-        self.intercepts_[-1] += model.target_origin.on_host() + model.target_centre.astype(float)
+        # The last bias starts at a far offset, which no number of small steps would reach.
+        offset = far_offset(y)
+        model = self._train(mlp.fit_regressor, X, y - offset, sample_weight=sample_weight)
+        with jax.enable_x64(self._float64):
+            origin = Origin.near(model.target_origin.on_host() + offset)
+        self.model_ = dataclasses.replace(model, target_origin=origin)
+        self.intercepts_[-1] += origin.on_host() + model.target_centre.astype(float)
+        self._always_float64 = offset.any()
         self.out_activation_ = "identity"
         return self
 

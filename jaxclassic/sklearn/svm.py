@@ -26,6 +26,7 @@ class SVC(Adapter, sklearn.svm.SVC):
         "kernel": ("linear", "poly", "precomputed"),
         "probability": (False,),
     }
+    _always_float64 = True
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, index = self._labelled(X, y)
@@ -43,7 +44,7 @@ class SVC(Adapter, sklearn.svm.SVC):
         self.support_ = model.support[order].astype(np.int32)
         own, sign = index[self.support_], self._sign()
         self.support_vectors_ = (
-            np.empty((0, 0)) if self.kernel == "precomputed" else X[self.support_]
+            np.empty((0, 0)) if self.kernel == "precomputed" else X[self.support_].astype(float)
         )
         self._n_support = np.bincount(own, minlength=k).astype(np.int32)
         # Each vector has a coefficient in the k - 1 classifiers that its class is in.
@@ -87,8 +88,16 @@ class SVC(Adapter, sklearn.svm.SVC):
             return kernels.Linear() if self.kernel == "linear" else kernels.Precomputed()
         gamma = 1 / X.shape[1] if self.gamma == "auto" else self.gamma
         if gamma == "scale":
-            variance = X.power(2).mean() - X.mean() ** 2 if issparse(X) else X.var()
-            gamma = 1 / (X.shape[1] * float(variance)) if variance else 1.0
+            variance = _variance(X)
+            gamma = 1 / (X.shape[1] * variance) if variance else 1.0
         if self.kernel == "poly":
             return kernels.Polynomial(self.degree, gamma, self.coef0)
         return kernels.Gaussian((2 * gamma) ** -0.5)
+
+
+def _variance(X: Any) -> float:
+    """Of all the cells, in float64: the square of a count overflows a narrow type."""
+    if not issparse(X):
+        return float(X.var(dtype=float))
+    wide = X.astype(float)
+    return float(wide.multiply(wide).mean() - wide.mean() ** 2)
