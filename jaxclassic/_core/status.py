@@ -22,6 +22,7 @@ class Status(enum.IntEnum):
     FEW_DISTINCT_ROWS = 4
     BADLY_SCALED = 5
     GAUSSIAN_SOURCES = 6
+    FAR_TARGETS = 20
 
     OVERFLOW = 100
     DIVERGED = 101
@@ -68,6 +69,11 @@ _REPORTS: dict[Status, tuple[type[Exception], str]] = {
         errors.DataWarning,
         "Only {detail:g} of the sources are clearly not Gaussian. The others cannot be told apart, "
         "and are arbitrary mixtures. Ask for fewer, or get more rows.",
+    ),
+    Status.FAR_TARGETS: (
+        errors.DataWarning,
+        "A few far values of y decide the squared error, and the other rows are fitted poorly. If "
+        "they are codes such as 99999999, drop those rows. For a heavy tail, fit log(y).",
     ),
     Status.FEW_SOURCES: (
         errors.InputError,

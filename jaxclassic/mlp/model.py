@@ -1,7 +1,8 @@
 """The fitted networks, and their objective."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +30,19 @@ class Layer(NamedTuple):
     bias: Float[Array, " outputs"]
 
 
+@stored_as("Tails")
+class Tails(NamedTuple):
+    """Beyond `low` and `high`, a column grows only at `slope`. That is 1 for an ordinary column."""
+
+    low: Float[Array, " d"]
+    high: Float[Array, " d"]
+    slope: Float[Array, " d"]
+
+    def flattened(self, X: Float[Array, "n d"]) -> Float[Array, "n d"]:
+        inside = jnp.clip(X, self.low[None], self.high[None])
+        return inside * (1 - self.slope)[None] + X * self.slope[None]
+
+
 def forward(layers: tuple[Layer, ...], activation: str, values: Array) -> Float[Array, "n outputs"]:
     """Forward propagation, up to the last layer's scores."""
     for layer in layers[:-1]:
@@ -38,23 +52,25 @@ def forward(layers: tuple[Layer, ...], activation: str, values: Array) -> Float[
 
 @pytree
 class Network(Model):
-    """Layers that read `(x - centre) / scale`."""
+    """Layers that read `(x - centre) / scale`, after any far values have been drawn in."""
 
     layers: tuple[Layer, ...]
     centre: Float[Array, " d"]  # from the origin
     scale: Float[Array, " d"]
     activation: str = static()
+    _: dataclasses.KW_ONLY
+    tails: Tails | None = None
 
-    _constants = ("centre", "scale")
+    _constants: ClassVar[tuple[str, ...]] = ("centre", "scale", "tails")
 
     @property
     def n_features(self) -> int:
         return self.scale.shape[-1]
 
     def _outputs(self, X: Array) -> Float[Array, "n outputs"]:
-        return forward(
-            self.layers, self.activation, (X - self.centre[None]) * (1 / self.scale)[None]
-        )
+        X = X if self.tails is None else self.tails.flattened(X)
+        Z = (X - self.centre[None]) * (1 / self.scale)[None]
+        return forward(self.layers, self.activation, Z)
 
     def _costs(self, block: Block) -> Float[Array, " n"]:
         raise NotImplementedError

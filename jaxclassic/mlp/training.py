@@ -14,6 +14,7 @@ from jaxclassic._core.checkpoints import Place
 from jaxclassic._core.class_weights import (
     ClassWeights,
     read_class_weights,
+    requiring_two_classes,
     with_class_weights,
 )
 from jaxclassic._core.devices import Devices
@@ -22,6 +23,7 @@ from jaxclassic._core.precision import MATMUL_PRECISION, Precision
 from jaxclassic._core.pytree import pytree, static, take
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.targets import read_targets
+from jaxclassic.mlp.far_values import Sample, checking_ordinary_rows, with_tails
 from jaxclassic.mlp.model import ACTIVATIONS, Layer, MLPClassifier, MLPRegressor, Network, penalty
 from jaxclassic.mlp.start import Design, count_weights, layer_sizes
 from jaxclassic.optimize.choosing import Batching, choose_method
@@ -68,7 +70,9 @@ def fit_classifier(
         output: "softmax", or "sigmoid" for the course's independent outputs.
         class_weight: "balanced", or a weight for each class, by label or in order.
         n_classes: needed if `y` is traced; its labels are then 0 to `n_classes - 1`.
-        scale: False trains on the raw columns and targets, as the textbook does.
+        scale: False trains on the raw columns and targets, as the textbook does. Otherwise they are
+            standardised. A column whose deviation is set by far values, such as a code of 99999999
+            or a heavy tail, has those drawn in first, so that its ordinary values still count.
         optimizer, learning_rate, epochs, batch_size, window: as in `optimize.minimize`.
             By default, Adam at 0.001 until the cost levels off.
         early_stopping: the share of the rows to hold out. Training ends when their cost stops
@@ -152,7 +156,8 @@ def _plan(
     )  # fmt: skip
     return _Plan(
         method, design, settings.number("l2", l2), settings.random_key(batching.key), share,
-        class_weights, max_iter=max_iter, record=record,
+        class_weights, Sample.of(data) if design.raw_origins is None else None,
+        max_iter=max_iter, record=record,
         precision=settings.choice("precision", precision, MATMUL_PRECISION),
     )  # fmt: skip
 
@@ -191,6 +196,7 @@ class _Plan(loop.Plan):
     key: Array
     held_out: Float[Array, ""] | None
     class_weights: ClassWeights | None
+    sample: Sample | None  # None for raw columns
 
     def reading(self, rows: Rows) -> Rows:
         rows = with_class_weights(rows, self.class_weights)
@@ -198,6 +204,7 @@ class _Plan(loop.Plan):
 
     def prepare(self, rows: Rows) -> tuple[Any, Any]:
         template, layers = self.design.untrained(rows, self.key)
+        template = template if self.sample is None else with_tails(template, rows, self.sample)
         raw = self.design.raw_origins is not None
         problem = _Problem(rows.total_weight(), Layout.of(layers), template, self.l2, raw)
         theta = layers if isinstance(self.method, Stochastic) else flatten(layers)
@@ -206,9 +213,14 @@ class _Plan(loop.Plan):
     def finish(self, rows: Rows, solver: Any, runs: loop.Run) -> Network:
         run = take(runs, 0)
         problem, info = run.state.problem, run.info(solver.detail)
+        model = problem.model(problem.params(run.state.theta))
+        if isinstance(model, MLPClassifier):
+            info = requiring_two_classes(info, rows, max(self.design.sizes[-1], 2))
+        elif isinstance(model, MLPRegressor) and self.sample is not None:
+            info = checking_ordinary_rows(info, model, self.sample)
         if self.record:
             info = dataclasses.replace(info, padded_path=jax.vmap(problem.model)(info.padded_path))
-        model = dataclasses.replace(problem.model(problem.params(run.state.theta)), info=info)
+        model = dataclasses.replace(model, info=info)
         return implicit.no_derivative(
             model, (rows, self), "A network's fit, which has no unique optimum,"
         )

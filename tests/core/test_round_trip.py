@@ -2,8 +2,12 @@
 
 import collections
 import datetime as dt
+import decimal
 import enum
+import fractions
+import uuid
 import zoneinfo
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +19,7 @@ from hypothesis.extra import numpy as arrays
 
 import jaxclassic as jc
 from jaxclassic._core import storage
+from jaxclassic._core.stored_values import FORMS, form_name
 
 ZONES = st.sampled_from(
     [None, dt.UTC, dt.timezone(dt.timedelta(hours=-3.5)), zoneinfo.ZoneInfo("Europe/Paris")]
@@ -96,6 +101,38 @@ def path(tmp_path_factory):
 def test_any_tree_of_labels_and_arrays_comes_back_the_same(path, tree):
     jc.save(path, tree)
     assert described(jc.load(path)) == described(tree)
+
+
+# What saved/format_2.safetensors holds.
+SAMPLE_VALUES = [
+    b"\x00a", 1 + 2j, range(1, 9, 2), {3}, frozenset([4]), dt.date(2025, 3, 1), dt.time(1, 2, 3, 4),
+    dt.datetime(2025, 10, 26, 2, 30, tzinfo=zoneinfo.ZoneInfo("Europe/Paris"), fold=1),
+    dt.timedelta(-1, 2, 3), decimal.Decimal("1.10"), fractions.Fraction(1, 3), uuid.UUID(int=5),
+    jc.Status.STALLED, np.str_("é"), np.bytes_(b"b"), {np.int64(1): np.float32(0.5)},
+    np.array(["2025-01-02"], "M8[D]"), pd.Interval(0.5, 2.0, "left"), pd.NA, pd.NaT,
+    pd.Period("2025Q2"), pd.Timedelta(np.timedelta64(7, "ns")),
+    pd.Timestamp(1_700_000_000_000_000_001, tz=dt.UTC),
+]  # fmt: skip
+
+
+def test_each_kind_of_value_in_the_sample_file_opens():
+    found = jc.load(Path(__file__).with_name("saved") / "format_2.safetensors")["values"]
+    assert described(found) == described(SAMPLE_VALUES)
+    assert set(FORMS) <= set(map(form_name, found))
+
+
+def test_numpy_keys_that_format_1_wrote_as_arrays_open(path, monkeypatch):
+    key = {"kind": "numpy", "tensor": "0:a key of model", "dtype": "int64"}
+    text = {"kind": "text", "dtype": "<U1", "shape": [], "items": ["a"]}
+
+    def as_format_1(model, where, tensors):
+        tensors[key["tensor"]] = np.array(3)
+        return {"kind": "dict", "items": [[key, 1], [{"kind": "tuple", "items": [text]}, 2]]}
+
+    monkeypatch.setattr(storage, "encode", as_format_1)
+    monkeypatch.setattr(storage, "FORMAT_VERSION", 1)
+    jc.save(path, None)
+    assert jc.load(path) == {3: 1, ("a",): 2}
 
 
 def test_both_sides_of_a_change_of_clocks_come_back(path):
