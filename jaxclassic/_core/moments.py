@@ -39,7 +39,7 @@ def frame(rows: Rows) -> Frame:
     weight = rows.total_weight()
 
     def of_block(block: Block) -> tuple[Array, Array, Array]:
-        live, X = block.weight[:, None] > 0, lax.stop_gradient(block.X)
+        live, X = block.weight[:, None] > 0, block.X
         low, high = jnp.where(live, X, jnp.inf).min(0), jnp.where(live, X, -jnp.inf).max(0)
         return ((block.weight / weight)[:, None] * block.X).sum(0), low, high
 
@@ -56,7 +56,7 @@ def frame(rows: Rows) -> Frame:
         lambda a, b: (a[0] + b[0], jnp.minimum(a[1], b[1]), jnp.maximum(a[2], b[2])),
     )
     constant = low >= high
-    mean = jnp.where(constant, low + (mean - lax.stop_gradient(mean)), mean)
+    mean = jnp.where(constant, lax.stop_gradient(low) + (mean - lax.stop_gradient(mean)), mean)
     unit = power_of_two_below(jnp.where(constant, 1, high / 2 - low / 2))
     return Frame(weight, mean, unit, low, high)
 

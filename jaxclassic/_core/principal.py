@@ -8,13 +8,14 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxclassic._core import factorisations, moments
+from jaxclassic._core.derivatives import with_derivatives_of
 from jaxclassic._core.moments import Frame
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.status import poison
 
 # An eigensolver's error is a few roundings of the largest variance, so it resolves this range.
-_RESOLVED = 3000
+RESOLVED = 3000
 
 
 class Axes(NamedTuple):
@@ -43,7 +44,7 @@ def principal_axes(
 
     def settled_after(done: Array, variances: Array) -> Array:
         top = variances[jnp.minimum(done, d - 1)]
-        resolved = (variances > _RESOLVED * epsilon() * top).sum()
+        resolved = (variances > RESOLVED * epsilon() * top).sum()
         return jnp.where(
             top > jnp.square(rounding).min(where=rounding > 0, initial=jnp.inf),
             jnp.maximum(resolved, done + 1),
@@ -84,6 +85,20 @@ def principal_axes(
 def rounding_of(frame: Frame, grain: Array) -> Float[Array, " d"]:
     """How far rounding blurs each column. `grain` is what it had lost before it was shifted."""
     return jnp.where(frame.constant, 0, grain + epsilon() * (frame.unit + jnp.abs(frame.mean)))
+
+
+def left_out(X: Float[Array, "n d"], axes: Float[Array, "k d"]) -> Float[Array, "n d"]:
+    """What orthonormal `axes` leave of each row."""
+
+    def project_out(X: Array, axes: Array) -> Array:
+        return X - X @ axes.T @ axes
+
+    # The rounding of a long row's projection lies along the axes, and can dwarf what is left.
+    rest = project_out(X, axes)
+    swamped = jnp.square(rest).sum(1) < epsilon() * jnp.square(X).sum(1)
+    fixed = lax.stop_gradient((rest, axes))
+    again = lax.cond(swamped.any(), project_out, lambda rest, _: rest, *fixed)
+    return with_derivatives_of(again, rest)
 
 
 def positive_first(vectors: Float[Array, "k d"]) -> Float[Array, " k"]:

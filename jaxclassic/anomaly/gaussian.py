@@ -7,10 +7,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import factorisations, moments
+from jaxclassic._core import derivatives, factorisations, moments
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import repair
 from jaxclassic._core.rows import Rows
+from jaxclassic._core.status import poison
 from jaxclassic.anomaly.density import RELATION_SPREAD, Density
 
 _FEW_ROWS = 5
@@ -84,7 +85,10 @@ def fit_gaussian(
 
 def _seldom_shown(rows: Rows, frame: moments.Frame, count: Array) -> Array:
     """What only a few rows ever show is no wonder, and what they have in common is no relation."""
-    shown = rows.sum(lambda block: (block.weight[:, None] * (block.X != 0)).sum(0))
+    # The origin is such a column's usual value, unless it is a rare one. Then the usual is an end.
+    end = jnp.where(frame.mean > 0, frame.high, frame.low)
+    usual = jnp.where(jnp.abs(frame.mean - end) < jnp.abs(frame.mean), end, 0)
+    shown = rows.sum(lambda block: (block.weight[:, None] * (usual[None] != block.X)).sum(0))
     return (shown * count <= jnp.minimum(_FEW_ROWS, count / 10) * frame.weight) & ~frame.constant
 
 
@@ -116,21 +120,22 @@ def _correlated(
     variances, vectors = _axes(standard, lax.stop_gradient(correlation), constant, rare)
     related = variances < RELATION_SPREAD**2
     # Too few rows lie flat in some directions whatever they are, and those are no relations.
-    saturated = ((~related).sum() - constant.sum() >= count - 1) & (share > 0)
+    # Hundreds of columns come near to that by chance even with a row or two to spare.
+    saturated = ((~related).sum() - constant.sum() >= count - 1 - count // 100) & (share > 0)
     related &= ~saturated
-    shrunk = lax.stop_gradient(
-        jnp.where(related, RELATION_SPREAD**2, (1 - share) * variances + share)
-    )
+    shrunk = jnp.where(related, RELATION_SPREAD**2, (1 - share) * variances + share)
+    shrunk = lax.stop_gradient(shrunk)
     whitening, spread = vectors.T * lax.rsqrt(shrunk)[:, None], (vectors * shrunk[None]) @ vectors.T
     shape = _Shape(whitening, jnp.log(shrunk).sum() / 2, spread)
-    ties = jnp.where(related[None], vectors, 0)
+    ties, copied = jnp.where(related[None], vectors, 0), np.False_
     if rows.size * rows.n_devices <= max(2 * d, 64):
         copies = _copies(lax.stop_gradient(correlation)) * (saturated & (count > 4))
-        shape, ties = _tied(shape, copies), ties + copies
+        shape, ties, copied = _tied(shape, copies), ties + copies, copies.any()
     shape = _widened(shape, lax.stop_gradient(widening), vectors * ~related[None])
     if rows.traced:
-        live = (1 - share) * correlation + share * jnp.eye(d) + jnp.diag(widening)
-        shape = _differentiable(shape, live, related)
+        # Copies that are held together in so few rows have no derivative here, so it is NaN.
+        live = poison(_formula(shape, columns, correlation, variances, vectors, related), copied)
+        shape = derivatives.with_derivatives_of(shape, live)
     strict = jnp.maximum(1.0 * related, jnp.square(vectors).T @ (1.0 * constant)).round()
     return shape, ties, strict
 
@@ -142,12 +147,32 @@ def _tied(shape: _Shape, copies: Array) -> _Shape:
     return _Shape(whitening, -jnp.log(jnp.abs(jnp.diag(factor))).sum(), shape.spread)
 
 
-def _differentiable(shape: _Shape, live: Array, related: Array) -> _Shape:
-    """The same values, with the derivatives of the covariance `live`."""
-    whitening, moved = shape.whitening, live - lax.stop_gradient(live)
-    change = whitening @ moved @ whitening.T * jnp.outer(~related, ~related)
-    log_volume = shape.log_volume + jnp.trace(change) / 2
-    return _Shape(whitening - change @ whitening / 2, log_volume, shape.spread + moved)
+def _formula(
+    shape: _Shape, columns: _Columns, correlation: Array, variances: Array, vectors: Array,
+    related: Array,
+) -> _Shape:  # fmt: skip
+    """The same shape, as a function of the correlation, the shrinkage and the widening.
+
+    The relations turn with the correlation, and keep their own spread.
+    """
+    fixed = lax.stop_gradient(correlation)
+    live = (vectors * variances[None]) @ vectors.T + (correlation - fixed)
+    axes = derivatives.eigenvectors(
+        lambda V: live @ V, variances, vectors, related[:, None] == related[None]
+    )
+    shrunk = (1 - columns.share) * live + jnp.diag(columns.share + columns.widening)
+    along = jnp.where(
+        jnp.outer(~related, ~related),
+        axes.T @ shrunk @ axes,
+        jnp.diag(related * RELATION_SPREAD**2),
+    )
+    factor = shape.whitening @ vectors
+    change = factor @ (along - lax.stop_gradient(along)) @ factor.T
+    return _Shape(
+        derivatives.inverse_square_root_at_identity(change) @ factor @ axes.T,
+        shape.log_volume + derivatives.log_determinant_at_identity(change) / 2,
+        axes @ along @ axes.T,
+    )
 
 
 def _widened(shape: _Shape, added: Array, free: Array) -> _Shape:
@@ -193,7 +218,19 @@ def _axes(rows: Rows, correlation: Array, constant: Array, rare: Array) -> tuple
         )
         return jnp.where(small, squares / rows.total_weight(), variances)
 
+    def turn(_: tuple[Array, Array]) -> tuple[Array, Array]:
+        seen = moments.second_moments(rows, lambda block: block.X @ vectors, rows.total_weight())
+        inside, rank = small[:, None] & small[None], 2 + jnp.arange(d) / d
+        apart = jnp.diag(jnp.where(small, 0, rank * jnp.where(small, variances, 0).sum()))
+        values, rotation = factorisations.eigh(jnp.where(inside, seen, apart))
+        return jnp.where(small, values, variances), vectors @ jnp.where(
+            inside, rotation, jnp.eye(d)
+        )
+
     variances = repair(small.any(), measure, variances)
+    # Rounding has mixed the small axes, which matters unless they are all relations.
+    mixed = (small.sum() > 1) & (small & (variances > RELATION_SPREAD**2 / d)).any()
+    variances, vectors = repair(mixed, turn, (variances, vectors))
     return jnp.where(variances > d + 1, 1, variances), vectors
 
 

@@ -17,7 +17,8 @@ def upper_quantile(rows: Rows, values: Float[Array, " m"], rate: Array) -> Array
         jnp.minimum(rank, count * part) / count
         for rank, part in zip(_TAIL_RANKS, (0.15, 0.5), strict=True)
     )
-    shares, logs = jnp.stack([jnp.maximum(rate, near), far]), jnp.log(jnp.maximum(values, 1e-6))
+    shares, values = jnp.stack([jnp.maximum(rate, near), far]), jnp.clip(values, 1e-6, 1e17)
+    logs = jnp.log(values)
 
     def narrow(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (ends[0] + ends[1]) / 2
@@ -27,7 +28,11 @@ def upper_quantile(rows: Rows, values: Float[Array, " m"], rate: Array) -> Array
         too_low = above > (shares - 0.5 / count) * weight
         return jnp.where(too_low, middle, ends[0]), jnp.where(too_low, ends[1], middle)
 
-    ends = lax.fori_loop(0, 20, narrow, (0 * shares - 13, 0 * shares + 40))
-    distance, inner = jnp.exp(ends[1] / 2)
+    start = lax.stop_gradient((0 * shares - 14, 0 * shares + 40))
+    limits = lax.fori_loop(0, jnp.finfo(logs.dtype).nmant - 3, narrow, start)[1]
+    # Each level is one row's value, and so has that row's derivatives.
+    below = (logs[None] <= limits[:, None]) & (rows.weight[None] > 0)
+    levels = rows.merge_devices(jnp.where(below, values[None], 1e-6).max(1), jnp.maximum)
+    distance, inner = jnp.sqrt(levels)
     steepness = (distance - inner) / jnp.log(far / near)
     return jnp.square(distance + jnp.where(rate < near, steepness * jnp.log(near / rate), 0))

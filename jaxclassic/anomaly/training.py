@@ -114,11 +114,10 @@ def _fit(rows: Rows, options: _Options) -> Detector:
         width=2 * density.means.size,
     )
     objective = -rows.across_devices((rows.weight * log_density).sum()) / rows.total_weight()
-    rows, options, density, log_density = lax.stop_gradient((rows, options, density, log_density))
     peak = jax.nn.logsumexp(density.log_heights)
     strangeness = peak - log_density
     if rows.size * rows.n_devices < _AMPLE_ROWS * density.means.size:
-        strangeness = _held_out(dataclasses.replace(rows, traced=False), options, density)
+        strangeness = _held_out(rows, options, density)
     ties = None if fitted.ties is None else echelon(fitted.ties, fitted.ties.any(0))
     info = direct_info(objective, flag(~converged, Status.MAX_ITER), n_iter=n_iter)
     return Detector(
@@ -134,7 +133,7 @@ def _held_out(rows: Rows, options: _Options, whole: Density) -> Float[Array, " m
     """How far below the peak each row's log density is, under a fit without the row."""
     folds = random.bits(options.key, rows.numbers()) % _FOLDS
 
-    def fill(fold: Array, found: Array) -> Array:
+    def fill(found: Array, fold: Array) -> tuple[Array, None]:
         others = jnp.where(folds == fold, 0, rows.weight)
         others = jnp.where(rows.across_devices(others.sum()) > 0, others, rows.weight)
         density = options.density(
@@ -143,6 +142,7 @@ def _held_out(rows: Rows, options: _Options, whole: Density) -> Float[Array, " m
         log_density = rows.map(
             lambda block: density.log_density(block.X), width=2 * density.means.size
         )
-        return jnp.where(folds == fold, jax.nn.logsumexp(density.log_heights) - log_density, found)
+        strangeness = jax.nn.logsumexp(density.log_heights) - log_density
+        return jnp.where(folds == fold, strangeness, found), None
 
-    return lax.fori_loop(jnp.uint32(0), jnp.uint32(_FOLDS), fill, 0 * rows.weight)
+    return lax.scan(fill, 0 * rows.weight, jnp.arange(_FOLDS, dtype=jnp.uint32))[0]

@@ -4,16 +4,19 @@ import dataclasses
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
 from jaxclassic._core import driver, moments, processes
 from jaxclassic._core.boundary import read_rows
+from jaxclassic._core.derivatives import with_derivatives_of
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.driver import solved
 from jaxclassic._core.origin import Origin
-from jaxclassic._core.precision import epsilon
+from jaxclassic._core.precision import epsilon, full_precision
 from jaxclassic._core.pytree import pytree, stored_as
 from jaxclassic._core.rows import Rows
 from jaxclassic.features.skew import OnSomeColumns, choose_columns
@@ -22,6 +25,7 @@ _GOLDEN = (3 - 5**0.5) / 2
 # How far λ may be from 1, which changes nothing. In a column that mostly holds one value, the
 # likelihood would have all of the others squeezed into a point.
 _REACH, _REACH_IF_SPARSE = 1000.0, 6.0
+_EXPREL_SERIES = 1 / np.cumprod(np.arange(1.0, 12))[::-1]  # of expm1(z) / z
 
 
 class _Power(NamedTuple):
@@ -37,12 +41,9 @@ class _Power(NamedTuple):
     def stretch(self, X: Array) -> Array:
         """u(x) - u(origin), for rows measured from the origin."""
         x, side = X + self.origin, self._side(self.origin)
-        same_side = side * jnp.log1p(
-            jnp.maximum(side * X, -jnp.abs(self.origin)) / (1 + jnp.abs(self.origin))
-        )
-        return jnp.where(
-            self._side(x) == side, same_side, _signed_log(x) - _signed_log(self.origin)
-        )
+        same = self._side(x) == side
+        same_side = side * jnp.log1p(jnp.where(same, side * X, 0) / (1 + jnp.abs(self.origin)))
+        return jnp.where(same, same_side, _signed_log(x) - _signed_log(self.origin))
 
     def forward(self, X: Array) -> Array:
         x, p, u = X + self.origin, self._exponent(self.origin), _signed_log(self.origin)
@@ -139,7 +140,8 @@ class _Search(NamedTuple):
 
 def _fit_powers(rows: Rows, origin: Origin) -> YeoJohnson:
     point, fixed = origin.minus(None)[None], lax.stop_gradient(rows)
-    stretch = moments.frame(fixed.through(_Power(0 * point, point).stretch))
+    live_stretch = moments.frame(rows.through(_Power(0 * point, point).stretch))
+    stretch = lax.stop_gradient(live_stretch)
 
     def spread(rows: Rows, powers: Array) -> tuple[Array, Array]:
         transformed = rows.through(_Power(powers[None], point).forward)
@@ -160,7 +162,21 @@ def _fit_powers(rows: Rows, origin: Origin) -> YeoJohnson:
     at_origin = fixed.sum(lambda block: (block.weight[:, None] * (block.X == 0)).sum(0))
     reach = jnp.arcsinh(jnp.where(at_origin > stretch.weight / 2, _REACH_IF_SPARSE, _REACH))
     start = _Search(-reach, reach, 0 * reach, jnp.inf + reach)
-    powers = jnp.where(stretch.constant, 1, 1 + jnp.sinh(lax.fori_loop(0, 28, narrow, start).best))
+    best = lax.fori_loop(0, 28, narrow, start).best
+    powers = jnp.where(stretch.constant, 1, 1 + jnp.sinh(best))
+    pinned = stretch.constant | (jnp.abs(best) > 0.999 * reach)
+
+    def slope(powers: Array) -> Array:
+        """Of the cost in each column's power, which is 0 unless the power is pinned."""
+        ones = jnp.ones_like(powers)
+        rise = jax.jvp(lambda powers: jnp.log(spread(rows, powers)[1]), (powers,), (ones,))[1]
+        return jnp.where(pinned, powers, rise - live_stretch.mean)
+
+    if rows.traced:
+        powers = lax.custom_root(
+            full_precision(slope), powers, lambda _, found: found,
+            lambda times, b: b / times(jnp.ones_like(b)),
+        )  # fmt: skip
     return YeoJohnson((), powers, *spread(rows, powers), info=solved())
 
 
@@ -169,7 +185,12 @@ def _signed_log(x: Array) -> Array:
 
 
 def _bent(u: Array, p: Array) -> Array:
-    return jnp.where(p == 0, u, jnp.expm1(p * u) / jnp.where(p == 0, 1, p))
+    # Near p u = 0 the quotient's derivatives cancel, so they are taken from its series.
+    near = jnp.abs(p * u) < 0.25
+    series = u * jnp.polyval(_EXPREL_SERIES.astype(u.dtype), jnp.where(near, p * u, 0))
+    formula = jnp.where(near, series, jnp.expm1(p * u) / jnp.where(near, 1, p))
+    value = jnp.where(p == 0, u, jnp.expm1(p * u) / jnp.where(p == 0, 1, p))
+    return with_derivatives_of(value, formula)
 
 
 def _unbent(value: Array, p: Array) -> Array:

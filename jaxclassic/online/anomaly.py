@@ -29,8 +29,7 @@ class DetectorLearner(MomentLearner):
     @property
     def model(self) -> Detector:
         """Each use decomposes the covariance, so keep the result."""
-        self._require_rows(3)
-        return self._for_each_lane(_model)
+        return self._decomposed(_model, least_rows=3)
 
 
 def init(

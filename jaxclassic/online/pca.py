@@ -24,8 +24,7 @@ class PCALearner(MomentLearner):
     @property
     def model(self) -> pca.PCA:
         """Each use decomposes the covariance, so keep the result."""
-        self._require_rows(2)
-        return self._for_each_lane(_model)
+        return self._decomposed(_model, least_rows=2)
 
 
 def init(

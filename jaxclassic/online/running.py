@@ -1,17 +1,27 @@
 """Running means and covariances, merged exactly (Chan, Golub and LeVeque 1979)."""
 
 import dataclasses
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self, TypeVar
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-from jaxclassic._core import factorisations, hardware, moments
+from jaxclassic._core import factorisations, hardware, implicit, moments
+from jaxclassic._core.errors import DataWarning, warn
 from jaxclassic._core.precision import epsilon
-from jaxclassic._core.pytree import pytree, stored_as
+from jaxclassic._core.principal import RESOLVED
+from jaxclassic._core.pytree import is_traced, pytree, stored_as
+from jaxclassic._core.tables import column_name
 from jaxclassic.online import wide
 from jaxclassic.online.batch import Batch, read_batch
 from jaxclassic.online.state import State, advance, aged
+
+M = TypeVar("M")
+
+_FAR_DEVIATIONS = 5
 
 
 @stored_as("RunningMoments")
@@ -64,6 +74,16 @@ class Moments(NamedTuple):
         variances = jnp.diag(self.spread[0]) if self.spread.ndim == 3 else self.spread[0]
         return jnp.sqrt(jnp.maximum(variances, 0)) * self.unit
 
+    def swamped_columns(self) -> list[int]:
+        """The columns that share rows so far out that rounding hides the others' covariance."""
+        spread, weight = np.asarray(self.spread[0], float), float(self.weight[0])
+        variances = np.diag(spread)  # in units that are near the largest deviation
+        far = np.flatnonzero((variances > 0) & (variances < min(_FAR_DEVIATIONS**-2, 100 / weight)))
+        correlation = spread[np.ix_(far, far)] / np.sqrt(np.outer(variances[far], variances[far]))
+        values, vectors = np.linalg.eigh(correlation)
+        lost = values < RESOLVED * np.finfo(self.spread.dtype).eps
+        return [int(column) for column in far[(np.abs(vectors[:, lost]) > 1e-3).any(1)]]
+
     def stand_ins(self) -> Float[Array, "rows d"]:
         """A few rows with this covariance and a mean of 0, for a batch fit to read."""
         deviations = self.deviations()
@@ -86,6 +106,26 @@ class MomentLearner(State):
     def after(self, X: Any, sample_weight: Any) -> Self:
         d = self.moments.unit.shape[-1]
         return advance(self, read_batch(X, sample_weight, d, self.columns))
+
+    def _decomposed(self, make: Callable[[Self], M], least_rows: int) -> M:
+        """The model that `make` finds in the moments."""
+        self._require_rows(least_rows)
+        is_one_covariance = self.moments.spread.ndim == 3 and self.seen.ndim == 1
+        if is_one_covariance and not is_traced(self):
+            self._warn_of_swamped_columns()
+        model = self._for_each_lane(make)
+        return implicit.no_derivative(model, self, "An online model") if is_traced(self) else model
+
+    def _warn_of_swamped_columns(self) -> None:
+        if swamped := jax.device_get(self.moments).swamped_columns():
+            first, second = (column_name(self.columns, column) for column in swamped[:2])
+            warn(
+                DataWarning(
+                    f"A few far rows make up nearly all of the variance of {first} and {second}, "
+                    f"so a running covariance cannot tell how the other rows vary. Drop those rows "
+                    f"if they stand for missing values, or enable float64."
+                )
+            )
 
     def _learn(self, batch: Batch) -> tuple[Self, Any]:
         merged = self.moments.merged(batch.X, *aged(batch.weight, self.log_kept))

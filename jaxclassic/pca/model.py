@@ -12,6 +12,7 @@ from jaxclassic._core.distances import root
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.frames import by_names, names_across
 from jaxclassic._core.model import Model
+from jaxclassic._core.principal import left_out
 from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._core.rows import Block
 from jaxclassic._core.trainable import hold, in_own_precision
@@ -78,8 +79,7 @@ class PCA(Model):
         return self._absolute(Z @ self.components * self.scale[None] + self.centre[None])
 
     def _errors(self, X: Array) -> Array:
-        scaled = self._scaled(X)
-        return jnp.square(scaled - scaled @ self.components.T @ self.components).sum(1)
+        return jnp.square(left_out(self._scaled(X), self.components)).sum(1)
 
     def _costs(self, block: Block) -> Array:
         return self._errors(block.X)

@@ -1,7 +1,7 @@
 """`fit`: the host boundary, and the choice of solver by shape."""
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -10,13 +10,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import driver, hardware, implicit, moments, processes, settings
+from jaxclassic._core import derivatives, driver, hardware, implicit, moments, processes, settings
 from jaxclassic._core.boundary import grain_of, read_rows
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.driver import direct_info
 from jaxclassic._core.errors import InputError, TracingError
 from jaxclassic._core.precision import epsilon
-from jaxclassic._core.principal import Axes, positive_first, principal_axes, rounding_of
+from jaxclassic._core.principal import Axes, left_out, positive_first, principal_axes, rounding_of
 from jaxclassic._core.pytree import pytree, static, under_trace
 from jaxclassic._core.row_space import row_space
 from jaxclassic._core.rows import Rows
@@ -112,12 +112,20 @@ def _decompose(rows: Rows, options: _Options) -> PCA:
     axes, found = _axes(*lax.stop_gradient((rows, frame, scale * unit, options)))
     components, kept = axes.vectors[:, :k], axes.variances[:k]
     total, error = axes.variances.sum(), axes.variances[k:].sum()
-    if rows.traced or found is not None:
-        live = rows.through(lambda X: (X - frame.mean[None]) * (1 / (scale * unit))[None])
-        if found is None:
-            components, kept = _differentiable(live, axes, k)
-        total = live.sum(lambda block: (block.weight[:, None] * block.X**2).sum()) / frame.weight
-        error = jnp.maximum(total - kept.sum(), 0)
+    live = rows.through(lambda X: (X - frame.mean[None]) * (1 / (scale * unit))[None])
+    if found is not None:
+        error = _mean_square(live, lambda X: left_out(X, components.T)).sum()
+        total = kept.sum() + error
+    elif rows.traced:
+        components = _differentiable(live, axes, k)
+        along, spread = (
+            _mean_square(live, lambda X: X @ components),
+            _mean_square(live, lambda X: X),
+        )
+        rest = _mean_square(live, lambda X: X - X @ components @ components.T)
+        kept, total, error = derivatives.with_derivatives_of(
+            (kept, total, error), (along, spread.sum(), rest.sum())
+        )
     in_range = (unit**2 > 1e3 * jnp.finfo(unit).tiny) | frame.constant.all()
     status = flag(found is not None and found.residual > options.tol, Status.MAX_ITER)
     status = flag(~in_range, Status.OVERFLOW, status)
@@ -149,7 +157,7 @@ def _axes(
     rounding, side = rounding_of(frame, options.grain) / divisor, min(d, rows.size * rows.n_devices)
     span, found = None, None
     if side > _MAX_EXACT_SIDE and 12 * k < side:
-        found = leading_subspace(seen, d, k, options.tol, options.max_iter)
+        found = leading_subspace(seen, k, rounding, options.tol, options.max_iter)
         span = found.vectors
     elif d > max(side, 256):
         span = row_space(seen, complete=True)
@@ -161,26 +169,25 @@ def _axes(
 
     def wanted(variances: Array) -> Array:
         enough = k if options.share is None else _enough(jnp, variances, options.share)
-        return jnp.minimum(rank, enough)
+        return jnp.minimum(rank, enough + (found is None))  # the next one leads the error
 
     variances, vectors = principal_axes(seen, rounding, wanted)
     variances = jnp.where(jnp.arange(len(variances)) < rank, variances, 0 * variances)
     return Axes(variances, vectors if span is None else span @ vectors), found
 
 
-def _differentiable(rows: Rows, axes: Axes, k: int) -> tuple[Array, Array]:
-    """The same values, with the derivatives that C v = λ v implies. Equal variances do not mix."""
-    variances, vectors = axes
-    kept = vectors[:, :k]
-    image = (
-        rows.sum(lambda block: block.X.T @ (block.weight[:, None] * (block.X @ kept)))
-        / rows.total_weight()
-    )
-    change = image - lax.stop_gradient(image)
-    along, gaps = vectors.T @ change, variances[None, :k] - variances[:, None]
-    distinct = jnp.abs(gaps) > 10 * epsilon() * (variances[None, :k] + variances[:, None])
-    turn = vectors @ (along * jnp.where(distinct, 1 / gaps, 0))
-    if vectors.shape[0] > vectors.shape[1]:  # the other directions have no variance
-        inverses = jnp.where(variances[:k] > 0, 1 / variances[:k], 0)
-        turn += (change - vectors @ along) * inverses[None]
-    return kept + turn, variances[:k] + jnp.diag(along[:k]) * (variances[:k] > 0)
+def _mean_square(rows: Rows, features: Callable[[Array], Array]) -> Array:
+    sums = rows.sum(lambda block: (block.weight[:, None] * jnp.square(features(block.X))).sum(0))
+    return sums / rows.total_weight()
+
+
+def _differentiable(rows: Rows, axes: Axes, k: int) -> Float[Array, "d k"]:
+    """The first k axes, with the derivatives that C v = λ v implies. Equal variances do not mix."""
+
+    def covariance_times(V: Array) -> Array:
+        sums = rows.sum(lambda block, V: block.X.T @ (block.weight[:, None] * (block.X @ V)), V)
+        return sums / rows.total_weight()
+
+    each, kept = axes.variances[:, None], axes.variances[None, :k]
+    tied = jnp.abs(each - kept) <= 10 * epsilon() * (each + kept)
+    return derivatives.eigenvectors(covariance_times, *axes, tied)
