@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxclassic._core import hardware, random
-from jaxclassic._core.distances import unit_rows
+from jaxclassic._core.distances import by_differences, unit_rows
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import pytree, repair, static
 from jaxclassic._core.rows import Block, Rows
@@ -55,6 +55,7 @@ class State(NamedTuple):
     tally: Tally
     objective: Float[Array, ""]
     status: Int[Array, ""]
+    unchanged: Bool[Array, ""]  # whether the last step changed no label
     books: Any = None  # what a solver keeps for each row
 
 
@@ -72,7 +73,8 @@ class Lloyd:
     def init(self, rows: Rows, start: Float[Array, "k d"]) -> State:
         active = jnp.arange(self.k) < self.wanted
         tally, books = self._assign_all(rows, start, active)
-        return State(start, active, tally, tally.distortion(), flag(False, 0, RUNNING), books)
+        status = flag(False, 0, RUNNING)
+        return State(start, active, tally, tally.distortion(), status, status == 0, books)
 
     def step(self, rows: Rows, state: State) -> State:
         centers, active = self.moved(state.centers, state.tally), state.active
@@ -82,18 +84,24 @@ class Lloyd:
         else:
             centers = repair(empty.any(), lambda c: self._reseed(rows, state, c, empty), centers)
         tally, books = self._reassign(rows, state, centers, active)
-        distortion, n_features = tally.distortion(), centers.shape[1]
-        settled = jnp.square(centers - state.centers).sum() <= self.tol * distortion / n_features
-        # A long move is rounded coarsely, so the centres must have arrived as well.
-        blur = 2 * epsilon() * (jnp.abs(centers).max(1) + 50 * jnp.sqrt(distortion))
-        arrived = (jnp.abs(self.moved(centers, tally) - centers).max(1) <= blur).all()
-        unchanged = (tally.checksum == state.tally.checksum) & arrived
+        moves = jnp.square(centers - state.centers).sum()
+        settled = moves <= self.tol * tally.distortion() / centers.shape[1]
+        unchanged = tally.checksum == state.tally.checksum
+        quiet = settled | unchanged
+        tally, books = self._made_exact(rows, centers, tally, books, quiet)
+        distortion, tol = tally.distortion(), jnp.where(settled, self.tol, 0)
+        if self.k * centers.size <= max(4096, rows.cells // 64):  # too little work to skip
+            arrived = quiet & self._arrived(centers, active, tally, tol)
+        else:
+            arrived = repair(quiet, lambda _: self._arrived(centers, active, tally, tol), quiet)
+        # A second move to the same means leaves only rounding.
+        arrived |= unchanged & state.unchanged
         # A cluster that has just emptied is dealt with first.
         pending = (
             (active & (tally.mass <= 0)).any() & (distortion > 0) & (centers != state.centers).any()
         )
-        status = flag((settled | unchanged) & ~pending, Status.CONVERGED, RUNNING)
-        return State(centers, active, tally, distortion, status, books)
+        status = flag(arrived & ~pending, Status.CONVERGED, RUNNING)
+        return State(centers, active, tally, distortion, status, unchanged, books)
 
     def conclude(self, rows: Rows, state: State) -> State:
         return state
@@ -122,6 +130,23 @@ class Lloyd:
             return Tally.of(block, self._nearest(block, centers, active), centers)
 
         return rows.sum(of_block, centers, width=self.k)
+
+    def _arrived(self, centers: Array, active: Array, tally: Tally, tol: Array) -> Array:
+        """Whether every centre's next move is small. A long one before it was rounded coarsely.
+
+        A few far rows can make up the distortion, so the gap to the next centre counts too.
+        """
+        gaps = by_differences(centers, centers)
+        scale = gaps.min(1, where=(gaps > 0) & active[None], initial=jnp.inf)
+        scale = jnp.minimum(scale, tally.distortion())
+        rounding = centers.shape[1] * (100 * epsilon()) ** 2
+        moves = jnp.square(self.moved(centers, tally) - centers).sum(1)
+        return ((moves <= jnp.maximum(tol, rounding) * scale) | ~active).all()
+
+    def _made_exact(
+        self, rows: Rows, centers: Array, tally: Tally, books: Any, needed: Array
+    ) -> tuple[Tally, Any]:
+        return tally, books
 
     def _nearest(self, block: Block, centers: Array, active: Array) -> Int[Array, " n"]:
         # A CPU would fuse an unrolled search into the tally's gather, and run it row by row.

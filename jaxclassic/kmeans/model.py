@@ -18,7 +18,7 @@ from jaxclassic._core.origin import Origin, origin_of_points
 from jaxclassic._core.pytree import pytree, static, stored_as
 from jaxclassic._core.rows import Block
 from jaxclassic._core.trainable import hold, in_own_precision
-from jaxclassic.kmeans.nearest import nearest
+from jaxclassic.kmeans.nearest import label_new_rows
 
 METRICS = ("euclidean", "cosine")
 
@@ -74,9 +74,7 @@ class KMeans(Model):
         return unit_rows(X) if self.metric == "cosine" else X
 
     def _labels(self, X: Array) -> Array:
-        found = nearest(*lax.stop_gradient((self._points(X), self.offsets)))
-        known = jnp.isfinite(found.first) & jnp.isfinite(self.offsets).all()
-        return jnp.where(known, found.label, -1)
+        return label_new_rows(*lax.stop_gradient((self._points(X), self.offsets)))
 
     def _distances(self, X: Array) -> Array:
         return root(squared_distances(self._points(X), self.offsets))

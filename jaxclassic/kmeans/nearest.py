@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxclassic._core import hardware
 from jaxclassic._core.distances import EXPANSION_ROUNDINGS, by_differences, redo_rows
 from jaxclassic._core.precision import epsilon
+from jaxclassic._core.pytree import repair
 
 _MAX_UNROLLED_FEATURES = 8
 _UNROLLED_TERMS = 256  # more than this in one kernel compiles slowly
@@ -69,6 +70,26 @@ def nearest(
         return _two_lowest(by_differences(rows, centers) + _barred(centers, active)[None])
 
     return redo_rows(doubtful, exactly, X, found)
+
+
+def label_new_rows(X: Float[Array, "n d"], centers: Float[Array, "k d"]) -> Int[Array, " n"]:
+    """Each row's nearest centre, or -1, even if it is so far out that its distances round alike."""
+    found = nearest(X, centers)
+    label = jnp.where(jnp.isfinite(found.first) & jnp.isfinite(centers).all(), found.label, -1)
+    if not is_unrolled(*centers.shape):
+        return label  # the expansion compares distances without the row's own length
+
+    def by_excess(label: Array) -> Array:
+        # |x - c|² - |x - a|², where the centre a is among the nearest.
+        anchor = jnp.take(centers, label, 0, mode="clip")[:, None]
+        steps = centers[None] - anchor
+        excess = (steps * (steps - 2 * (X[:, None] - anchor))).sum(2)
+        return jnp.where(label < 0, label, excess.argmin(1).astype(label.dtype))
+
+    gaps = jnp.square(centers[:, None] - centers[None]).sum(2)
+    reach = jnp.sqrt(1e-3 / epsilon() * gaps.min(where=gaps > 0, initial=jnp.inf))
+    extent = jnp.minimum(2 * jnp.abs(centers).max(), 10 * reach)
+    return repair(~(jnp.abs(X).max() <= reach + extent), by_excess, label)
 
 
 def is_unrolled(k: int, d: int) -> bool:

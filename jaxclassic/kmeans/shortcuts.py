@@ -8,8 +8,10 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxclassic._core import hardware
+from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import pytree, repair
 from jaxclassic._core.rows import Block, Rows
+from jaxclassic._core.status import Status
 from jaxclassic.kmeans.lloyd import Lloyd, State, Tally
 from jaxclassic.kmeans.nearest import Expansion, expansion_error, is_unrolled, nearest
 
@@ -42,7 +44,11 @@ class IncrementalLloyd(Lloyd):
     """The tally is kept up from the rows that changed cluster."""
 
     def conclude(self, rows: Rows, state: State) -> State:
-        tally = _recount(rows, state.books.label, state.centers)
+        tally = repair(
+            state.status != Status.CONVERGED,
+            lambda _: _recount(rows, state.books.label, state.centers),
+            state.tally,
+        )
         return state._replace(tally=tally, objective=tally.distortion(), books=None)
 
     def lanes_at_once(self, rows: Rows, lanes: int) -> int:
@@ -71,10 +77,6 @@ class IncrementalLloyd(Lloyd):
             left, joined = (Tally.of(block, own, centers) for own in block.notes)
             return jax.tree.map(lambda total, out, into: total + (into - out), change, left, joined)
 
-        def recount(_: tuple[Tally, Array]) -> tuple[Tally, Array]:
-            exact = _recount(rows, label, centers)
-            return exact, _sizes(exact)
-
         before = state.books.label
         label, bounds = self._relabel(rows, state, centers, active)
         nothing = jax.tree.map(jnp.zeros_like, state.tally)
@@ -82,10 +84,20 @@ class IncrementalLloyd(Lloyd):
         change = rows.noting((before, label)).visit(label != before, transfer, nothing, size)
         kept = state.tally.after_moving(centers - state.centers)
         tally = jax.tree.map(jnp.add, kept, rows.across_devices(change))
-        peak = jnp.maximum(state.books.peak, _sizes(tally))
-        stale = (_STALE_SHRINKAGE * _sizes(tally) < peak).any()
-        tally, peak = repair(stale, recount, (tally, peak))
-        return tally, Books(label, bounds, peak)
+        return tally, Books(label, bounds, jnp.maximum(state.books.peak, _sizes(tally)))
+
+    def _made_exact(
+        self, rows: Rows, centers: Array, tally: Tally, books: Books, needed: Array
+    ) -> tuple[Tally, Books]:
+        """Counted afresh before it may end the fit, since a far row that left it took digits."""
+
+        def recount(_: tuple[Tally, Array]) -> tuple[Tally, Array]:
+            exact = _recount(rows, books.label, centers)
+            return exact, _sizes(exact)
+
+        stale = (_STALE_SHRINKAGE * _sizes(tally) < books.peak).any()
+        tally, peak = repair(needed | stale, recount, (tally, books.peak))
+        return tally, books._replace(peak=peak)
 
 
 class Bounds(NamedTuple):
@@ -117,7 +129,8 @@ class PrunedLloyd(IncrementalLloyd):
             return jax.tree.map(lambda old, new: old.at[places].set(new, mode="drop"), carry, news)
 
         label, (slack, length) = state.books.label, state.books.bounds
-        travel = jnp.sqrt(jnp.square(centers - state.centers).sum(1))
+        # Rounded up, or the rounding of a long journey could outweigh a narrow lead.
+        travel = jnp.sqrt(jnp.square(centers - state.centers).sum(1)) * (1 + 64 * epsilon())
         if slack.shape[1] == 1:
             longest = lax.top_k(jnp.append(travel, 0), 2)[0]
             slack -= (travel + jnp.where(travel == longest[0], longest[1], longest[0]))[label, None]

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int
 from jaxclassic._core import driver, loop, processes, settings
 from jaxclassic._core.boundary import Data, read_rows
 from jaxclassic._core.checkpoints import Place
+from jaxclassic._core.derivatives import with_derivatives_of
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.distances import unit_rows
 from jaxclassic._core.errors import DataWarning, InputError, warn
@@ -62,7 +63,8 @@ def fit(
         metric: "euclidean", or "cosine" to cluster the rows' directions.
         empty: "reseed" moves an empty cluster to the furthest row, and "drop" removes it.
         tol: stop when no label changes, or when the centres' squared moves add up to less than
-            `tol` times the variance of a column within a cluster.
+            `tol` times the variance of a column within a cluster. Each centre's squared move must
+            also be under `tol` times its squared distance from the nearest other centre.
 
     >>> import jaxclassic as jc
     >>> X, _ = jc.datasets.load_iris()
@@ -154,9 +156,13 @@ class Plan(loop.Plan):
     def finish(self, rows: Rows, solver: Lloyd, runs: loop.Run) -> KMeans:
         run = take(runs, seeding.first_lowest(runs.state.objective))
         state: State = run.state
-        centers, tally = (
-            _differentiable(rows, solver, state) if rows.traced else (state.centers, state.tally)
-        )
+        centers, tally, distortions = state.centers, state.tally, runs.state.objective
+        if rows.traced:
+            centers, tally = _differentiable(rows, solver, state)
+            each = lax.map(
+                lambda own: _differentiable(rows, solver, own)[1].distortion(), runs.state
+            )
+            distortions = with_derivatives_of(distortions, each)
         occupied = state.tally.mass > 0
         too_few = (
             (occupied.sum() < self.wanted) & (state.objective <= 0) & (state.status < FIRST_FAILURE)
@@ -170,9 +176,7 @@ class Plan(loop.Plan):
         order = self._order(state)
         # A centre that is out of use copies the first, which then wins every tie.
         source = jnp.where((state.active & (occupied | ~too_few))[order], order, order[0])
-        model = KMeans(
-            centers[source], tally.mass[order], tally.scatter, runs.state.objective, self.metric
-        )
+        model = KMeans(centers[source], tally.mass[order], tally.scatter, distortions, self.metric)
         if self.record:
             path = jax.vmap(lambda centers: dataclasses.replace(model, offsets=centers[order]))
             info = dataclasses.replace(info, padded_path=path(info.padded_path))
