@@ -12,9 +12,11 @@ from jaxtyping import Array, Float
 
 from jaxclassic._core import hardware, moments, settings
 from jaxclassic._core.boundary import read_new_rows, read_rows
+from jaxclassic._core.derivatives import with_derivatives_of
 from jaxclassic._core.distances import EXPANSION_ROUNDINGS, squared_distances
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.model import deliver
+from jaxclassic._core.outliers import usual_deviations
 from jaxclassic._core.precision import compiled, epsilon, working_dtype
 from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._core.rows import Rows
@@ -67,7 +69,11 @@ class Kernel:
 @stored_as("GaussianKernel")
 @pytree
 class Gaussian(Kernel):
-    """exp(-|x - z|² / 2σ²). By default 2σ² is the sum of the columns' variances."""
+    """exp(-|x - z|² / 2σ²). By default 2σ² is the sum of the columns' variances.
+
+    If far values, such as a code for a missing one, make up over nine tenths of that sum, the
+    default is measured without them.
+    """
 
     sigma: Any = None
 
@@ -79,7 +85,8 @@ class Gaussian(Kernel):
 
         def by_expansion() -> Array:
             product = A @ (2 * shrink * lax.optimization_barrier(B * shrink)).T
-            return jnp.exp(jnp.minimum(product - a[:, None] - b[None], 0))
+            exponent = product - a[:, None] - b[None]
+            return jnp.exp(with_derivatives_of(jnp.minimum(exponent, 0), exponent))
 
         def checked() -> Array:
             return jnp.exp(-squared_distances(A * shrink, B * shrink, 1.0))
@@ -100,8 +107,14 @@ class Gaussian(Kernel):
             return self
         frame = moments.frame(rows)
         spread = jnp.where(frame.constant, 0, moments.deviations(rows, frame))
+        usual = usual_deviations(rows, spread)
+        largest = lax.stop_gradient(jnp.where(frame.constant.all(), 1, spread.max()))
+        swamped = 10 * jnp.square(usual / largest).sum() < jnp.square(spread / largest).sum()
+        spread = jnp.where(swamped, usual, spread)
         size = jnp.where(frame.constant.all(), 1, spread.max())
-        return type(self)(size * jnp.sqrt(jnp.maximum(jnp.square(spread / size).sum(), 1) / 2))
+        return type(self)(
+            size * jnp.sqrt((jnp.square(spread / size).sum() + frame.constant.all()) / 2)
+        )
 
 
 @stored_as("LinearKernel")

@@ -2,9 +2,11 @@
 
 The hinge is rounded off about the last estimate of each α. When that smooth problem is solved, the
 estimates are renewed and the rounding narrowed (Niu et al. 2019). Only rows in the rounded part
-enter the Hessian, and whitening makes the columns' units harmless.
+enter the Hessian. It is measured in the coordinates that whitened the one before, so neither the
+columns' units nor a far row that joins or leaves that part costs it digits.
 """
 
+import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,61 +16,72 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxclassic._core import moments
-from jaxclassic._core.chart import Affine, Chart, scaled_chart
-from jaxclassic._core.cholesky import damped_solve
+from jaxclassic._core.chart import Affine, penalised_frame
+from jaxclassic._core.cholesky import inverse_factor
 from jaxclassic._core.loop import OneStart
+from jaxclassic._core.outliers import usual_deviations
 from jaxclassic._core.precision import epsilon
-from jaxclassic._core.pytree import pytree
+from jaxclassic._core.pytree import pytree, repair
 from jaxclassic._core.rows import Block, Rows
-from jaxclassic._core.status import RUNNING, Status, flag
-from jaxclassic.optimize.problem import first_two_derivatives
+from jaxclassic._core.status import RUNNING, Status, flag, poison
+from jaxclassic._core.whitening import _projection, is_doubtful, whiten
 
 _NARROWING = 5
+# A step that proves nothing by itself is believed once this many in a row have gained nothing.
+_IDLE_STEPS = 4
 
 
 class Newton(NamedTuple):
     signs: Float[Array, " classes"]
     params: Affine
+    basis: Float[Array, "d+1 d+1"]  # a column of weights and a bias for each coordinate
     shortfall: Float[Array, " m"]  # 1 - y f(x)
     alpha: Float[Array, " m"]  # per unit of weight
     stiffness: Float[Array, ""]
+    idle: Int[Array, ""]
     objective: Float[Array, ""]
     status: Int[Array, ""]
 
 
 @pytree
 class Primal(OneStart):
-    chart: Chart
+    mean: Float[Array, " d"]
+    scale: Float[Array, " d"]  # of a weight; 0 for a constant column
+    least_norm: Float[Array, "d d"] | None  # takes from weights their part along exact relations
     C: Float[Array, ""]
     tol: Float[Array, ""]
     first_stiffness: Float[Array, ""]
 
     @staticmethod
     def of(rows: Rows, C: Array, tol: Array) -> "Primal":
-        frame = moments.frame(rows)
-        spread = jnp.square(jnp.where(frame.constant, 0, moments.deviations(rows, frame))).sum()
+        rows = rows if rows.hasty else _without_leverage(rows)
+        plain = moments.frame(rows)
+        frame, ridge = penalised_frame(plain, 1 / (C * plain.weight))
+        covariance = moments.covariance(rows, frame)
+        spread = jnp.where(frame.constant, 0, jnp.diag(covariance) * jnp.square(frame.unit)).sum()
         # Rows that the penalty would hardly hold back start softer, in case they are separable.
         stiffness = jnp.minimum(C, 1e3 / spread)
-        return Primal(
-            scaled_chart(rows, jnp.zeros(1), 1 / (C * frame.weight), 1, 4096), C, tol, stiffness
-        )
+        found, least_norm = whiten(rows, frame, covariance, ridge), None
+        if not rows.hasty:
+            least_norm = _projection(found.relations, frame.unit) / frame.unit[:, None]
+            least_norm *= frame.unit[None]
+        scale = jnp.where(frame.constant, 0, 1 / frame.unit)
+        scale = poison(scale, jnp.isnan(found.basis).any())  # a hasty fit met dependent columns
+        return Primal(frame.mean, scale, least_norm, C, tol, stiffness)
 
     def init(self, rows: Rows, signs: Array) -> Newton:
         shortfall = jnp.abs(signs[rows.y])
         cost = self.C * rows.across_devices(rows.weight @ shortfall)
+        zero = Affine(jnp.zeros((1, rows.n_features)), jnp.zeros(1))
+        basis = jnp.diag(jnp.append(self.scale, 1)).at[-1, :-1].set(-self.mean * self.scale)
         return Newton(
-            signs,
-            self.chart.anchor,
-            shortfall,
-            0 * shortfall,
-            self.first_stiffness,
-            cost,
-            flag(False, 0, RUNNING),
-        )
+            signs, zero, basis, shortfall, 0 * shortfall, self.first_stiffness,
+            jnp.int32(0), cost, flag(False, 0, RUNNING),
+        )  # fmt: skip
 
     def step(self, rows: Rows, state: Newton) -> Newton:
-        y, chart, stiffness = state.signs[rows.y], self.chart, state.stiffness
-        weight, zero = rows.weight * jnp.abs(y), chart.zero()
+        y, stiffness = state.signs[rows.y], state.stiffness
+        weight = rows.weight * jnp.abs(y)
 
         def pull(shortfall: Array) -> Array:
             """The slope of the rounded hinge."""
@@ -77,60 +90,100 @@ class Primal(OneStart):
         def total(values: Array) -> Array:
             return rows.across_devices((weight * values).sum())
 
-        def length(theta: Array) -> Array:
-            return jnp.square(state.params.weights + chart.step(theta).weights).sum() / 2
-
         def pushes(block: Block, params: Affine) -> Affine:
             return jax.grad(lambda p: p.scores(block.X)[0] @ block.notes)(params)
 
-        def add_curvature(block: Block, _: Array, sums: Array) -> Array:
-            return sums + moments.gram(chart.inputs(block.X).T, block.weight)
-
-        alpha = pull(state.shortfall)
-        (push,) = jax.vjp(chart.step, zero)[1](
-            rows.noting(weight * alpha * y).sum(pushes, state.params)
-        )
-        slope, bend = first_two_derivatives(length, zero)
+        alpha, now = pull(state.shortfall), state.params.weights[0]
+        push = rows.noting(weight * alpha * y).sum(pushes, state.params)
         rounded = (alpha > 0) & (alpha < self.C) & (weight > 0)
-        curvature = rows.across_devices(rows.visit(rounded, add_curvature, 0 * bend, 1024))
-        # With no row in the rounded part, nothing holds the bias.
-        hessian = bend + stiffness * (curvature + 1e-3 * jnp.diag(curvature.diagonal() == 0))
-        direction = damped_solve(hessian, push - slope)
-        move = chart.step(direction)
+        basis, doubtful = self._whitened(rows, state, rounded)
+        descent = jnp.append(self._free(push.weights[0] - now), push.level) @ basis
+        direction = basis @ descent
+        change = self._free(direction[:-1])
+        move = Affine(change[None], direction[-1:])
         gain = y * rows.map(lambda block: move.scores(block.X)[0])
 
         def slope_at(t: Array) -> Array:
-            return (
-                slope @ direction
-                + t * (direction @ bend @ direction)
-                - total(gain * pull(state.shortfall - t * gain))
-            )
+            return (now + t * change) @ change - total(gain * pull(state.shortfall - t * gain))
 
-        t = _root_of_rising(slope_at)
-        params = jax.tree.map(lambda now, step: now + t * step, state.params, move)
+        t = _root_of_rising(slope_at, 1e-3 * state.objective)
+        params = jax.tree.map(lambda old, step: old + t * step, state.params, move)
         shortfall = state.shortfall - t * gain
         alpha = pull(shortfall)
         objective = jnp.square(params.weights).sum() / 2 + self.C * total(jnp.maximum(shortfall, 0))
         violation = jnp.where(weight > 0, jnp.abs(alpha - state.alpha), 0).max() / stiffness
         violation = violation if rows.axis is None else lax.pmax(violation, rows.axis)
-        decrement, scale = (push - slope) @ direction, total(alpha) + epsilon() * objective
         room = total(jnp.square(alpha - state.alpha)) / stiffness
-        solved = decrement * t <= 0.01 * room + 0.1 * epsilon() * scale
-        done = solved & (violation <= self.tol)
-        stiffness = jnp.where(solved, _NARROWING * stiffness, stiffness)
+        enough = 0.01 * room + 0.1 * epsilon() * (total(alpha) + epsilon() * objective)
+        idle = jnp.where(descent @ descent * t <= enough, state.idle + 1, 0)
+        # A very short or very long step has met a far row, and shows nothing about the others.
+        proved = (t > 0.01) & (t < 100) & ~doubtful
+        solved = (idle > 0) & (proved | (idle >= _IDLE_STEPS))
+        optimal = solved & (violation <= self.tol)
+        kept = shortfall
+        shortfall = repair(optimal, lambda _: self._measured(rows, params, y, kept), kept)
+        done = optimal & (total(pull(shortfall) != alpha) == 0)
+        # At the optimum w = Σ α y x, so w·w = Σ α y f(x). If not, rounding has stalled the steps.
+        margins = alpha * (1 - shortfall)
+        excess = jnp.abs(total(margins) - jnp.square(params.weights).sum())
+        stalled = ~proved & (excess > 0.01 * total(alpha + jnp.abs(margins)))
+        status = flag(~done, RUNNING, flag(stalled, Status.BADLY_SCALED))
         return Newton(
-            state.signs, params, shortfall, jnp.where(solved, alpha, state.alpha), stiffness,
-            objective, flag(done, Status.CONVERGED, RUNNING),
+            state.signs, params, basis, shortfall, jnp.where(solved, alpha, state.alpha),
+            jnp.where(solved & ~optimal, _NARROWING * stiffness, stiffness),
+            jnp.where(solved, 0, idle), objective, status,
         )  # fmt: skip
 
+    def _free(self, weights: Array) -> Array:
+        """Along a relation, only rounding would move the weights."""
+        return weights if self.least_norm is None else self.least_norm @ weights
 
-def _root_of_rising(f: Callable[[Array], Array]) -> Array:
-    """Where a rising function that starts below 0 crosses it, to a thousandth. It is often 1."""
+    def _whitened(self, rows: Rows, state: Newton, rounded: Array) -> tuple[Array, Array]:
+        """The basis in which the Hessian is the identity, and whether rounding leaves a doubt."""
+        weights, bias = state.basis[:-1], state.basis[-1]
+
+        def add_curvature(block: Block, _: Array, sums: Array) -> Array:
+            return sums + moments.gram(block.X @ weights + bias[None], block.weight)
+
+        zeros = jnp.zeros_like(state.basis)
+        curvature = rows.across_devices(rows.visit(rounded, add_curvature, zeros, 1024))
+        # With no row in the rounded part, nothing holds the bias.
+        centred = bias + self.mean @ weights
+        curvature += 1e-3 * ~curvature.any() * jnp.outer(centred, centred)
+        hessian = weights.T @ weights + state.stiffness * curvature
+        hessian += jnp.diag(jnp.append(self.scale == 0, False))
+        factor = inverse_factor(hessian)
+        return state.basis @ factor, is_doubtful(factor, jnp.diag(hessian))
+
+    def _measured(self, rows: Rows, params: Affine, y: Array, kept: Array) -> Array:
+        """The shortfalls, afresh where their running sums have drifted by more than rounding."""
+
+        def of_block(block: Block) -> tuple[Array, Array]:
+            return params.scores(block.X)[0], (jnp.abs(block.X * params.weights)).sum(1)
+
+        scores, terms = rows.map(of_block)
+        fresh = jnp.abs(y) - y * scores
+        return jnp.where(jnp.abs(fresh - kept) > self.tol + 2 * epsilon() * terms, fresh, kept)
+
+
+def _without_leverage(rows: Rows) -> Rows:
+    """With far rows weighed down. A row of sentinels would make the columns look like copies."""
+    unit = usual_deviations(rows, moments.deviations(rows, moments.frame(rows)))
+    reach = rows.map(lambda block: jnp.abs(block.X / jnp.where(unit > 0, unit, 1)[None]).max(1))
+    return dataclasses.replace(rows, weight=rows.weight / jnp.square(jnp.clip(reach / 30, 1, 1e12)))
+
+
+def _root_of_rising(f: Callable[[Array], Array], most_lost: Array) -> Array:
+    """Where a rising function that starts below 0 crosses it. It is often 1.
+
+    A far row makes it leap, and must be left inside the leap, so the search goes on to rounding.
+    Stopping beyond the root adds no more than `most_lost` to its integral.
+    """
 
     def narrow(ends: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         low, high, t = ends
         value = f(t)
-        near = jnp.abs(value) <= 1e-3 * start
+        near = (jnp.abs(value) <= 1e-3 * start) & (value * t <= most_lost)
         low, high = jnp.where(near | (value < 0), t, low), jnp.where(near | ~(value < 0), t, high)
         return (
             low,
@@ -140,8 +193,8 @@ def _root_of_rising(f: Callable[[Array], Array]) -> Array:
 
     start, one = jnp.abs(f(jnp.zeros(()))), jnp.ones(())
     ends = lax.while_loop(
-        lambda e: (e[0] < 0.999 * e[1]) & (e[2] > 1e-12) & (e[2] < 1e9),
+        lambda e: (e[0] < (1 - 2 * epsilon()) * e[1]) & (e[2] > 1e-20) & (e[2] < 1e9),
         narrow,
         (0 * one, jnp.inf * one, one),
     )
-    return ends[0]
+    return jnp.where((ends[0] > 0) & (ends[1] < jnp.inf), ends[1], ends[0])
