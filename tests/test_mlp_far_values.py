@@ -7,6 +7,8 @@ import pytest
 import jaxclassic as jc
 from tests.helpers import rng
 
+pytestmark = pytest.mark.interface
+
 X = rng().normal(size=(1000, 3))
 SIGNAL = 2 * X[:, 0] + np.abs(X[:, 1])
 Y = SIGNAL + 0.1 * rng(1).normal(size=1000)

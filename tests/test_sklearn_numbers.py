@@ -10,7 +10,10 @@ from jaxclassic import sklearn as ours
 from tests.helpers import close, rng
 from tests.test_sklearn import both
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.interface,
+    pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
+]
 
 X = rng().laplace(size=(150, 4)) * [3, 2, 1, 0.5]
 SIGNAL = X @ [1, -1, 2, 0] + rng(1).normal(size=150)

@@ -45,7 +45,11 @@ def decode(leaves: list[Any], exact: tuple[bool, ...]) -> list[Any]:
         _is_float(leaf) and leaf.shape[-1:] in widths[kind]
         for leaf, kind in zip(leaves, exact, strict=True)
     ]
-    return _on_chosen(_decode_all, leaves, exact, chosen)
+    values = _on_chosen(_decode_all, leaves, exact, chosen)
+    return [
+        jax.ShapeDtypeStruct(x.shape[:-1], x.dtype) if isinstance(x, jax.ShapeDtypeStruct) else x
+        for x in values
+    ]
 
 
 def _encode(xp: ModuleType, value: Any, exact: bool) -> Any:

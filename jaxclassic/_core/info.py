@@ -115,13 +115,12 @@ def check(model: T) -> T:
     Traceback (most recent call last):
     jaxclassic._core.errors.InputError: In 1 of 2 fits (lanes 1): A traced setting ...
     """
-    plain = release(model)
-    if is_traced(plain):
+    if is_traced(model):
         raise errors.TracingError(
             "jc.check needs a concrete model: call it on the result of jit or vmap. "
             "Under a trace, read model.info.status."
         )
-    for node in jax.tree.leaves(plain, is_leaf=lambda node: isinstance(node, Info | Rejections)):
+    for node in jax.tree.leaves(release(model), lambda node: isinstance(node, Info | Rejections)):
         if isinstance(node, Info):
             report(node)
         elif isinstance(node, Rejections) and (record := np.asarray(node.record)).any():

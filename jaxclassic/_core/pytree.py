@@ -54,7 +54,14 @@ def stored_as(name: str) -> Callable[[type[T]], type[T]]:
 
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is a tracer."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    return any(
+        isinstance(node, jax.core.Tracer) or (_is_model(node) and is_traced(node._as_they_stand()))
+        for node in jax.tree.leaves(trees, _is_model)
+    )
+
+
+def _is_model(node: Any) -> bool:
+    return hasattr(type(node), "_as_they_stand")
 
 
 def under_trace(*trees: Any) -> bool:

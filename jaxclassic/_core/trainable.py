@@ -75,9 +75,13 @@ class Trainable:
                 self.held[name] = _Encoded(leaves, due[name])
 
     def _children(self) -> list[Any]:
-        held = self.held
-        if held is not None and len(held) < len(self._encoded_fields):
+        if self.held is not None and len(self.held) < len(self._encoded_fields):
             self._encode(lambda _: True)
+        return self._as_they_stand()
+
+    def _as_they_stand(self) -> list[Any]:
+        """The fields that have leaves, without the cost of encoding or decoding any."""
+        held = self.held
         return [
             held[name].leaves if held and name in held else getattr(self, name)
             for name in self._leaf_fields

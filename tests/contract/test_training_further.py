@@ -6,12 +6,13 @@ import pickle
 import jax
 import numpy as np
 import optax
+import pytest
 
 import jaxclassic as jc
 from tests.contract.subjects import for_each_model
 from tests.training import assert_only_parameters_moved, trained
 
-pytestmark = for_each_model
+pytestmark = [for_each_model, pytest.mark.interface]
 
 
 def test_weight_decay_moves_only_the_parameters(subject):

@@ -14,6 +14,8 @@ import jaxclassic as jc
 from tests.helpers import close, compilations, rng
 from tests.training import assert_only_parameters_moved, trained
 
+pytestmark = pytest.mark.interface
+
 X = rng().normal(size=(64, 2)) + np.array([1.7e9, -3e4])
 Y = (X[:, 1] + rng(1).normal(size=64) > -3e4).astype(int)
 
@@ -81,6 +83,7 @@ def test_the_mean_of_two_models_has_the_mean_of_their_constants(model):
 def test_constants_batch_differentiate_and_compile_nothing(model):
     cuts = np.float32([0.1, 0.7])
     assert jax.vmap(model.with_threshold)(cuts).threshold.tolist() == cuts.tolist()
+    assert jax.eval_shape(jax.vmap(model.with_threshold), cuts).threshold.shape == (2,)
     cube = jax.jit(lambda model: model.threshold**3)
     close(jax.grad(jax.grad(lambda cut: cube(model.with_threshold(cut))))(0.5), 3.0)
     cube(model)

@@ -12,6 +12,8 @@ import pytest
 import jaxclassic as jc
 from tests.helpers import close, rng
 
+pytestmark = pytest.mark.interface
+
 TIMES = 1.7e9 + rng().uniform(0, 60, (32, 1))
 Y = 0.5 * (TIMES[:, 0] - 1.7e9)
 

@@ -21,6 +21,8 @@ import jaxclassic as jc
 from jaxclassic._core import storage
 from jaxclassic._core.stored_values import FORMS, form_name
 
+pytestmark = pytest.mark.interface
+
 ZONES = st.sampled_from(
     [None, dt.UTC, dt.timezone(dt.timedelta(hours=-3.5)), zoneinfo.ZoneInfo("Europe/Paris")]
 )
