@@ -1,10 +1,12 @@
 """The coordinates in which a solver moves a linear model: centred, and whitened or scaled."""
 
+import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxclassic._core import moments, random
 from jaxclassic._core.cholesky import inverse_factor
@@ -22,6 +24,10 @@ class Affine(NamedTuple):
 
     weights: Float[Array, "k d"]
     level: Float[Array, " k"]
+
+    def flat(self) -> Float[Array, " n"]:
+        """As θ of the plain chart whose centre is 0."""
+        return jnp.concatenate([self.level[:, None], self.weights], 1).ravel()
 
     def scores(self, X: Float[Array, "n d"]) -> Float[Array, "k n"]:
         # Outputs by rows: the long axis is the one that vector units run along.
@@ -47,13 +53,18 @@ class Chart(NamedTuple):
             weights = (self.basis @ table[:, 1:, None])[..., 0]
         return Affine(weights, table[:, 0] * self.gain - (weights * self.centre).sum(1))
 
-    def inputs(self, X: Float[Array, "n d"]) -> Float[Array, "d+1 n"]:
-        """What multiplies an output's θ in each row's score, if the outputs share a basis."""
-        centred = (X - self.centre).T
-        turned = (
-            centred * self.basis[:, None] if self.basis.ndim == 1 else self.basis[0].T @ centred
-        )
-        return jnp.concatenate([jnp.broadcast_to(self.gain, (1, len(X))), turned])
+    def inputs(self, X: Float[Array, "n d"]) -> Float[Array, "#k d+1 n"]:
+        """What multiplies an output's θ in each row's score."""
+
+        def of_output(centre: Array, gain: Array, basis: Array) -> Array:
+            centred = (X - centre[None]).T
+            turned = centred * basis[:, None] if basis.ndim == 1 else basis.T @ centred
+            return jnp.concatenate([jnp.broadcast_to(gain, (1, len(X))), turned])
+
+        basis = self.basis[None] if self.basis.ndim == 1 else self.basis
+        if len(basis) == 1:
+            return of_output(self.centre[0], self.gain[0], basis[0])[None]
+        return jax.vmap(of_output)(self.centre, self.gain, basis)
 
     def zero(self) -> Float[Array, " n"]:
         """θ at the anchor."""
@@ -67,29 +78,68 @@ def penalised_frame(frame: moments.Frame, ridge: Array) -> tuple[moments.Frame, 
     return frame, jnp.square(jnp.sqrt(ridge) / frame.unit)
 
 
+class Conditioning(NamedTuple):
+    """What making a chart showed of the columns."""
+
+    frame: moments.Frame
+    resolved: Bool[Array, ""]  # false if rounding hides a direction that matters
+    # Columns of zeros, and the combinations of weights that the chart leaves out, in frame units.
+    relations: Float[Array, "d r"]
+    left_out: Bool[Array, " d"]  # the constant columns that it leaves out
+
+    @property
+    def undetermined(self) -> Bool[Array, " d"]:
+        """The columns whose weights neither the rows nor the penalty settle."""
+        return self.left_out | (self.relations != 0).any(1)
+
+    @property
+    def rank(self) -> Int[Array, ""]:
+        """The number of directions in the chart, with the bias."""
+        return ((~self.left_out).sum() - (self.relations != 0).any(0).sum() + 1).astype(jnp.int32)
+
+
 def scaled_chart(
     rows: Rows,
     level: Float[Array, " k"],
     ridge: Array,
     curvature: float,
     most_whitened: int = MAX_WHITENED_FEATURES,
-    roughly: bool = False,
 ) -> Chart:
     """A chart in which a cost of that curvature, plus `ridge / 2 * |w|²`, is a round bowl.
 
     Its anchor has no weights, and the given score.
     """
-    frame, stiffness = penalised_frame(moments.frame(rows), ridge / curvature)
+    return measure_chart(rows, level, ridge / curvature, most_whitened)[0]
+
+
+def measure_chart(
+    rows: Rows,
+    level: Float[Array, " k"],
+    ridge: Array,
+    most_whitened: int = MAX_WHITENED_FEATURES,
+    roughly: bool = False,
+    least_ridge: float = math.inf,
+) -> tuple[Chart, Conditioning]:
+    """`scaled_chart` for a curvature of 1, and what it found.
+
+    The weights of dependent and constant columns stay at their least norm, unless the ridge along
+    them is over `least_ridge`.
+    """
+    frame, stiffness = penalised_frame(moments.frame(rows), ridge)
     d = rows.n_features
+    left_out = frame.constant & ~(stiffness > (0 if least_ridge < math.inf else math.inf))
+    constants = jnp.where(frame.constant & ~left_out, lax.rsqrt(ridge), 0)
     if d <= most_whitened:
         covariance = (_rough_covariance if roughly else moments.covariance)(rows, frame)
-        basis = whiten(rows, frame, covariance, stiffness).basis
-        basis = (basis / frame.unit[:, None])[None]
+        basis, relations, resolved = whiten(rows, frame, covariance, stiffness, least_ridge)
+        basis = (basis / frame.unit[:, None] + jnp.diag(constants))[None]
     else:
         spread = jnp.sqrt(moments.variances(rows, frame) + stiffness)
-        basis = jnp.where(frame.constant, 0, 1 / (spread * frame.unit))
+        basis = jnp.where(frame.constant, constants, 1 / (spread * frame.unit))
+        relations, resolved = jnp.zeros((d, 0)), jnp.asarray(True)
     anchor = Affine(jnp.zeros((len(level), d), level.dtype), level)
-    return Chart(anchor, frame.mean[None], jnp.ones(1, level.dtype), basis)
+    chart = Chart(anchor, frame.mean[None], jnp.ones(1, level.dtype), basis)
+    return chart, Conditioning(frame, resolved, relations, left_out)
 
 
 def _rough_covariance(rows: Rows, frame: moments.Frame) -> Float[Array, "d d"]:
@@ -114,9 +164,14 @@ def _rough_covariance(rows: Rows, frame: moments.Frame) -> Float[Array, "d d"]:
 
 def raw_chart(origin: Origin, n_outputs: int) -> Chart:
     """The textbook's coordinates: the bias and the weights themselves, from zero."""
-    zero = -origin.minus(None)
-    anchor = Affine(jnp.zeros((n_outputs, len(zero)), zero.dtype), jnp.zeros(n_outputs, zero.dtype))
-    return Chart(anchor, zero[None], jnp.ones(1, zero.dtype), jnp.ones_like(zero))
+    return plain_chart(-origin.minus(None), n_outputs)
+
+
+def plain_chart(centre: Float[Array, " d"], n_outputs: int) -> Chart:
+    """θ is the score at `centre` and the weights themselves."""
+    dtype = centre.dtype
+    anchor = Affine(jnp.zeros((n_outputs, len(centre)), dtype), jnp.zeros(n_outputs, dtype))
+    return Chart(anchor, centre[None], jnp.ones(1, dtype), jnp.ones_like(centre))
 
 
 def safe_rate(n_features: int, scale: bool, curvature: float) -> float | None:

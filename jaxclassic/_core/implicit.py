@@ -10,22 +10,39 @@ from jaxtyping import Array, Float
 
 from jaxclassic._core.errors import TracingError
 from jaxclassic._core.precision import epsilon, full_precision
-from jaxclassic._core.rows import Rows
 
 T = TypeVar("T")
 Vector = Float[Array, " n"]
+LinearMap = Callable[[Vector], Vector]
 
 
-def optimum(rows: Rows, gradient: Callable[[Vector], Vector], found: Vector) -> Vector:
-    """`found`, differentiable in whatever `gradient` closes over, as the root of `gradient`."""
-    if not rows.traced:
-        return found
+def optimum(gradient: Callable[[Vector], Vector], found: Vector, basis: LinearMap) -> Vector:
+    """`found`, differentiable in whatever `gradient` closes over, as the root of `gradient`.
 
-    def tangent_solve(hessian_times: Callable[[Vector], Vector], b: Vector) -> Vector:
-        return lax.custom_linear_solve(hessian_times, b, _solve_or_nan, symmetric=True)
+    `basis` is a preconditioner, as in `solve`. A derivative that cannot be solved for is NaN.
+    """
+
+    def solve_or_nan(times: LinearMap, b: Vector) -> Vector:
+        solution, residual = solve(times, b, basis, 30 * epsilon(), 100 + 5 * len(b))
+        return solution * jnp.where(residual < 1e-3, 1, jnp.nan)
+
+    def tangent_solve(hessian_times: LinearMap, b: Vector) -> Vector:
+        return lax.custom_linear_solve(hessian_times, b, solve_or_nan, symmetric=True)
 
     found = lax.stop_gradient(found)
     return lax.custom_root(full_precision(gradient), found, lambda _, root: root, tangent_solve)
+
+
+@full_precision
+def solve(
+    times: LinearMap, b: Vector, basis: LinearMap, rtol: float, max_turns: int
+) -> tuple[Vector, Array]:
+    """`conjugate_gradient` for x = basis(u), in which `times` should be near the identity."""
+    transposed = jax.linear_transpose(basis, b)
+    solution, residual = conjugate_gradient(
+        lambda u: transposed(times(basis(u)))[0], transposed(b)[0], rtol, max_turns
+    )
+    return basis(solution), residual
 
 
 class _Conjugate(NamedTuple):
@@ -64,9 +81,16 @@ def conjugate_gradient(
     return best * size, jnp.sqrt(least / jnp.maximum(b @ b, 1))
 
 
-def _solve_or_nan(times: Callable[[Vector], Vector], b: Vector) -> Vector:
-    solution, residual = conjugate_gradient(times, b, 30 * epsilon(), 100 + 5 * len(b))
-    return solution * jnp.where(residual < 1e-2, 1, jnp.nan)
+@jax.custom_jvp
+def undefined_in(X: Float[Array, "m d"], columns: Float[Array, " d"]) -> Float[Array, "m d"]:
+    """`X`, for a function that jumps when the `columns` marked 1 change: their slope is NaN."""
+    return X
+
+
+@undefined_in.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    X, columns = primals
+    return undefined_in(X, columns), tangents[0] * jnp.where(columns > 0, jnp.nan, 1)[None]
 
 
 def no_derivative(result: T, inputs: Any, what: str) -> T:

@@ -37,6 +37,9 @@ class Info:
     padded_history: Float[Array, " slots"]  # the last value repeats to fill max_iter + 1 slots
     padded_path: Any = None
     windows: Any = None  # of a stochastic fit: the summed cost, and the weight, of each
+    # What the standard errors of a linear or logistic fit need to know of its objective.
+    l2: Float[Array, ""] | None = None
+    class_totals: Float[Array, " k"] | None = None  # of the weights, if it had a class_weight
 
     @property
     def status(self) -> Any:

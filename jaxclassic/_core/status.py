@@ -23,6 +23,7 @@ class Status(enum.IntEnum):
     BADLY_SCALED = 5
     GAUSSIAN_SOURCES = 6
     FAR_TARGETS = 20
+    UNCONFIRMED = 7
 
     OVERFLOW = 100
     DIVERGED = 101
@@ -49,6 +50,12 @@ _REPORTS: dict[Status, tuple[type[Exception], str]] = {
         "The objective stopped falling after {n_iter} iterations, though its gradient is not "
         "small. Scale the data or the parameters, check that the loss is smooth, or enable "
         "float64.",
+    ),
+    Status.UNCONFIRMED: (
+        errors.ConvergenceWarning,
+        "The fit may be far from its optimum. Some values are far beyond the rest of their column "
+        "(a code such as 99999999?), or the columns are badly scaled or nearly dependent. Replace "
+        "such codes, scale the columns, use the default solver, or work in float64.",
     ),
     Status.SEPARABLE: (
         errors.ConvergenceWarning,
@@ -101,7 +108,8 @@ _REPORTS: dict[Status, tuple[type[Exception], str]] = {
     Status.ILL_CONDITIONED: (
         errors.NumericalError,
         "Some columns are so nearly dependent that the working dtype cannot tell them apart. "
-        "Work in float64 (`with jax.enable_x64(True): ...`), drop one of them, or raise l2.",
+        "A code such as 99999999 beside its indicator, or across a row, does that: replace it. "
+        "Or work in float64 (`with jax.enable_x64(True): ...`), drop a column, or raise l2.",
     ),
     Status.BAD_SETTING: (
         errors.InputError,

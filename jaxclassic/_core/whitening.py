@@ -1,5 +1,6 @@
 """Coordinates in which the columns are uncorrelated and of one size, whatever their units."""
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from jaxclassic._core.cholesky import (
     inverse_transpose,
     jitter,
 )
+from jaxclassic._core.far_values import hidden_variance
 from jaxclassic._core.moments import Frame, second_moments
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import repair
@@ -36,15 +38,28 @@ class Whitening(NamedTuple):
     resolved: Bool[Array, ""]  # false if rounding blurs a direction that is not a relation
 
 
-def whiten(rows: Rows, frame: Frame, covariance: Matrix, ridge: Float[Array, " d"]) -> Whitening:
-    """Whiten `covariance + diag(ridge)`, as accurately as a QR factorisation of the rows would."""
+def whiten(
+    rows: Rows,
+    frame: Frame,
+    covariance: Matrix,
+    ridge: Float[Array, " d"],
+    least_ridge: float = math.inf,
+) -> Whitening:
+    """Whiten `covariance + diag(ridge)`, as accurately as a QR factorisation of the rows would.
+
+    A relation with more than `least_ridge` along it is kept in the basis, like any direction.
+    """
     first = inverse_factor(covariance + jnp.diag(jnp.where(frame.constant, 1, ridge)))
     first = jnp.where(frame.constant[:, None], 0, first)
 
     def accurately(_: Whitening) -> Whitening:
         found = spectrum(rows, frame, covariance)
         relations = echelon(found.directions * found.spread[:, None], ~found.real)
-        gauge, relations = relations.T * found.spread[None], relations / found.spread[:, None]
+        relations = relations / found.spread[:, None]
+        penalty = (ridge[:, None] * jnp.square(relations)).sum(0)
+        relations = jnp.where(penalty[None] > least_ridge, 0, relations)
+        hidden = hidden_variance(rows, frame, relations, 60 * jitter(len(ridge)))
+        gauge = relations.T * jnp.square(found.spread)[None]
         least_norm = _projection(relations, frame.unit)
         data = jnp.where(found.real, jnp.sqrt(jnp.abs(found.variance)), 0)[:, None] * found.inverse
         stacked = jnp.concatenate([data, jnp.sqrt(ridge)[:, None] * least_norm, gauge])
@@ -52,7 +67,9 @@ def whiten(rows: Rows, frame: Frame, covariance: Matrix, ridge: Float[Array, " d
         basis = factorisations.solve_triangular(factor, least_norm, left_side=False)
         basis = jnp.where(frame.constant[:, None], 0, basis)
         blur = jnp.square(basis * _rounding(frame, found.spread)[:, None]).sum(0).max()
-        return Whitening(basis, relations, blur * _GREY_ZONE**2 < 1)
+        return Whitening(
+            basis, relations, (blur * _GREY_ZONE**2 < 1) & (hidden <= 1e-4 * penalty).all()
+        )
 
     doubtful = is_doubtful(first, jnp.diag(covariance) + ridge)
     quick = Whitening(first, 0 * first, doubtful | True)

@@ -5,14 +5,14 @@ optimum. Further steps take out the rounding, as iterative refinement does.
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import factorisations, hardware, moments
+from jaxclassic._core import factorisations, far_values, hardware, moments
 from jaxclassic._core.chart import Affine, Chart, penalised_frame
 from jaxclassic._core.driver import direct_info
 from jaxclassic._core.info import Info
@@ -55,6 +55,8 @@ def solve(rows: Rows, l2: Float[Array, " *path"]) -> Solution:
         _, lengths, rotation = factorisations.svd(basis)
         basis = basis @ rotation.T
 
+    gap = far_values.target_gap(fixed)
+
     def for_penalty(l2: Array) -> tuple[Affine, Info]:
         own = lax.stop_gradient(l2)
         scaled = basis
@@ -64,11 +66,15 @@ def solve(rows: Rows, l2: Float[Array, " *path"]) -> Solution:
         n_targets = rows.y.shape[1]
         zero = Affine(jnp.zeros((n_targets, rows.n_features)), jnp.zeros(n_targets))
         chart = Chart(zero, centre[None], jnp.ones(1), scaled[None])
-        found = _refine(fixed, RawSquaredLoss(frame.weight, chart, own))
-        chart = chart._replace(anchor=found.params)
-        params, objective = _differentiable(rows, chart, l2, found.objective, wide)
+        problem = RawSquaredLoss(frame.weight, chart, own)
+        found = _refine(fixed, problem)
+        params, objective = problem.differentiable(rows, l2, found.params, found.objective)
         accurate = (white.resolved & (found.step <= 1e-2 * found.first)) | jnp.isnan(found.step)
-        return params, direct_info(objective, flag(~accurate, Status.ILL_CONDITIONED))
+        # Far targets that the fit explains leave their rounding, which can swamp the ordinary ones.
+        rounding = epsilon() * found.first
+        swamped = (rounding > 0.01 * gap) & (jnp.sqrt(found.objective) < 100 * rounding)
+        status = flag(~accurate, Status.ILL_CONDITIONED, flag(swamped, Status.UNCONFIRMED))
+        return params, dataclasses.replace(direct_info(objective, status), l2=own)
 
     params, info = jax.vmap(for_penalty)(l2) if l2.ndim else for_penalty(l2)
     return Solution(params, info, *((None, None) if wide else (basis, relations)))
@@ -95,7 +101,9 @@ def _refine(rows: Rows, problem: RawSquaredLoss) -> _Refinement:
 
     def improving(state: _Refinement) -> Array:
         ratio = state.step / state.before  # the next step will be smaller by as much again
-        shrinking = (ratio < 0.5) & (ratio * state.step > epsilon() * state.first)
+        # A far target makes the first step huge, even if the fit then explains it.
+        size = jnp.minimum(state.first, 30 * jnp.sqrt(state.objective))
+        shrinking = (ratio < 0.5) & (ratio * state.step > epsilon() * size)
         return (state.turns < 2) | (shrinking & (state.turns < _MAX_REFINEMENTS))
 
     unknown = jnp.full_like(problem.weight, jnp.inf)
@@ -103,16 +111,3 @@ def _refine(rows: Rows, problem: RawSquaredLoss) -> _Refinement:
     end = lax.while_loop(improving, turn, start)
     # If y has nothing to do with X, the first step is itself all rounding.
     return end._replace(first=jnp.maximum(end.first, jnp.sqrt(end.objective)))
-
-
-def _differentiable(rows: Rows, chart: Chart, l2: Array, objective: Array, wide: bool) -> Any:
-    if wide and rows.traced:
-        # New rows move the weights out of the old rows' span, so the derivative needs all of space.
-        chart = chart._replace(basis=jnp.ones(rows.n_features))
-    found = _Found(chart.zero(), objective)
-    return RawSquaredLoss(objective, chart, l2).differentiable(rows, l2, found)
-
-
-class _Found(NamedTuple):
-    theta: Array
-    objective: Array

@@ -2,7 +2,8 @@
 
 from typing import ClassVar
 
-from jaxtyping import Array, Float
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
 
 from jaxclassic._core.costs import squared_costs
 from jaxclassic._core.pytree import pytree
@@ -14,12 +15,15 @@ class SquaredLoss(LinearProblem):
     """In a whitened chart."""
 
     spread: Float[Array, ""]  # of y, which is the size of a gradient in a whitened chart
+    ordinary_spread: Float[Array, ""]  # the same, whatever a few far targets do
+    resolved: Bool[Array, ""]  # false if rounding hides a direction from the chart
 
     def row_costs(self, scores: Array, y: Array) -> Array:
         return squared_costs(scores, y)
 
     def steepness(self, objective: Array) -> Array:
-        return self.spread
+        unexplained = jnp.maximum(jnp.sqrt(2 * objective), self.ordinary_spread)
+        return jnp.minimum(self.spread, unexplained)
 
     def unit(self) -> Array:
         return self.spread

@@ -1,14 +1,16 @@
 """`fit` and `path`: the host boundary, and the plan for descent."""
 
 import dataclasses
+import math
 from collections.abc import Hashable
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import chart, driver, loop, processes, settings
+from jaxclassic._core import chart, driver, far_values, loop, processes, settings
 from jaxclassic._core.boundary import Data, read_rows
 from jaxclassic._core.checkpoints import Place
 from jaxclassic._core.devices import Devices
@@ -17,12 +19,14 @@ from jaxclassic._core.origin import Origin
 from jaxclassic._core.precision import epsilon, working_dtype
 from jaxclassic._core.pytree import is_traced, pytree, static, take
 from jaxclassic._core.rows import Rows
+from jaxclassic._core.status import Status, flag
 from jaxclassic._core.tables import column_name, read_table
 from jaxclassic._core.targets import has_one_target, read_targets
 from jaxclassic.linear import direct
 from jaxclassic.linear.model import Linear
 from jaxclassic.linear.problem import RawSquaredLoss, SquaredLoss
 from jaxclassic.optimize.choosing import Batching, choose_method
+from jaxclassic.optimize.refining import falls_short
 from jaxclassic.optimize.stochastic import Stochastic
 
 
@@ -174,21 +178,37 @@ class _Descent(loop.Plan):
             return self.method, take((problem, raw.zero()), None)
         mean = rows.sum(lambda block: block.weight @ block.y) / weight
         squares = rows.sum(lambda block: block.weight @ jnp.square(block.y - mean[None]).sum(1))
-        spread, scaled = (
-            jnp.sqrt(squares / weight),
-            chart.scaled_chart(
-                rows, mean, self.l2 / weight, 1, roughly=isinstance(self.method, Stochastic)
-            ),
+        spread = jnp.where(squares > 0, jnp.sqrt(squares / weight), 1)
+        scaled, found = chart.measure_chart(
+            rows, mean, self.l2 / weight, roughly=isinstance(self.method, Stochastic)
         )
-        spread = jnp.where(spread > 0, spread, 1)
-        return self.method, take(
-            (SquaredLoss(weight, scaled, self.l2, spread), scaled.zero()), None
-        )
+        ordinary = jnp.minimum(4 * far_values.target_gap(rows), spread)
+        problem = SquaredLoss(weight, scaled, self.l2, spread, ordinary, found.resolved)
+        return self.method, take((problem, scaled.zero()), None)
 
     def finish(self, rows: Rows, solver: Any, runs: loop.Run) -> Linear:
         run = take(runs, 0)
-        params, objective = run.state.problem.differentiable(rows, self.l2, run.state)
-        info = run._replace(state=run.state._replace(objective=objective)).info(solver.detail)
+        state, problem = run.state, run.state.problem
+        doubtful = (state.status == Status.CONVERGED) & _is_doubtful(rows, solver, run)
+        params, objective = problem.differentiable(
+            rows, self.l2, problem.params(state.theta), state.objective
+        )
+        status = flag(doubtful, Status.UNCONFIRMED, state.status)
+        run = run._replace(state=state._replace(objective=objective, status=status))
+        info = dataclasses.replace(run.info(solver.detail), l2=lax.stop_gradient(self.l2))
         if self.record:
             info = dataclasses.replace(info, padded_path=_model(info.padded_path, self.single))
         return dataclasses.replace(_model(params, self.single), info=info)
+
+
+def _is_doubtful(rows: Rows, solver: Any, run: loop.Run) -> Array:
+    """Whether a descent has stopped short. In a whitened chart, the gradient tells how far."""
+    rows, problem, theta = lax.stop_gradient(rows), run.state.problem, run.state.theta
+    if isinstance(problem, SquaredLoss):
+        resolved, scale = problem.resolved, 10 * problem.ordinary_spread**2
+    else:
+        whitened, found = problem.chart_at(rows, problem.params(theta), math.inf)
+        problem, theta = dataclasses.replace(problem, chart=whitened), whitened.zero()
+        resolved, scale = found.resolved[0], run.history[0]
+    gain = jnp.square(problem.value_and_gradient(rows, theta)[1]).sum() / 2
+    return ~resolved | falls_short(solver, gain, run.state.objective, scale)

@@ -14,18 +14,35 @@ from jaxclassic._core.origin import Origin
 from jaxclassic._core.precision import compiled, epsilon
 from jaxclassic._core.pytree import is_traced, take
 from jaxclassic._core.rows import Block, Rows
+from jaxclassic._core.trainable import in_own_precision
 from jaxclassic.linear.model import Linear
 from jaxclassic.linear.problem import RawSquaredLoss
-from jaxclassic.optimize.uncertainty import Spread, StandardErrors, at_optimum, spread_of
+from jaxclassic.optimize.uncertainty import (
+    Spread,
+    StandardErrors,
+    at_optimum,
+    last_step,
+    penalty_of,
+    spread_of,
+)
 
 
 def standard_errors(
-    model: Linear, X: Any, y: Any, l2: settings.Scalar = 0.0, *, sample_weight: Any = None
+    model: Any, X: Any, y: Any, l2: settings.Scalar | None = None, *, sample_weight: Any = None
 ) -> StandardErrors:
-    """The classical standard errors, from the rows and the `l2` of the fit.
+    """The classical standard errors of a fit's weights and bias.
 
-    They assume independent noise of one size. Weights count as repeats. With a penalty they are
-    the posterior's, under the Gaussian prior that it stands for.
+    They assume independent noise of one size. With a penalty they are the posterior's, under the
+    Gaussian prior that it stands for.
+
+    Args:
+        model: a fitted `Linear`, or a chain that ends in one.
+        X, y: the rows that it was fitted to. A chain takes them raw.
+        l2: the penalty. By default it is the fit's own, or 0 for a model from `from_params`.
+        sample_weight: the weights of the fit, which count as repeats.
+
+    Returns:
+        The errors, with `intervals`. For a chain they belong to its `features`.
 
     >>> import jaxclassic as jc
     >>> X, _ = jc.datasets.load_iris()
@@ -34,34 +51,40 @@ def standard_errors(
     >>> print(weights.round(3))
     [[0.397 0.435]]
     """
-    rows = model._read_with_targets(X, y, sample_weight).rows
-    errors, freedom, elsewhere = _errors(
-        model._affine(), rows, settings.number("l2", l2), model.origin
-    )
+    return _of_model(*last_step(Linear, model, X, y, sample_weight), l2)
+
+
+@in_own_precision
+def _of_model(
+    model: Linear, X: Any, y: Any, sample_weight: Any, l2: settings.Scalar | None
+) -> StandardErrors:
+    data = model._read_with_targets(X, y, sample_weight)
+    l2 = penalty_of(model, l2, lambda: model._mean_cost(Linear._costs, data)[0], data.rows.weight)
+    errors, freedom, elsewhere, resolved = _errors(model._affine(), data.rows, l2, model.origin)
     if not is_traced(freedom) and freedom <= 0:
         raise InputError("Standard errors need more rows than parameters, to measure the noise.")
     weights, bias = (errors.weights.T, errors.level) if model.level.ndim else take(errors, 0)
     return at_optimum(
-        StandardErrors(weights, bias, (model.weights, model.bias), freedom), elsewhere
+        StandardErrors(weights, bias, (model.weights, model.bias), freedom), elsewhere, resolved
     )
 
 
 @compiled()
 def _errors(
     at: Affine, rows: Rows, l2: Array, origin: Origin | None
-) -> tuple[Affine, Array, Array]:
+) -> tuple[Affine, Array, Array, Array]:
     def squares(block: Block) -> tuple[Array, Array]:
         terms = jax.tree.map(jnp.abs, at).scores(jnp.abs(block.X))
         return jnp.square(at.scores(block.X) - block.y.T) @ block.weight, terms**2 @ block.weight
 
     def of_target(at: Affine, y: Array) -> Spread:
         one = Rows(rows.X, rows.weight, rows.fault, rows.first, y[:, None])
-        return spread_of(one, functools.partial(RawSquaredLoss, l2=l2), take(at, None), l2, origin)
+        return spread_of(one, functools.partial(RawSquaredLoss, l2=l2), take(at, None), origin)
 
-    errors, rank, distance = jax.vmap(of_target, (0, 1))(at, rows.y)
+    errors, rank, distance, resolved = jax.vmap(of_target, (0, 1))(at, rows.y)
     residual, terms = rows.sum(squares)
     freedom = rows.total_weight() - rank[0]
     noise = jnp.sqrt(residual / freedom)
     elsewhere = ~(distance <= 0.5 * noise + 100 * epsilon() * jnp.sqrt(terms)).all()
     scaled = Affine(errors.weights[:, 0] * noise[:, None], errors.level[:, 0] * noise)
-    return scaled, freedom, elsewhere | (rows.fault > 0)
+    return scaled, freedom, elsewhere | (rows.fault > 0), resolved.all()

@@ -1,7 +1,7 @@
 """The objective as the solvers see it: in whitened coordinates, with its curvature on offer."""
 
 import dataclasses
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from jaxclassic._core.costs import binary_costs, softmax_costs
 from jaxclassic._core.moments import gram
 from jaxclassic._core.pytree import pytree, repair
 from jaxclassic._core.rows import Block, Rows
-from jaxclassic.optimize.linear_problem import LinearProblem
+from jaxclassic.optimize.linear_problem import MAX_CURVATURE_CELLS, LinearProblem
 from jaxclassic.optimize.problem import Vector
 
 # Rows sampled for a class's curvature, for each feature.
@@ -23,9 +23,16 @@ _SAMPLE_PER_FEATURE = 6
 # The share of the plain covariance that is mixed in, for the directions that a sample misses.
 _CURVATURE_FLOOR = 0.02
 _BEYOND_DOUBT = 7.0  # a lead in score that leaves a probability under a thousandth
-_MAX_CURVATURE_CELLS = 2**25
 # Smaller fits end sooner than the rescaling would compile.
 _MIN_PASS_WORK = 2**20
+
+
+class Columns(NamedTuple):
+    """What the first chart showed of the columns, to judge the solver's end by."""
+
+    extent: Float[Array, " d"]  # from the lowest value to the highest
+    resolved: Bool[Array, ""]
+    rank: Int[Array, ""]
 
 
 @pytree
@@ -34,6 +41,10 @@ class LogLoss(LinearProblem):
 
     positive: Int[Array, ""]
     whitening: Any = None  # the first chart's basis, if `rescaled` may be called
+    columns: Columns | None = None
+
+    # A far row that stands in the way is passed with no gain that rounding would show.
+    patience: ClassVar[int] = 12
 
     def row_costs(self, scores: Float[Array, "k n"], y: Array) -> Array:
         if len(scores) == 1:
@@ -49,7 +60,7 @@ class LogLoss(LinearProblem):
         k, d, chart = self.width(), rows.n_features, self.chart
         if (
             chart.basis.ndim == 1
-            or k * d * d > _MAX_CURVATURE_CELLS
+            or k * d * d > MAX_CURVATURE_CELLS
             or k * d * rows.size < _MIN_PASS_WORK
         ):
             return self
@@ -69,7 +80,7 @@ class LogLoss(LinearProblem):
         """
         params, basis = self.params(theta), self.whitening
         size = _SAMPLE_PER_FEATURE * rows.n_features + 1024
-        curvatures = rows.map(self._curvatures, params, width=self.width())
+        curvatures = rows.map(self.curvatures, params, width=self.width())
 
         def sampled(output: Array) -> tuple[Array, Array, Array]:
             share, numbers = curvatures[:, output], rows.numbers()
@@ -128,18 +139,49 @@ class LogLoss(LinearProblem):
         solve = jax.vmap(lambda b: implicit.conjugate_gradient(times, b, 1e-5, 100)[0])
         return jnp.stack([0 * theta, theta]) - solve(jnp.stack([gradient, times(theta)]))
 
-    def step(self, theta: Vector) -> Affine:
-        step = self.chart.step(theta)
+    def centred(self, params: Affine, shares: Float[Array, "k d"] | None = None) -> Affine:
+        """Adding the same score to every class changes nothing, and is left out."""
         if self.width() == 1:
-            return step
-        # Adding the same score to every class changes nothing, and is left out.
-        return jax.tree.map(lambda leaf: leaf - leaf.mean(0, keepdims=True), step)
+            return params
+        mean = jnp.average(params.weights, 0, shares, keepdims=True)
+        return Affine(params.weights - mean, params.level - params.level.mean())
 
-    def _curvatures(self, block: Block, params: Affine) -> Float[Array, "n k"]:
-        """Each row's weight in each class's block of the Hessian: the variance p(1 - p)."""
+    def curvatures(self, block: Block, params: Affine) -> Float[Array, "n k"]:
+        """The variance p(1 - p), times the row's share of the weight."""
         scores = params.scores(block.X)
         p = jax.nn.sigmoid(-jnp.abs(scores)) if len(scores) == 1 else jax.nn.softmax(scores, 0)
-        return (p * (1 - p) * block.weight[None] / self.weight).T
+        # 1 - p has no digits where p is near 1, and the other classes' sum has them all.
+        top = p > 0.5
+        rest = jnp.where(top, jnp.where(top, 0, p).sum(0, keepdims=True), 1 - p)
+        return (p * rest * block.weight[None] / self.weight).T
+
+    def slopes(self, block: Block, params: Affine) -> Float[Array, "k n"]:
+        """The objective's derivative in each row's scores."""
+
+        def cost(scores: Array) -> Array:
+            return (block.weight / self.weight * self.row_costs(scores, block.y)).sum()
+
+        return jax.grad(cost)(params.scores(block.X))
+
+    def trusts_newton(self, rows: Rows, theta: Vector, step: Vector) -> Bool[Array, ""]:
+        """Whether the probabilities that the step predicts, to first order, are all positive.
+
+        They are then a point of the dual problem, whose gap is the gain that the step predicts.
+        A far row whose curvature holds the step back is predicted a negative probability.
+        """
+
+        def least_change(block: Block, params: Affine, step: Affine) -> Array:
+            scores, change = params.scores(block.X), step.scores(block.X)
+            if len(scores) == 1:
+                scores, change = (jnp.concatenate([0 * part, part]) for part in (scores, change))
+            p = jax.nn.softmax(scores, 0)
+            relative = change - (p * change).sum(0, keepdims=True)
+            return jnp.where((p > 1e-30) & (block.weight > 0)[None], relative, 0).min()
+
+        least = rows.fold(
+            least_change, jnp.minimum, self.params(theta), self.step(step), width=2 * self.width()
+        )
+        return least > -0.5
 
     def _margin_range(self, block: Block, params: Affine) -> Float[Array, " 2"]:
         """The least lead of a right class over a wrong one, and minus the greatest."""

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import chart, driver, hardware, loop, processes, settings
+from jaxclassic._core import chart, driver, hardware, loop, moments, processes, settings
 from jaxclassic._core.boundary import read_rows
 from jaxclassic._core.checkpoints import Place
 from jaxclassic._core.class_weights import (
@@ -26,11 +26,11 @@ from jaxclassic._core.origin import Origin
 from jaxclassic._core.precision import MATMUL_PRECISION, Precision, epsilon
 from jaxclassic._core.pytree import pytree, static, take
 from jaxclassic._core.rows import Rows
-from jaxclassic._core.status import FIRST_FAILURE, Status, flag
+from jaxclassic.logistic.confirming import confirmed
 from jaxclassic.logistic.model import MULTICLASS, Logistic, checked_threshold
-from jaxclassic.logistic.problem import LogLoss, RawLogLoss
+from jaxclassic.logistic.problem import Columns, LogLoss, RawLogLoss
 from jaxclassic.optimize.choosing import SOLVERS, Batching, choose_method
-from jaxclassic.optimize.solvers import Lbfgs
+from jaxclassic.optimize.solvers import Lbfgs, Method
 from jaxclassic.optimize.stochastic import Stochastic
 
 # Up to here a Hessian costs about as much as the extra passes of L-BFGS.
@@ -131,6 +131,10 @@ class _Plan(loop.Plan):
     def _one_vs_all(self) -> bool:
         return self.multiclass == "one_vs_all" and self.n_classes > 2
 
+    @property
+    def _starts_roughly(self) -> bool:
+        return self.precision == "fast" and isinstance(self.method, Method)
+
     def reading(self, rows: Rows) -> Rows:
         return with_class_weights(rows, self.class_weights)
 
@@ -148,19 +152,19 @@ class _Plan(loop.Plan):
         prior = jnp.log(jnp.maximum(totals / weight, epsilon() ** 2))
         odds = prior - jnp.log(jnp.maximum(1 - totals / weight, epsilon() ** 2))
         if self.raw_origin is not None:
-            problem: LogLoss = RawLogLoss(
-                weight, chart.raw_chart(self.raw_origin, outputs), self.l2, jnp.int32(1)
-            )
+            raw, frame = chart.raw_chart(self.raw_origin, outputs), moments.frame(rows)
+            columns = Columns(frame.high - frame.low, jnp.asarray(True), jnp.int32(0))
+            problem: LogLoss = RawLogLoss(weight, raw, self.l2, jnp.int32(1), columns=columns)
         else:
             level = prior - prior.mean() if outputs > 1 else odds[1:2]
-            scaled = chart.scaled_chart(
+            scaled, found = chart.measure_chart(
                 rows,
                 level,
-                self.l2 / weight,
-                _CURVATURE,
+                self.l2 / weight / _CURVATURE,
                 roughly=isinstance(self.method, Stochastic),
             )
-            problem = LogLoss(weight, scaled, self.l2, jnp.int32(1))
+            columns = Columns(found.frame.high - found.frame.low, found.resolved, found.rank)
+            problem = LogLoss(weight, scaled, self.l2, jnp.int32(1), columns=columns)
             if isinstance(self.method, Lbfgs):
                 problem = problem.rescalable(rows)
         lanes = jnp.arange(self.n_classes) if self._one_vs_all else jnp.ones(1, int)
@@ -171,16 +175,19 @@ class _Plan(loop.Plan):
                 own = own._replace(anchor=own.anchor._replace(level=odds[positive][None]))
             return dataclasses.replace(problem, chart=own, positive=positive), own.zero()
 
-        return self.method, jax.vmap(start)(lanes)
+        solver = self.method.roughly() if self._starts_roughly else self.method
+        return solver, jax.vmap(start)(lanes)
 
     def finish(self, rows: Rows, solver: Any, runs: loop.Run) -> Logistic:
+        fixed, plan = lax.stop_gradient((rows, self))
+
         def finish_lane(run: loop.Run) -> tuple[chart.Affine, Info]:
-            state = run.state
-            usable = state.status < FIRST_FAILURE
-            separable = state.problem.separable(lax.stop_gradient(rows), state.theta, state.memory)
-            state = state._replace(status=flag(usable & separable, Status.SEPARABLE, state.status))
-            params, objective = state.problem.differentiable(rows, self.l2, state)
-            state = state._replace(objective=objective)
+            if self._starts_roughly:
+                run = plan.method.in_full(fixed, plan, run)
+            problem = run.state.problem
+            params, run = confirmed(fixed, plan, plan.method, run)
+            params, objective = problem.differentiable(rows, self.l2, params, run.state.objective)
+            state = run.state._replace(objective=objective)
             return params, run._replace(state=state).info(solver.detail)
 
         if self._one_vs_all:
@@ -190,6 +197,8 @@ class _Plan(loop.Plan):
             params, info = finish_lane(take(runs, 0))
         if self.record:
             info = dataclasses.replace(info, padded_path=jax.vmap(self._model)(info.padded_path))
+        totals = self.class_weights and class_totals(fixed, self.n_classes)
+        info = dataclasses.replace(info, l2=plan.l2, class_totals=totals)
         info = requiring_two_classes(info, rows, self.n_classes)
         return dataclasses.replace(self._model(params), info=info)
 

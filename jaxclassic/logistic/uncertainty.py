@@ -9,21 +9,40 @@ from jaxtyping import Array
 
 from jaxclassic._core import settings
 from jaxclassic._core.chart import Affine
+from jaxclassic._core.class_weights import ClassWeights, class_totals
 from jaxclassic._core.origin import Origin
 from jaxclassic._core.precision import compiled
 from jaxclassic._core.pytree import take
 from jaxclassic._core.rows import Rows
+from jaxclassic._core.trainable import in_own_precision
 from jaxclassic.logistic.model import Logistic
 from jaxclassic.logistic.problem import LogLoss
-from jaxclassic.optimize.uncertainty import Spread, StandardErrors, at_optimum, spread_of
+from jaxclassic.optimize.uncertainty import (
+    Spread,
+    StandardErrors,
+    at_optimum,
+    last_step,
+    penalty_of,
+    spread_of,
+)
 
 
 def standard_errors(
-    model: Logistic, X: Any, y: Any, l2: settings.Scalar = 0.0, *, sample_weight: Any = None
+    model: Any, X: Any, y: Any, l2: settings.Scalar | None = None, *, sample_weight: Any = None
 ) -> StandardErrors:
-    """Wald's standard errors, from the rows and the `l2` of the fit. Weights count as repeats.
+    """Wald's standard errors of a fit's weights and bias.
 
     With a penalty they are the posterior's, under the Gaussian prior that it stands for.
+
+    Args:
+        model: a fitted `Logistic`, or a chain that ends in one.
+        X, y: the rows that it was fitted to. A chain takes them raw.
+        l2: the penalty. By default it is the fit's own, or 0 for a model from `from_params`.
+        sample_weight: the weights of the fit. They count as repeats, and so does its
+            `class_weight`, which the model remembers.
+
+    Returns:
+        The errors, with `intervals`. For a chain they belong to its `features`.
 
     >>> import jaxclassic as jc
     >>> X, y = jc.datasets.load_iris()
@@ -31,20 +50,35 @@ def standard_errors(
     >>> print(f"{jc.logistic.standard_errors(model, X[50:], y[50:]).weights[3]:.1f}")
     9.7
     """
-    rows = model._labels.encode(y, model._read(X, sample_weight)).rows
-    errors, _, distance = _spread(model._bare(), rows, settings.number("l2", l2), model.origin)
+    return _of_model(*last_step(Logistic, model, X, y, sample_weight), l2)
+
+
+@in_own_precision
+def _of_model(
+    model: Logistic, X: Any, y: Any, sample_weight: Any, l2: settings.Scalar | None
+) -> StandardErrors:
+    data = model._labels.encode(y, model._read(X, sample_weight))
+    rows, totals = data.rows, model.info and model.info.class_totals
+    l2 = penalty_of(model, l2, lambda: model._mean_cost(Logistic._costs, data)[0], rows.weight)
+    errors, _, distance, resolved = _spread(model._bare(), rows, l2, totals, model.origin)
     weights, bias = (errors.weights.T, errors.level) if model.level.ndim else take(errors, 0)
     found = StandardErrors(weights, bias, (model.weights, model.bias), jnp.asarray(jnp.inf))
-    return at_optimum(found, ~(distance.max() < 0.5) | (rows.fault > 0))
+    return at_optimum(found, ~(distance.max() < 0.5) | (rows.fault > 0), resolved)
 
 
 @compiled()
-def _spread(model: Logistic, rows: Rows, l2: Array, origin: Origin | None) -> Spread:
+def _spread(
+    model: Logistic, rows: Rows, l2: Array, totals: Array | None, origin: Origin | None
+) -> Spread:
+    if totals is not None:
+        own = class_totals(rows, len(totals))
+        rows = ClassWeights(totals / jnp.where(own > 0, own, 1), balanced=False).apply(rows)
+
     def of_classifier(at: Affine, positive: Array) -> Spread:
-        return spread_of(rows, functools.partial(LogLoss, l2=l2, positive=positive), at, l2, origin)
+        return spread_of(rows, functools.partial(LogLoss, l2=l2, positive=positive), at, origin)
 
     at = Affine(jnp.atleast_2d(model.weights.T), jnp.atleast_1d(model.level))
     if model.multiclass == "softmax" or model.level.ndim == 0:
         return of_classifier(at, jnp.int32(1))
     each = jax.vmap(of_classifier)(take(at, (slice(None), None)), jnp.arange(len(at.level)))
-    return each._replace(errors=take(each.errors, (slice(None), 0)))
+    return each._replace(errors=take(each.errors, (slice(None), 0)), resolved=each.resolved.all())

@@ -6,13 +6,28 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
 
+from jaxclassic._core import random
+from jaxclassic._core.implicit import LinearMap
 from jaxclassic._core.precision import full_precision
 from jaxclassic._core.pytree import pytree, static
 from jaxclassic._core.rows import Block, Rows
 
 Vector = Float[Array, " n"]
+
+
+# Each round halves the logarithm of the disparity between the parameters' units.
+_EQUILIBRATION_ROUNDS = 8
+
+
+class Preconditioner(NamedTuple):
+    """Coordinates u in which the Hessian at one point is near the identity."""
+
+    basis: LinearMap  # from u to a step in θ
+    resolved: Bool[Array, ""]  # false if rounding hides a direction that matters
+    rank: Int[Array, ""]
 
 
 @pytree
@@ -25,6 +40,8 @@ class Problem:
     well_scaled: ClassVar[bool] = False
     # If not, the gradient need not vanish at a minimum.
     smooth: ClassVar[bool] = True
+    # The Newton steps without a gain after which no more is to be hoped for.
+    patience: ClassVar[int] = 3
 
     def params(self, theta: Vector) -> Any:
         """The parameters that θ stands for."""
@@ -66,6 +83,23 @@ class Problem:
         """The same problem, with this point as θ = 0 and its curvature near 1."""
         raise NotImplementedError
 
+    def preconditioner(self, rows: Rows, theta: Vector, least_ridge: float) -> Preconditioner:
+        """A scale for each entry, from products with the Hessian (Bradley and Murray 2011)."""
+        times = self.hessian_product(rows, theta)
+
+        def equilibrate(index: Array, scale: Vector) -> Vector:
+            counters = jnp.arange(4 * len(theta))
+            probes = 2 * random.uniform(None, index, counters).reshape(4, -1) - 1
+            size = scale * jnp.abs(jax.vmap(times)(scale[None] * probes)).max(0)
+            return scale * jnp.where((size > 0) & jnp.isfinite(size), lax.rsqrt(size), 1)
+
+        scale = lax.fori_loop(0, _EQUILIBRATION_ROUNDS, equilibrate, jnp.ones_like(theta))
+        return Preconditioner(lambda u: scale * u, jnp.asarray(True), jnp.int32(len(theta)))
+
+    def trusts_newton(self, rows: Rows, theta: Vector, step: Vector) -> Bool[Array, ""]:
+        """Whether the gain that Newton's `step` predicts is about all that there is to gain."""
+        return jnp.asarray(True)
+
     def block_cost(self, block: Block, params: Any) -> Array:
         """The block's share of the mean cost."""
         return (block.weight * self.costs(params, block)).sum() / self.weight
@@ -80,6 +114,10 @@ class Problem:
         penalty = jax.value_and_grad(lambda p: jnp.asarray(self.penalty(p), theta.dtype))(params)
         value, gradient = jax.tree.map(jnp.add, data, penalty)
         return value, pull_back(gradient)[0]
+
+    def hessian_product(self, rows: Rows, theta: Vector) -> LinearMap:
+        """v ↦ H v, at a pass over the rows for each product."""
+        return lambda v: jax.jvp(lambda t: self.value_and_gradient(rows, t)[1], (theta,), (v,))[1]
 
     def gradient_and_hessian(self, rows: Rows, theta: Vector) -> tuple[Vector, Float[Array, "n n"]]:
         def of_block(block: Block, theta: Vector) -> Any:

@@ -1,15 +1,16 @@
 """Batch gradient descent, L-BFGS and Newton's method, as steps for the driver."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
-from jaxclassic._core import hardware
+from jaxclassic._core import hardware, loop
 from jaxclassic._core.cholesky import damped_solve
 from jaxclassic._core.precision import epsilon
-from jaxclassic._core.pytree import pytree, repair, select
+from jaxclassic._core.pytree import pytree, repair, select, static
 from jaxclassic._core.rows import Rows
 from jaxclassic._core.status import RUNNING, Status, flag
 from jaxclassic.optimize.problem import Problem, Vector, has_exploded
@@ -17,6 +18,10 @@ from jaxclassic.optimize.problem import Problem, Vector, has_exploded
 _LBFGS_MEMORY = 10
 # L-BFGS gains fastest in its first turns, and the curvature is not worth measuring before.
 _FIRST_RESCALING = 12
+# In whitened coordinates Newton's method needs more only if rounding has spoiled its Hessian.
+_MAX_NEWTON_STEPS = 30
+# With products rounded to 10 bits, a gradient of less than this is mostly rounding.
+_ROUGH_TOL = 3e-3
 
 
 class Search(NamedTuple):
@@ -36,6 +41,23 @@ class Method:
     """What the solvers share. A start is a `(problem, theta)`."""
 
     tol: Float[Array, ""]
+    # Its products are rounded, so it goes only as far as they can lead, and `in_full` goes on.
+    rough: bool = static(default=False, kw_only=True)
+
+    def roughly(self) -> "Method":
+        """The first stage of a fit with `precision="fast"`."""
+        return dataclasses.replace(self, tol=jnp.maximum(self.tol, _ROUGH_TOL), rough=True)
+
+    def in_full(self, rows: Rows, plan: loop.Plan, run: loop.Run) -> loop.Run:
+        """The rest of a `run` of `roughly()`, in full precision and to this solver's tolerance."""
+        ended, plan = run.state, dataclasses.replace(plan, precision="full")
+        state = self.init(rows, (ended.problem, ended.theta))
+        state = state._replace(
+            peak=jnp.maximum(state.peak, ended.peak),
+            status=jnp.where(ended.status > Status.STALLED, ended.status, state.status),
+        )
+        run = loop.advance(rows, plan, self, run._replace(state=state), plan.max_iter)
+        return run._replace(state=self.conclude(rows, run.state))
 
     def init(self, rows: Rows, start: tuple[Problem, Vector]) -> Search:
         problem, theta = start
@@ -74,7 +96,9 @@ class Method:
         loose = jnp.maximum(self.tol, 3 * epsilon() ** 0.5)
         if search.problem.well_scaled:
             converged = size.max() <= self.tol * level
-            near_enough = (size.max() <= loose * level) | (size.max() <= loose**2 * peak.max())
+            # A far row can make the first gradient huge, but a whitened log loss's is under 1.
+            start = jnp.minimum(peak.max(), 1) if search.problem.unit() is None else 0
+            near_enough = size.max() <= loose * jnp.maximum(level, loose * start)
         else:
             # In unknown units either test can pass by chance, so an early stop needs both.
             gain = size * jnp.maximum(jnp.abs(search.theta), 1)
@@ -108,7 +132,8 @@ class GradientDescent(Method):
         objective, gradient = state.problem.value_and_gradient(rows, theta)
         costs = state.memory._replace(lowest=jnp.minimum(state.memory.lowest, objective))
         moved = state._replace(theta=theta, objective=objective, gradient=gradient, memory=costs)
-        moved = self._judged(moved, stuck=_same_point(theta, state.theta))
+        blurred = self.rough & (objective >= state.objective)
+        moved = self._judged(moved, stuck=_same_point(theta, state.theta) | blurred)
         exploded = has_exploded(objective, costs.first) | (moved.status == Status.OVERFLOW)
         return moved._replace(status=flag(exploded, Status.DIVERGED, moved.status))
 
@@ -116,7 +141,7 @@ class GradientDescent(Method):
         # A loss with a bounded slope does not explode at too large a rate; it bounces.
         first, lowest = state.memory
         rose = state.objective - lowest > 0.1 * (first - lowest) + 100 * epsilon() * jnp.abs(first)
-        diverged = rose & (state.status <= Status.STALLED)
+        diverged = rose & (state.status <= Status.STALLED) & (not self.rough)
         return state._replace(memory=None, status=flag(diverged, Status.DIVERGED, state.status))
 
     def _fresh_memory(self, rows: Rows, search: Search) -> _Costs:
@@ -177,10 +202,10 @@ class Newton(Method):
         problem, theta = start
         unknown = 0 * theta
         objective, status = problem.value(rows, theta), flag(False, 0, RUNNING)
-        return Search(problem, theta, objective, unknown, unknown, unknown, status)
+        return Search(problem, theta, objective, unknown, unknown, (unknown, jnp.int32(0)), status)
 
     def conclude(self, rows: Rows, state: Search) -> Search:
-        return state  # its memory is the last direction
+        return state._replace(memory=state.memory[0])  # the last direction
 
     def step(self, rows: Rows, state: Search) -> Search:
         problem = state.problem
@@ -195,7 +220,10 @@ class Newton(Method):
         usable = kept.value <= state.objective + blur
         theta = jnp.where(usable, state.theta + update, state.theta)
         objective = jnp.where(usable, kept.value, state.objective)
-        moved = Search(problem, theta, objective, gradient, state.peak, direction, state.status)
+        steps = state.memory[1] + 1
+        moved = state._replace(
+            theta=theta, objective=objective, gradient=gradient, memory=(direction, steps)
+        )
         # The step is taken even so, and squares an error that is already small.
         decrement = -gradient @ direction
         level = jnp.maximum(jnp.abs(state.objective), problem.negligible())
@@ -203,8 +231,13 @@ class Newton(Method):
         if not problem.well_scaled:
             reach = jnp.maximum(self.tol, epsilon()) ** 0.5 * jnp.maximum(jnp.abs(theta), 1)
             converged &= (jnp.abs(direction) <= reach).all()
-        moved = self._judged(moved, stuck=_same_point(theta, state.theta))
-        return moved._replace(status=flag(converged, Status.CONVERGED, moved.status))
+        stuck = _same_point(theta, state.theta)
+        moved = self._judged(moved, stuck)
+        status = moved.status
+        if problem.well_scaled:  # a small gradient means nothing along a flat direction
+            going = flag(steps >= _MAX_NEWTON_STEPS, Status.STALLED, RUNNING)
+            status = jnp.where(stuck | (status == Status.OVERFLOW), status, going)
+        return moved._replace(status=flag(converged, Status.CONVERGED, status))
 
 
 def _lbfgs() -> optax.GradientTransformationExtraArgs:

@@ -1,6 +1,8 @@
 """Standard errors of a linear model, from the autodiff Hessian at its optimum."""
 
-from typing import Any, NamedTuple
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -8,17 +10,20 @@ import numpy as np
 import scipy.special
 from jaxtyping import Array, Float
 
-from jaxclassic._core import hardware, implicit, moments, settings
-from jaxclassic._core.chart import Affine, Chart, penalised_frame
+from jaxclassic._core import hardware, implicit, settings
+from jaxclassic._core.chart import Affine, Conditioning, plain_chart
 from jaxclassic._core.cholesky import inverse_factor
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.frames import align_rows, index_of
+from jaxclassic._core.model import Model
 from jaxclassic._core.origin import Origin
 from jaxclassic._core.precision import epsilon
-from jaxclassic._core.pytree import is_traced, pytree, stored_as
+from jaxclassic._core.pytree import is_traced, pytree, stored_as, take
 from jaxclassic._core.rows import Rows
-from jaxclassic._core.status import poison
-from jaxclassic._core.whitening import whiten
+from jaxclassic._core.status import Status, poison, report_status
 from jaxclassic.optimize.linear_problem import LinearProblem
+
+M = TypeVar("M", bound=Model)
 
 
 @stored_as("StandardErrors")
@@ -53,45 +58,83 @@ class Spread(NamedTuple):
     errors: Affine  # its level is the bias's
     rank: Array
     distance: Array  # from the model to the optimum, in standard errors
+    resolved: Array  # false if rounding hides a direction
 
 
 def spread_of(
-    rows: Rows, make_problem: Any, at: Affine, l2: Array, origin: Origin | None
+    rows: Rows, make_problem: Callable[..., LinearProblem], at: Affine, origin: Origin | None
 ) -> Spread:
     """`make_problem(weight, chart)` gives the model's problem."""
-    frame = moments.frame(rows)
-    frame, ridge = penalised_frame(frame, l2 / frame.weight)
-    white = whiten(rows, frame, moments.covariance(rows, frame), ridge)
-    chart = Chart(at, frame.mean[None], jnp.ones(1), (white.basis / frame.unit[:, None])[None])
-    problem: LinearProblem = make_problem(frame.weight, chart)
-    hardware.require_memory(24 * chart.zero().size ** 2, "The Hessian", "Use fewer features.")
+    n_outputs, d = at.weights.shape
+    hardware.require_memory(24 * (n_outputs * (d + 1)) ** 2, "The Hessian", "Use fewer features.")
+    weight = rows.total_weight()
+    problem: LinearProblem = make_problem(weight, plain_chart(jnp.zeros(d), n_outputs))
+    chart, found = problem.chart_at(rows, at, epsilon(), most_whitened=d)
+    problem = dataclasses.replace(problem, chart=chart)
     gradient, hessian = problem.gradient_and_hessian(rows, chart.zero())
     # Steps that change no parameter have no curvature, and rounding must not make them count.
     slack = 30 * epsilon() * jnp.diag(hessian).max() * jnp.eye(len(hessian))
-    factor = inverse_factor(hessian + slack) / jnp.sqrt(frame.weight)
+    factor = inverse_factor(hessian + slack) / jnp.sqrt(weight)
     steps = jax.vmap(problem.step, 1)(factor)
-    zero = 0 * frame.mean if origin is None else -origin.minus(None)
+    zero = jnp.zeros(d) if origin is None else -origin.minus(None)
     weights, bias = (_length(x) for x in (steps.weights, steps.level + steps.weights @ zero))
-    related = jnp.abs(white.relations).sum(1) > 0
-    centre = (frame.mean - zero) / frame.unit
-    shifts = jnp.abs(centre @ white.relations) > 1e-3 * (jnp.abs(centre) @ jnp.abs(white.relations))
-    open_bias = shifts.any() | (frame.constant & (centre != 0)).any()
+    open_weights, open_bias = jax.vmap(_left_open, (0, None))(found, zero)
     errors = Affine(
-        jnp.where(((related | frame.constant) & (l2 == 0))[None], jnp.inf, weights),
-        jnp.where(open_bias & (l2 == 0), jnp.inf, bias),
+        jnp.where(open_weights.any(0, keepdims=True), jnp.inf, weights),
+        jnp.where(open_bias.any(), jnp.inf, bias),
     )
-    rank = (~frame.constant).sum() - (jnp.abs(white.relations).sum(0) > 0).sum() + 1
-    return Spread(errors, rank, frame.weight * jnp.abs(gradient @ factor).max())
+    one = take(found, 0)
+    rank = one.rank - (one.frame.constant & ~one.left_out).sum()
+    return Spread(errors, rank, weight * jnp.abs(gradient @ factor).max(), found.resolved.all())
 
 
-def at_optimum(errors: StandardErrors, elsewhere: Array) -> StandardErrors:
+def _left_open(found: Conditioning, zero: Float[Array, " d"]) -> tuple[Array, Array]:
+    """The weights that neither the rows nor the penalty settle, and whether the bias is one."""
+    centre, relations = (found.frame.mean - zero) / found.frame.unit, found.relations
+    shifts = jnp.abs(centre @ relations) > 1e-3 * (jnp.abs(centre) @ jnp.abs(relations))
+    return found.undetermined, shifts.any() | (found.left_out & (centre != 0)).any()
+
+
+def last_step(
+    kind: type[M], model: Any, X: Any, y: Any, sample_weight: Any
+) -> tuple[M, Any, Any, Any]:
+    """The model that ends a chain, and the data as it gets them. A plain model is its own end."""
+    while hasattr(type(model), "prepare"):
+        y = align_rows(y, index_of(X), "y")
+        sample_weight = align_rows(sample_weight, index_of(X), "sample_weight")
+        model, X = model.model, model.prepare(X)
+    if not isinstance(model, kind):
+        raise InputError(
+            f"These standard errors are for a {kind.__name__} model, or a chain that ends in one, "
+            f"and not for a {type(model).__name__}."
+        )
+    return model, X, y, sample_weight
+
+
+def penalty_of(
+    model: Any, l2: settings.Scalar | None, loss: Callable[[], Array], weight: Array
+) -> Any:
+    """`l2` if it is given, and otherwise the fit's own. `loss` is the mean cost of the rows."""
+    if l2 is not None or model.info is None:
+        return settings.number("l2", 0.0 if l2 is None else l2)
+    if model.info.l2 is not None:
+        return model.info.l2
+    # A file of format 1 does not hold it, but its objective includes the penalty.
+    penalty = model.info.objective - loss()
+    real = penalty > 8 * epsilon() * model.info.objective
+    return jnp.where(real, 2 * weight.sum() * penalty / jnp.square(model.weights).sum(), 0)
+
+
+def at_optimum(errors: StandardErrors, elsewhere: Array, resolved: Array) -> StandardErrors:
     """`errors`, unless the model was not fitted to these rows with this penalty."""
+    if not is_traced(resolved) and not resolved:
+        report_status(Status.ILL_CONDITIONED, 0)
     if not is_traced(elsewhere) and elsewhere:
         raise InputError(
-            "The model is not at the optimum for these rows. Pass the X, y, l2 and sample_weight "
-            "that it was fitted with."
+            "The model is not at the optimum for these rows. Pass the X, y and sample_weight that "
+            "it was fitted with, and no other l2 than its own."
         )
-    return implicit.no_derivative(poison(errors, elsewhere), errors, "A standard error")
+    return implicit.no_derivative(poison(errors, elsewhere | ~resolved), errors, "A standard error")
 
 
 def _length(terms: Array) -> Array:

@@ -7,20 +7,31 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array
 
-from jaxclassic._core import driver, implicit, loop, processes, settings
+from jaxclassic._core import chart, driver, far_values, implicit, loop, moments, processes, settings
 from jaxclassic._core.boundary import with_derivatives
 from jaxclassic._core.checkpoints import Place
 from jaxclassic._core.devices import Devices, check_devices
-from jaxclassic._core.errors import InputError
+from jaxclassic._core.errors import DataWarning, InputError, warn
 from jaxclassic._core.info import Info
-from jaxclassic._core.pytree import pytree, static, stored_as, take
+from jaxclassic._core.precision import epsilon, working_dtype
+from jaxclassic._core.pytree import is_traced, pytree, repair, select, static, stored_as, take
 from jaxclassic._core.rows import Block, Rows
+from jaxclassic._core.status import Status, flag
+from jaxclassic._core.tables import as_array
 from jaxclassic._core.user_input import UserFunction, one_row, read_arrays
+from jaxclassic.optimize import refining
 from jaxclassic.optimize.choosing import SOLVERS, Batching, choose_method
-from jaxclassic.optimize.problem import Layout, TreeProblem, flatten
+from jaxclassic.optimize.problem import Layout, TreeProblem, Vector, flatten
+from jaxclassic.optimize.solvers import Lbfgs, Newton
 from jaxclassic.optimize.stochastic import Stochastic
+
+_SAMPLE = 4096  # rows, whose Hessian says whether all the rows' is worth a look
+_LARGE_UNITS = 1e4  # smaller values cannot hide ordinary ones in their rounding
+_LEAST_ROUNDINGS = 300  # in the extent of a column whose weight can be told from a bias
+_MAX_COLUMNS = 256  # of a matrix that is worth checking
 
 
 @stored_as("Minimum")
@@ -87,6 +98,7 @@ def minimize(
         raise InputError("params holds no arrays.")
     arrays = (np.zeros(1),) if data is None else data if type(data) is tuple else (data,)
     rows = read_arrays(arrays, sample_weight, devices=devices, axis_name=axis_name)
+    _warn_of_lost_digits(arrays)
     cost = _scalar_function("loss", loss, params, *(() if data is None else one_row(rows)))
     extra = None if penalty is None else _scalar_function("penalty", penalty, params)
     captured = (cost.captured, extra and extra.captured)
@@ -133,13 +145,105 @@ class _Plan(loop.Plan):
         return self.method, take((problem, theta), None)
 
     def finish(self, rows: Rows, solver: Any, runs: loop.Run) -> Minimum:
-        run = take(runs, 0)
+        run, fixed = take(runs, 0), lax.stop_gradient(rows)
         problem = dataclasses.replace(run.state.problem, weight=rows.total_weight())
+        check = _finished if isinstance(solver, Lbfgs | Newton) else _checked
+        run = lax.stop_gradient(check(fixed, self, solver, run))
         theta = flatten(run.state.theta)
+        resolved = _is_resolved(fixed, self.loss.penalty is not None)
+        blurred = (run.state.status == Status.CONVERGED) & ~resolved
+        status = flag(blurred, Status.UNCONFIRMED, run.state.status)
+        run = run._replace(state=run.state._replace(status=status))
         if rows.traced:
-            theta = implicit.optimum(rows, lambda t: problem.value_and_gradient(rows, t)[1], theta)
+            basis = lax.stop_gradient(problem).preconditioner(fixed, theta, 0).basis
+            theta = implicit.optimum(lambda t: problem.value_and_gradient(rows, t)[1], theta, basis)
             run = run._replace(state=run.state._replace(objective=problem.value(rows, theta)))
         return Minimum(problem.params(theta), run.info(solver.detail))
+
+
+def _finished(rows: Rows, plan: _Plan, solver: Lbfgs | Newton, run: loop.Run) -> loop.Run:
+    """In raw units a small gradient proves nothing, so Newton's method has the last word."""
+    state = run.state
+    problem, stalled = state.problem, state.status == Status.STALLED
+    small = solver.tol * jnp.maximum(jnp.abs(state.objective), problem.negligible())
+    stopped = state.status == Status.CONVERGED
+    if rows.size > 2 * _SAMPLE:
+        stopped &= ~_is_settled(rows, problem, state.theta, small)
+    after = refining.refined(rows, plan, run, (problem, state.theta), solver.tol, stopped | stalled)
+    end = after.state
+    gain = state.objective - end.objective
+    gained = gain > jnp.maximum(small, 16 * epsilon() * jnp.abs(state.objective))
+    # At a kink Newton's method finds nothing, and the solver's own verdict stands.
+    kept = end._replace(theta=state.theta, objective=state.objective, status=state.status)
+    better = gained | (stalled & (end.status == Status.CONVERGED))
+    return select(better, after, run._replace(state=kept))
+
+
+def _is_resolved(rows: Rows, penalised: bool) -> Array:
+    """Whether rounding leaves the columns of each matrix apart, and apart from a constant.
+
+    No derivative can tell columns that rounding has merged from true copies, which are harmless.
+    """
+
+    def of_matrix(X: Array) -> Array:
+        own = dataclasses.replace(rows, X=X, hasty=False)
+        frame = moments.frame(own)
+        extent = frame.high - frame.low
+        varies = (
+            frame.constant | (extent > _LEAST_ROUNDINGS * epsilon() * jnp.abs(frame.mean))
+        ).all()
+        if penalised or X.shape[1] == 1:
+            return varies
+
+        def whitened(_: Array) -> Array:
+            return chart.measure_chart(own, jnp.zeros(1), jnp.zeros(()))[1].resolved
+
+        return repair(varies & (extent.max() > _LARGE_UNITS), whitened, varies)
+
+    matrices = [leaf.reshape(rows.size, -1) for leaf in jax.tree.leaves(rows.X) if leaf.ndim <= 2]
+    checked = [X for X in matrices if X.dtype == working_dtype() and X.shape[1] <= _MAX_COLUMNS]
+    return jnp.array([of_matrix(X) for X in checked], bool).all()
+
+
+def _warn_of_lost_digits(arrays: Any) -> None:
+    """The loss gets the data unshifted, so the cast can turn timestamps into a constant."""
+    for path, leaf in jax.tree.leaves_with_path(arrays, is_leaf=lambda x: isinstance(x, list)):
+        if is_traced(leaf) or (values := as_array(leaf, "data")).dtype != np.float64:
+            continue
+        sample = values[:: max(1, len(values) // 256)]
+        with np.errstate(all="ignore"):
+            extent, size = np.ptp(sample, axis=0), np.abs(sample[0])
+        # Less than this is the rounding of float64 itself.
+        if ((extent > 1e-13 * size) & (extent < epsilon() * size)).any():
+            warn(
+                DataWarning(
+                    f"A column of data{jax.tree_util.keystr(path)} varies only in digits that "
+                    f"float32 lacks, so the loss sees a constant. Subtract an offset first."
+                )
+            )
+
+
+def _is_settled(rows: Rows, problem: TreeProblem, theta: Vector, small: Array) -> Array:
+    """Whether Newton's step, with the Hessian of a sample, expects only a `small` gain."""
+    sample = far_values.sample_of(rows, _SAMPLE)
+    part = dataclasses.replace(problem, weight=sample.total_weight())
+    gradient = problem.value_and_gradient(rows, theta)[1]
+    direction = refining.newton_direction(sample, part, theta, gradient)[0]
+    return jnp.abs(gradient @ direction) <= small
+
+
+def _checked(rows: Rows, plan: _Plan, solver: Any, run: loop.Run) -> loop.Run:
+    """A descent stays where it stopped, and says so if one Newton step would gain much."""
+    state = run.state
+    if isinstance(solver, Stochastic) and not solver.capped:
+        return run
+    problem, theta = state.problem, flatten(state.theta)
+    before, gradient = problem.value_and_gradient(rows, theta)
+    direction = refining.newton_direction(rows, problem, theta, gradient)[0]
+    _, after = refining.line_search(rows, problem, theta, direction, before, gradient @ direction)
+    short = refining.falls_short(solver, before - after, before, run.history[0] - before)
+    status = flag(short & (state.status == Status.CONVERGED), Status.UNCONFIRMED, state.status)
+    return run._replace(state=state._replace(status=status))
 
 
 def _scalar_function(name: str, function: Callable[..., Any], *example: Any) -> UserFunction:

@@ -1,0 +1,103 @@
+"""What a column's ordinary values look like, when far ones such as 99999999 set its variance.
+
+These compare pairs of sampled rows, so they need no centre that a far value could move.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxclassic._core import random
+from jaxclassic._core.moments import Frame
+from jaxclassic._core.rows import Rows
+
+
+def sample_of(rows: Rows, size: int) -> Rows:
+    """Up to `size` of each device's rows, in memory: one at random from each stretch."""
+    size = min(size, rows.size)
+    stride, places = rows.size // size, jnp.arange(size, dtype=jnp.int32)
+    starts = places * stride + places * (rows.size % size) // size
+    block = rows.take(starts + (random.bits(None, places) % stride).astype(jnp.int32))
+    return dataclasses.replace(
+        rows, X=block.X, y=block.y, weight=block.weight, notes=None, view=None
+    )
+
+
+class Gaps(NamedTuple):
+    """How each column differs between two rows, for each of k weightings of the rows."""
+
+    # A mean of the gaps that are not 0, which the small ones decide. It is 0 if there are none.
+    typical: Float[Array, "k d"]
+    share: Float[Array, "k d"]  # of the weight, in the pairs that differ
+
+
+def gaps(
+    sample: Rows, X: Float[Array, "n d"], weight: Float[Array, "k n"], least: Array | float = 0.0
+) -> Gaps:
+    """Of `X`, which belongs to the sampled rows. A pair weighs as much as its lighter row.
+
+    A gap of `least` or less counts as 0.
+    """
+    gap, paired = jnp.abs(X - _partners(X)), jnp.minimum(weight, _partners(weight.T).T)
+    differs = gap > least
+    roots, mass, total = sample.across_devices(
+        (paired @ jnp.where(differs, lax.rsqrt(gap), 0), paired @ (1.0 * differs), weight.sum(1))
+    )
+    typical = jnp.where(roots > 0, jnp.square(mass / roots), 0)
+    return Gaps(typical, mass / jnp.where(total > 0, total, 1)[:, None])
+
+
+def target_gap(rows: Rows) -> Float[Array, ""]:
+    """The typical gap between two rows' targets, or infinity if a sample shows none."""
+    sample = sample_of(dataclasses.replace(rows, X=rows.y, view=None), 256)
+    # Targets that were computed in float64 may differ by its rounding alone.
+    rounding = 1e-11 * jnp.abs(sample.y).max()
+    gap = gaps(sample, sample.y, sample.weight[None], rounding).typical.max()
+    return jnp.where(gap > 0, gap, jnp.inf)
+
+
+def ordinary_values(
+    sample: Rows, weight: Float[Array, " n"], gap: Float[Array, " d"]
+) -> Float[Array, " d"]:
+    """Each column's mean over the rows that differ from their partner by at most `gap`.
+
+    Two sentinels do not differ. A column without such rows gets its plain weighted mean.
+    """
+    apart = jnp.abs(sample.X - _partners(sample.X))
+    counted = weight[:, None] * jnp.where((apart > 0) & (apart <= gap[None]), 1, 1e-12)
+    total, mass = sample.across_devices(((counted * sample.X).sum(0), counted.sum(0)))
+    return total / jnp.where(mass > 0, mass, 1)
+
+
+def hidden_variance(
+    rows: Rows, frame: Frame, relations: Float[Array, "d r"], rounding: float
+) -> Float[Array, " r"]:
+    """The variance of each relation among ordinary rows, where it only seemed to hold.
+
+    Beside 99999999 the ordinary values are rounding, so a column with that code seems to be a
+    multiple of its indicator. A true relation holds for small values too, to their own `rounding`.
+    """
+    sample = sample_of(rows, 4096)
+    extreme = (frame.low[None] == sample.X) | (frame.high[None] == sample.X)
+    # Rows with a sentinel go together, so that the ordinary ones are paired with each other.
+    rank = extreme.sum(1) + random.uniform(None, jnp.arange(sample.size))
+    order = jnp.argsort(jnp.where(sample.weight > 0, rank, jnp.inf))
+    X, extreme, live = sample.X[order] / frame.unit[None], extreme[order], sample.weight[order] > 0
+    change = X[1:] - X[:-1]
+    size = jnp.where(extreme[1:] & (change == 0), 0, jnp.abs(X[1:]) + jnp.abs(X[:-1]))
+    allowed = (0.1 * jnp.abs(change) + rounding * size) @ jnp.abs(relations)
+    residual = change @ relations
+    tested = live[1:, None] & (residual != 0)
+    broken = tested & (jnp.abs(residual) > allowed)
+    squares, n_broken, n_pairs = sample.across_devices(
+        (jnp.square(jnp.where(broken, residual, 0)).sum(0), broken.sum(0), live.sum())
+    )
+    return jnp.where(n_broken > n_pairs // 1000, squares / (2 * n_pairs), 0)
+
+
+def _partners(values: Array) -> Array:
+    """Rows far apart, since neighbours in a sorted table are alike."""
+    return jnp.roll(values, len(values) // 3 + 1, 0)

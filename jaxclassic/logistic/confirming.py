@@ -1,0 +1,120 @@
+"""The check that a solver's end is the optimum, and what is done when it is not.
+
+A solver tests its gradient in units of each column's deviation. A far value sets that unit, and
+once the model is sure of its row, the gradient of all the other rows looks like nothing. So such
+columns get a test with no unit: at the optimum the rows' terms in the gradient cancel, and their
+sum is small beside the sum of their sizes (the backward error of Oettli and Prager 1964).
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxclassic._core import far_values, loop
+from jaxclassic._core.chart import Affine
+from jaxclassic._core.pytree import repair, select
+from jaxclassic._core.rows import Block, Rows
+from jaxclassic._core.status import FIRST_FAILURE, Status, flag
+from jaxclassic.logistic.problem import LogLoss
+from jaxclassic.optimize.refining import refined
+from jaxclassic.optimize.solvers import Lbfgs, Method, Newton
+from jaxclassic.optimize.stochastic import Stochastic
+
+_FAR, _VERY_FAR = 100, 3000  # a column's extent, in its typical gaps
+_RARE = 0.01  # a column that differs in less of the weight than this cannot be judged by a sample
+_STRICT, _LENIENT = 1e-3, 0.05  # the share of a gradient's terms that may be left uncancelled
+
+
+def confirmed(
+    rows: Rows, plan: loop.Plan, solver: Method | Stochastic, run: loop.Run
+) -> tuple[Affine, loop.Run]:
+    """The parameters, and the run with its final status.
+
+    Newton's method and L-BFGS go on to the optimum. Plain descent says that it has not reached it.
+    """
+    state: Any = run.state
+    problem: LogLoss = state.problem
+    assert problem.columns is not None
+    params = problem.params(state.theta)
+    separable = problem.separable(rows, state.theta, state.memory) & (state.status < FIRST_FAILURE)
+    far, unbalanced = _audit(rows, problem, solver, params, state.objective)
+    doubtful = unbalanced | ~problem.columns.resolved
+    converged = state.status == Status.CONVERGED
+    # A far row on its own side looks like a class that can be separated.
+    status = flag(separable & ~far, Status.SEPARABLE, state.status)
+    doubtful = jnp.where(separable, far, doubtful)
+    if not isinstance(solver, Newton | Lbfgs):
+        status = flag(doubtful & (converged | separable), Status.UNCONFIRMED, status)
+        return params, run._replace(state=state._replace(status=status))
+    needed = (doubtful & converged) | (status == Status.STALLED)
+    if rows.hasty:
+        return params, run._replace(
+            state=state._replace(status=flag(needed, Status.OVERFLOW, status))
+        )
+    plain = problem.in_plain_chart()
+    run = run._replace(state=state._replace(status=status))
+    run = refined(rows, plan, run, (plain, params.flat()), solver.tol, needed)
+    end = run.state
+    # If a direction has lost all of its curvature, the rows that gave it some have been separated.
+    lost = (end.rank < problem.columns.rank) | (end.objective < problem.negligible())
+    lost |= separable & problem.columns.resolved & (end.status == Status.UNCONFIRMED)
+    status = flag(needed & lost & (problem.l2 == 0), Status.SEPARABLE, end.status)
+    found = problem.centred(plain.params(end.theta))
+    if problem.width() > 1:  # centring rounds the weights, which a far row magnifies
+        spoiled = repair(
+            needed, lambda _: plain.value(rows, found.flat()) > (1 + 1e-4) * end.objective, needed
+        )
+        status = flag(spoiled & (status == Status.CONVERGED), Status.UNCONFIRMED, status)
+    return select(needed, found, params), run._replace(state=end._replace(status=status))
+
+
+def _audit(
+    rows: Rows, problem: LogLoss, solver: Method | Stochastic, params: Affine, objective: Array
+) -> tuple[Bool[Array, ""], Bool[Array, ""]]:
+    """Whether any column has far values, and whether the gradient's terms fail to cancel.
+
+    A sample clears ordinary columns, so that they cost no pass over the rows.
+    """
+    assert problem.columns is not None
+    sample = far_values.sample_of(rows, min(max(rows.size // 8, 256), 2048))
+    doubt = jnp.abs(problem.slopes(sample.take(jnp.arange(sample.size)), sample.varying(params)))
+    gaps, extent = far_values.gaps(sample, sample.X, doubt), problem.columns.extent[None]
+    far = (gaps.typical > 0) & (extent > _FAR * gaps.typical)
+    if isinstance(solver, Stochastic):  # its noise leaves a rare column's terms uncancelled
+        allowed, slack = jnp.where(far, _LENIENT, jnp.inf), 1e-3
+    else:
+        unseen = (gaps.share < _RARE) & (extent > 0)
+        allowed = jnp.where(
+            far | (not problem.well_scaled), _STRICT, jnp.where(unseen, _LENIENT, jnp.inf)
+        )
+        allowed, slack = jnp.maximum(allowed, 100 * solver.tol), solver.tol
+
+    def is_unbalanced(_: Array) -> Array:
+        centre = far_values.ordinary_values(sample, doubt.sum(0), gaps.typical.min(0))
+        total, size = _gradient_terms(rows, problem, params, centre)
+        ridge = problem.l2 / problem.weight
+        # The penalty's curvature alone bounds what a gradient this small could gain.
+        harmless = jnp.sqrt(slack * objective * ridge)
+        pull = ridge * params.weights
+        return (jnp.abs(total + pull) > allowed * (size + jnp.abs(pull)) + harmless).any()
+
+    suspect = jnp.isfinite(allowed).any()
+    unbalanced = repair(suspect, is_unbalanced, suspect)
+    if problem.width() > 1 and isinstance(solver, Newton | Lbfgs):
+        # Two classes that are tied on a far row have large terms that cancel, and hide the rest.
+        matters = jnp.square(gaps.typical) * problem.weight > problem.l2
+        unbalanced |= (matters & (extent > _VERY_FAR * gaps.typical)).any()
+    return far.any(), unbalanced
+
+
+def _gradient_terms(
+    rows: Rows, problem: LogLoss, params: Affine, centre: Float[Array, " d"]
+) -> tuple[Float[Array, "k d"], Float[Array, "k d"]]:
+    """The sum of the rows' terms in the weights' gradient, and the sum of their sizes."""
+
+    def of_block(block: Block, params: Affine, centre: Array) -> tuple[Array, Array]:
+        slopes, X = problem.slopes(block, params), block.X - centre[None]
+        return slopes @ X, jnp.abs(slopes) @ jnp.abs(X)
+
+    return rows.sum(of_block, params, centre, width=problem.width() + rows.n_features)

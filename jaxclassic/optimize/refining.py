@@ -1,0 +1,148 @@
+"""Newton's method in coordinates that are measured afresh at each step, for the hard cases.
+
+The usual solvers keep the coordinates that they start with. Where far values or raw units set
+those, a solver can stop with a small gradient a long way from the optimum. This one takes over
+from there. It needs only products with the Hessian, so it suits any number of parameters.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxclassic._core import implicit, loop
+from jaxclassic._core.precision import epsilon
+from jaxclassic._core.pytree import pytree, repair, select
+from jaxclassic._core.rows import Rows
+from jaxclassic._core.status import RUNNING, Status, flag
+from jaxclassic.optimize.problem import Preconditioner, Problem, Vector
+from jaxclassic.optimize.solvers import Method
+from jaxclassic.optimize.stochastic import Stochastic
+
+_MAX_STEPS = 40
+_MAX_TRIALS = 50  # of a line search
+
+
+class Refinement(NamedTuple):
+    """Where the refinement stands."""
+
+    problem: Problem
+    theta: Vector
+    objective: Float[Array, ""]
+    status: Int[Array, ""]
+    steps: Int[Array, ""]
+    idle: Int[Array, ""]  # steps since the objective last fell by more than the tolerance
+    rank: Int[Array, ""]  # of the Hessian, at the last step
+
+
+@pytree
+class NewtonCg(loop.OneStart):
+    """Preconditioned Newton-CG with an exact line search (Nocedal and Wright, chapter 7)."""
+
+    tol: Float[Array, ""]
+    rounding: Float[Array, ""]  # a gain that a gradient of mere rounding may seem to offer
+
+    def init(self, rows: Rows, start: tuple[Problem, Vector, Array]) -> Refinement:
+        """`start` is a problem, a point and the objective there."""
+        zero = jnp.int32(0)
+        return Refinement(*start, zero + RUNNING, zero, zero, zero)
+
+    def step(self, rows: Rows, state: Refinement) -> Refinement:
+        problem, theta = state.problem, state.theta
+        before, gradient = problem.value_and_gradient(rows, theta)
+        direction, local = newton_direction(rows, problem, theta, gradient)
+        slope = gradient @ direction
+        length, objective = line_search(rows, problem, theta, direction, before, slope)
+        small = jnp.maximum(self.tol, epsilon()) * jnp.maximum(
+            jnp.abs(before), problem.negligible()
+        )
+        idle = jnp.where(before - objective > small, 0, state.idle + 1)
+        trusted = problem.trusts_newton(rows, theta, direction)
+        scaled = jax.linear_transpose(local.basis, theta)(gradient)[0]
+        converged = (idle >= 2) & (scaled @ scaled <= small + self.rounding) & trusted
+        hopeless = (idle >= problem.patience) | (state.steps >= _MAX_STEPS)
+        status = flag(converged, Status.CONVERGED, flag(hopeless, Status.UNCONFIRMED, RUNNING))
+        status = flag((status != RUNNING) & ~local.resolved, Status.UNCONFIRMED, status)
+        theta = jnp.where(length > 0, theta + length * direction, theta)
+        return Refinement(problem, theta, objective, status, state.steps + 1, idle, local.rank)
+
+    def snapshot(self, state: Refinement) -> object:
+        return state.problem.params(state.theta)
+
+
+def refined(
+    rows: Rows, plan: loop.Plan, run: loop.Run, start: tuple[Problem, Vector], tol: Array,
+    needed: Bool[Array, ""],
+) -> loop.Run:  # fmt: skip
+    """`run`, continued from `start` if that is `needed`. Its state is then a `Refinement`."""
+    solver = NewtonCg(tol, epsilon() ** 1.5 * jnp.abs(run.history[0]))
+    plan = dataclasses.replace(plan, precision="full")
+    state = solver.init(rows, (*start, run.state.objective))
+    state = state._replace(status=jnp.where(needed, state.status, run.state.status))
+    return repair(
+        needed,
+        lambda run: loop.advance(rows, plan, solver, run, plan.max_iter),
+        run._replace(state=state),
+    )
+
+
+def newton_direction(
+    rows: Rows, problem: Problem, theta: Vector, gradient: Vector
+) -> tuple[Vector, Preconditioner]:
+    """-H⁻¹ `gradient`, and the preconditioner that it was found with."""
+    # Along a dependence with less curvature than this, rounding would drive the weights.
+    local = problem.preconditioner(rows, theta, epsilon())
+    times, turns = problem.hessian_product(rows, theta), min(10 + 3 * len(theta), 200)
+    return -implicit.solve(times, gradient, local.basis, 1e-4, turns)[0], local
+
+
+def falls_short(solver: Method | Stochastic, gain: Array, objective: Array, scale: Array) -> Array:
+    """Whether a descent that left this `gain` cannot be said to have converged.
+
+    An objective whose optimum is 0 is always nearly all gain, so a share of `scale` is forgiven.
+    """
+    if isinstance(solver, Method):
+        return gain > jnp.maximum(1e-3, solver.tol) * jnp.abs(objective) + 1e-9 * jnp.abs(scale)
+    # A fit that is told how many epochs to run claims no more than to have run them.
+    return (gain > 0.05 * jnp.abs(objective) + 1e-4 * jnp.abs(scale)) & solver.capped
+
+
+class _Bracket(NamedTuple):
+    """Lengths of a step: at `low` the objective still falls, and at `high` it does not."""
+
+    low: Array
+    high: Array
+    objective: Array  # at `low`
+    trials: Array
+
+
+def line_search(
+    rows: Rows, problem: Problem, theta: Vector, direction: Vector, objective: Array, slope: Array
+) -> tuple[Array, Array]:
+    """A length at which the slope has all but vanished, and the objective there.
+
+    It goes by slopes, since a far row can hold back a step with a cost that is below rounding.
+    """
+    highest = objective + 16 * epsilon() * jnp.abs(objective)
+
+    def trial(bracket: _Bracket) -> _Bracket:
+        low, high = bracket.low, bracket.high
+        length = jnp.where(jnp.isinf(high), jnp.maximum(2 * low, 1), (low + high) / 2)
+        value, gradient = problem.value_and_gradient(rows, theta + length * direction)
+        ratio = gradient @ direction / slope
+        flat = jnp.abs(ratio) <= 0.01
+        moved = _Bracket(length, jnp.where(flat, length, high), value, bracket.trials)
+        falls = (value <= highest) & (flat | (ratio > 0))
+        bracket = select(falls, moved, bracket._replace(high=length))
+        return bracket._replace(trials=bracket.trials + 1)
+
+    def is_open(bracket: _Bracket) -> Array:
+        wide = bracket.high - bracket.low > epsilon() * bracket.low
+        return (slope < 0) & wide & (bracket.trials < _MAX_TRIALS)
+
+    zero = jnp.zeros_like(objective)
+    end = lax.while_loop(is_open, trial, _Bracket(zero, zero + jnp.inf, objective, jnp.int32(0)))
+    return end.low, end.objective

@@ -1,0 +1,89 @@
+"""No fit on an awkward table reports success at a wrong answer."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxclassic as jc
+from tests.differential import reference
+from tests.differential.awkward import Tally, cases
+
+
+def penalty(case):
+    return [1.0, 0.0, 1.0, 0.01, 1.0][case.seed % 5]
+
+
+def agree(found, expected, tol):
+    """In the root mean square over the rows."""
+    return np.sqrt(np.mean(np.square(found - expected))) < tol
+
+
+@pytest.mark.parametrize(
+    ("solver", "tol", "least_right"), [("direct", 0.01, 0.85), ("gd", 0.01, 0.8), ("sgd", 0.2, 0.8)]
+)
+def test_linear_regression(solver, tol, least_right):
+    def is_right(case, l2):
+        y = case.y.copy()
+        if case.seed % 7 == 0:  # the code is in the target too
+            y[case.far[:, 0]] = case.X[case.far[:, 0], 0]
+        y = y.astype(np.float32).astype(float)
+        model = jc.linear.fit(case.X, y, l2=l2, solver=solver)
+        expected, ordinary = reference.ridge(case.X, y, l2)[1], y == case.y.astype(np.float32)
+        ordinary &= ~case.far.all(1)  # a prediction from such a row is all rounding
+        noise = np.sqrt(np.mean(np.square(y - expected)))
+        return agree(model.predict(case.X)[ordinary], expected[ordinary], tol * noise)
+
+    tally = Tally()
+    for case in cases(48):
+        tally.judge(case, lambda case=case: is_right(case, penalty(case)))
+    tally.assert_none_wrong(least_right)
+
+
+@pytest.mark.parametrize(
+    ("kind", "solver", "tol", "least_right"),
+    [
+        ("binary", "newton", 2e-3, 0.85),
+        ("softmax", "newton", 2e-3, 0.8),
+        ("binary", "lbfgs", 2e-3, 0.85),
+        ("softmax", "lbfgs", 2e-3, 0.8),
+        ("one_vs_all", "newton", 2e-3, 0.8),
+        ("binary", "gd", 2e-3, 0.5),
+        ("binary", "sgd", 0.04, 0.5),
+    ],
+)
+def test_logistic_regression(kind, solver, tol, least_right):
+    def is_right(case, l2):
+        y = case.binary if kind == "binary" else case.classes
+        multiclass = "softmax" if kind == "binary" else kind
+        model = jc.logistic.fit(case.X, y, l2=l2, solver=solver, multiclass=multiclass)
+        if kind == "one_vs_all":
+            each = np.transpose(
+                [reference.logistic(case.X, 1 * (y == c), l2)[1][:, 1] for c in range(3)]
+            )
+            return agree(np.asarray(jax.nn.sigmoid(model.decision_function(case.X))), each, tol)
+        return agree(model.predict_proba(case.X), reference.logistic(case.X, y, l2)[1], tol)
+
+    tally = Tally()
+    for case in cases(48 if solver != "gd" else 24):
+        tally.judge(case, lambda case=case: is_right(case, penalty(case)))
+    tally.assert_none_wrong(least_right)
+
+
+def squared_error(params, x, y):
+    return jnp.square(x @ params["w"] + params["b"] - y) / 2
+
+
+@pytest.mark.parametrize(("solver", "least_right"), [("lbfgs", 0.8), ("newton", 0.8)])
+def test_minimize_on_the_raw_columns(solver, least_right):
+    def is_right(case):
+        X = case.X
+        start = {"w": np.zeros(X.shape[1]), "b": 0.0}
+        found = jc.optimize.minimize(squared_error, start, (X, case.y), solver=solver).params
+        fitted = X @ np.asarray(found["w"], float) + float(found["b"])
+        return agree(fitted, reference.ridge(X, case.y, 0.0)[1], 0.02)
+
+    tally = Tally()
+    for case in cases(48):
+        tally.judge(case, lambda case=case: is_right(case))
+    tally.assert_none_wrong(least_right)
