@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from jaxclassic._core import random
 from jaxclassic._core.moments import Frame
+from jaxclassic._core.precision import epsilon
 from jaxclassic._core.rows import Rows
 
 
@@ -34,15 +35,13 @@ class Gaps(NamedTuple):
     share: Float[Array, "k d"]  # of the weight, in the pairs that differ
 
 
-def gaps(
-    sample: Rows, X: Float[Array, "n d"], weight: Float[Array, "k n"], least: Array | float = 0.0
-) -> Gaps:
-    """Of `X`, which belongs to the sampled rows. A pair weighs as much as its lighter row.
-
-    A gap of `least` or less counts as 0.
-    """
-    gap, paired = jnp.abs(X - _partners(X)), jnp.minimum(weight, _partners(weight.T).T)
-    differs = gap > least
+def gaps(sample: Rows, weight: Float[Array, "k n"]) -> Gaps:
+    """Between sampled rows. A pair weighs as much as its lighter row."""
+    gap, paired = (
+        jnp.abs(sample.X - _partners(sample.X)),
+        jnp.minimum(weight, _partners(weight.T).T),
+    )
+    differs = gap > 0
     roots, mass, total = sample.across_devices(
         (paired @ jnp.where(differs, lax.rsqrt(gap), 0), paired @ (1.0 * differs), weight.sum(1))
     )
@@ -50,13 +49,26 @@ def gaps(
     return Gaps(typical, mass / jnp.where(total > 0, total, 1)[:, None])
 
 
-def target_gap(rows: Rows) -> Float[Array, ""]:
-    """The typical gap between two rows' targets, or infinity if a sample shows none."""
-    sample = sample_of(dataclasses.replace(rows, X=rows.y, view=None), 256)
-    # Targets that were computed in float64 may differ by its rounding alone.
-    rounding = 1e-11 * jnp.abs(sample.y).max()
-    gap = gaps(sample, sample.y, sample.weight[None], rounding).typical.max()
-    return jnp.where(gap > 0, gap, jnp.inf)
+def ordinary_spread(rows: Rows) -> Float[Array, ""]:
+    """About the range of most of the targets' distinct values; infinite if a sample has just one.
+
+    However many rows hold a code, it is one value, and so leaves the median spacing alone.
+    """
+    sample = sample_of(dataclasses.replace(rows, X=rows.y, view=None), 128)
+    y = jnp.where(sample.weight[:, None] > 0, sample.y, jnp.nan).sort(0)
+    spacing, size = jnp.diff(y, axis=0), jnp.nan_to_num(jnp.abs(y))
+    # Equal targets that were computed in different ways differ by rounding.
+    real = spacing > 8 * epsilon() * size[1:] + 1e-11 * size.max(0, keepdims=True)
+    count = real.sum(0, keepdims=True)
+    median = jnp.take_along_axis(
+        jnp.where(real, spacing, 0).sort(0),
+        len(real) - (count + 1) // 2,
+        0,
+        mode="fill",
+        fill_value=0,
+    )
+    spread = rows.merge_devices((count * median).max(), jnp.maximum)
+    return jnp.where(spread > 0, spread, jnp.inf)
 
 
 def ordinary_values(

@@ -55,7 +55,7 @@ def solve(rows: Rows, l2: Float[Array, " *path"]) -> Solution:
         _, lengths, rotation = factorisations.svd(basis)
         basis = basis @ rotation.T
 
-    gap = far_values.target_gap(fixed)
+    ordinary = far_values.ordinary_spread(fixed)
 
     def for_penalty(l2: Array) -> tuple[Affine, Info]:
         own = lax.stop_gradient(l2)
@@ -72,7 +72,7 @@ def solve(rows: Rows, l2: Float[Array, " *path"]) -> Solution:
         accurate = (white.resolved & (found.step <= 1e-2 * found.first)) | jnp.isnan(found.step)
         # Far targets that the fit explains leave their rounding, which can swamp the ordinary ones.
         rounding = epsilon() * found.first
-        swamped = (rounding > 0.01 * gap) & (jnp.sqrt(found.objective) < 100 * rounding)
+        swamped = (rounding > 0.003 * ordinary) & (jnp.sqrt(found.objective) < 100 * rounding)
         status = flag(~accurate, Status.ILL_CONDITIONED, flag(swamped, Status.UNCONFIRMED))
         return params, dataclasses.replace(direct_info(objective, status), l2=own)
 

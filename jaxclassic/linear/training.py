@@ -182,7 +182,7 @@ class _Descent(loop.Plan):
         scaled, found = chart.measure_chart(
             rows, mean, self.l2 / weight, roughly=isinstance(self.method, Stochastic)
         )
-        ordinary = jnp.minimum(4 * far_values.target_gap(rows), spread)
+        ordinary = jnp.minimum(far_values.ordinary_spread(rows), spread)
         problem = SquaredLoss(weight, scaled, self.l2, spread, ordinary, found.resolved)
         return self.method, take((problem, scaled.zero()), None)
 

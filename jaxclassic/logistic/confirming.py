@@ -79,7 +79,7 @@ def _audit(
     assert problem.columns is not None
     sample = far_values.sample_of(rows, min(max(rows.size // 8, 256), 2048))
     doubt = jnp.abs(problem.slopes(sample.take(jnp.arange(sample.size)), sample.varying(params)))
-    gaps, extent = far_values.gaps(sample, sample.X, doubt), problem.columns.extent[None]
+    gaps, extent = far_values.gaps(sample, doubt), problem.columns.extent[None]
     far = (gaps.typical > 0) & (extent > _FAR * gaps.typical)
     if isinstance(solver, Stochastic):  # its noise leaves a rare column's terms uncancelled
         allowed, slack = jnp.where(far, _LENIENT, jnp.inf), 1e-3

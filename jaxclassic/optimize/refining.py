@@ -53,16 +53,18 @@ class NewtonCg(loop.OneStart):
     def step(self, rows: Rows, state: Refinement) -> Refinement:
         problem, theta = state.problem, state.theta
         before, gradient = problem.value_and_gradient(rows, theta)
-        direction, local = newton_direction(rows, problem, theta, gradient)
+        newton = newton_step(rows, problem, theta, gradient)
+        direction, local = newton.direction, newton.preconditioner
         slope = gradient @ direction
         length, objective = line_search(rows, problem, theta, direction, before, slope)
         small = jnp.maximum(self.tol, epsilon()) * jnp.maximum(
             jnp.abs(before), problem.negligible()
         )
         idle = jnp.where(before - objective > small, 0, state.idle + 1)
-        trusted = problem.trusts_newton(rows, theta, direction)
-        scaled = jax.linear_transpose(local.basis, theta)(gradient)[0]
-        converged = (idle >= 2) & (scaled @ scaled <= small + self.rounding) & trusted
+        stationary = -gradient @ newton.steepest <= small + self.rounding
+        # A step that was not solved for is too short to show what holds it back.
+        tested = jnp.where(newton.residual < 0.1, direction, newton.steepest)
+        converged = (idle >= 2) & stationary & problem.trusts_newton(rows, theta, tested)
         hopeless = (idle >= problem.patience) | (state.steps >= _MAX_STEPS)
         status = flag(converged, Status.CONVERGED, flag(hopeless, Status.UNCONFIRMED, RUNNING))
         status = flag((status != RUNNING) & ~local.resolved, Status.UNCONFIRMED, status)
@@ -89,14 +91,23 @@ def refined(
     )
 
 
-def newton_direction(
-    rows: Rows, problem: Problem, theta: Vector, gradient: Vector
-) -> tuple[Vector, Preconditioner]:
-    """-H⁻¹ `gradient`, and the preconditioner that it was found with."""
+class NewtonStep(NamedTuple):
+    """-H⁻¹ g, as nearly as conjugate gradients found it."""
+
+    direction: Vector
+    residual: Float[Array, ""]  # relative to the gradient
+    steepest: Vector  # the step if the preconditioner were exact
+    preconditioner: Preconditioner
+
+
+def newton_step(rows: Rows, problem: Problem, theta: Vector, gradient: Vector) -> NewtonStep:
+    """For this `gradient`, with the Hessian of these rows."""
     # Along a dependence with less curvature than this, rounding would drive the weights.
     local = problem.preconditioner(rows, theta, epsilon())
     times, turns = problem.hessian_product(rows, theta), min(10 + 3 * len(theta), 200)
-    return -implicit.solve(times, gradient, local.basis, 1e-4, turns)[0], local
+    direction, residual = implicit.solve(times, -gradient, local.basis, 1e-4, turns)
+    steepest = local.basis(jax.linear_transpose(local.basis, theta)(-gradient)[0])
+    return NewtonStep(jnp.where(residual < 0.9, direction, steepest), residual, steepest, local)
 
 
 def falls_short(solver: Method | Stochastic, gain: Array, objective: Array, scale: Array) -> Array:

@@ -228,7 +228,7 @@ def _is_settled(rows: Rows, problem: TreeProblem, theta: Vector, small: Array) -
     sample = far_values.sample_of(rows, _SAMPLE)
     part = dataclasses.replace(problem, weight=sample.total_weight())
     gradient = problem.value_and_gradient(rows, theta)[1]
-    direction = refining.newton_direction(sample, part, theta, gradient)[0]
+    direction = refining.newton_step(sample, part, theta, gradient).direction
     return jnp.abs(gradient @ direction) <= small
 
 
@@ -239,7 +239,7 @@ def _checked(rows: Rows, plan: _Plan, solver: Any, run: loop.Run) -> loop.Run:
         return run
     problem, theta = state.problem, flatten(state.theta)
     before, gradient = problem.value_and_gradient(rows, theta)
-    direction = refining.newton_direction(rows, problem, theta, gradient)[0]
+    direction = refining.newton_step(rows, problem, theta, gradient).direction
     _, after = refining.line_search(rows, problem, theta, direction, before, gradient @ direction)
     short = refining.falls_short(solver, before - after, before, run.history[0] - before)
     status = flag(short & (state.status == Status.CONVERGED), Status.UNCONFIRMED, state.status)
