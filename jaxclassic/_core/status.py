@@ -22,8 +22,8 @@ class Status(enum.IntEnum):
     FEW_DISTINCT_ROWS = 4
     BADLY_SCALED = 5
     GAUSSIAN_SOURCES = 6
-    FAR_TARGETS = 20
     UNCONFIRMED = 7
+    FAR_TARGETS = 20
 
     OVERFLOW = 100
     DIVERGED = 101

@@ -10,9 +10,10 @@ import optax
 from jaxtyping import Array, Float
 
 from jaxclassic._core import settings
-from jaxclassic._core.costs import class_costs
+from jaxclassic._core.costs import class_costs, probabilities
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.labels import Labels, distinct, read_labels
+from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import pytree, static, stored_as
 from jaxclassic._core.status import Status, flag
 from jaxclassic.mlp.model import Layer, forward
@@ -27,6 +28,8 @@ from jaxclassic.optimize.choosing import read_optimizer
 _NAMED = {name: getattr(optax, name) for name in ("adam", "adamw", "adagrad", "rmsprop", "sgd")}
 # A column that has hardly varied yet would be huge when it does.
 _MAX_SCALED_RANGE = 10
+_FAR = 50  # times the range of a column's other values
+_LEAST_ROWS = 16  # to know that range by
 
 
 @stored_as("SettlingRate")
@@ -86,25 +89,38 @@ class Descent(State):
 
     def _learn(self, batch: Batch) -> tuple[Self, Any]:
         assert batch.weight is not None
-        weight, inputs = batch.weight, self.inputs.merged(batch.X, batch.weight)
-        targets = self.targets and self.targets.merged(batch.y, weight)
+        weight, count = batch.weight, (batch.weight > 0).sum()
+        enough = self.seen[0] + count >= _LEAST_ROWS
+        X = _winsorised(batch.X, weight, self.inputs, enough)
+        y = batch.y if self.targets is None else _winsorised(batch.y, weight, self.targets, enough)
+        inputs = self.inputs.merged(X, weight)
+        targets = self.targets and self.targets.merged(y, weight)
         state = dataclasses.replace(self, inputs=inputs, targets=targets)
-        Z, count = _standardised(batch.X, inputs, weight), (weight > 0).sum()
+        Z = _standardised(X, inputs, weight)
         # Against the mean weight so far, or one example's weight would cancel.
         shares = weight * (self.seen[0] + count) / (inputs.weight[0] * count)
 
-        def cost(layers: tuple[Layer, ...]) -> tuple[Array, Array]:
+        def cost(layers: tuple[Layer, ...]) -> tuple[Array, tuple[Array, Array]]:
             outputs = forward(layers, self.activation, Z)
             if targets is None:
-                costs = class_costs(outputs, batch.y, softmax=True)
+                costs = class_costs(outputs, y, softmax=True)
             else:
-                costs = jnp.square(outputs - _standardised(batch.y, targets, weight)).sum(1) / 2
+                costs = jnp.square(outputs - _standardised(y, targets, weight)).sum(1) / 2
             penalty = state._penalised(layers) / (2 * inputs.weight[0])
-            return (shares * costs).sum() + penalty, (weight * costs).sum() / weight.sum()
+            return (shares * costs).sum() + penalty, (
+                (weight * costs).sum() / weight.sum(),
+                outputs,
+            )
 
         optimizer = self._optimizer()
         memory = jax.tree.unflatten(jax.tree.structure(optimizer.init(self.layers)), self.memory)
-        layers, memory, before = batch_update(cost, self.layers, optimizer, memory)
+        layers, memory, (before, outputs) = batch_update(cost, self.layers, optimizer, memory)
+        if targets is None and isinstance(self.rate, SettlingRate):
+            # The rate is small because the weights' steps add up. The bias has only its own.
+            old, new = self.layers[-1].bias, layers[-1].bias
+            catch_up = weight.sum() / inputs.weight[0] * _prior_shift(outputs, y, shares * count)
+            bias = old + (new - old) * (Z.shape[1] + 1) ** 0.5 + catch_up
+            layers = (*layers[:-1], layers[-1]._replace(bias=bias))
         state = dataclasses.replace(
             state, layers=layers, memory=tuple(jax.tree.leaves(memory)), cost=before
         )
@@ -130,6 +146,42 @@ def inverse(moments: Moments) -> Float[Array, " d"]:
 
 def _standardised(X: Array, moments: Moments, weight: Array) -> Array:
     return jnp.where(weight[:, None] > 0, wide.minus(X, moments.mean) * inverse(moments)[None], 0)
+
+
+def _winsorised(
+    X: Float[Array, "parts n d"], weight: Array, past: Moments, enough: Array
+) -> Float[Array, "parts n d"]:
+    """The batch, with a lone far value drawn in, or it would set its column's scale for good.
+
+    Each one widens the range, so far values that keep coming are soon taken as they are.
+    """
+    values, live, seen = X[0], weight[:, None] > 0, past.weight[0] > 0
+
+    def edge(sign: int) -> Array:
+        own = jnp.where(live, sign * values, -jnp.inf)
+        top = own.max(0)
+        others = jnp.where(own == top[None], -jnp.inf, own).max(0)
+        second = jnp.where((own == top[None]).sum(0) > 1, top, others)
+        return sign * jnp.maximum(
+            second, jnp.where(seen, sign * past.mean[0] + past.unit, -jnp.inf)
+        )
+
+    low, high = edge(-1), edge(1)
+    varies = enough & ((high - low > 4 * past.unit) | (past.deviations() > 0))
+    width = high - low + 4 * epsilon() * jnp.abs(high)
+    far = varies[None] & (
+        (values > (high + _FAR * width)[None]) | (values < (low - _FAR * width)[None])
+    )
+    drawn = jnp.clip(values, (low - width)[None], (high + width)[None])
+    return jnp.where(far[None], jnp.zeros_like(X).at[0].set(drawn), X)
+
+
+def _prior_shift(scores: Float[Array, "n k"], y: Array, counts: Array) -> Float[Array, " k"]:
+    """The change in the biases that brings the predicted counts of the classes to those seen."""
+    predicted = probabilities(scores, softmax=True)
+    seen = y[:, None] == jnp.arange(predicted.shape[1])[None]
+    shift = jnp.log((counts @ seen + 0.5) / (counts @ predicted + 0.5))
+    return jnp.diff(shift) if scores.shape[1] == 1 else shift - shift.mean()
 
 
 def zero_layer(inputs: int, outputs: int) -> tuple[Layer]:
