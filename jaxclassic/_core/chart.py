@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxclassic._core import moments, random
 from jaxclassic._core.cholesky import inverse_factor
 from jaxclassic._core.origin import Origin
-from jaxclassic._core.pytree import repair
+from jaxclassic._core.pytree import repair, take
 from jaxclassic._core.rows import Rows
 from jaxclassic._core.whitening import is_doubtful, whiten
 
@@ -53,18 +53,16 @@ class Chart(NamedTuple):
             weights = (self.basis @ table[:, 1:, None])[..., 0]
         return Affine(weights, table[:, 0] * self.gain - (weights * self.centre).sum(1))
 
-    def inputs(self, X: Float[Array, "n d"]) -> Float[Array, "#k d+1 n"]:
-        """What multiplies an output's θ in each row's score."""
-
-        def of_output(centre: Array, gain: Array, basis: Array) -> Array:
-            centred = (X - centre[None]).T
-            turned = centred * basis[:, None] if basis.ndim == 1 else basis.T @ centred
-            return jnp.concatenate([jnp.broadcast_to(gain, (1, len(X))), turned])
-
-        basis = self.basis[None] if self.basis.ndim == 1 else self.basis
-        if len(basis) == 1:
-            return of_output(self.centre[0], self.gain[0], basis[0])[None]
-        return jax.vmap(of_output)(self.centre, self.gain, basis)
+    def inputs(self, X: Float[Array, "n d"]) -> Float[Array, "*k d+1 n"]:
+        """What multiplies an output's θ in each row's score: once, if the outputs share a basis."""
+        if self.basis.ndim == 3 and len(self.basis) > 1:
+            each = jax.vmap(lambda *own: Chart(self.anchor, *take(own, None)).inputs(X))
+            return each(self.centre, self.gain, self.basis)
+        centred = (X - self.centre).T
+        turned = (
+            centred * self.basis[:, None] if self.basis.ndim == 1 else self.basis[0].T @ centred
+        )
+        return jnp.concatenate([jnp.broadcast_to(self.gain, (1, len(X))), turned])
 
     def zero(self) -> Float[Array, " n"]:
         """θ at the anchor."""

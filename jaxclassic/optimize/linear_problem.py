@@ -76,9 +76,10 @@ class LinearProblem(Problem):
             scores, Z = params.scores(block.X), self.chart.inputs(block.X)
             slopes, bend = jax.linearize(jax.grad(cost), 0 * scores)
             bends = jax.vmap(lambda unit: bend(0 * scores + unit[:, None]))(jnp.eye(k))
+            if Z.ndim == 2:
+                left = bends[:, :, None] * Z[None, None]
+                return slopes @ Z.T, jnp.einsum("abin,jn->aibj", left, Z)
             left = bends[:, :, None] * Z[:, None]
-            if len(Z) == 1:
-                return slopes @ Z[0].T, jnp.einsum("abin,jn->aibj", left, Z[0])
             return jnp.einsum("an,ain->ai", slopes, Z), jnp.einsum("abin,bjn->aibj", left, Z)
 
         gradient, hessian = rows.sum(of_block, self.params(theta), width=k * len(theta))
