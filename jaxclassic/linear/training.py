@@ -174,8 +174,7 @@ class _Descent(loop.Plan):
         if self.raw_origins is not None:
             raw = chart.raw_chart(self.raw_origins[0], rows.y.shape[1])
             raw = raw._replace(anchor=raw.anchor._replace(level=-self.raw_origins[1].minus(None)))
-            problem = RawSquaredLoss(weight, raw, self.l2)
-            return self.method, take((problem, raw.zero()), None)
+            return self.method, take((RawSquaredLoss(weight, raw, self.l2), raw.zero()), None)
         mean = rows.sum(lambda block: block.weight @ block.y) / weight
         squares = rows.sum(lambda block: block.weight @ jnp.square(block.y - mean[None]).sum(1))
         spread = jnp.where(squares > 0, jnp.sqrt(squares / weight), 1)

@@ -82,7 +82,7 @@ def _audit(
     gaps, extent = far_values.gaps(sample, doubt), problem.columns.extent[None]
     far = (gaps.typical > 0) & (extent > _FAR * gaps.typical)
     if isinstance(solver, Stochastic):  # its noise leaves a rare column's terms uncancelled
-        allowed, slack = jnp.where(far, _LENIENT, jnp.inf), 1e-3
+        allowed, slack = jnp.where(far, _LENIENT, jnp.inf), jnp.asarray(1e-3)
     else:
         unseen = (gaps.share < _RARE) & (extent > 0)
         allowed = jnp.where(

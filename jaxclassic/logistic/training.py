@@ -197,7 +197,7 @@ class _Plan(loop.Plan):
             params, info = finish_lane(take(runs, 0))
         if self.record:
             info = dataclasses.replace(info, padded_path=jax.vmap(self._model)(info.padded_path))
-        totals = self.class_weights and class_totals(fixed, self.n_classes)
+        totals = None if self.class_weights is None else class_totals(fixed, self.n_classes)
         info = dataclasses.replace(info, l2=plan.l2, class_totals=totals)
         info = requiring_two_classes(info, rows, self.n_classes)
         return dataclasses.replace(self._model(params), info=info)

@@ -58,7 +58,7 @@ def _of_model(
     model: Logistic, X: Any, y: Any, sample_weight: Any, l2: settings.Scalar | None
 ) -> StandardErrors:
     data = model._labels.encode(y, model._read(X, sample_weight))
-    rows, totals = data.rows, model.info and model.info.class_totals
+    rows, totals = data.rows, None if model.info is None else model.info.class_totals
     l2 = penalty_of(model, l2, lambda: model._mean_cost(Logistic._costs, data)[0], rows.weight)
     errors, _, distance, resolved = _spread(model._bare(), rows, l2, totals, model.origin)
     weights, bias = (errors.weights.T, errors.level) if model.level.ndim else take(errors, 0)

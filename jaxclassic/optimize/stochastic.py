@@ -28,7 +28,16 @@ def batch_update(
     optimizer: optax.GradientTransformation,
     state: Any,
 ) -> tuple[Any, Any, Any]:
-    """One pure update. `cost(params)` gives the batch's cost and anything else, which is returned.
+    """Take one step of an optax optimiser, as a pure function.
+
+    Args:
+        cost: from the parameters to the batch's cost and anything else.
+        params: any pytree of parameters.
+        optimizer: an optax optimiser.
+        state: the optimiser's state, at first `optimizer.init(params)`.
+
+    Returns:
+        The new parameters, the new state, and whatever else `cost` returned before the step.
 
     >>> import optax, jaxclassic as jc
     >>> descent = optax.sgd(0.25)
@@ -37,6 +46,16 @@ def batch_update(
     >>> float(w)
     0.5
     """
+    return _update(cost, params, optimizer, state)
+
+
+def _update(
+    cost: Callable[[Any], tuple[Array, Any]],
+    params: Any,
+    optimizer: optax.GradientTransformation,
+    state: Any,
+) -> tuple[Any, Any, Any]:
+    """At the precision of the loop that calls it."""
     (value, extra), gradient = jax.value_and_grad(cost, has_aux=True)(params)
     optimizer = optax.with_extra_args_support(optimizer)
     update, state = optimizer.update(gradient, state, params, value=value)
@@ -136,7 +155,7 @@ class Stochastic:
                 costs = block.weight * problem.costs(_summing_gradients(rows, params), block)
                 return _total(rows, costs.sum()) / batch_weight + problem.penalty(params), costs
 
-            theta, memory, costs = batch_update(cost, carry[0], optimizer, carry[1])
+            theta, memory, costs = _update(cost, carry[0], optimizer, carry[1])
             seen = jnp.stack([costs, block.weight], 1)
             return theta, memory, lax.dynamic_update_slice_in_dim(carry[2], seen, turn * size, 0)
 
