@@ -45,6 +45,7 @@ def test_given_points_and_weights_are_matched_by_name():
     swapped = X[["b", "a"]]
     close(jc.linear.from_params(pd.Series({"b": -1, "a": 2})).predict(X), Y, 0, 1e-5)
     assert jc.kmeans.from_params(swapped[:3]).predict(X[:3]).tolist() == [0, 1, 2]
+    assert jc.kmeans.fit(X[:3], init=swapped[:3]).predict(X[:3]).tolist() == [0, 1, 2]
     near = jc.features.landmarks(X, swapped[:3], whiten=False)
     close(near.landmarks, X[:3], 0, 1e-6)
     detector = jc.anomaly.from_params(swapped.mean(), X.cov())

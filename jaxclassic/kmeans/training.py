@@ -17,6 +17,7 @@ from jaxclassic._core.derivatives import with_derivatives_of
 from jaxclassic._core.devices import Devices
 from jaxclassic._core.distances import unit_rows
 from jaxclassic._core.errors import DataWarning, InputError, warn
+from jaxclassic._core.frames import align_columns
 from jaxclassic._core.precision import MATMUL_PRECISION, Precision, epsilon
 from jaxclassic._core.pytree import is_traced, pytree, static, take
 from jaxclassic._core.rows import Rows
@@ -99,7 +100,7 @@ def make_plan(
         settings.choice("init", init, ("k-means++", "random"))
         restarts = settings.count("restarts", _DEFAULT_RESTARTS if restarts is None else restarts)
     else:
-        centers = read_centers("init", init, metric)
+        centers = read_centers("init", align_columns(init, data.columns, "init"), metric)
         k = len(centers) if k is None else settings.count("k", k)
         if centers.shape != (k, data.rows.n_features):
             raise InputError(

@@ -17,6 +17,7 @@ from jaxclassic._core.info import HISTORIES, Info, report
 from jaxclassic._core.precision import compiled
 from jaxclassic._core.pytree import is_traced, pytree, static, stored_as, take
 from jaxclassic._core.rows import Block, Rows
+from jaxclassic._core.tables import as_array
 from jaxclassic._core.targets import read_numbers
 from jaxclassic._core.trainable import Trainable, hold, in_own_precision
 from jaxclassic._core.user_input import read_arrays
@@ -101,6 +102,7 @@ class Recommender(Trainable):
     def recommend(self, user: Any, n: int = 10) -> Ranking:
         """The n best items that a user, or each of many, has not rated, or all that remain."""
         draws, means = self._serving()
+        user = user if is_traced(user) else as_array(user, "user")[()]
         users = look_up_all(self.ratings.user_ids, user if np.ndim(user) else [user], "users")
         seen = [
             self.ratings.item_index[self.ratings.starts[u] : self.ratings.starts[u + 1]]
@@ -190,6 +192,7 @@ class Recommender(Trainable):
 
     def _pairs(self, users: Any, items: Any) -> tuple[tuple[int, ...], Any]:
         def places(known: Any, ids: Any, name: str) -> Any:
+            ids = ids if is_traced(ids) else as_array(ids, name)[()]
             found = look_up(known, read_ids(ids if np.ndim(ids) else [ids], name), name)
             return found.reshape(np.shape(ids)[:1])
 
