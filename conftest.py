@@ -8,6 +8,7 @@ import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
 
+os.environ["JAXCLASSIC_CACHE"] = "off"  # the user's own cache is neither read nor written
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 matplotlib.use("Agg")
@@ -28,7 +29,7 @@ _INTERFACE = {
     "test_metrics", "test_notebooks", "test_package", "test_plot", "test_processes", "test_sklearn",
     "test_storage", "test_transforms", "test_mlp", "test_online", "test_optimize",
     "test_stochastic", "test_batching", "test_accelerators", "test_placement", "test_benchmarks",
-    "test_bootstrap", "test_metric_inputs", "test_scoring", "test_splits",
+    "test_bootstrap", "test_metric_inputs", "test_scoring", "test_splits", "test_program_cache",
 }  # fmt: skip
 
 

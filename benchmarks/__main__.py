@@ -3,6 +3,7 @@
 import argparse
 import fnmatch
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -25,6 +26,7 @@ def main():
     if not names:
         parser.error(f"no case matches {' '.join(options.patterns)}")
 
+    os.environ["JAXCLASSIC_CACHE"] = "off"  # a first call compiles
     results, failed = {"hardware": _in_new_process(measure_hardware), "cases": {}}, False
     options.out.mkdir(parents=True, exist_ok=True)
     for name in names:

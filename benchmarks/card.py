@@ -41,7 +41,7 @@ def main():
     # Several processes share the card, and PyTorch shares one with JAX.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     with tempfile.TemporaryDirectory() as cache:
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
+        os.environ.update(JAX_COMPILATION_CACHE_DIR=cache, JAXCLASSIC_CACHE="off")
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         with Worker() as worker:
             hardware = next(worker.results(measure_hardware, (), 120))[1]

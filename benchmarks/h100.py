@@ -208,7 +208,7 @@ def main():
     names = [name for name in PROGRAMS if any(fnmatch.fnmatch(name, p) for p in options.patterns)]
     if not names:
         parser.error(f"no model matches {' '.join(options.patterns)}")
-    os.environ.update(JAX_PLATFORMS="cpu", TF_CPP_MIN_LOG_LEVEL="2")
+    os.environ.update(JAX_PLATFORMS="cpu", JAXCLASSIC_CACHE="off", TF_CPP_MIN_LOG_LEVEL="2")
     budgets, results, failures = json.loads(BUDGETS.read_text()), {}, []
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         for name, job in [(name, pool.submit(_examine, name)) for name in names]:

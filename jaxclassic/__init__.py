@@ -1,29 +1,10 @@
 """Classical machine learning as pure, jitted JAX functions over pytrees."""
 
 import importlib
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
-from jaxclassic import (
-    anomaly,
-    datasets,
-    diagnose,
-    features,
-    ica,
-    kernels,
-    kmeans,
-    linear,
-    logistic,
-    metrics,
-    mlp,
-    ocr,
-    online,
-    optimize,
-    parallel,
-    pca,
-    plot,
-    recommend,
-    svm,
-)
+from jaxclassic._core import program_cache  # noqa: F401, it notes when the source was imported
 from jaxclassic._core.errors import (
     ConvergenceWarning,
     DataWarning,
@@ -41,6 +22,29 @@ from jaxclassic._core.hardware import tuned_for
 from jaxclassic._core.info import Info, check
 from jaxclassic._core.status import Status
 from jaxclassic._core.storage import load, save
+
+if TYPE_CHECKING:
+    from jaxclassic import (
+        anomaly,
+        datasets,
+        diagnose,
+        features,
+        ica,
+        kernels,
+        kmeans,
+        linear,
+        logistic,
+        metrics,
+        mlp,
+        ocr,
+        online,
+        optimize,
+        parallel,
+        pca,
+        plot,
+        recommend,
+        svm,
+    )
 
 __version__ = "0.3.0"
 
@@ -84,7 +88,13 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    if name != "sklearn":  # it subclasses scikit-learn's estimators, so it is loaded on first use
+def __getattr__(name: str) -> ModuleType:
+    """Each module is imported when it is first used."""
+    # `import *` leaves sklearn out, since it needs an extra.
+    if name not in (*__all__, "sklearn"):
         raise AttributeError(f"module 'jaxclassic' has no attribute {name!r}")
-    return importlib.import_module("jaxclassic.sklearn")
+    return importlib.import_module(f"jaxclassic.{name}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -23,6 +23,8 @@ def test_importing_loads_no_extra_starts_no_backend_and_changes_no_setting():
 import sys, jax, optax
 before = dict(jax.config.values)
 import jaxclassic
+assert "jaxclassic.linear" not in sys.modules and "linear" in dir(jaxclassic)
+from jaxclassic import *
 assert jax.config.values == before
 assert not {"matplotlib", "sklearn", "PIL", "pandas"} & set(sys.modules)
 jax.config.update("jax_num_cpu_devices", 3)  # refused once a backend has started

@@ -1,6 +1,7 @@
 """A tree of models, arrays and plain values as JSON that refers to a table of tensors."""
 
 import dataclasses
+import importlib
 import itertools
 from typing import Any
 
@@ -78,6 +79,8 @@ def decode(node: Any, tensors: Tensors, in_model: bool = False) -> Any:
     if kind == "key":
         return jax.random.wrap_key_data(decode(node["data"], tensors), impl=node["impl"])
     if kind == "object":
+        if node["type"] not in STORED_TYPES:
+            _import_every_model()
         stored = _known(STORED_TYPES, node["type"])
         inside = in_model or issubclass(stored, Trainable)
         made = stored(**{key: decode(x, tensors, inside) for key, x in node["fields"].items()})
@@ -166,6 +169,13 @@ def _hashable(key: Any) -> Any:
     if type(key) is tuple:
         return tuple(map(_hashable, key))
     return key[()] if isinstance(key, np.ndarray) else key
+
+
+def _import_every_model() -> None:
+    """A type is known once its module is imported, which the package does on first use."""
+    package = importlib.import_module("jaxclassic")
+    for name in package.__all__:
+        getattr(package, name)
 
 
 def _known(types: dict[str, Any], name: str) -> Any:

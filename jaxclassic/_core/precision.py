@@ -7,6 +7,8 @@ from typing import Any, Literal, ParamSpec, TypeVar, cast
 import jax
 import numpy as np
 
+from jaxclassic._core.stages import Stage
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -37,9 +39,9 @@ def full_precision(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def compiled(*static_names: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """`jax.jit` at full precision, keeping the signature. Every core is entered through it."""
+    """A compiled stage at full precision, with the same signature. Every core is one."""
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
-        return cast(Callable[P, R], jax.jit(full_precision(function), static_argnames=static_names))
+        return cast(Callable[P, R], Stage(full_precision(function), static_names))
 
     return decorate

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -122,6 +122,8 @@ class Stochastic:
     batch_size: int = static()
     window: int = static()
     capped: bool = static()  # whether `epochs` is a limit that it should stop short of
+
+    runs_long: ClassVar[bool] = True  # even on a few rows, so it is worth compiling in full
 
     @property
     def detail(self) -> Any:
