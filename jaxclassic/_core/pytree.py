@@ -15,6 +15,7 @@ from jaxclassic._core import float64
 T = TypeVar("T")
 
 STORED_TYPES: dict[str, type] = {}
+_TRAINABLE_TYPES: set[type] = set()  # these do more work when they are flattened
 
 
 def static(**options: Any) -> Any:
@@ -29,6 +30,7 @@ def pytree(cls: type[T]) -> type[T]:
     frozen.__getstate__, frozen.__setstate__ = _get_state, _set_state
     if hasattr(frozen, "_register_pytree"):
         frozen._register_pytree()
+        _TRAINABLE_TYPES.add(frozen)
     else:
         jax.tree_util.register_dataclass(frozen)
     return frozen
@@ -54,14 +56,17 @@ def stored_as(name: str) -> Callable[[type[T]], type[T]]:
 
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is a tracer."""
-    return any(
-        isinstance(node, jax.core.Tracer) or (_is_model(node) and is_traced(node._as_they_stand()))
-        for node in jax.tree.leaves(trees, _is_model)
-    )
+    for node in jax.tree.leaves(trees, _is_trainable):
+        if type(node) in _TRAINABLE_TYPES:
+            if is_traced(node._as_they_stand()):
+                return True
+        elif isinstance(node, jax.core.Tracer):
+            return True
+    return False
 
 
-def _is_model(node: Any) -> bool:
-    return hasattr(type(node), "_as_they_stand")
+def _is_trainable(node: Any) -> bool:
+    return type(node) in _TRAINABLE_TYPES
 
 
 def under_trace(*trees: Any) -> bool:
