@@ -16,7 +16,7 @@ from jaxclassic._core.frames import names_across, names_down
 from jaxclassic._core.labels import Labels
 from jaxclassic._core.model import Classifier, best_index
 from jaxclassic._core.origin import bias_from_zero, origin_of_points
-from jaxclassic._core.precision import compiled
+from jaxclassic._core.precision import compiled, working_dtype
 from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._core.rows import Block
 from jaxclassic._core.trainable import hold, in_own_precision
@@ -31,7 +31,8 @@ class SVM(Classifier):
 
     vectors: Any  # n by d, from the origin; None where `plane` stands for them
     coefficients: Float[Array, "n p"]  # y α, for each classifier; 0 for padding
-    places: Float[Array, "n 2"]  # each vector's row, in two parts that a float holds exactly
+    # Each vector's row, in two parts that a float holds exactly. None if vector i is row i.
+    places: Float[Array, "n 2"] | None
     plane: Float[Array, "d p"] | None  # for the linear and the precomputed kernel
     level: Float[Array, " p"]
     kernel: kernels.Kernel
@@ -60,6 +61,8 @@ class SVM(Classifier):
     @property
     def support(self) -> NDArray[Any]:
         """The numbers of the training rows that are support vectors."""
+        if self.places is None:
+            return np.flatnonzero(self._used)
         return np.asarray(self.places, int)[self._used] @ [PLACE_BASE, 1]
 
     @property
@@ -162,7 +165,7 @@ class SVM(Classifier):
         origin = origin_of_points(points) if isinstance(kernel, kernels.Gaussian) else None
         offsets = jnp.asarray(points, float) if origin is None else origin.measure(points)
         kernel, origin = jax.device_put((kernels.read_kernel(kernel, points.shape[1]), origin))
-        expansion = (offsets, table, row_places(len(table)), None, level, kernel)
+        expansion = (offsets, table, None, None, level, kernel)
         return hold(SVM(*expansion, "one_vs_all", k, labels=labels, origin=origin, columns=columns))
 
 
@@ -197,8 +200,9 @@ def class_signs(n_classes: int, multiclass: str) -> NDArray[Any]:
     return identity[second] - identity[first]
 
 
-def row_places(n_rows: int, first: Any = 0) -> Float[Array, "n 2"]:
-    return jnp.stack(jnp.divmod(first + jnp.arange(n_rows), PLACE_BASE), 1).astype(float)
+def row_places(numbers: Any) -> Float[Array, "n 2"]:
+    xp = numbers.__array_namespace__()
+    return xp.stack(divmod(numbers, PLACE_BASE), 1).astype(working_dtype())
 
 
 @compiled()

@@ -121,9 +121,12 @@ def _support_only(model: SVM) -> SVM:
     used = np.flatnonzero(model._used)
     size = padded_size(max(len(used), 1))
     chosen = np.resize(used if len(used) else [0], size)
-    kept = jax.tree.map(lambda leaf: hardware.in_place(leaf)[chosen], (model.vectors, model.places))
+    vectors, places = jax.tree.map(
+        lambda leaf: hardware.in_place(leaf)[chosen], (model.vectors, model.places)
+    )
+    places = row_places(chosen) if places is None else places
     vectors, places, coefficients = jax.device_put(
-        (*kept, pad_rows(np.asarray(model.coefficients)[used], size))
+        (vectors, places, pad_rows(np.asarray(model.coefficients)[used], size))
     )
     return dataclasses.replace(model, vectors=vectors, places=places, coefficients=coefficients)
 
@@ -170,7 +173,7 @@ class _DualPlan(_Plan):
         else:  # a user's kernel may not be finite at the zeros that pad the rows
             places = jnp.where(rows.weight > 0, jnp.arange(rows.size), rows.weight.argmax())
             vectors = rows.X[places]
-        parts = (vectors, beta, row_places(rows.size), plane, run.state.level, solver.kernel)
+        parts = (vectors, beta, None, plane, run.state.level, solver.kernel)
         return self._finished(rows, SVM(*parts, self.multiclass, self.n_classes), run.info())
 
 
@@ -184,7 +187,7 @@ class _PrimalPlan(_Plan):
         code = jnp.where(info.code == Status.MAX_ITER, Status.BADLY_SCALED, info.code)
         own = (state.alpha * state.signs[:, rows.y] * rows.weight[None]).T
         beta, places = rows.merge_devices(
-            (own, row_places(rows.size, rows.first)),
+            (own, None if rows.axis is None else row_places(rows.numbers())),
             lambda a, b: jax.tree.map(lambda *x: jnp.concatenate(x), a, b),
         )
         plane, level = state.params.weights[:, 0].T, state.params.level[:, 0]
