@@ -21,6 +21,7 @@ from jaxclassic._core.precision import compiled, epsilon, working_dtype
 from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._core.rows import Rows
 from jaxclassic._core.status import poison
+from jaxclassic._core.tables import as_array
 from jaxclassic._core.user_input import UserFunction
 
 __all__ = ["Function", "Gaussian", "Kernel", "Linear", "Polynomial", "Precomputed"]
@@ -40,7 +41,7 @@ class Kernel:
         >>> print(f"{jc.kernels.Gaussian(sigma=2)([1, 2, 1], [0, 4, -1]):.6f}")
         0.324652
         """
-        if np.ndim(A) == np.ndim(B) == 1:
+        if _is_one_row(A) and _is_one_row(B):
             return self(*(x[None] if is_traced(x) else np.asarray(x)[None] for x in (A, B)))[0, 0]
         right = read_rows(B, shift=isinstance(self, Gaussian))
         left = read_new_rows(A, right.origin, right.columns, right.rows.n_features)
@@ -73,6 +74,9 @@ class Gaussian(Kernel):
 
     If far values, such as a code for a missing one, make up over nine tenths of that sum, the
     default is measured without them.
+
+    Args:
+        sigma: the width σ, in the columns' units.
     """
 
     sigma: Any = None
@@ -184,10 +188,19 @@ def read_kernel(kernel: Any, n_features: int) -> Kernel:
     if isinstance(kernel, Kernel) and not isinstance(kernel, Function):
         return kernel._checked()
     row = np.ones(n_features, working_dtype())
-    function = UserFunction.of(getattr(kernel, "function", kernel), row, row)
+    try:
+        function = UserFunction.of(getattr(kernel, "function", kernel), row, row)
+    except TypeError as error:  # which JAX also raises if the function calls NumPy
+        raise InputError(
+            f"The kernel must take two rows, and compute with jax.numpy. It raised: {error}"
+        ) from error
     if getattr(function.result, "shape", None) != ():
         raise InputError(f"The kernel must return one number for two rows, not {function.result}.")
     return Function(function)
+
+
+def _is_one_row(X: Any) -> bool:
+    return (as_array(X, "X").ndim if isinstance(X, list | tuple) else np.ndim(X)) == 1
 
 
 @compiled()

@@ -297,7 +297,7 @@ def shift_traced(
     live = None if weight is None else weight > 0
     if shift and origin is None:
         origin = traced_origin(X, live)
-        origin = origin if axis is None else _first_live_device(origin, live, axis)
+        origin = origin if axis is None else _nearest_to_zero(origin, live, axis)
     shifted = X.astype(working_dtype()) if origin is None else origin.subtract_from(X)
     finite = jnp.isfinite(shifted)
     spoiled = ~finite.all(1) if live is None else ~finite.all(1) & live
@@ -305,11 +305,11 @@ def shift_traced(
     return padded, origin, flag(spoiled.any(), Status.NOT_FINITE)
 
 
-def _first_live_device(origin: Origin, live: Array | None, axis: Hashable) -> Origin:
-    own = lax.axis_index(axis)
-    rank = own if live is None else jnp.where(live.any(), own, lax.axis_size(axis))
-    chosen = own == lax.pmin(rank, axis)
-    return lax.psum(jax.tree.map(lambda leaf: jnp.where(chosen, leaf, 0), origin), axis)
+def _nearest_to_zero(origin: Origin, live: Array | None, axis: Hashable) -> Origin:
+    """Of the devices' origins, column by column, since one device may hold only sentinels."""
+    size = jnp.where(live is None or live.any(), jnp.abs(origin.coarse), jnp.inf)
+    point = lax.pmax(jnp.where(size == lax.pmin(size, axis), origin.coarse, -jnp.inf), axis)
+    return Origin(point, jnp.zeros(point.shape, point.dtype))
 
 
 @compiled("size")

@@ -127,7 +127,7 @@ def _correlated(
     shrunk = lax.stop_gradient(shrunk)
     whitening, spread = vectors.T * lax.rsqrt(shrunk)[:, None], (vectors * shrunk[None]) @ vectors.T
     shape = _Shape(whitening, jnp.log(shrunk).sum() / 2, spread)
-    ties, copied = jnp.where(related[None], vectors, 0), np.False_
+    ties, copied = jnp.where(related[None], vectors, 0), jnp.asarray(False)
     if rows.size * rows.n_devices <= max(2 * d, 64):
         copies = _copies(lax.stop_gradient(correlation)) * (saturated & (count > 4))
         shape, ties, copied = _tied(shape, copies), ties + copies, copies.any()

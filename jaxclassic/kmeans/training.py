@@ -58,14 +58,28 @@ def fit(
     Distances mix the columns, so standardise those that are in different units.
 
     Args:
+        X: rows by features, or a function that yields batches of them.
+        k: the number of clusters. Given centres imply it.
         restarts: starts to try, 10 by default. They help most at small k.
         init: "k-means++", "random" rows, or k centres. Clusters keep the order of given centres,
             and are otherwise numbered from the largest down.
         metric: "euclidean", or "cosine" to cluster the rows' directions.
         empty: "reseed" moves an empty cluster to the furthest row, and "drop" removes it.
+        sample_weight: how much each row counts.
+        key: the seed of the starts.
+        max_iter: the most steps for each start.
         tol: stop when no label changes, or when the centres' squared moves add up to less than
             `tol` times the variance of a column within a cluster. Each centre's squared move must
             also be under `tol` times its squared distance from the nearest other centre.
+        precision: "fast" lets an accelerator round the products of the search.
+        record: whether `info.path` keeps the model of every step.
+        progress: whether to show a progress bar.
+        checkpoint: a file to save the progress in, and to resume from.
+        devices: devices to spread the rows over.
+        axis_name: the axis of your own `pmap` or `shard_map`, over which the rows are spread.
+
+    Returns:
+        A `KMeans`, with the `centers`, their `sizes`, the `inertia` and a `predict`.
 
     >>> import jaxclassic as jc
     >>> X, _ = jc.datasets.load_iris()

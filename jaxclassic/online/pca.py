@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
+
 from jaxclassic import pca
 from jaxclassic._core import settings
 from jaxclassic._core.errors import InputError
@@ -45,7 +47,7 @@ def init(
     d, columns = read_features(features)
     if k is not None and settings.count("k", k) > d:
         raise InputError(f"k is {k}, but there are only {d} features.")
-    if standardize not in (False, True):
+    if np.ndim(standardize) or standardize not in (False, True):
         raise InputError(f"standardize must be True or False, not {standardize!r}.")
     return PCALearner(
         Moments.empty(d, full=True),

@@ -78,9 +78,13 @@ class Moments(NamedTuple):
         """The columns that share rows so far out that rounding hides the others' covariance."""
         spread, weight = np.asarray(self.spread[0], float), float(self.weight[0])
         variances = np.diag(spread)  # in units that are near the largest deviation
-        far = np.flatnonzero((variances > 0) & (variances < min(_FAR_DEVIATIONS**-2, 100 / weight)))
+        spiked = (variances > 0) & (variances < min(_FAR_DEVIATIONS**-2, 100 / weight))
+        far, sizes = np.flatnonzero(spiked), np.sqrt(np.abs(variances)) * self.unit
         correlation = spread[np.ix_(far, far)] / np.sqrt(np.outer(variances[far], variances[far]))
         values, vectors = np.linalg.eigh(correlation)
+        # Rare flags and counts may share a row too, but they are small or mostly do not.
+        if len(far) < 2 or values[-1] < len(far) / 2 or sizes[far].max() < np.median(sizes):
+            return []
         lost = values < RESOLVED * np.finfo(self.spread.dtype).eps
         return [int(column) for column in far[(np.abs(vectors[:, lost]) > 1e-3).any(1)]]
 

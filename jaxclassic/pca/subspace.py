@@ -28,6 +28,10 @@ class Subspace(NamedTuple):
     residual: Float[Array, ""]  # the worst, as a share of that component's variance
     turns: Int[Array, ""]
 
+    def deflate(self, X: Float[Array, "n d"]) -> Float[Array, "n d"]:
+        """Rows without the part that the locked directions explain."""
+        return X - X @ self.scores @ self.loadings.T
+
 
 def leading_subspace(
     rows: Rows, k: int, rounding: Float[Array, " d"], tol: Array, max_iter: int
@@ -54,7 +58,7 @@ def leading_subspace(
         apart = jnp.where(held, (jnp.trace(seen) + 1e-30) * (3 - place / size), 0)
         values, rotation = factorisations.eigh(seen + jnp.diag(apart))
         values, best, free = values[::-1][:size], rotation[:, ::-1][:, :size], ~held[:size]
-        best = jnp.where(held[:, None] | ~free[None], jnp.eye(*best.shape), best)
+        best = jnp.where(held[:, None] | ~free[None], jnp.eye(len(best), size), best)
         vectors, image, top = basis @ best, image @ best, values[state.locked]
         # What a vector lacks outside the basis; inside it, the last solve sorts them accurately.
         lacking = jnp.linalg.norm(image - basis @ (basis.T @ image), axis=0)

@@ -44,11 +44,25 @@ def fit(
 ) -> PCA:
     """Find k components, or the fewest that keep the share `variance`, or all of them.
 
+    The result is differentiable in X and the weights, to any order, unless the solver iterates.
+    Components whose variances are equal do not turn into each other.
+
     Args:
+        X: rows by features, or a function that yields batches of them.
+        k: the number of components.
+        variance: the share of the variance to keep, in place of `k`.
         standardize: True or "deviation" to scale each column by its standard deviation, or "range".
             Without it, the columns in the largest units make up the components.
-        max_iter, tol: for the iterative solver, which is used for a few components when rows and
-            features both number thousands. Only the exact solvers are differentiable.
+        whiten: whether `transform` scales each component to a variance of 1.
+        sample_weight: how much each row counts.
+        max_iter: the most steps of the iterative solver, which is used for a few components when
+            rows and features both number thousands.
+        tol: that solver's residual, as a share of each component's variance.
+        devices: devices to spread the rows over.
+        axis_name: the axis of your own `pmap` or `shard_map`, over which the rows are spread.
+
+    Returns:
+        A `PCA`, with the `components`, their `variances`, and a `transform`.
 
     >>> import jaxclassic as jc
     >>> X, _ = jc.datasets.load_iris()
@@ -56,11 +70,15 @@ def fit(
     >>> print(model.transform(X).shape, f"{model.variance_ratio.sum():.3f}")
     (150, 2) 0.978
     """
-    scaling = "deviation" if standardize is True else standardize or None
+    if np.ndim(standardize):
+        raise InputError("standardize scales every column. To pick some, use features.standardize.")
+    scaling = "deviation" if standardize is True or standardize is np.True_ else standardize or None
     if scaling is not None:
         settings.choice("standardize", scaling, ("deviation", "range"))
     data = read_rows(X, sample_weight, streams=True, devices=devices, axis_name=axis_name)
     d, most = data.rows.n_features, min(data.rows.n_features, data.total_rows * data.rows.n_devices)
+    if isinstance(k, float) and 0 < k < 1:
+        raise InputError(f"k counts components. To keep that share, pass variance={k}.")
     if k is not None and variance is not None:
         raise InputError("Pass one of k and variance.")
     if k is not None and settings.count("k", k) > most:
@@ -114,7 +132,7 @@ def _decompose(rows: Rows, options: _Options) -> PCA:
     total, error = axes.variances.sum(), axes.variances[k:].sum()
     live = rows.through(lambda X: (X - frame.mean[None]) * (1 / (scale * unit))[None])
     if found is not None:
-        error = _mean_square(live, lambda X: left_out(X, components.T)).sum()
+        error = _mean_square(live, lambda X: left_out(found.deflate(X), components.T)).sum()
         total = kept.sum() + error
     elif rows.traced:
         components = _differentiable(live, axes, k)

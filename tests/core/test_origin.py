@@ -65,6 +65,14 @@ def test_rows_of_weight_zero_have_no_say_in_the_origin():
         assert error_of_differences(shifted[live], column[live]) == 0
 
 
+def test_a_device_that_holds_only_sentinels_does_not_set_the_origin():
+    column = np.r_[np.full(N // 2, 99999999), np.random.default_rng(3).normal(size=N // 2)]
+    shifted = jax.pmap(lambda X: read_rows(X, axis_name="rows").rows.X, "rows")(
+        column.reshape(2, -1, 1)
+    )
+    assert error_of_differences(np.asarray(shifted)[1, :, 0], column[N // 2 :]) < 8 * EPS
+
+
 def test_a_constant_column_becomes_exactly_zero():
     for shifted in every_route(np.full(N, np.float32(19.99))):
         assert not shifted.any()

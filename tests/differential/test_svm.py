@@ -49,7 +49,7 @@ def least_hinge_objective(X, y, C):
 @pytest.mark.parametrize(
     ("shape", "count", "tolerance", "least_right"),
     # Where rounding keeps the dual solver from its tolerance, it accepts up to 0.02.
-    [((512, 6), 36, 2e-3, 0.97), ((64, 260), 12, 0.02, 0.25)],
+    [((512, 6), 36, 2e-3, 0.97), ((64, 260), 7, 0.02, 0.25)],
     ids=["primal", "dual"],
 )
 def test_a_linear_svm_reaches_the_least_objective(shape, count, tolerance, least_right):

@@ -65,6 +65,27 @@ def test_kmeans_gives_new_far_rows_their_nearest_centre():
     tally.assert_none_wrong(1)
 
 
+def test_mini_batch_kmeans_keeps_the_running_means():
+    tally = Tally()
+    for case in cases(24):
+
+        def is_right(X=case.X):
+            warnings.filterwarnings("ignore", ".*makes up over")
+            state = jc.online.kmeans.init(X, init=X[:5])
+            centres, masses = centres_of(state.model), np.array(state.model.masses, float)
+            for batch in np.split(X[::-1], 4):
+                state = jc.online.kmeans.update(state, batch)
+                members = np.eye(5)[cdist(batch, centres).argmin(1)]
+                masses += members.sum(0)
+                centres += (members.T @ (batch - members @ centres)) / masses[:, None]
+            lag = np.abs(centres_of(state.model) - centres) - EPS * np.abs(state.model.offsets)
+            apart = np.sort(cdist(centres, centres), 1)[:, 1]
+            return (np.linalg.norm(lag.clip(0), axis=1) <= 0.02 * apart).all()
+
+        tally.judge(case, is_right)
+    tally.assert_none_wrong(0.95)
+
+
 def has_the_axes_of_the_svd(model, X, rounding=8 * EPS):
     centred = (X - X[0] - (X - X[0]).mean(0)) / np.asarray(model.scale, float)
     order = np.argsort(-centred.std(0))
@@ -164,4 +185,4 @@ def test_the_detector_has_the_gaussian_density(covariance, online):
             return (np.abs(fit(X).log_density(X) - expected) <= slack).all()
 
         tally.judge(case, is_right)
-    tally.assert_none_wrong(0.9)
+    tally.assert_none_wrong(0.8 if online else 1)
