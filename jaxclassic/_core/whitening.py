@@ -60,7 +60,7 @@ def whiten(
         relations = jnp.where(penalty[None] > least_ridge, 0, relations)
         hidden = hidden_variance(rows, frame, relations, 60 * jitter(len(ridge)))
         gauge = relations.T * jnp.square(found.spread)[None]
-        least_norm = _projection(relations, frame.unit)
+        least_norm = least_norm_projection(relations, frame.unit)
         data = jnp.where(found.real, jnp.sqrt(jnp.abs(found.variance)), 0)[:, None] * found.inverse
         stacked = jnp.concatenate([data, jnp.sqrt(ridge)[:, None] * least_norm, gauge])
         factor = factorisations.qr(stacked)[1]
@@ -128,7 +128,7 @@ def echelon(vectors: Matrix, chosen: Bool[Array, " d"]) -> Matrix:
     return reduced[jnp.argsort(permutation)]
 
 
-def _projection(relations: Matrix, unit: Float[Array, " d"]) -> Matrix:
+def least_norm_projection(relations: Matrix, unit: Float[Array, " d"]) -> Matrix:
     """Takes from weights their part along the relations, at right angles in the user's units."""
     in_user_units = relations / unit[:, None]
     size = jnp.abs(in_user_units).max(0, keepdims=True)

@@ -24,7 +24,7 @@ from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import pytree, repair
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.status import RUNNING, Status, flag, poison
-from jaxclassic._core.whitening import _projection, is_doubtful, whiten
+from jaxclassic._core.whitening import is_doubtful, least_norm_projection, whiten
 
 _NARROWING = 5
 # A step that proves nothing by itself is believed once this many in a row have gained nothing.
@@ -63,7 +63,7 @@ class Primal(OneStart):
         stiffness = jnp.minimum(C, 1e3 / spread)
         found, least_norm = whiten(rows, frame, covariance, ridge), None
         if not rows.hasty:
-            least_norm = _projection(found.relations, frame.unit) / frame.unit[:, None]
+            least_norm = least_norm_projection(found.relations, frame.unit) / frame.unit[:, None]
             least_norm *= frame.unit[None]
         scale = jnp.where(frame.constant, 0, 1 / frame.unit)
         scale = poison(scale, jnp.isnan(found.basis).any())  # a hasty fit met dependent columns
