@@ -15,6 +15,7 @@ from jaxclassic._core.boundary import read_new_rows, read_rows
 from jaxclassic._core.derivatives import with_derivatives_of
 from jaxclassic._core.distances import EXPANSION_ROUNDINGS, squared_distances
 from jaxclassic._core.errors import InputError
+from jaxclassic._core.frames import by_names, names_down
 from jaxclassic._core.model import deliver
 from jaxclassic._core.outliers import usual_deviations
 from jaxclassic._core.precision import compiled, epsilon, working_dtype
@@ -42,6 +43,7 @@ class Kernel:
         0.324652
         """
         if _is_one_row(A) and _is_one_row(B):
+            B = by_names(B, names_down(A), "B")
             return self(*(x[None] if is_traced(x) else np.asarray(x)[None] for x in (A, B)))[0, 0]
         right = read_rows(B, shift=isinstance(self, Gaussian))
         left = read_new_rows(A, right.origin, right.columns, right.rows.n_features)

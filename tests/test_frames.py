@@ -225,3 +225,17 @@ def test_rows_on_an_accelerator_are_fetched_only_when_they_are_taken(monkeypatch
     assert isinstance(result, jax.Array)
     close(taken, rows[[3, 5]])
     close(result[0, 0], np.log1p(np.nanmedian(rows[:, 0])), 1e-5)
+
+
+@in_each_library
+@pytest.mark.parametrize("between", [[], [functools.partial(features.select, only=["shop", "x"])]])
+def test_a_chain_does_not_fill_the_numbers_that_it_codes(make, between):
+    frame = make(pa.table({"x": [1.0, None, 3.0] * 2, "shop": [10, 20, None] * 2}))
+    coding = functools.partial(features.one_hot, only=["shop"])
+    model = features.chain(features.fill, *between, coding, features.select)(frame)
+    assert set(model.features) == {"x", "shop=10", "shop=20", "shop="}
+    coded = model.transform(frame)
+    close(np.asarray(coded["x"], float), [1, 2, 3] * 2)
+    close(np.asarray(coded["shop="], float), [0, 0, 1] * 2)
+    zeros = functools.partial(features.fill, value=0)
+    assert "shop=0" in features.chain(zeros, *between, coding, features.select)(frame).features

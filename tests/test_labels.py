@@ -204,3 +204,46 @@ def test_an_empty_cell_in_a_ratings_file_is_named(tmp_path, separator, line, pla
     (tmp_path / "u.data").write_text("\n".join(map(separator.join, rows)))
     with pytest.raises(jc.InputError, match=f"the {name} in line {line + 1} is empty"):
         jc.datasets.load_movielens(tmp_path)
+
+
+def test_class_weights_may_name_a_class_that_a_fold_lacks():
+    labels, y = Labels.of(np.array(["a", "b"])), pd.Series(["a", "b", "rare"])
+    assert read_class_weights({"b": 2, "rare": 9}, labels, y).factors.tolist() == [1, 2]
+    assert read_class_weights({"a": 3, "b": 2, "rare": 9}, labels).factors.tolist() == [3, 2]
+    with pytest.raises(jc.InputError, match=r"names \['rar'\]"):
+        read_class_weights({"b": 2, "rar": 9}, labels, y)
+
+
+@pytest.mark.parametrize(("user", "item"), [("customer_id", "sku"), ("who", "movieId")])
+def test_the_names_in_a_pivot_table_say_which_side_has_the_users(user, item):
+    long = pd.DataFrame({user: ["ann", "bo"], item: [7, 9], "stars": [5.0, 1.0]})
+    wide = long.pivot(index=user, columns=item, values="stars")
+    for table in (wide, wide.T):
+        assert jc.recommend.Ratings.from_dense(table).user_ids.tolist() == ["ann", "bo"]
+
+
+def test_given_factors_and_means_go_by_the_ids_in_their_index():
+    ratings = jc.recommend.Ratings.from_triples(["ann", "bo"], [7, 9], [1, 5])
+    users = pd.DataFrame({"romance": [2.0, 1.0]}, index=["bo", "ann"])
+    items = pd.DataFrame({"romance": [0.5, 1.0]}, index=[9, 7])
+    model = jc.recommend.from_params(users, items, ratings, item_means=pd.Series({9: 3.0, 7: 1.0}))
+    assert model.predict(["ann", "bo", "bo"], [7, 7, 9]).tolist() == [2, 3, 4]
+
+
+def test_a_kernel_matches_two_rows_by_their_names():
+    row = pd.Series({"a": 1.0, "b": 10.0})
+    assert jc.kernels.Linear()(row, row[::-1]) == 101
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: jc.kernels.Linear()([[1, 2], [3]], [[1, 2]]), "differ in length"),
+        (lambda: jc.online.logistic.init(2, [[1, 2], [3]]), "rows of classes differ"),
+        (lambda: jc.diagnose.cross_validate(jc.linear.fit, [[1], [2, 3]], [1, 2]), "X differ"),
+        (lambda: jc.linear.fit(lambda path: [], [1, 2]), "no arguments.*'path'"),
+    ],
+)
+def test_ragged_lists_and_functions_that_need_arguments_are_named(call, message):
+    with pytest.raises(jc.InputError, match=message):
+        call()

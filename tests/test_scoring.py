@@ -1,5 +1,6 @@
 """What `diagnose` gives a metric, and how it sums up the folds."""
 
+import types
 from functools import cache, partial
 
 import numpy as np
@@ -38,12 +39,37 @@ def scorer(metric, method, **keywords):
     return peer.make_scorer(metric, response_method=method, **keywords)
 
 
+def auc_with_its_import(y, p):
+    from sklearn.metrics import roc_auc_score
+
+    return roc_auc_score(y, p)
+
+
+class Auc:
+    def __call__(self, y, p):
+        return peer.roc_auc_score(y, p)
+
+
+def test_a_detector_has_one_auc_whether_anomalies_are_labelled_one_or_minus_one():
+    strange = np.arange(60) < 8
+
+    def fit(X, y, sample_weight):
+        return types.SimpleNamespace(log_density=None, score=lambda X: 10.0 * strange + X[:, 0])
+
+    for y in (strange, np.where(strange, 1, -1), np.where(strange, -1, 1)):
+        assert validate(y, "roc_auc", fit).mean == 1
+    assert validate(np.where(strange, -1, 1), partial(metrics.roc_auc, positive=-1), fit).mean == 1
+
+
 def test_a_foreign_metric_gets_the_scores_or_labels_that_it_needs():
     churn = {"pos_label": "churn"}
     precision = scorer(peer.average_precision_score, "decision_function", **churn)
     for y, metric, scoring, sign in [
         (TWO, peer.roc_auc_score, "roc_auc", 1),
         (TWO, lambda y, p: -peer.roc_auc_score(y, p), "roc_auc", -1),
+        (TWO, lambda y, p: sum(auc_with_its_import(y, q) for q in [p]), "roc_auc", 1),
+        (TWO, Auc(), "roc_auc", 1),
+        (TWO, Auc().__call__, "roc_auc", 1),
         (TWO, peer.make_scorer(peer.roc_auc_score), "roc_auc", 1),
         (TWO, peer.log_loss, "neg_log_loss", -1),
         (TWO, "neg_log_loss", "neg_log_loss", 1),

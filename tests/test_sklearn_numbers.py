@@ -1,11 +1,13 @@
 """The estimators give scikit-learn's numbers on offsets, far rows and narrow counts."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import scipy.sparse
 import scipy.special
 import sklearn.base
 
+from jaxclassic import InputError
 from jaxclassic import sklearn as ours
 from tests.helpers import close, rng
 from tests.test_sklearn import both
@@ -83,3 +85,11 @@ def test_centres_means_and_inverses_keep_the_digits_of_rows_with_an_offset():
         close(estimator.inverse_transform(estimator.fit_transform(rows)), rows, 0, 1e-4)
         close(estimator.mean_, rows.mean(0), 0, 1e-4)
     close(ours.GaussianAnomalyDetector().fit(rows).location_, rows.mean(0), 0, 1e-4)
+
+
+def test_a_null_in_an_arrow_dictionary_is_not_taken_for_a_category():
+    codes = pa.chunked_array([pa.array([3, None, 5] * 50).dictionary_encode()])
+    with pytest.raises(InputError, match="y has missing values"):
+        ours.LogisticRegression().fit(X, codes)
+    with pytest.raises(InputError, match="X has missing values"):
+        ours.LinearRegression().fit(pa.table({"code": codes}), SIGNAL)

@@ -206,3 +206,33 @@ def test_rows_that_the_user_set_apart_are_held_to_a_named_column():
     for keyword, message in (("groups", "share a group"), ("times", "not all later")):
         with pytest.raises(jc.InputError, match=message):
             used(diagnose.cross_validate, X=frame, validation=(frame, Y), **{keyword: "day"})
+
+
+def _validated_rows(frame, **choices):
+    """The targets that each fold is measured on."""
+    seen = []
+
+    def fit(X, y, sample_weight):
+        seen.append(set(np.asarray(y)[np.asarray(sample_weight) == 0]))
+        return types.SimpleNamespace(predict=lambda X: np.zeros(len(X)))
+
+    diagnose.cross_validate(fit, frame, frame.x.to_numpy(), **choices)
+    return seen
+
+
+def test_folds_that_pandas_has_labelled_go_by_label_in_a_shuffled_frame():
+    ordered = pd.DataFrame({"x": Y}, index=pd.RangeIndex(N, name="row"))
+    frame, late = ordered.iloc[rng().permutation(N)], ordered.x > 100
+    indexes = frame.index[frame.x < 100], frame.index[frame.x > 100]
+    for folds in ([indexes], indexes, [(~late, late)], (~late, late)):
+        assert _validated_rows(frame, folds=folds) == [set(Y[100:])]
+    stacked = np.array([(np.arange(60), np.arange(60, N))])
+    assert _validated_rows(ordered, folds=stacked) == [set(Y[60:])]
+
+
+def test_groups_may_be_a_level_of_the_index_or_all_of_its_levels():
+    index = pd.MultiIndex.from_arrays([GROUPS, GROUPS % 2], names=["patient", "ward"])
+    for groups in ("patient", index):
+        parts = diagnose.split(pd.DataFrame({"x": Y}, index=index), groups=groups)
+        assert [part.index.nunique() * 5 for part in parts] == [len(part) for part in parts]
+        assert sum(map(len, parts)) == N

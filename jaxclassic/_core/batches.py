@@ -50,7 +50,16 @@ def survey(source: Callable[[], Iterable[Any]], columns: Any = None) -> Batches:
 
 
 def _tables(source: Any, columns: Any) -> Iterator[tuple[int, Table, Any]]:
-    start, width, batches = 0, None, source()
+    start, width = 0, None
+    try:
+        batches = source()
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:  # raised inside the function
+            raise
+        raise InputError(
+            f"X is a function, so it is called with no arguments and must yield batches, but "
+            f"{error}. Bind them with functools.partial, or pass the rows themselves."
+        ) from None
     if hasattr(batches, "shape") or not isinstance(batches, Iterable):
         raise InputError(f"X must yield batches of rows, but returned a {type(batches).__name__}.")
     for batch in batches:

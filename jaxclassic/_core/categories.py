@@ -24,6 +24,13 @@ def is_missing(value: object) -> bool:
     return pandas is not None and (value is pandas.NA or value is pandas.NaT)
 
 
+def are_missing(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """`is_missing` for each entry of a vector."""
+    if values.dtype.kind != "O":
+        return values != values
+    return np.fromiter(map(is_missing, values.tolist()), bool, len(values))
+
+
 def plain_category(cell: object) -> Category:
     """A number, a boolean or a string, and None for a blank. Times and intervals become text."""
     if is_missing(cell):

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxclassic._core import frames, settings
-from jaxclassic._core.categories import plain_category
+from jaxclassic._core.categories import find_categories, plain_category
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.info import Info
 from jaxclassic._core.labels import Labels
@@ -53,10 +53,11 @@ def class_totals(rows: Rows, n_classes: int) -> Float[Array, " k"]:
     )
 
 
-def read_class_weights(class_weight: Any, labels: Labels) -> ClassWeights | None:
+def read_class_weights(class_weight: Any, labels: Labels, y: Any = None) -> ClassWeights | None:
     """None, "balanced", weights by label (1 for those left out), or a weight for each in order.
 
-    Weights by label are a dict, a pandas Series, or a frame of labels and weights.
+    Weights by label are a dict, a pandas Series, or a frame of labels and weights. They may name a
+    class that only rows of weight 0 have in `y`, as in a fold, or any class if they leave none out.
     """
     if class_weight is None:
         return None
@@ -68,7 +69,10 @@ def read_class_weights(class_weight: Any, labels: Labels) -> ClassWeights | None
     if isinstance(class_weight, Mapping):
         class_weight = {plain_category(label): factor for label, factor in class_weight.items()}
         unknown = [label for label in class_weight if label not in labels.values]
-        if unknown:
+        if unknown and y is not None and not is_traced(y):
+            seen = set(map(plain_category, find_categories(as_array(y, "y").ravel())[0]))
+            unknown = [label for label in unknown if label not in seen]
+        if unknown and not class_weight.keys() >= set(labels.values):
             raise InputError(
                 f"class_weight names {unknown}, but the classes are {list(labels.values)}."
             )

@@ -6,6 +6,7 @@ narwhals is imported on first use, so that a program with only arrays never load
 from __future__ import annotations
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -59,7 +60,8 @@ def as_series(values: object) -> Series[Any] | None:
     if arrow and isinstance(values, arrow.Array):
         values = arrow.chunked_array([values])
     elif pandas and isinstance(values, pandas.Index | pandas.api.extensions.ExtensionArray):
-        values = pandas.Series(values)
+        flat = values.to_flat_index() if isinstance(values, pandas.MultiIndex) else values
+        values = pandas.Series(flat)
     return (
         nw.from_native(values, series_only=True) if nw.dependencies.is_into_series(values) else None
     )
@@ -248,6 +250,14 @@ def index_of(values: object) -> Index:
 
     labelled = has.is_pandas_like_dataframe(values) or has.is_pandas_like_series(values)
     return values.index if labelled else None  # type: ignore[attr-defined]
+
+
+def places_in(index: Index, labels: object) -> NDArray[np.intp] | None:
+    """Where each label of a pandas index is in `index`, if every one is there exactly once."""
+    if index is None or not isinstance(labels, sys.modules["pandas"].Index) or not index.is_unique:
+        return None
+    places: NDArray[np.intp] = index.get_indexer(labels)
+    return places if (places >= 0).all() else None
 
 
 def is_default_index(index: Index) -> bool:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from jaxclassic._core import processes, settings
 from jaxclassic._core.boundary import Data
-from jaxclassic._core.categories import is_interval, is_missing, plain_category
+from jaxclassic._core.categories import are_missing, is_interval, plain_category
 from jaxclassic._core.errors import InputError, TracingError
 from jaxclassic._core.frames import align_rows
 from jaxclassic._core.pytree import is_traced, stored_as
@@ -179,7 +179,7 @@ def read_labels(y: Any, n_rows: int | None, name: str = "y", live: Any = None) -
     array = as_vector(as_array(y, name), n_rows, name)
     if array.dtype.kind in "OT":
         array = array.astype(object)
-        missing = np.array([is_missing(label) for label in array.tolist()], bool)
+        missing = are_missing(array)
     elif array.dtype.kind in "biufUS":
         missing = ~np.isfinite(array) if array.dtype.kind == "f" else np.zeros(len(array), bool)
     else:

@@ -9,7 +9,7 @@ import scipy.sparse
 from jaxclassic._core import frames
 from jaxclassic._core.errors import InputError, TracingError
 from jaxclassic._core.pytree import is_traced
-from jaxclassic._core.tables import as_array, refuse_column_name, sparse_rows
+from jaxclassic._core.tables import as_array, count_axes, refuse_column_name, sparse_rows
 
 
 class Split(NamedTuple):
@@ -47,6 +47,7 @@ def _frame_or_series(values: Any, name: str) -> Any:
 
 def _length(values: Any, name: str) -> int:
     if isinstance(values, list | tuple):
+        count_axes(values, name)  # refuses ragged rows
         return len(values)
     shaped = _frame_or_series(values, name)
     if shaped is None:

@@ -130,6 +130,14 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
     return array
 
 
+def count_axes(values: Any, name: str) -> int:
+    """`np.ndim`, with an InputError for rows that differ in length."""
+    try:
+        return np.ndim(values)
+    except ValueError:
+        raise InputError(f"The rows of {name} differ in length.") from None
+
+
 def side_by_side(columns: list[NDArray[Any]]) -> NDArray[Any]:
     """Columns as one matrix, in which numbers beside text or dates stay numbers."""
     kinds = {column.dtype.kind for column in columns}

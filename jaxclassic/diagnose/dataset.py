@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from jaxclassic._core import frames
 from jaxclassic._core.boundary import read_weights
-from jaxclassic._core.categories import is_missing
+from jaxclassic._core.categories import are_missing
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.labels import distinct, read_labels
 from jaxclassic._core.subsets import count_rows, take_rows
@@ -75,17 +75,10 @@ def read_dataset(
 def row_codes(values: Any, X: Any, weight: NDArray[np.float64], name: str) -> Indices:
     """Each row's place among the sorted distinct `values`, which may name a column of X."""
     if isinstance(values, str):
-        frame = frames.as_frame(X)
-        if frame is None:
-            raise InputError(
-                f"{name}={values!r} names a column, but X is not a frame. Pass the column's values."
-            )
-        (place,) = column_places(values, frames.column_names(frame), frame.shape[1])
-        values = frame[:, place].to_native()
+        values = _named_column(X, values, name)
     values = frames.align_rows(values, frames.index_of(X), name)
     array = as_vector(as_array(values, name), len(weight), name)[_stand_ins(weight)]
-    missing = np.vectorize(is_missing)(array) if array.dtype.kind == "O" else array != array
-    if missing.any():
+    if (missing := are_missing(array)).any():
         row = (missing & (weight > 0)).argmax()
         raise InputError(f"{name} has no value in row {row}. Fill it in, or drop the row.")
     cells = _as_times(array, values) if name == "times" else array
@@ -102,6 +95,19 @@ def without_columns(X: Any, *keywords: Any) -> Any:
     if frame is None:
         return X
     return frame.drop([label for label in frame.columns if str(label) in names]).to_native()
+
+
+def _named_column(X: Any, column: str, keyword: str) -> Any:
+    """A column of the frame X, or else the level of its index that has that name."""
+    frame, index = frames.as_frame(X), frames.index_of(X)
+    if frame is None:
+        raise InputError(
+            f"{keyword}={column!r} names a column, but X is not a frame. Pass the column's values."
+        )
+    if index is not None and column in index.names and column not in frame.columns:
+        return index.get_level_values(column)
+    (place,) = column_places(column, frames.column_names(frame), frame.shape[1])
+    return frame[:, place].to_native()
 
 
 def _stand_ins(weight: NDArray[np.float64]) -> Indices:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxclassic._core import settings
+from jaxclassic._core import frames, settings
 from jaxclassic._core.errors import DataWarning, InputError, warn
 from jaxclassic._core.subsets import take_rows
 from jaxclassic._core.tables import as_array
@@ -104,15 +104,22 @@ def _given(folds: Any, data: Dataset, rng: np.random.Generator) -> list[Fold]:
             f"folds must be a count, a label for each row, pairs of training and validation "
             f"indices, or a scikit-learn splitter; not {folds!r}."
         )
-    entries = list(folds) if isinstance(folds, Iterator) else folds
+    stacked = isinstance(folds, Iterator) or getattr(folds, "ndim", 1) == 3
+    entries = list(folds) if stacked else folds
     if isinstance(entries, list | tuple):
         if not entries:
             raise InputError("folds is empty. A generator of splits can be read only once.")
-        if isinstance(entries[0], list | tuple | np.ndarray | range) and len(entries[0]) > 1:
-            alone = len(entries) == 2 and np.isscalar(entries[0][0])
+        first = entries[0]
+        if _is_list(first) and len(first) > 1:
+            start = next(iter(first))
+            alone = len(entries) == 2 and not (_is_list(start) or isinstance(start, slice))
             pairs = [entries] if alone else entries
-            return _checked(_from_pairs(pairs, np.arange(len(data.weight))), data, rng)
+            return _checked(_from_pairs(pairs, np.arange(len(data.weight)), data.X), data, rng)
     return _checked(_from_labels(row_codes(entries, data.X, data.weight, "folds"), data), data, rng)
+
+
+def _is_list(value: Any) -> bool:
+    return np.iterable(value) and hasattr(value, "__len__") and not isinstance(value, str | bytes)
 
 
 def _from_labels(labels: Indices, data: Dataset) -> list[Fold]:
@@ -137,7 +144,7 @@ def _from_splitter(splitter: Splitter, data: Dataset) -> list[Fold]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The groups parameter is ignored")  # checked below
             X, y = take_rows(data.X, rows), as_array(data.y, "y")[rows]
-            return _from_pairs(splitter.split(X, y, groups), rows)
+            return _from_pairs(splitter.split(X, y, groups), rows, X)
     except InputError:
         raise
     except (TypeError, ValueError) as error:
@@ -150,13 +157,13 @@ def _follows_rows(splitter: object) -> bool:
     return type(splitter).__module__.startswith("sklearn.") and not hasattr(splitter, "test_fold")
 
 
-def _from_pairs(pairs: Iterable[Any], rows: Indices) -> list[Fold]:
-    """Folds from pairs of places among `rows`."""
-    folds = []
+def _from_pairs(pairs: Iterable[Any], rows: Indices, X: Any) -> list[Fold]:
+    """Folds from pairs of places among `rows`, which are those of X."""
+    folds, index = [], frames.index_of(X)
     for number, pair in enumerate(pairs):
         if not hasattr(pair, "__len__") or len(pair) != 2:
             raise InputError(f"Fold {number} must be a pair of training and validation indices.")
-        train, validation = (_places(side, len(rows), number) for side in pair)
+        train, validation = (_places(side, len(rows), number, index) for side in pair)
         uses = np.bincount(train, minlength=len(rows))
         if uses[validation].any():
             row = rows[validation[uses[validation].argmax()]]
@@ -166,7 +173,12 @@ def _from_pairs(pairs: Iterable[Any], rows: Indices) -> list[Fold]:
     return folds
 
 
-def _places(side: Any, n_rows: int, number: int) -> Indices:
+def _places(side: Any, n_rows: int, number: int, index: frames.Index) -> Indices:
+    """From positions or a mask. What pandas has labelled goes by its labels in X's `index`."""
+    if (labelled := frames.places_in(index, side)) is not None:
+        side = labelled
+    elif frames.index_of(side) is not None and as_array(side, "folds").dtype == bool:
+        side = frames.align_rows(side, index, "folds")
     places = np.arange(n_rows)[side] if isinstance(side, slice) else as_array(side, "folds")
     if places.dtype == bool and places.shape == (n_rows,):
         places = np.flatnonzero(places)

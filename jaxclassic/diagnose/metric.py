@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
+import importlib
 import inspect
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -19,12 +21,14 @@ _BY_NAME = {
     "roc_auc_score": SCORES, "average_precision_score": SCORES, "top_k_accuracy_score": SCORES,
     "brier_score_loss": PROBABILITIES, "d2_brier_score": PROBABILITIES,
     "d2_log_loss_score": PROBABILITIES, "hinge_loss": ("decision_function",),
-    "roc_curve": SCORES, "precision_recall_curve": SCORES,
+    "roc_curve": SCORES, "precision_recall_curve": SCORES, "det_curve": SCORES,
 }  # fmt: skip
 _BY_ARGUMENT = {
     **dict.fromkeys(("y_score", "y_scores", "scores"), SCORES),
     **dict.fromkeys(("y_prob", "y_proba", "proba", "probabilities"), PROBABILITIES),
 }
+_METRIC_MODULES = ("jaxclassic.metrics", "sklearn.metrics")
+_MAX_HELPERS = 100
 _ROW_WISE_ENDINGS = ("_error", "_loss", "_deviance")
 _ROW_WISE = ("accuracy", "accuracy_score", "top_k_accuracy_score", "error_rate", "rmse")
 
@@ -134,15 +138,34 @@ def _named(name: str) -> object:
 
 def _called_by(function: object) -> Metric | None:
     """The metric of scores in `lambda y, p: 1 - roc_auc_score(y, p)`, which labels would fool."""
-    if not inspect.isfunction(function):
-        return None
-    scope = inspect.getclosurevars(function)
-    found = [*scope.nonlocals.values(), *scope.globals.values()]
-    words = function.__code__.co_names
-    for value in found:  # grows, as in `jc.metrics.roc_auc`
-        if inspect.ismodule(value) and value.__name__.startswith(("jaxclassic", "sklearn")):
-            members = (vars(value)[word] for word in words if word in vars(value))
-            found += [each for each in members if not any(each is seen for seen in found)]
-        elif callable(value) and _is_known(value) and _name(value) in _BY_NAME:
+    found = [function]
+    for value in itertools.islice(found, _MAX_HELPERS):  # grows with each function's helpers
+        if not _is_known(value):
+            used = filter(callable, _used_by(value))
+            found += [each for each in used if not any(each is seen for seen in found)]
+        elif _name(value) in _BY_NAME:
             return read_metric(value)
     return None
+
+
+def _used_by(function: object) -> list[object]:
+    """What a function, a partial, a method or a callable object refers to."""
+    if isinstance(function, functools.partial):
+        return [function.func]
+    if inspect.ismethod(function):
+        return [function.__func__]
+    if not inspect.isfunction(function):
+        return [type(function).__call__]
+    codes = [function.__code__]
+    for code in codes:  # grows with comprehensions and inner functions
+        codes += filter(inspect.iscode, code.co_consts)
+    words = [word for code in codes for word in code.co_names]
+    used = [function.__globals__.get(word) for word in words]
+    used += inspect.getclosurevars(function).nonlocals.values()
+    # The function may import these itself.
+    used += [importlib.import_module(word) for word in words if word in _METRIC_MODULES]
+    for value in used:  # grows, as in `jc.metrics.roc_auc`
+        if inspect.ismodule(value) and value.__name__.startswith(("jaxclassic", "sklearn")):
+            members = (vars(value)[word] for word in words if word in vars(value))
+            used += [each for each in members if not any(each is seen for seen in used)]
+    return used

@@ -126,6 +126,8 @@ class Scorer:
         self.classes = None if own is None else np.union1d(self._found_classes, own.array)
         if own is not None and self._method == "predict_index":
             return own.array[values]
+        if self._method == "score" and not self._predict and self._normal_rows_are_positive:
+            return -values
         if own is None or self._method not in SCORES:
             return values
         return self._for_metric(self._for_all_classes(values, own))
@@ -226,6 +228,13 @@ class Scorer:
         if len({classes.dtype.kind in "OU" for classes in found}) > 1:
             raise InputError("One y holds text and another numbers, so their classes cannot match.")
         return np.unique(np.concatenate(found))
+
+    @functools.cached_property
+    def _normal_rows_are_positive(self) -> bool:
+        """As in scikit-learn, where -1 marks the few anomalies, which a detector scores higher."""
+        positive = self.metric.value_of(self.metric.positive_keyword)
+        signed = set(self._found_classes.tolist()) == {-1, 1}
+        return signed and positive != -1 and np.concatenate(self._targets).sum() > 0
 
     def _methods(self, model: Any, classifies: bool) -> tuple[str, ...]:
         needs = self._metric.needs if self._metric else LABELS

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -138,17 +138,52 @@ def chain(*fits: Callable[..., Any]) -> Callable[..., Chain]:
             open_ended = any(word.kind == word.VAR_KEYWORD for word in known.values())
             if options.get("axis_name") is not None and not ("axis_name" in known or open_ended):
                 raise InputError(f"{fit} reads all of the rows, so it cannot take axis_name.")
-        transforms: list[Any] = []
-        for step, chosen in zip(fits[:-1], own, strict=False):
-            transforms.append(step(X, **chosen))
-            if not hasattr(transforms[-1], "transform"):
-                raise InputError(
-                    f"A {type(transforms[-1]).__name__} has no transform, so it must come last."
-                )
-            X = _named(transforms[-1].transform(X), _names_after(transforms[-1]))
-        return Chain(hold(tuple(transforms)), fits[-1](X, *([] if y is None else [y]), **own[-1]))
+        steps = [functools.partial(step, **chosen) for step, chosen in zip(fits, own, strict=True)]
+        transforms, X = _fit_transforms(steps[:-1], X)
+        return Chain(hold(tuple(transforms)), steps[-1](X, *([] if y is None else [y])))
 
     return fit
+
+
+def _fit_transforms(steps: Sequence[functools.partial[Any]], X: Any) -> tuple[list[Any], Any]:
+    """The fitted steps, and the rows that the last one gives."""
+    transforms: list[Any] = []
+    filled, unfilled = None, None  # the place and the rows of a fill that only select has followed
+    for place, step in enumerate(steps):
+        fitted = step(X)
+        if not hasattr(fitted, "transform"):
+            raise InputError(f"A {type(fitted).__name__} has no transform, so it must come last.")
+        if isinstance(fitted, OneHot) and filled is not None:
+            sparing = _sparing_categories(transforms[filled], transforms[filled + 1 :], fitted)
+            if sparing is not None:
+                transforms[filled] = sparing
+                X = functools.reduce(_transformed, transforms[filled:], unfilled)
+                fitted = step(X)
+        if isinstance(fitted, Filler) and isinstance(step.keywords.get("value", "median"), str):
+            filled, unfilled = place, X
+        elif not isinstance(fitted, Selection):
+            filled, unfilled = None, None
+        transforms.append(fitted)
+        X = _transformed(X, fitted)
+    return transforms, X
+
+
+def _sparing_categories(
+    filler: Filler, selections: Sequence[Selection], coder: OneHot
+) -> Filler | None:
+    """Without values for the numbers that turn out to be codes, whose median may be no code."""
+    coded = [place for place, found in enumerate(coder.categories) if found is not None]
+    for selection in reversed(selections):
+        coded = [selection.places[place] for place in coded]
+    values = np.array(filler.values)
+    if np.isnan(values[coded]).all():
+        return None
+    values[coded] = np.nan
+    return Filler(filler.n_inputs, filler.columns, values)
+
+
+def _transformed(X: Any, step: Any) -> Any:
+    return _named(step.transform(X), _names_after(step))
 
 
 def _names_after(step: Any) -> Columns:

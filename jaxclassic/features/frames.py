@@ -165,7 +165,8 @@ def fill(X: Any, value: Any = "median", *, sample_weight: Any = None) -> Filler:
     """Find a value for the blanks of each numeric column.
 
     Columns of text, categories or times are left as they are, whatever type their categories have:
-    `one_hot` makes a blank a category of its own. The median of booleans is one of the two.
+    `one_hot` makes a blank a category of its own. In a chain, the median and the mean also leave
+    the numbers that `one_hot(only=...)` codes next. The median of booleans is one of the two.
 
     Args:
         X: a frame or an array, whose blanks are NaN, None or nulls.

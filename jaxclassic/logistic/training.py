@@ -105,7 +105,7 @@ def fit(
         method,
         settings.number("l2", l2),
         checked_threshold(threshold, len(labels)),
-        read_class_weights(class_weight, labels),
+        read_class_weights(class_weight, labels, y),
         None if scale else data.origin,
         len(labels),
         multiclass,

@@ -91,7 +91,8 @@ def fit_classifier(
     batching = Batching(optimizer, epochs, batch_size, window, key)
     plan = _plan(
         data, design, l2, solver, learning_rate, batching,
-        early_stopping, max_iter, tol, precision, record, read_class_weights(class_weight, labels),
+        early_stopping, max_iter, tol, precision, record,
+        read_class_weights(class_weight, labels, y),
     )  # fmt: skip
     return driver.with_fields(driver.iterate(plan, data, progress, checkpoint), labels=labels)
 

@@ -16,6 +16,7 @@ from jaxclassic._core.labels import Labels, distinct, read_labels
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import pytree, static, stored_as
 from jaxclassic._core.status import Status, flag
+from jaxclassic._core.tables import count_axes
 from jaxclassic.mlp.model import Layer, forward
 from jaxclassic.online import wide
 from jaxclassic.online.batch import Batch, read_batch
@@ -190,7 +191,8 @@ def zero_layer(inputs: int, outputs: int) -> tuple[Layer]:
 
 def read_classes(classes: Any) -> tuple[Labels, int]:
     """The labels in the batch fit's order, and the outputs that score them."""
-    if np.ndim(classes) == 0:
+    classes = list(classes) if isinstance(classes, set | frozenset) else classes
+    if not count_axes(classes, "classes"):
         classes = np.arange(settings.count("classes", classes, low=2))
     labels = Labels.of(distinct(read_labels(classes, None, "classes"))[0])
     if len(labels) < 2:

@@ -66,6 +66,14 @@ def split_row_ids(values: Any, name: str, column: str | None = None) -> tuple[An
     return frame[:, others].to_native(), Axis(ids, names[places[0]])
 
 
+def in_order_of(values: Any, ids: NDArray[Any]) -> Any:
+    """The rows of a pandas frame or Series for these ids, if its index has them all, once each."""
+    index = frames.index_of(values)
+    if index is None or not index.is_unique or not set(ids.tolist()) <= set(index):
+        return values
+    return values.loc[ids]
+
+
 def _id_columns(frame: Any, names: tuple[str, ...]) -> list[int]:
     """Those with a value of their own in each row, and a type or a name that no rating has."""
     worded = [place for place, name in enumerate(names) if not _INTEGER.fullmatch(name)]

@@ -24,6 +24,7 @@ from jaxclassic._core.user_input import read_arrays
 from jaxclassic.recommend import serving
 from jaxclassic.recommend.factors import Factors, Prior
 from jaxclassic.recommend.ids import look_up, look_up_all, read_ids
+from jaxclassic.recommend.labelled import in_order_of
 from jaxclassic.recommend.ratings import Ratings, require_ratings
 
 
@@ -173,12 +174,15 @@ class Recommender(Trainable):
     ) -> "Recommender":
         """The course's model, θ·x + `item_means`, for the users and items of `ratings`.
 
-        `l2` is the penalty under which `recommend_for` fits a new user.
+        Rows go with the sorted ids, or by a pandas index that holds the ids. `l2` is the penalty
+        under which `recommend_for` fits a new user.
         """
-        users, items = (
-            jnp.asarray(settings.parameter("factors", x)) for x in (user_factors, item_factors)
-        )
         counts = len(require_ratings(ratings).user_ids), len(ratings.item_ids)
+        users, items = (
+            jnp.asarray(settings.parameter("factors", in_order_of(factors, ids)))
+            for factors, ids in ((user_factors, ratings.user_ids), (item_factors, ratings.item_ids))
+        )
+        item_means = in_order_of(item_means, ratings.item_ids)
         if users.ndim != 2 or (users.shape[0], *items.shape) != (*counts, users.shape[1]):
             raise InputError(
                 f"For {ratings}, the factors cannot have shapes {users.shape} and {items.shape}."

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from jaxclassic._core import settings
-from jaxclassic._core.categories import is_missing, is_time, numpy_time
+from jaxclassic._core.categories import are_missing, is_time, numpy_time
 from jaxclassic._core.errors import InputError
 from jaxclassic._core.frames import align_rows, index_of
 from jaxclassic._core.pytree import stored_as
@@ -18,6 +19,9 @@ from jaxclassic._core.targets import read_numbers
 from jaxclassic.recommend.factors import RatingArrays
 from jaxclassic.recommend.ids import joined, look_up, number_ids, read_distinct_ids, read_ids
 from jaxclassic.recommend.labelled import read_matrix
+
+_USERS = re.compile("user|customer", re.IGNORECASE)
+_ITEMS = re.compile("item|movie|film|product", re.IGNORECASE)
 
 
 @stored_as("Ratings")
@@ -76,8 +80,9 @@ class Ratings:
             Y: the matrix. In a frame, the header has the ids of the columns, and those of the rows
                 are the index or else a column of ids, as polars' `pivot` leaves.
             R: true where there is a rating. Without it, the missing ratings must be NaN or null.
-            rows: "items" or "users". The default is "items", as in the course, unless the name of
-                a frame's row ids has "user" in it.
+            rows: "items" or "users". The default is "items", as in the course, unless a frame's
+                row ids are named for users or customers, or its header for items, movies, films
+                or products.
             user_ids: the users' ids in order, in place of Y's own or of 0, 1, 2, ...
             item_ids: the same for the items.
 
@@ -96,7 +101,10 @@ class Ratings:
                 "Y has zeros and no NaN. Say which are ratings: R=(Y != 0), or all ones."
             )
         if rows is None:
-            rows = "users" if "user" in down.title.lower() else "items"
+            named = _USERS.search(down.title) or (
+                _ITEMS.search(across.title) and not _USERS.search(across.title)
+            )
+            rows = "users" if named else "items"
         by_user = settings.choice("rows", rows, ("users", "items")) == "users"
         users, items = (down, across) if by_user else (across, down)
         user_ids = users.ids if user_ids is None else user_ids
@@ -230,8 +238,7 @@ def _read_times(times: Any, count: int) -> Any:
     if times is None:
         return None
     array = as_vector(as_array(times, "times"), count, "times")
-    missing = np.array([*map(is_missing, array)], bool) if array.dtype == object else array != array
-    if missing.any():
+    if (missing := are_missing(array)).any():
         raise InputError(f"times has no value in row {missing.argmax()}.")
     if array.dtype == object and count and all(map(is_time, array)):
         array = np.array([numpy_time(time) for time in array])

@@ -49,7 +49,9 @@ class Adapter(BaseEstimator):
                     f"jaxclassic's {type(self).__name__} does not support {name}={value!r}. "
                     f"It can be {choices}."
                 )
-        return validate_data(self, _summed(X), y, accept_sparse="csr", **options)
+        return validate_data(
+            self, _readable(X, "X"), _readable(y, "y"), accept_sparse="csr", **options
+        )
 
     def _labelled(self, X: Any, y: Any) -> tuple[Any, Any]:
         """The rows, and each one's place in `classes_`."""
@@ -99,7 +101,7 @@ class Adapter(BaseEstimator):
     def _call(self, method: str, X: Any, features: bool = True) -> Any:
         check_is_fitted(self, "model_")
         if features:
-            X = validate_data(self, _summed(X), accept_sparse="csr", reset=False)
+            X = validate_data(self, _readable(X, "X"), accept_sparse="csr", reset=False)
         with jax.enable_x64(self._float64):
             result = getattr(self.model_, method)(X)
         # Whatever it was computed in, it comes back in the dtype that scikit-learn would give.
@@ -107,9 +109,19 @@ class Adapter(BaseEstimator):
         return result.astype(dtype, copy=False) if result.dtype.kind == "f" else result
 
 
-def _summed(X: Any) -> Any:
-    """scikit-learn would add a sparse matrix's repeated entries in a dtype that wraps around."""
-    return sparse_rows(X) if scipy.sparse.issparse(X) else X
+def _readable(values: Any, name: str) -> Any:
+    """In a form that scikit-learn reads rightly.
+
+    It would add a sparse matrix's repeated entries in a dtype that wraps around, and take a null
+    in an Arrow dictionary for a category.
+    """
+    if scipy.sparse.issparse(values):
+        return sparse_rows(values)
+    if type(values).__module__.startswith("pyarrow"):
+        columns = getattr(values, "columns", [values])
+        if any(getattr(column, "null_count", 0) for column in columns):
+            raise errors.InputError(f"{name} has missing values. Fill them in, or drop the rows.")
+    return values
 
 
 class Probabilistic(Adapter):

@@ -97,7 +97,7 @@ def fit(
     rounds = settings.count("max_iter", usual if max_iter is None else max_iter)
     plan = (_PrimalPlan if primal else _DualPlan)(
         kernel, settings.number("C", C, strict=True), settings.number("tol", tol, strict=True),
-        read_class_weights(class_weight, labels), k, multiclass, rounds,
+        read_class_weights(class_weight, labels, y), k, multiclass, rounds,
         pair_size(kernel, data.rows, k) if in_pairs and not primal else None,
         max_iter=rounds if primal else rounds * n_classifiers,
     )  # fmt: skip
