@@ -44,7 +44,7 @@ class LogLoss(LinearProblem):
     columns: Columns | None = None
 
     # A far row that stands in the way is passed with no gain that rounding would show.
-    patience: ClassVar[int] = 12
+    patience: ClassVar[int] = 25
 
     def row_costs(self, scores: Float[Array, "k n"], y: Array) -> Array:
         if len(scores) == 1:

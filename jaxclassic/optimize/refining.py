@@ -22,7 +22,7 @@ from jaxclassic.optimize.problem import Preconditioner, Problem, Vector
 from jaxclassic.optimize.solvers import Method
 from jaxclassic.optimize.stochastic import Stochastic
 
-_MAX_STEPS = 40
+_MAX_STEPS = 50
 _MAX_TRIALS = 50  # of a line search
 
 
