@@ -30,6 +30,18 @@ def one_by_one(f: Callable[[], T]) -> T:
     return _with_rule(f, None)
 
 
+def with_derivatives_of(f: Callable[..., T], value: T, *args: Any) -> T:
+    """`value`, which is `f(value, *args)`. `f` is traced only if a derivative is asked for."""
+    leaves, structure = jax.tree.flatten((value, *args))
+    own = jax.tree.structure(value)
+
+    def flat(*leaves: Any) -> Arrays:
+        return jax.tree.leaves(f(*jax.tree.unflatten(structure, leaves)))
+
+    tied = _differentiable(lambda *leaves: list(leaves[: own.num_leaves]), flat)
+    return jax.tree.unflatten(own, tied(*leaves))
+
+
 def _with_rule(f: Callable[[], T], memory: float | None) -> T:
     # A batching rule sees only arguments, so all that `f` closes over becomes one.
     program, shapes = jax.make_jaxpr(f, return_shape=True)()

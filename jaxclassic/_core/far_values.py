@@ -6,7 +6,9 @@ These compare pairs of sampled rows, so they need no centre that a far value cou
 import dataclasses
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -18,10 +20,11 @@ from jaxclassic._core.rows import Rows
 
 def sample_of(rows: Rows, size: int) -> Rows:
     """Up to `size` of each device's rows, in memory: one at random from each stretch."""
-    size = min(size, rows.size)
-    stride, places = rows.size // size, jnp.arange(size, dtype=jnp.int32)
-    starts = places * stride + places * (rows.size % size) // size
-    block = rows.take(starts + (random.bits(None, places) % stride).astype(jnp.int32))
+    if rows.size <= size and isinstance(rows.X, jax.Array) and rows.view is None:
+        return rows
+    edges = np.linspace(0, rows.size, min(size, rows.size) + 1).astype(np.int32)
+    places = np.random.default_rng(0).integers(edges[:-1], edges[1:], dtype=np.int32)
+    block = rows.take(jnp.asarray(places))
     return dataclasses.replace(
         rows, X=block.X, y=block.y, weight=block.weight, notes=None, view=None
     )
@@ -36,17 +39,24 @@ class Gaps(NamedTuple):
 
 
 def gaps(sample: Rows, weight: Float[Array, "k n"]) -> Gaps:
-    """Between sampled rows. A pair weighs as much as its lighter row."""
-    gap, paired = (
-        jnp.abs(sample.X - _partners(sample.X)),
-        jnp.minimum(weight, _partners(weight.T).T),
-    )
-    differs = gap > 0
+    """Between the halves of a sample, since neighbours in a sorted table are alike.
+
+    A pair weighs as much as its lighter row.
+    """
+    half = sample.size // 2
+    gap = jnp.abs(sample.X[:half] - sample.X[half : 2 * half])
+    paired = jnp.minimum(weight[:, :half], weight[:, half : 2 * half])
+    # Left to itself, XLA would work out the weights again for every column.
+    paired = lax.optimization_barrier(paired)
+
+    def summed(terms: Array) -> Array:  # a batch of thin products is slow
+        return (paired.T * terms).sum(0, keepdims=True) if len(paired) == 1 else paired @ terms
+
     roots, mass, total = sample.across_devices(
-        (paired @ jnp.where(differs, lax.rsqrt(gap), 0), paired @ (1.0 * differs), weight.sum(1))
+        (summed(jnp.where(gap > 0, lax.rsqrt(gap), 0)), summed(1.0 * (gap > 0)), weight.sum(1))
     )
     typical = jnp.where(roots > 0, jnp.square(mass / roots), 0)
-    return Gaps(typical, mass / jnp.where(total > 0, total, 1)[:, None])
+    return Gaps(typical, 2 * mass / jnp.where(total > 0, total, 1)[:, None])
 
 
 def ordinary_spread(rows: Rows) -> Float[Array, ""]:
@@ -78,7 +88,7 @@ def ordinary_values(
 
     Two sentinels do not differ. A column without such rows gets its plain weighted mean.
     """
-    apart = jnp.abs(sample.X - _partners(sample.X))
+    apart = jnp.abs(sample.X - jnp.roll(sample.X, sample.size // 2, 0))
     counted = weight[:, None] * jnp.where((apart > 0) & (apart <= gap[None]), 1, 1e-12)
     total, mass = sample.across_devices(((counted * sample.X).sum(0), counted.sum(0)))
     return total / jnp.where(mass > 0, mass, 1)
@@ -108,8 +118,3 @@ def hidden_variance(
         (jnp.square(jnp.where(broken, residual, 0)).sum(0), broken.sum(0), live.sum())
     )
     return jnp.where(n_broken > n_pairs // 1000, squares / (2 * n_pairs), 0)
-
-
-def _partners(values: Array) -> Array:
-    """Rows far apart, since neighbours in a sorted table are alike."""
-    return jnp.roll(values, len(values) // 3 + 1, 0)

@@ -17,6 +17,7 @@ from jaxclassic._core.chart import Affine, Chart, penalised_frame
 from jaxclassic._core.driver import direct_info
 from jaxclassic._core.info import Info
 from jaxclassic._core.precision import epsilon
+from jaxclassic._core.pytree import repair
 from jaxclassic._core.row_space import row_space
 from jaxclassic._core.rows import Rows
 from jaxclassic._core.status import Status, flag
@@ -55,8 +56,6 @@ def solve(rows: Rows, l2: Float[Array, " *path"]) -> Solution:
         _, lengths, rotation = factorisations.svd(basis)
         basis = basis @ rotation.T
 
-    ordinary = far_values.ordinary_spread(fixed)
-
     def for_penalty(l2: Array) -> tuple[Affine, Info]:
         own = lax.stop_gradient(l2)
         scaled = basis
@@ -72,7 +71,10 @@ def solve(rows: Rows, l2: Float[Array, " *path"]) -> Solution:
         accurate = (white.resolved & (found.step <= 1e-2 * found.first)) | jnp.isnan(found.step)
         # Far targets that the fit explains leave their rounding, which can swamp the ordinary ones.
         rounding = epsilon() * found.first
-        swamped = (rounding > 0.003 * ordinary) & (jnp.sqrt(found.objective) < 100 * rounding)
+        exact = jnp.sqrt(found.objective) < 100 * rounding
+        swamped = repair(
+            exact, lambda _: rounding > 0.003 * far_values.ordinary_spread(fixed), exact
+        )
         status = flag(~accurate, Status.ILL_CONDITIONED, flag(swamped, Status.UNCONFIRMED))
         return params, dataclasses.replace(direct_info(objective, status), l2=own)
 

@@ -17,7 +17,7 @@ from jaxclassic._core.pytree import repair, select
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.status import FIRST_FAILURE, Status, flag
 from jaxclassic.logistic.problem import LogLoss
-from jaxclassic.optimize.refining import refined
+from jaxclassic.optimize.refining import rarely, refined
 from jaxclassic.optimize.solvers import Lbfgs, Method, Newton
 from jaxclassic.optimize.stochastic import Stochastic
 
@@ -77,8 +77,12 @@ def _audit(
     A sample clears ordinary columns, so that they cost no pass over the rows.
     """
     assert problem.columns is not None
-    sample = far_values.sample_of(rows, min(max(rows.size // 8, 256), 2048))
-    doubt = jnp.abs(problem.slopes(sample.take(jnp.arange(sample.size)), sample.varying(params)))
+    # What a small sample cannot judge gets a pass over the rows, but not after a stochastic fit.
+    size = 2048 if isinstance(solver, Stochastic) else min(max(rows.size // 8, 64), 2048)
+    sample = far_values.sample_of(rows, size)
+    doubt = jnp.abs(
+        problem.slopes(Block(sample.X, sample.y, sample.weight, None, None), sample.varying(params))
+    )
     gaps, extent = far_values.gaps(sample, doubt), problem.columns.extent[None]
     far = (gaps.typical > 0) & (extent > _FAR * gaps.typical)
     if isinstance(solver, Stochastic):  # its noise leaves a rare column's terms uncancelled
@@ -100,7 +104,7 @@ def _audit(
         return (jnp.abs(total + pull) > allowed * (size + jnp.abs(pull)) + harmless).any()
 
     suspect = jnp.isfinite(allowed).any()
-    unbalanced = repair(suspect, is_unbalanced, suspect)
+    unbalanced = rarely(rows, suspect, is_unbalanced, suspect)
     if problem.width() > 1 and isinstance(solver, Newton | Lbfgs):
         # Two classes that are tied on a far row have large terms that cancel, and hide the rest.
         matters = jnp.square(gaps.typical) * problem.weight > problem.l2

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import implicit
+from jaxclassic._core import batching, implicit
 from jaxclassic._core.chart import (
     MAX_WHITENED_FEATURES,
     Affine,
@@ -18,7 +18,7 @@ from jaxclassic._core.chart import (
     plain_chart,
 )
 from jaxclassic._core.costs import ridge_penalty
-from jaxclassic._core.precision import epsilon
+from jaxclassic._core.precision import epsilon, full_precision
 from jaxclassic._core.pytree import pytree, static, take
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic.optimize.problem import Preconditioner, Problem, Vector
@@ -155,7 +155,15 @@ class LinearProblem(Problem):
         """
         if not rows.traced:
             return params, objective
-        plain, params, fixed = lax.stop_gradient((self.in_plain_chart(), params, rows))
+        found, plain = lax.stop_gradient(((params, objective), self.in_plain_chart()))
+        return batching.with_derivatives_of(self._as_root, found, plain, rows, l2)
+
+    @staticmethod
+    @full_precision
+    def _as_root(
+        optimum: tuple[Affine, Array], plain: "LinearProblem", rows: Rows, l2: Array
+    ) -> tuple[Affine, Array]:
+        plain, params, fixed = lax.stop_gradient((plain, optimum[0], rows))
         chart, found = plain.chart_at(fixed, params, epsilon() ** 1.5)
         undetermined = jax.vmap(lambda each: each.undetermined)(found).any(0)
         if chart.basis.ndim == 1 and rows.n_features > rows.size * rows.n_devices:

@@ -6,14 +6,15 @@ from there. It needs only products with the Hessian, so it suits any number of p
 """
 
 import dataclasses
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxclassic._core import implicit, loop
+from jaxclassic._core import batching, hardware, implicit, loop
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import pytree, repair, select
 from jaxclassic._core.rows import Rows
@@ -21,6 +22,8 @@ from jaxclassic._core.status import RUNNING, Status, flag
 from jaxclassic.optimize.problem import Preconditioner, Problem, Vector
 from jaxclassic.optimize.solvers import Method
 from jaxclassic.optimize.stochastic import Stochastic
+
+T = TypeVar("T")
 
 _MAX_STEPS = 50
 _MAX_TRIALS = 50  # of a line search
@@ -84,11 +87,23 @@ def refined(
     plan = dataclasses.replace(plan, precision="full")
     state = solver.init(rows, (*start, run.state.objective))
     state = state._replace(status=jnp.where(needed, state.status, run.state.status))
-    return repair(
+    return rarely(
+        rows,
         needed,
         lambda run: loop.advance(rows, plan, solver, run, plan.max_iter),
         run._replace(state=state),
     )
+
+
+def rarely(rows: Rows, needed: Bool[Array, ""], fix: Callable[[T], T], value: T) -> T:
+    """`repair`, for which on a CPU only the fits of a batch that need it pay."""
+    if not hardware.on_cpu() or rows.axis is not None:
+        return repair(needed, fix, value)
+
+    def in_turn(value: T) -> T:
+        return batching.one_by_one(lambda: lax.cond(needed, fix, lambda same: same, value))
+
+    return repair(needed, in_turn, value)
 
 
 class NewtonStep(NamedTuple):

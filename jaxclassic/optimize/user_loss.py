@@ -150,9 +150,8 @@ class _Plan(loop.Plan):
         check = _finished if isinstance(solver, Lbfgs | Newton) else _checked
         run = lax.stop_gradient(check(fixed, self, solver, run))
         theta = flatten(run.state.theta)
-        resolved = _is_resolved(fixed, self.loss.penalty is not None)
-        blurred = (run.state.status == Status.CONVERGED) & ~resolved
-        status = flag(blurred, Status.UNCONFIRMED, run.state.status)
+        columns = _status_of_columns(fixed, self.loss.penalty is not None)
+        status = jnp.where(run.state.status == Status.CONVERGED, columns, run.state.status)
         run = run._replace(state=run.state._replace(status=status))
         if rows.traced:
             basis = lax.stop_gradient(problem).preconditioner(fixed, theta, 0).basis
@@ -179,8 +178,8 @@ def _finished(rows: Rows, plan: _Plan, solver: Lbfgs | Newton, run: loop.Run) ->
     return select(better, after, run._replace(state=kept))
 
 
-def _is_resolved(rows: Rows, penalised: bool) -> Array:
-    """Whether rounding leaves the columns of each matrix apart, and apart from a constant.
+def _status_of_columns(rows: Rows, penalised: bool) -> Array:
+    """UNCONFIRMED if rounding merges the columns of a matrix, or one of them with a constant.
 
     No derivative can tell columns that rounding has merged from true copies, which are harmless.
     """
@@ -193,16 +192,19 @@ def _is_resolved(rows: Rows, penalised: bool) -> Array:
             frame.constant | (extent > _LEAST_ROUNDINGS * epsilon() * jnp.abs(frame.mean))
         ).all()
         if penalised or X.shape[1] == 1:
-            return varies
+            return flag(~varies, Status.UNCONFIRMED)
+        large = varies & (extent.max() > _LARGE_UNITS)
+        if rows.hasty:
+            return flag(large, Status.OVERFLOW, flag(~varies, Status.UNCONFIRMED))
 
         def whitened(_: Array) -> Array:
             return chart.measure_chart(own, jnp.zeros(1), jnp.zeros(()))[1].resolved
 
-        return repair(varies & (extent.max() > _LARGE_UNITS), whitened, varies)
+        return flag(~repair(large, whitened, varies), Status.UNCONFIRMED)
 
     matrices = [leaf.reshape(rows.size, -1) for leaf in jax.tree.leaves(rows.X) if leaf.ndim <= 2]
     checked = [X for X in matrices if X.dtype == working_dtype() and X.shape[1] <= _MAX_COLUMNS]
-    return jnp.array([of_matrix(X) for X in checked], bool).all()
+    return jnp.array([of_matrix(X) for X in checked], jnp.int32).max(initial=0)
 
 
 def _warn_of_lost_digits(arrays: Any) -> None:
