@@ -50,7 +50,7 @@ def gaps(sample: Rows, weight: Float[Array, "k n"]) -> Gaps:
     paired = lax.optimization_barrier(paired)
 
     def summed(terms: Array) -> Array:  # a batch of thin products is slow
-        return (paired.T * terms).sum(0, keepdims=True) if len(paired) == 1 else paired @ terms
+        return (paired[:, :, None] * terms[None]).sum(1) if len(paired) <= 2 else paired @ terms
 
     roots, mass, total = sample.across_devices(
         (summed(jnp.where(gap > 0, lax.rsqrt(gap), 0)), summed(1.0 * (gap > 0)), weight.sum(1))

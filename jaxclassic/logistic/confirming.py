@@ -21,7 +21,7 @@ from jaxclassic.optimize.refining import rarely, refined
 from jaxclassic.optimize.solvers import Lbfgs, Method, Newton
 from jaxclassic.optimize.stochastic import Stochastic
 
-_FAR, _VERY_FAR = 100, 3000  # a column's extent, in its typical gaps
+_FAR, _VERY_FAR = 100, 1000  # a column's extent, in its typical gaps
 _RARE = 0.01  # a column that differs in less of the weight than this cannot be judged by a sample
 _STRICT, _LENIENT = 1e-3, 0.05  # the share of a gradient's terms that may be left uncancelled
 
@@ -83,23 +83,30 @@ def _audit(
     doubt = jnp.abs(
         problem.slopes(Block(sample.X, sample.y, sample.weight, None, None), sample.varying(params))
     )
-    gaps, extent = far_values.gaps(sample, doubt), problem.columns.extent[None]
-    far = (gaps.typical > 0) & (extent > _FAR * gaps.typical)
+    gaps = far_values.gaps(sample, jnp.concatenate([sample.weight[None], doubt]))
+    usual, in_doubt, extent = gaps.typical[:1], gaps.typical[1:], problem.columns.extent[None]
+
+    def exceeds(times: int, gap: Array) -> Array:
+        return (gap > 0) & (extent > times * gap)
+
+    # Few rows may be in doubt about a class, and they may be close by chance.
+    far = exceeds(_FAR, usual) | exceeds(_VERY_FAR, in_doubt)
+    unseen = (gaps.share[1:] < _RARE) & (extent > 0)
     if isinstance(solver, Stochastic):  # its noise leaves a rare column's terms uncancelled
-        allowed, slack = jnp.where(far, _LENIENT, jnp.inf), jnp.asarray(1e-3)
+        allowed, tol = jnp.where(far, _LENIENT, jnp.inf), jnp.asarray(_STRICT)
     else:
-        unseen = (gaps.share < _RARE) & (extent > 0)
-        allowed = jnp.where(
-            far | (not problem.well_scaled), _STRICT, jnp.where(unseen, _LENIENT, jnp.inf)
-        )
-        allowed, slack = jnp.maximum(allowed, 100 * solver.tol), solver.tol
+        strict = far | (not problem.well_scaled)
+        allowed = jnp.where(strict, _STRICT, jnp.where(unseen, _LENIENT, jnp.inf))
+        allowed, tol = jnp.maximum(allowed, 100 * solver.tol), solver.tol
 
     def is_unbalanced(_: Array) -> Array:
-        centre = far_values.ordinary_values(sample, doubt.sum(0), gaps.typical.min(0))
+        centre = far_values.ordinary_values(sample, doubt.sum(0), in_doubt.min(0))
         total, size = _gradient_terms(rows, problem, params, centre)
         ridge = problem.l2 / problem.weight
-        # The penalty's curvature alone bounds what a gradient this small could gain.
-        harmless = jnp.sqrt(slack * objective * ridge)
+        # The penalty's curvature bounds what a small gradient could gain. And the solver's own
+        # test is sound in the unit of the ordinary values.
+        unit = jnp.where(unseen, 0, jnp.minimum(usual, 30 * in_doubt))
+        harmless = jnp.sqrt(tol * objective * ridge) + 10 * tol * objective * unit
         pull = ridge * params.weights
         return (jnp.abs(total + pull) > allowed * (size + jnp.abs(pull)) + harmless).any()
 
@@ -107,8 +114,8 @@ def _audit(
     unbalanced = rarely(rows, suspect, is_unbalanced, suspect)
     if problem.width() > 1 and isinstance(solver, Newton | Lbfgs):
         # Two classes that are tied on a far row have large terms that cancel, and hide the rest.
-        matters = jnp.square(gaps.typical) * problem.weight > problem.l2
-        unbalanced |= (matters & (extent > _VERY_FAR * gaps.typical)).any()
+        outweighs_penalty = jnp.square(usual) * problem.weight > problem.l2
+        unbalanced |= (outweighs_penalty & exceeds(3 * _VERY_FAR, usual)).any()
     return far.any(), unbalanced
 
 

@@ -32,11 +32,18 @@ def init(
 ) -> LinearLearner:
     """A learner that has seen nothing. Columns and targets are standardised as they arrive.
 
+    A lone far value, such as 99999999, is drawn in towards the others, so that it sets no scale.
+
     Args:
         features: their number, their names, or some rows to take those from.
+        targets: the number of values to predict for each row.
         l2: the penalty of the batch fit, on all the rows seen so far.
+        optimizer: a function from the rate to an optax optimiser.
         learning_rate: by default it starts high and levels off, so that it follows a change
             within a few hundred updates. `optimize.decaying_rate` settles for good.
+
+    Returns:
+        The state to pass to `update`. Its `model` is a `Linear`.
     """
     d, columns = read_features(features)
     layers = zero_layer(d, settings.count("targets", targets))

@@ -25,7 +25,6 @@ from jaxclassic.optimize.stochastic import Stochastic
 
 T = TypeVar("T")
 
-_MAX_STEPS = 50
 _MAX_TRIALS = 50  # of a line search
 
 
@@ -36,7 +35,6 @@ class Refinement(NamedTuple):
     theta: Vector
     objective: Float[Array, ""]
     status: Int[Array, ""]
-    steps: Int[Array, ""]
     idle: Int[Array, ""]  # steps since the objective last fell by more than the tolerance
     rank: Int[Array, ""]  # of the Hessian, at the last step
 
@@ -51,7 +49,7 @@ class NewtonCg(loop.OneStart):
     def init(self, rows: Rows, start: tuple[Problem, Vector, Array]) -> Refinement:
         """`start` is a problem, a point and the objective there."""
         zero = jnp.int32(0)
-        return Refinement(*start, zero + RUNNING, zero, zero, zero)
+        return Refinement(*start, zero + RUNNING, zero, zero)
 
     def step(self, rows: Rows, state: Refinement) -> Refinement:
         problem, theta = state.problem, state.theta
@@ -68,11 +66,11 @@ class NewtonCg(loop.OneStart):
         # A step that was not solved for is too short to show what holds it back.
         tested = jnp.where(newton.residual < 0.1, direction, newton.steepest)
         converged = (idle >= 2) & stationary & problem.trusts_newton(rows, theta, tested)
-        hopeless = (idle >= problem.patience) | (state.steps >= _MAX_STEPS)
+        hopeless = idle >= problem.patience
         status = flag(converged, Status.CONVERGED, flag(hopeless, Status.UNCONFIRMED, RUNNING))
         status = flag((status != RUNNING) & ~local.resolved, Status.UNCONFIRMED, status)
         theta = jnp.where(length > 0, theta + length * direction, theta)
-        return Refinement(problem, theta, objective, status, state.steps + 1, idle, local.rank)
+        return Refinement(problem, theta, objective, status, idle, local.rank)
 
     def snapshot(self, state: Refinement) -> object:
         return state.problem.params(state.theta)

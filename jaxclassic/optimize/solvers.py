@@ -18,7 +18,7 @@ from jaxclassic.optimize.problem import Problem, Vector, has_exploded
 _LBFGS_MEMORY = 10
 # L-BFGS gains fastest in its first turns, and the curvature is not worth measuring before.
 _FIRST_RESCALING = 12
-# In whitened coordinates Newton's method needs more only if rounding has spoiled its Hessian.
+# If Newton's method needs more, rounding has spoiled its Hessian, and `refining` does better.
 _MAX_NEWTON_STEPS = 30
 # With products rounded to 10 bits, a gradient of less than this is mostly rounding.
 _ROUGH_TOL = 3e-3
@@ -235,8 +235,8 @@ class Newton(Method):
         moved = self._judged(moved, stuck)
         status = moved.status
         if problem.well_scaled:  # a small gradient means nothing along a flat direction
-            going = flag(steps >= _MAX_NEWTON_STEPS, Status.STALLED, RUNNING)
-            status = jnp.where(stuck | (status == Status.OVERFLOW), status, going)
+            status = flag(~stuck & (status == Status.CONVERGED), RUNNING, status)
+        status = flag((steps >= _MAX_NEWTON_STEPS) & (status == RUNNING), Status.STALLED, status)
         return moved._replace(status=flag(converged, Status.CONVERGED, status))
 
 

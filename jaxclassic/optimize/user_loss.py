@@ -67,10 +67,16 @@ def minimize(
 ) -> Minimum:
     """Minimise the mean of `loss(params, *row)` over the rows of `data`, plus `penalty(params)`.
 
-    `data` is a tuple of arrays, or one array or pytree; without it, `loss(params)` is minimised.
-    Columns of similar range converge fastest.
+    The columns may be in any units. "lbfgs" and "newton" end with Newton steps that confirm the
+    optimum, or go on to it. "gd" and "sgd" warn if they stop well short of it. The optimum is
+    differentiable in the data and in whatever `loss` and `penalty` close over.
 
     Args:
+        loss: from the parameters and one row of each array to a number.
+        params: the starting point, as any pytree.
+        data: a tuple of arrays, or one array or pytree. Without it, `loss(params)` is minimised.
+            It is cast to the working dtype as it is, so subtract the offset from timestamps.
+        penalty: from the parameters to a number that is added once.
         solver: "lbfgs", "newton" (for up to a few hundred parameters), "gd" or "sgd".
         learning_rate: for "gd" and "sgd". Too small a rate crawls and too large a one diverges, so
             plot the cost. "sgd" also takes a schedule, such as `decaying_rate`.
@@ -78,8 +84,18 @@ def minimize(
         epochs: passes over the rows, each in a fresh order. By default, until the cost levels off.
         batch_size: rows for each update, down to 1.
         window: the examples that each point of `info.monitor` averages. Widen it if that is noisy.
+        key: a seed or a JAX key, for the order of the rows.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
+        max_iter: the most iterations, or for "sgd" the most epochs.
+        tol: the relative size of gradient, or of gain, at which to stop.
+        record: whether to keep the parameters of every iteration in `info.path`.
+        progress: whether to show a progress bar.
+        checkpoint: where to save the fit as it runs, and to resume it from.
+        devices: the devices to spread the rows over.
+        axis_name: the axis that the rows are spread over, inside your own `pmap` or `shard_map`.
 
-    The optimum is differentiable in the data and in whatever `loss` closes over.
+    Returns:
+        The `params` at the minimum, in the form that they were given, and the `info` of the fit.
 
     >>> import numpy as np, jaxclassic as jc
     >>> x = np.linspace(0, 1, 50)
@@ -212,15 +228,16 @@ def _warn_of_lost_digits(arrays: Any) -> None:
     for path, leaf in jax.tree.leaves_with_path(arrays, is_leaf=lambda x: isinstance(x, list)):
         if is_traced(leaf) or (values := as_array(leaf, "data")).dtype != np.float64:
             continue
-        sample = values[:: max(1, len(values) // 256)]
+        sample = np.sort(values[:: max(1, len(values) // 256)], 0)
         with np.errstate(all="ignore"):
-            extent, size = np.ptp(sample, axis=0), np.abs(sample[0])
-        # Less than this is the rounding of float64 itself.
-        if ((extent > 1e-13 * size) & (extent < epsilon() * size)).any():
+            # Less than this is the rounding of float64 itself.
+            apart = np.diff(sample, axis=0) > 1e-13 * np.abs(sample[1:])
+            kept = np.diff(sample.astype(working_dtype()), axis=0) != 0
+        if (16 * kept.sum(0) < apart.sum(0)).any():
             warn(
                 DataWarning(
-                    f"A column of data{jax.tree_util.keystr(path)} varies only in digits that "
-                    f"float32 lacks, so the loss sees a constant. Subtract an offset first."
+                    f"A column of data{jax.tree_util.keystr(path)} varies mostly in digits that "
+                    f"float32 lacks, which the loss will not see. Subtract an offset first."
                 )
             )
 

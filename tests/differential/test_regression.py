@@ -53,10 +53,10 @@ def test_linear_regression(solver, tol, least_right):
 )
 def test_logistic_regression(kind, solver, tol, least_right):
     def is_right(case, l2):
-        y = case.binary if kind == "binary" else case.classes
+        y = np.unique(case.binary if kind == "binary" else case.classes, return_inverse=True)[1]
         multiclass = "softmax" if kind == "binary" else kind
         model = jc.logistic.fit(case.X, y, l2=l2, solver=solver, multiclass=multiclass)
-        if kind == "one_vs_all":
+        if kind == "one_vs_all" and y.max() > 1:
             each = np.transpose(
                 [reference.logistic(case.X, 1 * (y == c), l2)[1][:, 1] for c in range(3)]
             )
