@@ -239,3 +239,36 @@ def test_a_chain_does_not_fill_the_numbers_that_it_codes(make, between):
     close(np.asarray(coded["shop="], float), [0, 0, 1] * 2)
     zeros = functools.partial(features.fill, value=0)
     assert "shop=0" in features.chain(zeros, *between, coding, features.select)(frame).features
+
+
+@pytest.mark.parametrize("make", [pa.table, lambda frame: pl.from_arrow(pa.table(frame))])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [],
+        [features.fill, features.one_hot, features.standardize],
+        [functools.partial(features.standardize, only=["x"])],
+        [functools.partial(features.log, only=["x"])],
+        [features.polynomial],
+    ],
+)
+def test_a_pandas_index_that_arrow_has_kept_is_not_a_feature(make, steps):
+    frame = pd.DataFrame({"x": [1.0, 4.0, 2.0], "z": [0.0, 1.0, 5.0]}, index=[9, 3, 5])
+    fit = features.chain(*steps, features.standardize)
+    close(fit(make(frame)).transform(make(frame)), fit(frame).transform(frame))
+    assert jc.pca.fit(make(frame), 1).columns == ("x", "z")
+
+
+def test_a_chain_says_so_if_a_step_has_made_numbers_of_the_categories_to_code():
+    frame = pd.DataFrame({"x": [1.0, 4.0, 2.0], "shop": pd.Categorical([10, 20, 30])})
+    scale = functools.partial(features.standardize, only=["x"])
+    with pytest.raises(jc.InputError, match=r"'shop'.*Put one_hot before"):
+        features.chain(scale, features.one_hot, features.select)(frame)
+    inner = features.chain(features.one_hot, scale)
+    kept = features.chain(inner, functools.partial(features.select, drop=["x"]), features.select)
+    assert kept(frame).features == ("shop=10", "shop=20", "shop=30")
+
+
+def test_fill_leaves_a_column_of_records():
+    frame = pl.DataFrame({"x": [1.0, None], "record": [{"a": 1}, {"a": 2}]})
+    assert features.fill(frame).transform(frame).equals(frame.with_columns(x=1.0))

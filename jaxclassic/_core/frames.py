@@ -93,6 +93,13 @@ def pick_columns(frame: DataFrame[Any], wanted: Columns, name: str = "X") -> Dat
     return frame if missing else frame[:, [places[column] for column in wanted]]
 
 
+def without_saved_index(frame: DataFrame[Any]) -> DataFrame[Any]:
+    """Less the last columns, in which Arrow and Parquet keep a pandas frame's unnamed index."""
+    while frame.shape[1] > 1 and re.fullmatch(r"__index_level_\d+__", str(frame.columns[-1])):
+        frame = frame[:, :-1]
+    return frame
+
+
 def align_columns(values: Any, wanted: Columns, name: str) -> Any:
     """A frame with its columns in the order of the names `wanted`. Anything else is left alone."""
     frame = as_frame(values, name) if wanted else None

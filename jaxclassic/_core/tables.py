@@ -52,6 +52,7 @@ def read_table(X: Any, columns: Columns = None, name: str = "X") -> Table:
     Rows on an accelerator stay there until they are taken.
     """
     if (frame := frames.as_frame(X, name)) is not None:
+        frame = frame if columns else frames.without_saved_index(frame)
         table = _from_frame(frames.pick_columns(frame, columns, name), name)
     elif scipy.sparse.issparse(X):
         table = _from_sparse(X, name)
@@ -219,7 +220,7 @@ def column_dtypes(X: Any) -> list[str]:
     frame = frames.as_frame(X)
     if frame is None:
         return [str(getattr(X, "dtype", None))]
-    return [str(dtype).lower() for dtype in frame.schema.values()]
+    return [str(dtype).lower() for dtype in frames.without_saved_index(frame).schema.values()]
 
 
 def read_header(X: Any) -> tuple[int, Columns]:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxclassic._core import frames
 from jaxclassic._core.errors import InputError
-from jaxclassic._core.frames import align_rows, index_of
 from jaxclassic._core.info import Info
 from jaxclassic._core.pytree import pytree, stored_as
 from jaxclassic._core.tables import Columns, NamedRows
@@ -125,9 +125,10 @@ def chain(*fits: Callable[..., Any]) -> Callable[..., Chain]:
 
     def fit(X: Any, y: Any = None, **options: Any) -> Chain:
         # The steps may turn X into an array, so its labels are used while it has them.
-        y = align_rows(y, index := index_of(X), "y")
+        y = frames.align_rows(y, index := frames.index_of(X), "y")
         if "sample_weight" in options:
-            options["sample_weight"] = align_rows(options["sample_weight"], index, "sample_weight")
+            weight = options["sample_weight"]
+            options["sample_weight"] = frames.align_rows(weight, index, "sample_weight")
         own: list[dict[str, Any]] = [{} for _ in fits]
         for name, value in options.items():
             named = [place for place, known in enumerate(keywords) if name in known]
@@ -149,10 +150,15 @@ def _fit_transforms(steps: Sequence[functools.partial[Any]], X: Any) -> tuple[li
     """The fitted steps, and the rows that the last one gives."""
     transforms: list[Any] = []
     filled, unfilled = None, None  # the place and the rows of a fill that only select has followed
+    last_frame = None
     for place, step in enumerate(steps):
         fitted = step(X)
         if not hasattr(fitted, "transform"):
             raise InputError(f"A {type(fitted).__name__} has no transform, so it must come last.")
+        if (frame := frames.as_frame(X)) is not None:
+            last_frame = frame
+        elif isinstance(fitted, OneHot) and not any(fitted.categories) and last_frame is not None:
+            _refuse_lost_categories(last_frame)
         if isinstance(fitted, OneHot) and filled is not None:
             sparing = _sparing_categories(transforms[filled], transforms[filled + 1 :], fitted)
             if sparing is not None:
@@ -182,12 +188,22 @@ def _sparing_categories(
     return Filler(filler.n_inputs, filler.columns, values)
 
 
+def _refuse_lost_categories(frame: Any) -> None:
+    for column in filter(frames.is_categorical, frame.iter_columns()):
+        raise InputError(
+            f"A step before one_hot turned the categories of column {column.name!r} into plain "
+            f"numbers. Put one_hot before the steps that scale or combine columns."
+        )
+
+
 def _transformed(X: Any, step: Any) -> Any:
     return _named(step.transform(X), _names_after(step))
 
 
 def _names_after(step: Any) -> Columns:
     """Of a transform's result, which may be a plain array."""
+    if isinstance(step, Chain):
+        return _names_after(step.model)
     if isinstance(step, Polynomial | Selection | OneHot) and step.columns:
         return tuple(step.names or ())
     return step.columns if isinstance(step, Scaler | OnSomeColumns | Filler) else None

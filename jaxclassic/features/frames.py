@@ -252,6 +252,8 @@ def _fill_value(sheet: Sheet, j: int, weight: NDArray[Any], value: Any) -> float
     if sheet.is_categorical(j) or sheet.is_text(j):
         return np.nan
     cells = sheet.values(j)
+    if cells.ndim > 1:  # arrays or records
+        return np.nan
     try:
         numbers = as_numbers(cells, sheet.name(j)).astype(float)
     except InputError:  # times, or anything else that a later step may drop or code
