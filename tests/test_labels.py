@@ -247,3 +247,9 @@ def test_a_kernel_matches_two_rows_by_their_names():
 def test_ragged_lists_and_functions_that_need_arguments_are_named(call, message):
     with pytest.raises(jc.InputError, match=message):
         call()
+
+
+def test_values_looked_up_by_class_stay_in_the_order_of_the_rows():
+    y = pd.Series([1, 0, 0, 1], index=[7, 1, 0, 4])
+    weight = pd.Series({0: 1.0, 1: 3.0})[y]
+    assert jc.metrics.accuracy(y, [1, 1, 1, 1], sample_weight=weight) == 0.75

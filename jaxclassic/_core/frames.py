@@ -283,7 +283,8 @@ def align_rows(values: Any, index: Index, name: str, owner: str = "X") -> Any:
       pandas' default index, which may have come from a reset.
     - They stay in place if either has no index, if the indexes are equal or have no label in
       common, if one is an unrelated default index, or if the lengths differ, which the caller
-      reports.
+      reports. So do values that were looked up by class or group, as in `weights[y]`, whose index
+      has a few labels many times over.
     - Otherwise some labels are shared and the match is ambiguous, which is an InputError.
     """
     own = None if index is None else index_of(values)
@@ -303,6 +304,8 @@ def align_rows(values: Any, index: Index, name: str, owner: str = "X") -> Any:
             )
         return values.take(own.get_indexer(index))
     if default or own[shared].equals(index[shared]):
+        return values
+    if index.is_unique and own.nunique() <= len(own) / 2:
         return values
     raise InputError(
         f"The indexes of {name} and {owner} differ, and cannot be matched: "
