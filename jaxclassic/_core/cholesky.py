@@ -47,7 +47,13 @@ def jitter(d: int) -> float:
 
 def damped_solve(hessian: Matrix, gradient: Float[Array, " d"]) -> Float[Array, " d"]:
     """H⁻¹ g, by `damped_cholesky`."""
-    factor, scale = damped_cholesky(hessian)
+    return solve_factored(*damped_cholesky(hessian), gradient)
+
+
+def solve_factored(
+    factor: Matrix, scale: Float[Array, " d"], gradient: Float[Array, " d"]
+) -> Float[Array, " d"]:
+    """The same, from what `damped_cholesky` gave."""
     column = (scale * gradient)[:, None]
     for transposed in (False, True):
         column = factorisations.solve_triangular(

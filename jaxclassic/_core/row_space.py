@@ -3,10 +3,12 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxclassic._core import factorisations, moments
+from jaxclassic._core import factorisations, moments, random
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import take
 from jaxclassic._core.rows import Block, Rows
+
+_MIXED_ROWS = 32
 
 
 def row_space(rows: Rows, complete: bool = False) -> Float[Array, "d m"]:
@@ -17,6 +19,11 @@ def row_space(rows: Rows, complete: bool = False) -> Float[Array, "d m"]:
     # Householder's QR keeps the digits of small columns if the large ones come first.
     spread = jnp.where(frame.constant, 0, frame.unit)
     order = jnp.argsort(-spread)
+    if complete:
+        # It also needs the first rows to reach along every large column, which mixtures do.
+        m, few = len(centred), min(len(centred), _MIXED_ROWS)
+        shares = random.uniform(None, jnp.arange(few * m)).reshape(few, m) - 0.5
+        centred = centred.at[:few].add(jnp.triu(shares, 1) @ centred / m**0.5)
     span, factor = factorisations.qr(centred.T[order])
     span = take(span, jnp.argsort(order))
     if complete:

@@ -2,8 +2,8 @@
 
 The hinge is rounded off about the last estimate of each α. When that smooth problem is solved, the
 estimates are renewed and the rounding narrowed (Niu et al. 2019). Only rows in the rounded part
-enter the Hessian. It is measured in the coordinates that whitened the one before, so neither the
-columns' units nor a far row that joins or leaves that part costs it digits.
+enter the Hessian. Whenever it is badly conditioned the coordinates are changed to whiten it, so
+neither the columns' units nor a far row that joins or leaves that part costs it digits.
 """
 
 import dataclasses
@@ -17,24 +17,32 @@ from jaxtyping import Array, Float, Int
 
 from jaxclassic._core import moments
 from jaxclassic._core.chart import Affine, penalised_frame
-from jaxclassic._core.cholesky import inverse_factor
+from jaxclassic._core.cholesky import damped_cholesky, inverse_transpose, jitter, solve_factored
 from jaxclassic._core.loop import OneStart
 from jaxclassic._core.outliers import usual_deviations
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.pytree import pytree, repair
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.status import RUNNING, Status, flag, poison
-from jaxclassic._core.whitening import is_doubtful, least_norm_projection, whiten
+from jaxclassic._core.whitening import least_norm_projection, whiten
 
 _NARROWING = 5
 # A step that proves nothing by itself is believed once this many in a row have gained nothing.
 _IDLE_STEPS = 4
+_LEAST_PIVOT = 30  # times the damping, which below this would slow Newton's method
+
+
+class Basis(NamedTuple):
+    """The coordinates in which the Hessian is measured."""
+
+    vectors: Float[Array, "d+1 d+1"]  # a column of weights and a bias for each
+    penalty: Float[Array, "d+1 d+1"]  # the Hessian of |w|² / 2
 
 
 class Newton(NamedTuple):
     signs: Float[Array, " classes"]
     params: Affine
-    basis: Float[Array, "d+1 d+1"]  # a column of weights and a bias for each coordinate
+    basis: Basis
     shortfall: Float[Array, " m"]  # 1 - y f(x)
     alpha: Float[Array, " m"]  # per unit of weight
     stiffness: Float[Array, ""]
@@ -73,7 +81,8 @@ class Primal(OneStart):
         shortfall = jnp.abs(signs[rows.y])
         cost = self.C * rows.across_devices(rows.weight @ shortfall)
         zero = Affine(jnp.zeros((1, rows.n_features)), jnp.zeros(1))
-        basis = jnp.diag(jnp.append(self.scale, 1)).at[-1, :-1].set(-self.mean * self.scale)
+        vectors = jnp.diag(jnp.append(self.scale, 1)).at[-1, :-1].set(-self.mean * self.scale)
+        basis = Basis(vectors, jnp.diag(jnp.append(jnp.square(self.scale), 0)))
         return Newton(
             signs, zero, basis, shortfall, 0 * shortfall, self.first_stiffness,
             jnp.int32(0), cost, flag(False, 0, RUNNING),
@@ -96,9 +105,8 @@ class Primal(OneStart):
         alpha, now = pull(state.shortfall), state.params.weights[0]
         push = rows.noting(weight * alpha * y).sum(pushes, state.params)
         rounded = (alpha > 0) & (alpha < self.C) & (weight > 0)
-        basis, doubtful = self._whitened(rows, state, rounded)
-        descent = jnp.append(self._free(push.weights[0] - now), push.level) @ basis
-        direction = basis @ descent
+        descent = jnp.append(self._free(push.weights[0] - now), push.level)
+        direction, basis, doubtful = self._newton_step(rows, state, rounded, descent)
         change = self._free(direction[:-1])
         move = Affine(change[None], direction[-1:])
         gain = y * rows.map(lambda block: move.scores(block.X)[0])
@@ -108,6 +116,7 @@ class Primal(OneStart):
 
         t = _root_of_rising(slope_at, 1e-3 * state.objective)
         params = jax.tree.map(lambda old, step: old + t * step, state.params, move)
+        params = params._replace(weights=self._free(params.weights[0])[None])
         shortfall = state.shortfall - t * gain
         alpha = pull(shortfall)
         objective = jnp.square(params.weights).sum() / 2 + self.C * total(jnp.maximum(shortfall, 0))
@@ -115,7 +124,7 @@ class Primal(OneStart):
         violation = violation if rows.axis is None else lax.pmax(violation, rows.axis)
         room = total(jnp.square(alpha - state.alpha)) / stiffness
         enough = 0.01 * room + 0.1 * epsilon() * (total(alpha) + epsilon() * objective)
-        idle = jnp.where(descent @ descent * t <= enough, state.idle + 1, 0)
+        idle = jnp.where(descent @ direction * t <= enough, state.idle + 1, 0)
         # A very short or very long step has met a far row, and shows nothing about the others.
         proved = (t > 0.01) & (t < 100) & ~doubtful
         solved = (idle > 0) & (proved | (idle >= _IDLE_STEPS))
@@ -123,9 +132,10 @@ class Primal(OneStart):
         kept = shortfall
         shortfall = repair(optimal, lambda _: self._measured(rows, params, y, kept), kept)
         done = optimal & (total(pull(shortfall) != alpha) == 0)
-        # At the optimum w = Σ α y x, so w·w = Σ α y f(x). If not, rounding has stalled the steps.
+        # At the optimum Σ α y = 0 and w·w = Σ α y f(x). If not, rounding has stalled the steps.
         margins = alpha * (1 - shortfall)
         excess = jnp.abs(total(margins) - jnp.square(params.weights).sum())
+        excess += jnp.abs(total(alpha * y))
         stalled = ~proved & (excess > 0.01 * total(alpha + jnp.abs(margins)))
         status = flag(~done, RUNNING, flag(stalled, Status.BADLY_SCALED))
         return Newton(
@@ -138,22 +148,32 @@ class Primal(OneStart):
         """Along a relation, only rounding would move the weights."""
         return weights if self.least_norm is None else self.least_norm @ weights
 
-    def _whitened(self, rows: Rows, state: Newton, rounded: Array) -> tuple[Array, Array]:
-        """The basis in which the Hessian is the identity, and whether rounding leaves a doubt."""
-        weights, bias = state.basis[:-1], state.basis[-1]
+    def _newton_step(
+        self, rows: Rows, state: Newton, rounded: Array, descent: Array
+    ) -> tuple[Array, Basis, Array]:
+        """The step, the basis for the next one, and whether rounding leaves the step in doubt."""
+        vectors = state.basis.vectors
+        weights, bias = vectors[:-1], vectors[-1]
 
         def add_curvature(block: Block, _: Array, sums: Array) -> Array:
             return sums + moments.gram(block.X @ weights + bias[None], block.weight)
 
-        zeros = jnp.zeros_like(state.basis)
+        zeros = jnp.zeros_like(vectors)
         curvature = rows.across_devices(rows.visit(rounded, add_curvature, zeros, 1024))
         # With no row in the rounded part, nothing holds the bias.
         centred = bias + self.mean @ weights
         curvature += 1e-3 * ~curvature.any() * jnp.outer(centred, centred)
-        hessian = weights.T @ weights + state.stiffness * curvature
+        hessian = state.basis.penalty + state.stiffness * curvature
         hessian += jnp.diag(jnp.append(self.scale == 0, False))
-        factor = inverse_factor(hessian)
-        return state.basis @ factor, is_doubtful(factor, jnp.diag(hessian))
+        factor, scale = damped_cholesky(hessian)
+        doubtful = jnp.square(jnp.diag(factor)).min() < _LEAST_PIVOT * jitter(len(factor))
+
+        def whitened(_: Basis) -> Basis:
+            turned = vectors @ (inverse_transpose(factor) * scale[:, None])
+            return Basis(turned, turned[:-1].T @ turned[:-1])
+
+        step = vectors @ solve_factored(factor, scale, descent @ vectors)
+        return step, repair(doubtful, whitened, state.basis), doubtful
 
     def _measured(self, rows: Rows, params: Affine, y: Array, kept: Array) -> Array:
         """The shortfalls, afresh where their running sums have drifted by more than rounding."""
@@ -193,7 +213,7 @@ def _root_of_rising(f: Callable[[Array], Array], most_lost: Array) -> Array:
 
     start, one = jnp.abs(f(jnp.zeros(()))), jnp.ones(())
     ends = lax.while_loop(
-        lambda e: (e[0] < (1 - 2 * epsilon()) * e[1]) & (e[2] > 1e-20) & (e[2] < 1e9),
+        lambda e: (e[0] < (1 - 2 * epsilon()) * e[1]) & (e[2] > 1e-35) & (e[2] < 1e9),
         narrow,
         (0 * one, jnp.inf * one, one),
     )
