@@ -72,7 +72,7 @@ def fit(
     """
     if np.ndim(standardize):
         raise InputError("standardize scales every column. To pick some, use features.standardize.")
-    scaling = "deviation" if standardize is True or standardize is np.True_ else standardize or None
+    scaling = standardize if isinstance(standardize, str) else "deviation" if standardize else None
     if scaling is not None:
         settings.choice("standardize", scaling, ("deviation", "range"))
     data = read_rows(X, sample_weight, streams=True, devices=devices, axis_name=axis_name)
