@@ -141,7 +141,7 @@ def test_a_transform_is_kept_with_the_detector():
     model = jc.features.chain(jc.features.log, anomaly.fit)(X, c=0)
     rows = np.array([[20, 20, 20], [1, 1, 1e-5]])
     assert model.predict(rows).tolist() == [False, True]
-    assert anomaly.select_threshold(model, rows, [1, 1]).predict(rows).all()
+    assert anomaly.select_threshold(model, rows, [1, 0]).predict(rows).all()
 
 
 @pytest.mark.interface

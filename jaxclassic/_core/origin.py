@@ -150,9 +150,18 @@ def traced_origin(X: Array, live: Bool[Array, " m"] | None) -> Origin:
         sample = X[jnp.searchsorted(seen, _ranks(jnp, seen[-1]) + 1, method="compare_all")]
     guess = _guess(jnp, sample.astype(dtype), sample)
 
+    size = min(len(X), max(1, _CHUNK_CELLS // X.shape[1]))
+
+    def search_chunk(found: _SmallValues, start: Array) -> tuple[_SmallValues, None]:
+        rows = lax.dynamic_slice_in_dim(X, start, size).astype(dtype)  # the last may overlap
+        if live is not None:
+            counted = lax.dynamic_slice_in_dim(live, start, size)
+            rows = jnp.where(counted[:, None], rows, guess.point[None])
+        return _merged(jnp, found, _small_values(jnp, rows, guess.point)), None
+
     def searched() -> Array:
-        rows = X.astype(dtype) if live is None else jnp.where(live[:, None], X, guess.point[None])
-        small = _small_values(jnp, rows, guess.point)
+        none = _small_values(jnp, guess.point[None], guess.point)
+        small = lax.scan(search_chunk, none, jnp.arange(0, len(X), size))[0]
         safe = _safe_point(jnp, guess.point, guess.sentinels, small)
         return jnp.where(guess.far, safe, guess.point).astype(dtype)
 
@@ -222,6 +231,10 @@ def _small_values(xp: ModuleType, X: Any, point: Any) -> _SmallValues:
     )
 
 
+def _merged(xp: ModuleType, a: _SmallValues, b: _SmallValues) -> _SmallValues:
+    return _SmallValues(a.coded | b.coded, xp.minimum(a.low, b.low), xp.maximum(a.high, b.high))
+
+
 def _median(xp: ModuleType, sample: Any) -> Any:
     if xp is np:
         return np.sort(sample, axis=0)[_SAMPLE // 2]
@@ -243,10 +256,7 @@ def _live_chunks(
 
 def _search(chunks: Iterable[NDArray[Any]], point: NDArray[Any], devices: Any) -> _SmallValues:
     """The small values in the chunks of every process."""
-
-    def merge(a: _SmallValues, b: _SmallValues) -> _SmallValues:
-        return _SmallValues(a.coded | b.coded, np.minimum(a.low, b.low), np.maximum(a.high, b.high))
-
+    merge = functools.partial(_merged, np)
     found = _small_values(np, point[None], point)
     for chunk in chunks:
         values = chunk.astype(np.result_type(chunk, np.float32), copy=False)
