@@ -112,10 +112,11 @@ def _audit(
 
     suspect = jnp.isfinite(allowed).any()
     unbalanced = rarely(rows, suspect, is_unbalanced, suspect)
-    if problem.width() > 1 and isinstance(solver, Newton | Lbfgs):
-        # Two classes that are tied on a far row have large terms that cancel, and hide the rest.
+    if isinstance(solver, Lbfgs) or (isinstance(solver, Newton) and problem.width() > 1):
+        # Large terms that cancel can hide the rest: those of two classes that are tied on a far
+        # row, or of a dependence that only a Hessian would show.
         outweighs_penalty = jnp.square(usual) * problem.weight > problem.l2
-        unbalanced |= (outweighs_penalty & exceeds(3 * _VERY_FAR, usual)).any()
+        unbalanced |= (outweighs_penalty & exceeds(_VERY_FAR, usual)).any()
     return far.any(), unbalanced
 
 

@@ -41,7 +41,7 @@ class Problem:
     # If not, the gradient need not vanish at a minimum.
     smooth: ClassVar[bool] = True
     # The Newton steps without a gain after which no more is to be hoped for.
-    patience: ClassVar[int] = 3
+    patience: ClassVar[int] = 4
 
     def params(self, theta: Vector) -> Any:
         """The parameters that θ stands for."""

@@ -36,6 +36,7 @@ class Refinement(NamedTuple):
     objective: Float[Array, ""]
     status: Int[Array, ""]
     idle: Int[Array, ""]  # steps since the objective last fell by more than the tolerance
+    calm: Int[Array, ""]  # of those, the last ones that each found the point optimal
     rank: Int[Array, ""]  # of the Hessian, at the last step
 
 
@@ -49,7 +50,7 @@ class NewtonCg(loop.OneStart):
     def init(self, rows: Rows, start: tuple[Problem, Vector, Array]) -> Refinement:
         """`start` is a problem, a point and the objective there."""
         zero = jnp.int32(0)
-        return Refinement(*start, zero + RUNNING, zero, zero)
+        return Refinement(*start, zero + RUNNING, zero, zero, zero)
 
     def step(self, rows: Rows, state: Refinement) -> Refinement:
         problem, theta = state.problem, state.theta
@@ -65,12 +66,13 @@ class NewtonCg(loop.OneStart):
         stationary = -gradient @ newton.steepest <= small + self.rounding
         # A step that was not solved for is too short to show what holds it back.
         tested = jnp.where(newton.residual < 0.1, direction, newton.steepest)
-        converged = (idle >= 2) & stationary & problem.trusts_newton(rows, theta, tested)
+        optimal = (idle > 0) & stationary & problem.trusts_newton(rows, theta, tested)
+        calm = jnp.where(optimal, state.calm + 1, 0)
         hopeless = idle >= problem.patience
-        status = flag(converged, Status.CONVERGED, flag(hopeless, Status.UNCONFIRMED, RUNNING))
+        status = flag(calm >= 2, Status.CONVERGED, flag(hopeless, Status.UNCONFIRMED, RUNNING))
         status = flag((status != RUNNING) & ~local.resolved, Status.UNCONFIRMED, status)
         theta = jnp.where(length > 0, theta + length * direction, theta)
-        return Refinement(problem, theta, objective, status, idle, local.rank)
+        return Refinement(problem, theta, objective, status, idle, calm, local.rank)
 
     def snapshot(self, state: Refinement) -> object:
         return state.problem.params(state.theta)
@@ -120,6 +122,7 @@ def newton_step(rows: Rows, problem: Problem, theta: Vector, gradient: Vector) -
     times, turns = problem.hessian_product(rows, theta), min(10 + 3 * len(theta), 200)
     direction, residual = implicit.solve(times, -gradient, local.basis, 1e-4, turns)
     steepest = local.basis(jax.linear_transpose(local.basis, theta)(-gradient)[0])
+    residual = jnp.where(gradient @ direction < 0, residual, 1)
     return NewtonStep(jnp.where(residual < 0.9, direction, steepest), residual, steepest, local)
 
 
