@@ -7,13 +7,12 @@ import pytest
 from scipy.special import expit
 
 import jaxclassic as jc
-from tests.differential import awkward, reference
+from tests.differential import reference
 from tests.helpers import close, f32, rng
 
 pytestmark = pytest.mark.interface
 
-CASE = awkward.make(3, kinds=["scale"])  # for its shape, whose programs other tests compile
-X = f32(rng().normal(size=CASE.X.shape)).astype(float)
+X = f32(rng().normal(size=(512, 6))).astype(float)
 SCORES = X @ [2, -1, 0.5, 0, 1, -0.5]
 Y = (SCORES + rng(1).logistic(size=len(X)) > 0).astype(np.int32)
 

@@ -69,16 +69,28 @@ def fit(
 ) -> Logistic:
     """Fit a logistic regression. The optimum is differentiable in X, `l2` and the weights.
 
+    A far value, such as a code of 99999999, does not stop "newton" or "lbfgs" short of the optimum.
+    If it stops "gd" or "sgd", they warn.
+
     Args:
+        X: the rows, as an array, a frame or a sparse matrix, or a function that yields batches.
+        y: each row's label. Leave it out if the batches are pairs.
         l2: the penalty, `1 / C` in scikit-learn. It spares the bias. Too large a one underfits.
         multiclass: "softmax", or "one_vs_all" for a binary classifier of each class.
         solver: "newton", "lbfgs", "gd" or "sgd". "auto" is Newton's method for few parameters.
         class_weight: "balanced", or a weight for each class, by label or in order.
         threshold: the probability over which the second of two classes is predicted.
         n_classes: needed if `y` is traced; its labels are then 0 to `n_classes - 1`.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
         learning_rate: for "gd" and "sgd". The default suits the scaled columns.
         scale: False runs the solver on the raw columns from zero, as the textbook does.
         optimizer, epochs, batch_size, window, key: for "sgd", as in `optimize.minimize`.
+        precision: "fast" lets an accelerator round the products, except in the last steps of the
+            solvers that use all rows at once.
+        max_iter, tol, record, progress, checkpoint, devices, axis_name: as in `optimize.minimize`.
+
+    Returns:
+        The model, whose `info` says how the fit ended.
 
     >>> import jaxclassic as jc
     >>> X, y = jc.datasets.load_iris()

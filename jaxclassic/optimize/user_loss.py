@@ -248,7 +248,9 @@ def _is_settled(rows: Rows, problem: TreeProblem, theta: Vector, small: Array) -
     part = dataclasses.replace(problem, weight=sample.total_weight())
     gradient = problem.value_and_gradient(rows, theta)[1]
     direction = refining.newton_step(sample, part, theta, gradient).direction
-    return jnp.abs(gradient @ direction) <= small
+    # A far row in the sample could make the Hessian so large that any step seems to gain little.
+    far = sum((jnp.abs(1.0 * leaf) > _LARGE_UNITS).sum() for leaf in jax.tree.leaves(sample.X))
+    return (jnp.abs(gradient @ direction) <= small) & (rows.across_devices(far) == 0)
 
 
 def _checked(rows: Rows, plan: _Plan, solver: Any, run: loop.Run) -> loop.Run:

@@ -1,5 +1,7 @@
 """No fit on an awkward table reports success at a wrong answer."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,17 @@ import pytest
 import jaxclassic as jc
 from tests.differential import reference
 from tests.differential.awkward import Tally, cases
+
+
+pytestmark = pytest.mark.interface
+
+
+def in_long_runs(*values):
+    """Each combination compiles for seconds, so CI keeps one of each solver and of each model."""
+    quick = "JAXCLASSIC_CASES" not in os.environ
+    return pytest.param(
+        *values, marks=pytest.mark.skipif(quick, reason="JAXCLASSIC_CASES is not set")
+    )
 
 
 def penalty(case):
@@ -43,10 +56,10 @@ def test_linear_regression(solver, tol, least_right):
     ("kind", "solver", "tol", "least_right"),
     [
         ("binary", "newton", 2e-3, 0.85),
-        ("softmax", "newton", 2e-3, 0.8),
-        ("binary", "lbfgs", 2e-3, 0.85),
+        in_long_runs("softmax", "newton", 2e-3, 0.8),
+        in_long_runs("binary", "lbfgs", 2e-3, 0.85),
         ("softmax", "lbfgs", 2e-3, 0.8),
-        ("one_vs_all", "newton", 2e-3, 0.8),
+        in_long_runs("one_vs_all", "newton", 2e-3, 0.8),
         ("binary", "gd", 2e-3, 0.5),
         ("binary", "sgd", 0.04, 0.5),
     ],
@@ -75,7 +88,7 @@ def squared_error(params, x, y):
     return jnp.square(x @ params["w"] + params["b"] - y) / 2
 
 
-@pytest.mark.parametrize(("solver", "least_right"), [("lbfgs", 0.7), ("newton", 0.7)])
+@pytest.mark.parametrize(("solver", "least_right"), [("lbfgs", 0.7), in_long_runs("newton", 0.7)])
 def test_minimize_on_the_raw_columns(solver, least_right):
     def is_right(case):
         X = case.X
