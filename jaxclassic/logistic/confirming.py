@@ -6,8 +6,10 @@ columns get a test with no unit: at the optimum the rows' terms in the gradient 
 sum is small beside the sum of their sizes (the backward error of Oettli and Prager 1964).
 """
 
+import dataclasses
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
@@ -17,10 +19,11 @@ from jaxclassic._core.pytree import repair, select
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.status import FIRST_FAILURE, Status, flag
 from jaxclassic.logistic.problem import LogLoss
-from jaxclassic.optimize.refining import rarely, refined
+from jaxclassic.optimize.refining import line_search, rarely, refined
 from jaxclassic.optimize.solvers import Lbfgs, Method, Newton
 from jaxclassic.optimize.stochastic import Stochastic
 
+_SAMPLE = 2048  # rows, at most
 _FAR, _VERY_FAR = 100, 1000  # a column's extent, in its typical gaps
 _RARE = 0.01  # a column that differs in less of the weight than this cannot be judged by a sample
 _STRICT, _LENIENT = 1e-3, 0.05  # the share of a gradient's terms that may be left uncancelled
@@ -37,6 +40,9 @@ def confirmed(
     problem: LogLoss = state.problem
     assert problem.columns is not None
     params = problem.params(state.theta)
+    if isinstance(solver, Stochastic) and solver.capped and solver.rate is None:
+        params, objective = _stretched(rows, problem, params, state.objective)
+        state = state._replace(objective=objective)
     separable = problem.separable(rows, state.theta, state.memory) & (state.status < FIRST_FAILURE)
     far, unbalanced = _audit(rows, problem, solver, params, state.objective)
     doubtful = unbalanced | ~problem.columns.resolved
@@ -69,6 +75,30 @@ def confirmed(
     return select(needed, found, params), run._replace(state=end._replace(status=status))
 
 
+def _stretched(
+    rows: Rows, problem: LogLoss, params: Affine, objective: Array
+) -> tuple[Affine, Array]:
+    """The best multiple of the scores, and its objective, if a sample expects much of that.
+
+    Nearly separable classes want large scores, which a stochastic descent takes too long to reach.
+    """
+    plain, theta, sample = (
+        problem.in_plain_chart(),
+        params.flat(),
+        far_values.sample_of(rows, _SAMPLE),
+    )
+    share = sample.total_weight() / problem.weight
+    part = dataclasses.replace(plain, weight=share * problem.weight, l2=share * problem.l2)
+    promising = part.value(sample, 1.5 * theta) < 0.95 * part.value(sample, theta)
+
+    def search(_: tuple[Array, Array]) -> tuple[Array, Array]:
+        slope = plain.value_and_gradient(rows, theta)[1] @ theta
+        return line_search(rows, plain, theta, theta, objective, slope)
+
+    length, objective = rarely(rows, promising, search, (0 * objective, objective))
+    return jax.tree.map(lambda leaf: (1 + length) * leaf, params), objective
+
+
 def _audit(
     rows: Rows, problem: LogLoss, solver: Method | Stochastic, params: Affine, objective: Array
 ) -> tuple[Bool[Array, ""], Bool[Array, ""]]:
@@ -78,7 +108,7 @@ def _audit(
     """
     assert problem.columns is not None
     # What a small sample cannot judge gets a pass over the rows, but not after a stochastic fit.
-    size = 2048 if isinstance(solver, Stochastic) else min(max(rows.size // 8, 64), 2048)
+    size = _SAMPLE if isinstance(solver, Stochastic) else min(max(rows.size // 8, 64), _SAMPLE)
     sample = far_values.sample_of(rows, size)
     doubt = jnp.abs(
         problem.slopes(Block(sample.X, sample.y, sample.weight, None, None), sample.varying(params))

@@ -231,7 +231,7 @@ def _warn_of_lost_digits(arrays: Any) -> None:
         sample = np.sort(values[:: max(1, len(values) // 256)], 0)
         with np.errstate(all="ignore"):
             # Less than this is the rounding of float64 itself.
-            apart = np.diff(sample, axis=0) > 1e-13 * np.abs(sample[1:])
+            apart = np.diff(sample, axis=0) > 2e-15 * np.abs(sample[1:])
             kept = np.diff(sample.astype(working_dtype()), axis=0) != 0
         if (16 * kept.sum(0) < apart.sum(0)).any():
             warn(

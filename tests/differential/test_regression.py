@@ -11,7 +11,6 @@ import jaxclassic as jc
 from tests.differential import reference
 from tests.differential.awkward import Tally, cases
 
-
 pytestmark = pytest.mark.interface
 
 
