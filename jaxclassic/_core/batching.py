@@ -33,12 +33,12 @@ def one_by_one(f: Callable[[], T]) -> T:
 def with_derivatives_of(f: Callable[..., T], value: T, *args: Any) -> T:
     """`value`, which is `f(value, *args)`. `f` is traced only if a derivative is asked for."""
     leaves, structure = jax.tree.flatten((value, *args))
-    own = jax.tree.structure(value)
+    own, count = jax.tree.structure(value), len(jax.tree.leaves(value))
 
     def flat(*leaves: Any) -> Arrays:
         return jax.tree.leaves(f(*jax.tree.unflatten(structure, leaves)))
 
-    tied = _differentiable(lambda *leaves: list(leaves[: own.num_leaves]), flat)
+    tied = _differentiable(lambda *leaves: list(leaves[:count]), flat)
     return jax.tree.unflatten(own, tied(*leaves))
 
 

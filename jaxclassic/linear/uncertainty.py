@@ -15,6 +15,7 @@ from jaxclassic._core.precision import compiled, epsilon
 from jaxclassic._core.pytree import is_traced, take
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.trainable import in_own_precision
+from jaxclassic.features.chaining import Chain
 from jaxclassic.linear.model import Linear
 from jaxclassic.linear.problem import RawSquaredLoss
 from jaxclassic.optimize.uncertainty import (
@@ -28,7 +29,12 @@ from jaxclassic.optimize.uncertainty import (
 
 
 def standard_errors(
-    model: Any, X: Any, y: Any, l2: settings.Scalar | None = None, *, sample_weight: Any = None
+    model: Linear | Chain,
+    X: Any,
+    y: Any,
+    l2: settings.Scalar | None = None,
+    *,
+    sample_weight: Any = None,
 ) -> StandardErrors:
     """The classical standard errors of a fit's weights and bias.
 

@@ -15,6 +15,7 @@ from jaxclassic._core.precision import compiled
 from jaxclassic._core.pytree import take
 from jaxclassic._core.rows import Rows
 from jaxclassic._core.trainable import in_own_precision
+from jaxclassic.features.chaining import Chain
 from jaxclassic.logistic.model import Logistic
 from jaxclassic.logistic.problem import LogLoss
 from jaxclassic.optimize.uncertainty import (
@@ -28,7 +29,12 @@ from jaxclassic.optimize.uncertainty import (
 
 
 def standard_errors(
-    model: Any, X: Any, y: Any, l2: settings.Scalar | None = None, *, sample_weight: Any = None
+    model: Logistic | Chain,
+    X: Any,
+    y: Any,
+    l2: settings.Scalar | None = None,
+    *,
+    sample_weight: Any = None,
 ) -> StandardErrors:
     """Wald's standard errors of a fit's weights and bias.
 
