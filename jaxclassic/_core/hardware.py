@@ -64,7 +64,7 @@ def using(devices: Sequence[Any]) -> Iterator[None]:
 
 def devices_of(*values: Any) -> Sequence[Any]:
     """Where the first array that is committed to its devices lies, since JAX computes there."""
-    for leaf in jax.tree.leaves(values, is_leaf=lambda node: isinstance(node, list | dict)):
+    for leaf in jax.tree.leaves(values, is_leaf=lambda node: type(node) is not tuple):
         if _is_concrete(leaf) and leaf.committed:
             return list(leaf.sharding.addressable_devices)
     return ()
