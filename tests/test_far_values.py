@@ -44,3 +44,14 @@ def test_the_threshold_falls_with_the_volume_of_the_rows():
 def test_a_kernel_that_cannot_be_traced_is_named(kernel):
     with pytest.raises(jc.InputError, match=r"two rows, and compute with jax\.numpy"):
         jc.svm.fit(np.eye(2), [0, 1], kernel=kernel)
+
+
+@pytest.mark.parametrize("learner", [jc.online.pca, jc.online.anomaly])
+def test_a_running_covariance_warns_of_a_code_beside_its_indicator_but_not_of_one_hot(learner):
+    X = rng().normal(size=(8192, 6))
+    one_hot = np.c_[np.eye(3)[rng(2).integers(3, size=8192)], X[:, 3:]]
+    assert learner.update(learner.init(6), one_hot).model.n_features == 6
+    X[:, 5] = missing = rng(1).random(8192) < 0.5
+    X[missing, 0] = -999
+    with pytest.warns(jc.DataWarning, match="column 0 and column 5, are so nearly dependent"):
+        _ = learner.update(learner.init(6), X).model

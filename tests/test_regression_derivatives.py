@@ -76,3 +76,17 @@ def test_minimize_on_raw_columns():
 
     expected = np.linalg.pinv(np.c_[X, np.ones(128)])[3]
     close(gradient_of(weight)(NUMBERS), expected, 0, 2e-3 * np.abs(expected).max())
+
+
+def test_the_history_has_no_derivative_and_spoils_no_other():
+    X = np.linspace(-1, 1, 20)[:, None]
+
+    def records(l2):
+        info = jc.linear.fit(X, X[:, 0], l2=l2, solver="gd", max_iter=100).info
+        return info.objective, info.history[3]
+
+    objective, history = jax.jacfwd(records)(1.0)
+    slope = (X**2).sum() / ((X**2).sum() + 1)
+    np.testing.assert_allclose(objective, slope**2 / 40, 1e-3)
+    assert np.isnan(history)
+    np.testing.assert_allclose(jax.grad(records, has_aux=True)(1.0)[0], objective, 1e-5)

@@ -25,6 +25,17 @@ def as_integer(leaf: Array) -> Any:
     return values if values.ndim else int(values)
 
 
+@jax.custom_jvp
+def _without_derivative(record: Array, objective: Array) -> Array:
+    """`record`. Where the fit has a derivative, that of its iterations is NaN, and never 0."""
+    return record
+
+
+@_without_derivative.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    return primals[0], tangents[0] + jnp.nan * tangents[1].sum()
+
+
 @stored_as("Info")
 @pytree
 class Info:
@@ -84,7 +95,9 @@ class Info:
 
     def _trim(self, padded: Array) -> Array:
         n_iter = self.n_iter
-        return padded[: n_iter + 1] if isinstance(n_iter, int) else padded
+        if isinstance(n_iter, int):
+            return padded[: n_iter + 1]
+        return _without_derivative(padded, self.objective)
 
     def __repr__(self) -> str:
         if not isinstance(self.code, jax.Array | np.ndarray) or is_traced(self):

@@ -42,8 +42,8 @@ def init(
 ) -> DetectorLearner:
     """A learner with the density of `anomaly.fit` on the rows so far. See `online.pca.init`.
 
-    It does not widen mostly quiet columns, as that fit does. It keeps only a covariance, which in
-    float32 measures a near relation roughly if that holds to under 0.3% of the columns' deviations.
+    It does not widen mostly quiet columns, as that fit does. It keeps only a covariance, so in
+    float32 it warns of a near relation that holds to under about 0.5% of the columns' deviations.
     No rows are kept to measure `false_alarm_rate` on, so it holds only for Gaussian rows (and for
     "diagonal", independent ones). For others, use `with_threshold` or `select_threshold`.
     """

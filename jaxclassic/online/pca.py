@@ -26,7 +26,7 @@ class PCALearner(MomentLearner):
     @property
     def model(self) -> pca.PCA:
         """Each use decomposes the covariance, so keep the result."""
-        return self._decomposed(_model, least_rows=2)
+        return self._decomposed(_model, 2, self.k, self.standardize)
 
 
 def init(

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxclassic._core import factorisations, hardware, implicit, moments
+from jaxclassic._core.boundary import pad_rows
 from jaxclassic._core.errors import DataWarning, warn
 from jaxclassic._core.precision import epsilon
 from jaxclassic._core.principal import RESOLVED
@@ -22,6 +23,8 @@ from jaxclassic.online.state import State, advance, aged
 M = TypeVar("M")
 
 _FAR_DEVIATIONS = 5
+# A variance of fewer roundings of the largest than this is known to no better than a percent.
+_ROUGH_ROUNDINGS = 100
 
 
 @stored_as("RunningMoments")
@@ -58,7 +61,7 @@ class Moments(NamedTuple):
         rest = old / (old + own)
         if self.spread.ndim == 3:
             before = self.spread * jnp.outer(ratio, ratio)[None]
-            news = moments.gram(Z, shares[:, 0]) + rest * jnp.outer(gap, gap)
+            news = _gram_in_pieces(Z, shares[:, 0]) + rest * jnp.outer(gap, gap)
         else:
             before = self.spread * jnp.square(ratio)[None]
             news = (shares * jnp.square(Z)).sum(0) + rest * jnp.square(gap)
@@ -88,6 +91,25 @@ class Moments(NamedTuple):
         lost = values < RESOLVED * np.finfo(self.spread.dtype).eps
         return [int(column) for column in far[(np.abs(vectors[:, lost]) > 1e-3).any(1)]]
 
+    def blurred_columns(self, k: int | None, standardize: bool) -> list[int]:
+        """The columns of a near relation that rounding blurs, if it is among the first k axes."""
+        spread = np.asarray(self.spread[0], float)
+        varying = np.flatnonzero(np.diag(spread) > 0)
+        if len(varying) < 2:
+            return []
+        sizes = np.sqrt(np.diag(spread)[varying])
+        correlation = spread[np.ix_(varying, varying)] / np.outer(sizes, sizes)
+        values, vectors = np.linalg.eigh(correlation)
+        roundings = values / values[-1] / np.finfo(self.spread.dtype).eps
+        # An exact relation leaves a little rounding too.
+        blurred = (roundings > 0.8 * len(values) ** 0.5) & (roundings < _ROUGH_ROUNDINGS)
+        if blurred.any() and k is not None and k < len(values):
+            scale = np.ones_like(sizes) if standardize else sizes * self.unit[varying]
+            least_kept = np.linalg.eigvalsh(correlation * np.outer(scale, scale))[-k]
+            blurred &= 2 * values >= least_kept * np.square(vectors / scale[:, None]).sum(0)
+        loads = np.abs(vectors[:, blurred]).max(1, initial=0)
+        return [int(column) for column in varying[np.argsort(-loads)][:2]] if blurred.any() else []
+
     def stand_ins(self) -> Float[Array, "rows d"]:
         """A few rows with this covariance and a mean of 0, for a batch fit to read."""
         deviations = self.deviations()
@@ -98,6 +120,16 @@ class Moments(NamedTuple):
             real = variances > 4 * epsilon() * variances[-1]
             half = half * (vectors * jnp.sqrt(len(ratio) * jnp.where(real, variances, 0))[None]).T
         return jnp.concatenate([half, -half])
+
+
+def _gram_in_pieces(Z: Float[Array, "n d"], weight: Array) -> Float[Array, "d d"]:
+    """A long product adds in order, and its rounding would hide an exact relation."""
+    size = max(32, 2 * Z.shape[1])  # so that the pieces' products take less memory than the rows
+    if len(Z) <= size:
+        return moments.gram(Z, weight)
+    count = -(-len(Z) // size)
+    Z, weight = (pad_rows(part, count * size) for part in (Z, weight))
+    return jax.vmap(moments.gram)(Z.reshape(count, size, -1), weight.reshape(count, size)).sum(0)
 
 
 @pytree
@@ -111,23 +143,39 @@ class MomentLearner(State):
         d = self.moments.unit.shape[-1]
         return advance(self, read_batch(X, sample_weight, d, self.columns))
 
-    def _decomposed(self, make: Callable[[Self], M], least_rows: int) -> M:
-        """The model that `make` finds in the moments."""
+    def _decomposed(
+        self,
+        make: Callable[[Self], M],
+        least_rows: int,
+        k: int | None = None,
+        standardize: bool = True,
+    ) -> M:
+        """The model that `make` finds in the moments' first k axes, or in all of them."""
         self._require_rows(least_rows)
         is_one_covariance = self.moments.spread.ndim == 3 and self.seen.ndim == 1
         if is_one_covariance and not is_traced(self):
-            self._warn_of_swamped_columns()
+            self._warn_of_rounding(k, standardize)
         model = self._for_each_lane(make)
         return implicit.no_derivative(model, self, "An online model") if is_traced(self) else model
 
-    def _warn_of_swamped_columns(self) -> None:
-        if swamped := jax.device_get(self.moments).swamped_columns():
+    def _warn_of_rounding(self, k: int | None, standardize: bool) -> None:
+        known = jax.device_get(self.moments)
+        if swamped := known.swamped_columns():
             first, second = (column_name(self.columns, column) for column in swamped[:2])
             warn(
                 DataWarning(
                     f"A few far rows make up nearly all of the variance of {first} and {second}, "
                     f"so a running covariance cannot tell how the other rows vary. Drop those rows "
                     f"if they stand for missing values, or enable float64."
+                )
+            )
+        elif blurred := known.blurred_columns(k, standardize):
+            first, second = (column_name(self.columns, column) for column in sorted(blurred))
+            warn(
+                DataWarning(
+                    f"Some columns, such as {first} and {second}, are so nearly dependent that a "
+                    f"running covariance measures their difference only roughly. Drop one, replace "
+                    f"any code for missing values, or enable float64."
                 )
             )
 
