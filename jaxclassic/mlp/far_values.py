@@ -17,7 +17,7 @@ from jaxclassic._core import hardware, processes
 from jaxclassic._core.boundary import Data
 from jaxclassic._core.info import Info
 from jaxclassic._core.precision import compiled
-from jaxclassic._core.pytree import is_traced
+from jaxclassic._core.pytree import is_traced, opaque
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.status import Status
 from jaxclassic.mlp.model import MLPRegressor, Network, Tails
@@ -127,7 +127,7 @@ def _described(xp: ModuleType, X: Any, y: Any, weight: Any) -> Sample:
 @compiled()
 def _traced_sample(rows: Rows) -> Sample:
     parts = rows.merge_devices(
-        rows.take(_places(jnp, rows.weight))[:3],
+        rows.take(_places(jnp, opaque(rows.weight)))[:3],
         lambda a, b: jax.tree.map(lambda *pair: jnp.concatenate(pair), a, b),
     )
     return _described(jnp, *parts)
