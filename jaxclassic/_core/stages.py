@@ -40,7 +40,7 @@ class Stage:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if kwargs or get_opaque_trace_state() != _UNTRACED:
             return self._jitted(*args, **kwargs)
-        statics = {place: args[place] for place in self._static}
+        statics = {place: args[place] for place in self._static if place < len(args)}
         dynamic = [None if place in statics else arg for place, arg in enumerate(args)]
         leaves, structure = jax.tree.flatten(dynamic)
         kinds, settings = tuple(map(_kind, leaves)), _settings()

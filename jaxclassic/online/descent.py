@@ -128,6 +128,9 @@ class Descent(State):
         return state, flag(before > 1e8, Status.DIVERGED)
 
     def _optimizer(self) -> Any:
+        if isinstance(self.rate, SettlingRate):
+            # Adam would take a full step along a gradient that is only rounding, as the first is.
+            return optax.adam(self.rate, eps=1e-3)
         named = isinstance(self.optimizer, str)
         return (_NAMED[self.optimizer] if named else self.optimizer)(self.rate)
 

@@ -17,7 +17,7 @@ from jaxclassic._core.devices import Devices, check_devices
 from jaxclassic._core.errors import DataWarning, InputError, warn
 from jaxclassic._core.info import Info
 from jaxclassic._core.precision import epsilon, working_dtype
-from jaxclassic._core.pytree import is_traced, pytree, repair, select, static, stored_as, take
+from jaxclassic._core.pytree import pytree, repair, select, static, stored_as, take
 from jaxclassic._core.rows import Block, Rows
 from jaxclassic._core.status import Status, flag
 from jaxclassic._core.tables import as_array
@@ -226,7 +226,7 @@ def _status_of_columns(rows: Rows, penalised: bool) -> Array:
 def _warn_of_lost_digits(arrays: Any) -> None:
     """The loss gets the data unshifted, so the cast can turn timestamps into a constant."""
     for path, leaf in jax.tree.leaves_with_path(arrays, is_leaf=lambda x: isinstance(x, list)):
-        if is_traced(leaf) or (values := as_array(leaf, "data")).dtype != np.float64:
+        if isinstance(leaf, jax.Array) or (values := as_array(leaf, "data")).dtype != np.float64:
             continue
         sample = np.sort(values[:: max(1, len(values) // 256)], 0)
         with np.errstate(all="ignore"):
