@@ -4,8 +4,9 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from jaxclassic._core import program_cache  # noqa: F401, it notes when the source was imported
-from jaxclassic._core.errors import (
+from jaxclassic._backend import program_cache  # noqa: F401, it notes when the source was imported
+from jaxclassic._backend.hardware import tuned_for
+from jaxclassic._base.errors import (
     ConvergenceWarning,
     DataWarning,
     DivergenceError,
@@ -18,10 +19,9 @@ from jaxclassic._core.errors import (
     StorageError,
     TracingError,
 )
-from jaxclassic._core.hardware import tuned_for
-from jaxclassic._core.info import Info, check
-from jaxclassic._core.status import Status
-from jaxclassic._core.storage import load, save
+from jaxclassic._base.info import Info, check
+from jaxclassic._base.status import Status
+from jaxclassic._base.storage import load, save
 
 if TYPE_CHECKING:
     from jaxclassic import (

@@ -10,20 +10,23 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import hardware, moments, settings
-from jaxclassic._core.boundary import read_new_rows, read_rows
-from jaxclassic._core.derivatives import with_derivatives_of
-from jaxclassic._core.distances import EXPANSION_ROUNDINGS, squared_distances
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.frames import by_names, names_down
-from jaxclassic._core.model import deliver
-from jaxclassic._core.outliers import usual_deviations
-from jaxclassic._core.precision import compiled, epsilon, working_dtype
-from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
-from jaxclassic._core.rows import Rows
-from jaxclassic._core.status import poison
-from jaxclassic._core.tables import as_array
-from jaxclassic._core.user_input import UserFunction
+from jaxclassic._backend import hardware
+from jaxclassic._backend.stages import compiled
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.precision import epsilon, working_dtype
+from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
+from jaxclassic._base.status import poison
+from jaxclassic._data import settings
+from jaxclassic._data.boundary import read_new_rows, read_rows
+from jaxclassic._data.frames import by_names, names_down
+from jaxclassic._data.rows import Rows
+from jaxclassic._data.tables import as_array
+from jaxclassic._data.user_input import UserFunction
+from jaxclassic._exec.model import deliver
+from jaxclassic._linalg import moments
+from jaxclassic._linalg.derivatives import with_derivatives_of
+from jaxclassic._linalg.distances import EXPANSION_ROUNDINGS, squared_distances
+from jaxclassic._linalg.outliers import usual_deviations
 
 __all__ = ["Function", "Gaussian", "Kernel", "Linear", "Polynomial", "Precomputed"]
 
@@ -111,15 +114,15 @@ class Gaussian(Kernel):
     def _for_rows(self, rows: Rows) -> Self:
         if self.sigma is not None:
             return self
-        frame = moments.frame(rows)
-        spread = jnp.where(frame.constant, 0, moments.deviations(rows, frame))
+        stats = moments.column_statistics(rows)
+        spread = jnp.where(stats.constant, 0, moments.deviations(rows, stats))
         usual = usual_deviations(rows, spread)
-        largest = lax.stop_gradient(jnp.where(frame.constant.all(), 1, spread.max()))
+        largest = lax.stop_gradient(jnp.where(stats.constant.all(), 1, spread.max()))
         swamped = 10 * jnp.square(usual / largest).sum() < jnp.square(spread / largest).sum()
         spread = jnp.where(swamped, usual, spread)
-        size = jnp.where(frame.constant.all(), 1, spread.max())
+        size = jnp.where(stats.constant.all(), 1, spread.max())
         return type(self)(
-            size * jnp.sqrt((jnp.square(spread / size).sum() + frame.constant.all()) / 2)
+            size * jnp.sqrt((jnp.square(spread / size).sum() + stats.constant.all()) / 2)
         )
 
 

@@ -7,14 +7,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxclassic._core import processes
-from jaxclassic._core.boundary import with_derivatives
-from jaxclassic._core.devices import Devices, Launcher, check_devices
-from jaxclassic._core.precision import working_dtype
-from jaxclassic._core.pytree import pytree, static
-from jaxclassic._core.rows import Block, Rows
-from jaxclassic._core.status import poison
-from jaxclassic._core.user_input import UserFunction, one_row, read_arrays
+from jaxclassic._backend import processes
+from jaxclassic._base.precision import working_dtype
+from jaxclassic._base.pytree import pytree, static
+from jaxclassic._base.status import poison
+from jaxclassic._data.boundary import with_derivatives
+from jaxclassic._data.rows import Block, Rows
+from jaxclassic._data.shards import Devices, check_devices
+from jaxclassic._data.user_input import UserFunction, one_row, read_arrays
+from jaxclassic._exec.launcher import Launcher
 
 __all__ = ["map_reduce"]
 
@@ -30,7 +31,7 @@ def map_reduce(
     """The sum of `f(*row)` over the rows of `arrays`. It applies to whatever is such a sum.
 
     `f` takes one row of each array and returns any pytree, which is summed in floating point so
-    that no integer wraps around. `devices=` gives each device a share under `jax.pmap`, for any
+    that no integer wraps around. `devices=` gives each device a shard under `jax.pmap`, for any
     number of rows. Inside your own `pmap` or `shard_map`, pass `axis_name=` instead.
 
     >>> import jax, numpy as np, jaxclassic as jc

@@ -11,7 +11,7 @@ import sklearn.svm
 
 import jaxclassic as jc
 from benchmarks.models import MODELS, RECOMMENDERS, answers, disagreement, tolerance
-from jaxclassic._core import hardware
+from jaxclassic._backend import hardware
 from tests.helpers import close, compilations, f32, lane, rng, same_partition
 
 ROWS = 2400

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import jaxclassic as jc
-from jaxclassic._core import large_input
-from jaxclassic._core.sources import _Cursor
+from jaxclassic._data import large_input
+from jaxclassic._data.sources import _Cursor
 from tests.helpers import close, compilations, f32, rng
 
 M = 20_011
@@ -23,7 +23,7 @@ WORDS = np.array(["low", "middle", "high"])[
 FITS = {
     "linear": (jc.linear.fit, NUMBERS, "weights"),
     "logistic": (functools.partial(jc.logistic.fit, solver="lbfgs"), WORDS, "weights"),
-    "kmeans": (functools.partial(jc.kmeans.fit, k=4, restarts=2), None, "offsets"),
+    "kmeans": (functools.partial(jc.kmeans.fit, k=4, restarts=2), None, "shifted_centers"),
     "pca": (jc.pca.fit, None, "components"),
     "anomaly": (jc.anomaly.fit, None, "log_epsilon"),
 }

@@ -9,7 +9,7 @@ import optax
 import pytest
 
 import jaxclassic as jc
-from jaxclassic._core import checkpoints
+from jaxclassic._exec import checkpoints
 from tests.helpers import rng
 
 X = rng().normal(size=(2000, 4))
@@ -33,7 +33,7 @@ def test_a_fit_that_is_killed_ends_with_the_uninterrupted_result(tmp_path):
         while fit.poll() is None and not path.exists():
             time.sleep(0.002)
         fit.kill()
-    assert 0 < jc.load(path)["turns"] < 600
+    assert 0 < jc.load(path)["position"][1] < 600
     assert_identical(train(path), train(tmp_path / "uninterrupted"))
 
 
@@ -46,7 +46,7 @@ def test_resuming_skips_the_work_that_was_done(name, tmp_path, monkeypatch):
 
     def save(path, contents):
         jc.save(path, contents)
-        saved.append(contents["turns"])
+        saved.append(contents["position"])
         if len(saved) == 2:
             raise KeyboardInterrupt
 
@@ -56,7 +56,7 @@ def test_resuming_skips_the_work_that_was_done(name, tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         fit(tmp_path / "cut")
     assert_identical(fit(tmp_path / "cut"), expected)
-    assert saved[2] == saved[1] + 1
+    assert saved[2] == (0, saved[1][1] + 1)
 
 
 def test_a_checkpoint_of_other_data_or_settings_is_refused_and_kept(tmp_path):

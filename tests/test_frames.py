@@ -15,7 +15,7 @@ import scipy.sparse
 
 import jaxclassic as jc
 from jaxclassic import features
-from jaxclassic._core.tables import read_table
+from jaxclassic._data.tables import read_table
 from tests.helpers import close, rng
 
 pytestmark = pytest.mark.interface

@@ -10,11 +10,11 @@ import pytest
 import scipy.stats
 
 import jaxclassic as jc
-from jaxclassic._core.boundary import read_rows
-from jaxclassic._core.class_weights import read_class_weights
-from jaxclassic._core.frames import align_rows
-from jaxclassic._core.labels import Labels, find_classes
-from jaxclassic._core.user_input import read_arrays
+from jaxclassic._data.boundary import read_rows
+from jaxclassic._data.class_weights import read_class_weights
+from jaxclassic._data.frames import align_rows
+from jaxclassic._data.labels import Labels, find_classes
+from jaxclassic._data.user_input import read_arrays
 from jaxclassic.online.batch import read_batch
 from jaxclassic.recommend import Ratings
 from tests.helpers import close, rng

@@ -43,7 +43,7 @@ def test_course_ex5_cost_and_line():
     cost, slope = jax.value_and_grad(jc.linear.loss)(
         jc.linear.from_params([1.0], 1), data["X"], data["y"], 1.0
     )
-    close([cost, slope.level, *slope.weights], [303.99319222, -15.30301567, 598.25074417], 1e-5)
+    close([cost, slope.intercept, *slope.weights], [303.99319222, -15.30301567, 598.25074417], 1e-5)
     model = jc.linear.fit(data["X"], data["y"])
     close([model.bias, *model.weights], [13.0879035109, 0.3677792297], 1e-5)
 

@@ -11,8 +11,9 @@ import pandas as pd
 import pytest
 
 import jaxclassic as jc
-from jaxclassic._core import devices, hardware, shared_copy, sources
-from jaxclassic._core.tables import read_table
+from jaxclassic._backend import hardware
+from jaxclassic._data import devices, shared_copy, sources
+from jaxclassic._data.tables import read_table
 from tests.helpers import close, f32, rng
 
 X = rng().normal(size=(4001, 5)).astype(f32)

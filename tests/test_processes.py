@@ -33,13 +33,13 @@ def test_every_process_gets_the_model_of_all_the_rows(outcomes):
         for name, field in [
             ("linear", "weights"),
             ("logistic", "weights"),
-            ("kmeans", "offsets"),
+            ("kmeans", "shifted_centers"),
             ("pca", "components"),
         ]:
             close(getattr(models[name], field), getattr(expected[name], field), 1e-4, 1e-5)
         close(models["lopsided"].transform(X), expected["pca"].transform(X), atol=1e-3)
-        close(models["resumed"].offsets, models["watched"].offsets, 0)
-        close(models["resumed"].offsets, expected["kmeans"].offsets, atol=1e-5)
+        close(models["resumed"].shifted_centers, models["watched"].shifted_centers, 0)
+        close(models["resumed"].shifted_centers, expected["kmeans"].shifted_centers, atol=1e-5)
 
 
 def test_bad_input_in_one_process_fails_both_with_its_message(outcomes):

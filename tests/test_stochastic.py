@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxclassic as jc
-from jaxclassic._core import random
+from jaxclassic._base import random
 from tests.helpers import close, rng
 
 Z = rng().normal(size=(2003, 3))

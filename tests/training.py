@@ -7,12 +7,12 @@ import numpy as np
 import optax
 
 PARAMETERS = {
-    "Linear": {"weights", "level"},
-    "Logistic": {"weights", "level"},
+    "Linear": {"weights", "intercept"},
+    "Logistic": {"weights", "intercept"},
     "MLPClassifier": {"layers"},
     "MLPRegressor": {"layers"},
-    "SVM": {"vectors", "coefficients", "plane", "level"},
-    "KMeans": {"offsets"},
+    "SVM": {"vectors", "coefficients", "plane", "intercept"},
+    "KMeans": {"shifted_centers"},
     "PCA": {"components", "centre"},
     "ICA": {"unmixing", "centre"},
     "Density": {"means", "whitening", "log_heights"},

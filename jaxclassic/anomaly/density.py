@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxclassic._core.pytree import stored_as
+from jaxclassic._base.pytree import stored_as
 
 # The deviation that is allowed about an exact relation, as a share of the columns' own.
 RELATION_SPREAD = 1e-3

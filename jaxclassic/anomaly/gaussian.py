@@ -7,11 +7,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import derivatives, factorisations, moments
-from jaxclassic._core.precision import epsilon
-from jaxclassic._core.pytree import repair
-from jaxclassic._core.rows import Rows
-from jaxclassic._core.status import poison
+from jaxclassic._base.precision import epsilon
+from jaxclassic._base.pytree import repair
+from jaxclassic._base.status import poison
+from jaxclassic._data.rows import Rows
+from jaxclassic._linalg import derivatives, factorisations, moments
 from jaxclassic.anomaly.density import RELATION_SPREAD, Density
 
 _FEW_ROWS = 5
@@ -28,7 +28,7 @@ class Fitted(NamedTuple):
 class _Columns(NamedTuple):
     """Each column by itself."""
 
-    frame: moments.Frame
+    stats: moments.ColumnStatistics
     n_rows: Array
     share: Array  # by which the correlations are shrunk
     scale: Float[Array, " d"]
@@ -55,55 +55,57 @@ def fit_gaussian(
 
     `summarised` counts the rows whose moments these few stand in for.
     """
-    frame, d = moments.frame(rows), rows.n_features
-    constant, count = frame.constant, rows.count() if summarised is None else summarised
-    share = usual_shrinkage(frame.weight, (~constant).sum()) if shrinkage is None else shrinkage
-    covariance = moments.covariance(rows, frame) if full else None
-    variances = moments.variances(rows, frame) if covariance is None else jnp.diag(covariance)
-    scale, rare = jnp.sqrt(jnp.where(constant, 1, variances)) * frame.unit, constant & False
+    stats, d = moments.column_statistics(rows), rows.n_features
+    constant, count = stats.constant, rows.count() if summarised is None else summarised
+    share = usual_shrinkage(stats.weight, (~constant).sum()) if shrinkage is None else shrinkage
+    covariance = moments.covariance(rows, stats) if full else None
+    variances = moments.variances(rows, stats) if covariance is None else jnp.diag(covariance)
+    scale, rare = jnp.sqrt(jnp.where(constant, 1, variances)) * stats.unit, constant & False
     if full and summarised is None:
-        rare = _seldom_shown(rows, frame, count) & (share > 0)
-        scale = jnp.where(rare, jnp.maximum(scale, (frame.high - frame.low) / 2), scale)
+        rare = _seldom_shown(rows, stats, count) & (share > 0)
+        scale = jnp.where(rare, jnp.maximum(scale, (stats.high - stats.low) / 2), scale)
     # A timestamp's size says nothing of its rounding.
     tolerance = jnp.maximum(4 * epsilon() * jnp.abs(origin) * (jnp.abs(origin) < 2**24), 1e-30)
     scale = jnp.where(constant, tolerance if floor is None else floor, scale)
-    widening = _burst_widening(frame, variances, count, scale) * (share > 0)
+    widening = _burst_widening(stats, variances, count, scale) * (share > 0)
     marked = constant & (floor is None)
     height = -jnp.where(marked, 0, jnp.log(scale * (2 * np.pi) ** 0.5)).sum()
     if covariance is None:
         shape = _Shape(lax.rsqrt(1 + widening), jnp.log1p(widening).sum() / 2, 1 + widening)
         ties, strict = None, 1.0 * constant
     else:
-        columns = _Columns(frame, count, share, scale, widening)
+        columns = _Columns(stats, count, share, scale, widening)
         shape, ties, strict = _correlated(rows, columns, covariance, rare)
     peak = (height - shape.log_volume)[None]
     density = Density(
-        frame.mean, scale, 1.0 * marked, jnp.zeros((1, d)), shape.whitening[None], peak
+        stats.mean, scale, 1.0 * marked, jnp.zeros((1, d)), shape.whitening[None], peak
     )
     return Fitted(density, shape.spread[None], ties, strict)
 
 
-def _seldom_shown(rows: Rows, frame: moments.Frame, count: Array) -> Array:
+def _seldom_shown(rows: Rows, stats: moments.ColumnStatistics, count: Array) -> Array:
     """What only a few rows ever show is no wonder, and what they have in common is no relation."""
     # The origin is such a column's usual value, unless it is a rare one. Then the usual is an end.
-    end = jnp.where(frame.mean > 0, frame.high, frame.low)
-    usual = jnp.where(jnp.abs(frame.mean - end) < jnp.abs(frame.mean), end, 0)
+    end = jnp.where(stats.mean > 0, stats.high, stats.low)
+    usual = jnp.where(jnp.abs(stats.mean - end) < jnp.abs(stats.mean), end, 0)
     shown = rows.sum(lambda block: (block.weight[:, None] * (usual[None] != block.X)).sum(0))
-    return (shown * count <= jnp.minimum(_FEW_ROWS, count / 10) * frame.weight) & ~frame.constant
+    return (shown * count <= jnp.minimum(_FEW_ROWS, count / 10) * stats.weight) & ~stats.constant
 
 
-def _burst_widening(frame: moments.Frame, variances: Array, count: Array, scale: Array) -> Array:
+def _burst_widening(
+    stats: moments.ColumnStatistics, variances: Array, count: Array, scale: Array
+) -> Array:
     """The variance to add to a mostly quiet column, so that a burst is as strange as it is rare.
 
     A flag that is set in 1% of the rows would be ten deviations out, and hide every lesser fault;
     so would a count of errors. The column is taken for the flag that has the same two moments.
     """
-    gap = jnp.minimum(frame.mean - frame.low, frame.high - frame.mean) / frame.unit
-    squares = jnp.where(frame.constant, 1, variances + gap**2)
+    gap = jnp.minimum(stats.mean - stats.low, stats.high - stats.mean) / stats.unit
+    squares = jnp.where(stats.constant, 1, variances + gap**2)
     often = jnp.maximum(gap**2 / squares, 1e-9)
-    usual = ~frame.constant & (often * count > _FEW_ROWS + 0.5) & (often > _RARE_FLAG)
+    usual = ~stats.constant & (often * count > _FEW_ROWS + 0.5) & (often > _RARE_FLAG)
     usual &= often < 0.5  # beyond that, the column does not rest at one end of its range
-    burst = squares / often * jnp.square(frame.unit / jnp.where(usual, scale, frame.unit))
+    burst = squares / often * jnp.square(stats.unit / jnp.where(usual, scale, stats.unit))
     return jnp.where(usual, jnp.maximum(burst / (6 - 2 * jnp.log(often)) - 1, 0), 0)
 
 
@@ -111,12 +113,12 @@ def _correlated(
     rows: Rows, columns: _Columns, covariance: Array, rare: Array
 ) -> tuple[_Shape, Array, Array]:
     """The shrunk shape, with the `ties` and `strict` of `Fitted`."""
-    frame, count, share, scale, widening = columns
-    constant, d = frame.constant, len(scale)
-    ratio = jnp.where(constant, 0, frame.unit) / jnp.where(constant, 1, scale)
+    stats, count, share, scale, widening = columns
+    constant, d = stats.constant, len(scale)
+    ratio = jnp.where(constant, 0, stats.unit) / jnp.where(constant, 1, scale)
     correlation = covariance * jnp.outer(ratio, ratio) + jnp.diag(1.0 * constant)
-    fixed_rows, fixed_frame, fixed_ratio = lax.stop_gradient((rows, frame, ratio))
-    standard = fixed_rows.through(lambda X: fixed_frame.standard(X) * fixed_ratio[None])
+    fixed_rows, fixed_stats, fixed_ratio = lax.stop_gradient((rows, stats, ratio))
+    standard = fixed_rows.through(lambda X: fixed_stats.standard(X) * fixed_ratio[None])
     variances, vectors = _axes(standard, lax.stop_gradient(correlation), constant, rare)
     related = variances < RELATION_SPREAD**2
     # Too few rows lie flat in some directions whatever they are, and those are no relations.

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclassic import metrics
-from jaxclassic._core import frames, settings
-from jaxclassic._core.boundary import read_weights
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.labels import read_labels
-from jaxclassic._core.pytree import is_traced
-from jaxclassic._core.subsets import Split, count_rows, take_rows
-from jaxclassic._core.tables import as_vector
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.pytree import is_traced
+from jaxclassic._data import frames, settings
+from jaxclassic._data.boundary import read_weights
+from jaxclassic._data.labels import read_labels
+from jaxclassic._data.subsets import Split, count_rows, take_rows
+from jaxclassic._data.tables import as_vector
 from jaxclassic.anomaly.model import Detector
 from jaxclassic.features import Chain
 

@@ -1,5 +1,6 @@
 """A mixture of Gaussians by EM, in the coordinates that the single Gaussian whitens."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -7,102 +8,108 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxclassic._core.cholesky import inverse_factor
-from jaxclassic._core.pytree import take
-from jaxclassic._core.rows import Block, Rows
+from jaxclassic._base import random
+from jaxclassic._base.pytree import pytree
+from jaxclassic._base.status import RUNNING, flag
+from jaxclassic._data.rows import Block, Rows
+from jaxclassic._exec.loop import OneStart
+from jaxclassic._linalg.cholesky import inverse_factor
 from jaxclassic.anomaly.density import Density
 from jaxclassic.anomaly.gaussian import Fitted
-from jaxclassic.kmeans.seeding import plus_plus
 
-_RESTARTS = 3
+N_FOLDS = 5
 # Each component is given a few rows with this share of the overall variance, so none can collapse.
 _PRIOR_VARIANCE = 0.01
 
 
-class _Em(NamedTuple):
+class Folds(NamedTuple):
+    """A random division of the rows, so that each can be scored by a fit without it."""
+
+    key: Array
+
+    def numbers(self, rows: Rows) -> Int[Array, " m"]:
+        return (random.bits(self.key, rows.numbers()) % N_FOLDS).astype(jnp.int32)
+
+    def without(self, rows: Rows, fold: Array) -> Rows:
+        others = jnp.where(self.numbers(rows) == fold, 0, rows.weight)
+        others = jnp.where(rows.across_devices(others.sum()) > 0, others, rows.weight)
+        return dataclasses.replace(rows, weight=others)
+
+
+class Mixture(NamedTuple):
+    """Where EM stands."""
+
+    single: Fitted
+    fold: Int[Array, ""]  # the one that is left out
     density: Density  # of the whitened rows
     spreads: Array
-    cost: Float[Array, ""]
-    gain: Float[Array, ""]
-    turns: Int[Array, ""]
+    cost: Float[Array, ""]  # infinite before the first step
+    objective: Float[Array, ""]
+    status: Int[Array, ""]
+
+    def fitted(self) -> Fitted:
+        """In the columns' own coordinates."""
+        single, inner, spreads = self.single, self.density, self.spreads
+        base, means, whitening = single.density, inner.means, inner.whitening
+        if single.ties is not None:
+            back = single.spreads[0] @ base.whitening[0].T
+            means, whitening = means @ back.T, whitening @ base.whitening[0]
+            spreads = back @ spreads @ back.T
+        heights = inner.log_heights + base.log_heights
+        density = base._replace(means=means, whitening=whitening, log_heights=heights)
+        return single._replace(density=density, spreads=spreads)
 
 
-def fit_mixture(
-    rows: Rows, single: Fitted, components: int, key: Array, tol: Array, max_iter: int
-) -> tuple[Fitted, Array, Array]:
-    """The mixture, its iterations, and whether they ended before `max_iter`."""
-    base, d, full = single.density, rows.n_features, single.ties is not None
-    white, weight = rows.through(lambda X: base.white(base.standard(X))[0]), rows.total_weight()
-    extra, free = d + 2.0 if full else 3.0, 1 - single.strict
+@pytree
+class Em(OneStart):
+    """A start is a single Gaussian, the fold that it left out, and a seed for each component."""
 
-    def step(state: _Em) -> _Em:
+    tol: Float[Array, ""]
+    folds: Folds | None  # None if every start uses all the rows
+
+    def init(self, rows: Rows, start: tuple[Fitted, Array, Array]) -> Mixture:
+        single, fold, seeds = start
+        base, (components, d) = single.density, seeds.shape
+        # Narrow components make the first step give each row to its nearest seed.
+        unit = jnp.ones(d) if single.ties is None else single.spreads[0] @ base.whitening[0].T
+        narrow = 10 * jnp.repeat(unit[None], components, 0)
+        density = base._replace(
+            means=base.white(seeds)[0], whitening=narrow, log_heights=jnp.zeros(components)
+        )
+        unknown, running = jnp.full((), jnp.inf), flag(False, 0, RUNNING)
+        return Mixture(single, fold, density, narrow, unknown, jnp.zeros(()), running)
+
+    def step(self, rows: Rows, state: Mixture) -> Mixture:
+        rows = rows if self.folds is None else self.folds.without(rows, state.fold)
+        base, density, full = state.single.density, state.density, state.single.ties is not None
+        white, weight = rows.through(lambda X: base.white(base.standard(X))[0]), rows.total_weight()
+
         def of_block(block: Block) -> Any:
-            each = state.density.by_component(block.X)
+            each = density.by_component(block.X)
             total = jax.nn.logsumexp(each, 0)
-            owned, offsets = (
-                jnp.exp(each - total[None]) * block.weight[None],
-                block.X[None] - state.density.means[:, None],
-            )
+            owned = jnp.exp(each - total[None]) * block.weight[None]
+            offsets = block.X[None] - density.means[:, None]
             weighted = owned[..., None] * offsets
             second = weighted.mT @ offsets if full else (weighted * offsets).sum(1)
             return (block.weight * total).sum(), owned.sum(1), weighted.sum(1), second
 
-        likelihood, mass, first, second = white.sum(of_block, width=3 * components * d)
-        move = first / jnp.maximum(mass, 1e-10)[:, None]
-        prior, count = extra * _PRIOR_VARIANCE, mass + extra
+        likelihood, mass, first, second = white.sum(of_block, width=3 * density.means.size)
+        move, strict = first / jnp.maximum(mass, 1e-10)[:, None], state.single.strict[None]
+        extra, free = rows.n_features + 2.0 if full else 3.0, 1 - strict
+        count = (mass + extra)[:, None]
+        diagonal = free * extra * _PRIOR_VARIANCE / count + strict
         if full:
-            spreads = (
-                (second - first[..., None] * move[:, None])
-                * jnp.outer(free, free)[None]
-                / count[:, None, None]
-            )
-            spreads += (free[None] * prior / count[:, None] + single.strict[None])[
-                :, None
-            ] * jnp.eye(d)[None]
+            scatter = (second - first[..., None] * move[:, None]) * (free.T * free)[None]
+            spreads = scatter / count[..., None] + jax.vmap(jnp.diag)(diagonal)
             whitening = jax.vmap(inverse_factor)(spreads).mT
             sharpness = jnp.diagonal(whitening, axis1=1, axis2=2)
         else:
-            spreads = (
-                free[None] * (second - first * move + prior) / count[:, None] + single.strict[None]
-            )
+            spreads = free * (second - first * move) / count + diagonal
             whitening = sharpness = lax.rsqrt(spreads)
         heights = jnp.log((mass + 1e-10) / weight) + jnp.log(sharpness).sum(1)
-        density = state.density._replace(
-            means=state.density.means + move, whitening=whitening, log_heights=heights
+        density = density._replace(
+            means=density.means + move, whitening=whitening, log_heights=heights
         )
         cost = -likelihood / weight
-        return _Em(density, spreads, cost, jnp.abs(state.cost - cost), state.turns + 1)
-
-    def run(seeds: Array) -> _Em:
-        # Narrow components make the first step give each row to its nearest seed.
-        narrow = 10 * jnp.repeat(
-            (single.spreads[0] @ base.whitening[0].T if full else jnp.ones(d))[None], components, 0
-        )
-        start = base._replace(
-            means=base.white(seeds)[0], whitening=narrow, log_heights=jnp.zeros(components)
-        )
-        unknown = jnp.full((), jnp.inf)
-        return lax.while_loop(
-            lambda s: (s.gain > tol) & (s.turns < max_iter),
-            step,
-            _Em(start, narrow, unknown, unknown, jnp.int32(0)),
-        )
-
-    runs = lax.map(
-        run, plus_plus(rows.through(base.standard), key, _RESTARTS, components, components)
-    )
-    best = take(runs, runs.cost.argmin())
-    inner, outer = best.density, base.whitening[0]
-    if full:
-        back = single.spreads[0] @ outer.T
-        means, whitening, spreads = (
-            inner.means @ back.T,
-            inner.whitening @ outer,
-            back @ best.spreads @ back.T,
-        )
-    else:
-        means, whitening, spreads = inner.means, inner.whitening, best.spreads
-    density = base._replace(
-        means=means, whitening=whitening, log_heights=inner.log_heights + base.log_heights
-    )
-    return single._replace(density=density, spreads=spreads), best.turns, ~(best.gain > tol)
+        status = flag(jnp.abs(state.cost - cost) > self.tol, RUNNING)
+        return Mixture(state.single, state.fold, density, spreads, cost, cost, status)

@@ -9,14 +9,14 @@ import numpy as np
 import scipy.special
 from jaxtyping import Array, Float
 
-from jaxclassic._core import settings
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.frames import align_columns, by_names, names_across
-from jaxclassic._core.model import Model
-from jaxclassic._core.precision import full_precision
-from jaxclassic._core.pytree import is_traced, pytree, stored_as
-from jaxclassic._core.rows import Block
-from jaxclassic._core.trainable import hold, in_own_precision
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.precision import full_precision
+from jaxclassic._base.pytree import is_traced, pytree, stored_as
+from jaxclassic._base.trainable import hold, in_own_precision
+from jaxclassic._data import settings
+from jaxclassic._data.frames import align_columns, by_names, names_across
+from jaxclassic._data.rows import Block
+from jaxclassic._exec.model import Model
 from jaxclassic.anomaly.density import Density
 
 

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core.rows import Rows
+from jaxclassic._data.rows import Rows
 
 # The tail is read between the rows of these ranks, and taken to fall exponentially with distance.
 _TAIL_RANKS = (5.0, 25.0)

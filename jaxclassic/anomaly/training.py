@@ -1,31 +1,34 @@
 """`fit`: the host boundary, and a threshold that holds on fresh rows."""
 
-import dataclasses
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import driver, hardware, implicit, processes, random, settings
-from jaxclassic._core.boundary import read_rows
-from jaxclassic._core.devices import Devices
-from jaxclassic._core.driver import direct_info
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.pytree import pytree, static
-from jaxclassic._core.rows import Rows
-from jaxclassic._core.status import Status, flag
-from jaxclassic._core.whitening import echelon
+from jaxclassic._backend import hardware, processes
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.pytree import pytree, static, take
+from jaxclassic._base.status import RUNNING, Status, flag
+from jaxclassic._data import settings
+from jaxclassic._data.boundary import read_rows
+from jaxclassic._data.rows import Block, Rows
+from jaxclassic._data.shards import Devices
+from jaxclassic._exec import driver, loop
+from jaxclassic._exec.driver import direct_info
+from jaxclassic._exec.plan import Iterate, Plan, Step
+from jaxclassic._linalg import implicit
+from jaxclassic._linalg.whitening import echelon
 from jaxclassic.anomaly.density import Density
 from jaxclassic.anomaly.gaussian import Fitted, fit_gaussian
-from jaxclassic.anomaly.mixture import fit_mixture
+from jaxclassic.anomaly.mixture import N_FOLDS, Em, Folds
 from jaxclassic.anomaly.model import Detector
 from jaxclassic.anomaly.tail import upper_quantile
+from jaxclassic.kmeans.seeding import plus_plus
 
-_FOLDS = 5
+_RESTARTS = 3
 # With this many rows for each parameter of a score, training rows score as fresh ones do.
 _AMPLE_ROWS = 1000
 
@@ -70,79 +73,116 @@ def fit(
         raise InputError(
             f"A detector needs at least {3 * components} rows, and X has {data.total_rows}."
         )
+    copies = 15 if components == 1 else 100 * components  # a mixture keeps those of every start
     hardware.require_memory(
-        full * 60 * components * d**2, "The covariance", "Use covariance='diagonal'."
+        full * 4 * copies * d**2, "The covariance", "Use covariance='diagonal'."
     )
-    options = _Options(
+    plan = (_Plan if components == 1 else _MixturePlan)(
         data.origin, None if shrinkage is None else settings.number("shrinkage", shrinkage, high=1),
         settings.number("false_alarm_rate", false_alarm_rate, high=1, strict=True),
-        settings.random_key(key), settings.number("tol", tol), full, components,
-        settings.count("max_iter", max_iter),
+        Folds(settings.random_key(key)), settings.number("tol", tol), full, components,
+        max_iter=settings.count("max_iter", max_iter),
     )  # fmt: skip
-    return driver.solve(_fit, options, data)
+    return driver.run(plan, data)
 
 
 @pytree
-class _Options:
+class _Plan(Plan):
     origin: Any
     shrinkage: Float[Array, ""] | None
     rate: Float[Array, ""]
-    key: Array
+    folds: Folds
     tol: Float[Array, ""]
     full: bool = static()
     components: int = static()
-    max_iter: int = static()
 
-    def density(self, rows: Rows, floor: Array | None = None) -> tuple[Fitted, Any, Any]:
-        single = fit_gaussian(rows, self.origin.minus(None), self.full, self.shrinkage, floor)
-        if self.components == 1:
-            return single, 0, np.True_
-        inputs = lax.stop_gradient((rows, single))
-        mixture = fit_mixture(
-            *inputs, self.components, self.key, lax.stop_gradient(self.tol), self.max_iter
+    def steps(self, rows: Rows) -> tuple[Step, ...]:
+        return _Plan.gaussian, _Plan.hold_out, _Plan.finish
+
+    def gaussian(self, rows: Rows, floor: Array | None = None) -> Fitted:
+        return fit_gaussian(rows, self.origin.minus(None), self.full, self.shrinkage, floor)
+
+    def hold_out(self, rows: Rows, whole: Fitted) -> tuple[Fitted, Array | None]:
+        if self._has_ample(rows):
+            return whole, None
+        return whole, self._held_out(rows, lambda fold: self._without(rows, whole, fold))
+
+    def finish(
+        self, rows: Rows, fitted: Fitted, held_out: Array | None, run: loop.Run | None = None
+    ) -> Detector:
+        own, peak = _strangeness(rows, fitted.density)
+        objective = rows.across_devices((rows.weight * (own - peak)).sum()) / rows.total_weight()
+        info = direct_info(objective)
+        if run is not None:
+            status = flag(run.state.status == RUNNING, Status.MAX_ITER)
+            info = direct_info(objective, status, run.n_iter)
+        ties = None if fitted.ties is None else echelon(fitted.ties, fitted.ties.any(0))
+        threshold = peak - upper_quantile(rows, own if held_out is None else held_out, self.rate)
+        return Detector(fitted.density, fitted.spreads, ties, threshold, info=info)
+
+    def _has_ample(self, rows: Rows) -> bool:
+        return rows.size * rows.n_devices >= _AMPLE_ROWS * self.components * rows.n_features
+
+    def _without(self, rows: Rows, whole: Fitted, fold: Array) -> Fitted:
+        floor = jnp.where(whole.density.constant > 0, 1, whole.density.scale)
+        return self.gaussian(self.folds.without(rows, fold), floor)
+
+    def _held_out(self, rows: Rows, without: Callable[[Array], Fitted]) -> Float[Array, " m"]:
+        """Each row's strangeness under the fit without its fold."""
+
+        def fill(found: Array, fold: Array) -> tuple[Array, None]:
+            strangeness = _strangeness(rows, without(fold).density)[0]
+            return jnp.where(self.folds.numbers(rows) == fold, strangeness, found), None
+
+        return lax.scan(fill, 0 * rows.weight, jnp.arange(N_FOLDS, dtype=jnp.int32))[0]
+
+
+@pytree
+class _MixturePlan(_Plan):
+    def steps(self, rows: Rows) -> tuple[Step, ...]:
+        return _Plan.gaussian, _MixturePlan.start, Iterate(), _MixturePlan.choose
+
+    def start(self, rows: Rows, whole: Fitted) -> tuple[Em, Any]:
+        """The restarts on all the rows, and then those without each fold."""
+        folds = None if self._has_ample(rows) else self.folds
+        singles, left_out = (
+            take(whole, None),
+            jnp.arange(-1, N_FOLDS if folds else 0, dtype=jnp.int32),
         )
+        if folds is not None:
+            others = lax.map(lambda fold: self._without(rows, whole, fold), left_out[1:])
+            singles = jax.tree.map(lambda *parts: jnp.concatenate(parts), singles, others)
+
+        def seeds(each: tuple[Fitted, Array]) -> Array:
+            own = rows if folds is None else folds.without(rows, each[1])
+            own = own.through(each[0].density.standard)
+            return plus_plus(own, self.folds.key, _RESTARTS, self.components, self.components)
+
+        repeated = jax.tree.map(lambda leaf: jnp.repeat(leaf, _RESTARTS, 0), (singles, left_out))
+        return Em(self.tol, folds), (
+            *repeated,
+            jnp.concatenate(lax.map(seeds, (singles, left_out))),
+        )
+
+    def choose(self, rows: Rows, solver: Em, runs: loop.Run) -> Detector:
+        def best(fold: Array | int) -> loop.Run:
+            costs = runs.state.cost.reshape(-1, _RESTARTS)[fold + 1]
+            return take(runs, (fold + 1) * _RESTARTS + costs.argmin())
+
+        (fixed, plan), run, held_out = lax.stop_gradient((rows, self)), best(-1), None
+        if solver.folds is not None:
+            held_out = plan._held_out(fixed, lambda fold: best(fold).state.fitted())
+        model = plan.finish(fixed, run.state.fitted(), held_out, run)
         return implicit.no_derivative(
-            mixture, (rows, self), "A mixture, which has no unique optimum,"
+            model, (rows, self), "A mixture, which has no unique optimum,"
         )
 
 
-def _fit(rows: Rows, options: _Options) -> Detector:
-    fitted, n_iter, converged = options.density(rows)
-    density = fitted.density
-    log_density = rows.map(
-        lambda block: jnp.where(block.weight > 0, density.log_density(block.X), 0),
-        width=2 * density.means.size,
-    )
-    objective = -rows.across_devices((rows.weight * log_density).sum()) / rows.total_weight()
+def _strangeness(rows: Rows, density: Density) -> tuple[Float[Array, " m"], Array]:
+    """How far below the peak each row's log density is, and the peak."""
     peak = jax.nn.logsumexp(density.log_heights)
-    strangeness = peak - log_density
-    if rows.size * rows.n_devices < _AMPLE_ROWS * density.means.size:
-        strangeness = _held_out(rows, options, density)
-    ties = None if fitted.ties is None else echelon(fitted.ties, fitted.ties.any(0))
-    info = direct_info(objective, flag(~converged, Status.MAX_ITER), n_iter=n_iter)
-    return Detector(
-        fitted.density,
-        fitted.spreads,
-        ties,
-        peak - upper_quantile(rows, strangeness, options.rate),
-        info=info,
-    )
 
+    def of_block(block: Block) -> Array:
+        return jnp.where(block.weight > 0, peak - density.log_density(block.X), peak)
 
-def _held_out(rows: Rows, options: _Options, whole: Density) -> Float[Array, " m"]:
-    """How far below the peak each row's log density is, under a fit without the row."""
-    folds = random.bits(options.key, rows.numbers()) % _FOLDS
-
-    def fill(found: Array, fold: Array) -> tuple[Array, None]:
-        others = jnp.where(folds == fold, 0, rows.weight)
-        others = jnp.where(rows.across_devices(others.sum()) > 0, others, rows.weight)
-        density = options.density(
-            dataclasses.replace(rows, weight=others), jnp.where(whole.constant > 0, 1, whole.scale)
-        )[0].density
-        log_density = rows.map(
-            lambda block: density.log_density(block.X), width=2 * density.means.size
-        )
-        strangeness = jax.nn.logsumexp(density.log_heights) - log_density
-        return jnp.where(folds == fold, strangeness, found), None
-
-    return lax.scan(fill, 0 * rows.weight, jnp.arange(_FOLDS, dtype=jnp.uint32))[0]
+    return rows.map(of_block, width=2 * density.means.size), peak

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import scipy.io
 
-from jaxclassic._core.errors import InputError
+from jaxclassic._base.errors import InputError
 from jaxclassic.recommend.ratings import Ratings
 
 # Each edition's ratings, with its titles.
@@ -62,10 +62,10 @@ def _read_rows(file: Path) -> Ratings:
         names = [re.sub("[ _]", "", name.lower()) for name in _cells(first, separator)]
         headed = set(_CSV_COLUMNS[:3]) <= set(names)
         if headed:
-            places = [names.index(name) for name in _CSV_COLUMNS if name in names]
+            indices = [names.index(name) for name in _CSV_COLUMNS if name in names]
             first = next(lines, "")
         elif len(names) >= 3 and not any(names[4:]) and any(map(str.isdecimal, names)):
-            places = list(range(len(names)))[:4]
+            indices = list(range(len(names)))[:4]
         else:
             raise InputError(
                 f"{file} does not start as MovieLens ratings do, with a user, a film, a rating and "
@@ -75,7 +75,7 @@ def _read_rows(file: Path) -> Ratings:
             raise InputError(f"{file} has no ratings.")
         # Every cell is given a field, so that a line with more or fewer is an error.
         fields = [(f"unused {place}", "U1") for place in range(len(names))]
-        for place, field in zip(places, _FIELDS, strict=False):
+        for place, field in zip(indices, _FIELDS, strict=False):
             fields[place] = field
         delimiter = separator
         if separator == "::":  # loadtxt takes one character, and so sees empty cells between
@@ -88,9 +88,9 @@ def _read_rows(file: Path) -> Ratings:
             )
             np.asarray_chkfinite(table["rating"])
         except ValueError as error:
-            problem = _first_bad_line(file, separator, headed, places, len(names))
+            problem = _first_bad_line(file, separator, headed, indices, len(names))
             raise InputError(f"In {file}, {problem or error}") from None
-    times = table["timestamp"] if len(places) == 4 else None
+    times = table["timestamp"] if len(indices) == 4 else None
     return Ratings.from_triples(table["userId"], table["movieId"], table["rating"], times=times)
 
 
@@ -108,7 +108,7 @@ def _cells(line: str, separator: str | None) -> list[str]:
 
 
 def _first_bad_line(
-    file: Path, separator: str | None, headed: bool, places: list[int], width: int
+    file: Path, separator: str | None, headed: bool, indices: list[int], width: int
 ) -> str | None:
     """What is wrong, by the line numbers of an editor. NumPy counts only the rows that it read."""
     with file.open(encoding="utf-8-sig", errors="replace") as text:
@@ -117,7 +117,7 @@ def _first_bad_line(
             cells = _cells(line, separator)
             if len(cells) != width:
                 return f"line {number} has {len(cells)} cells, and the first row has {width}."
-            for place, (name, dtype) in zip(places, _FIELDS, strict=False):
+            for place, (name, dtype) in zip(indices, _FIELDS, strict=False):
                 try:
                     np.asarray_chkfinite(np.dtype(dtype).type(cells[place]))
                 except (ValueError, OverflowError):

@@ -5,7 +5,7 @@ sizes and settings run as one `vmap`, in groups of a bounded size. Errors leave 
 Choose on validation rows, and report on test rows. If rows are related, pass `groups` or `times`.
 """
 
-from jaxclassic._core.subsets import Split
+from jaxclassic._data.subsets import Split
 from jaxclassic.diagnose.ceiling import Ceiling, ceiling_analysis
 from jaxclassic.diagnose.learning import LearningCurve, learning_curve
 from jaxclassic.diagnose.resampling import Bootstrap, bootstrap

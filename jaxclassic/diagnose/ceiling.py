@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.pytree import pytree, static, stored_as
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.pytree import pytree, static, stored_as
 
 
 @stored_as("Ceiling")

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxclassic._core import frames
-from jaxclassic._core.boundary import read_weights
-from jaxclassic._core.categories import are_missing
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.labels import distinct, read_labels
-from jaxclassic._core.subsets import count_rows, take_rows
-from jaxclassic._core.tables import as_array, as_vector, column_places
-from jaxclassic._core.targets import has_one_target
+from jaxclassic._base.errors import InputError
+from jaxclassic._data import frames
+from jaxclassic._data.boundary import read_weights
+from jaxclassic._data.categories import are_missing
+from jaxclassic._data.labels import distinct, read_labels
+from jaxclassic._data.subsets import count_rows, take_rows
+from jaxclassic._data.tables import as_array, as_vector, column_indices
+from jaxclassic._data.targets import has_one_target
 
 Indices = NDArray[np.intp]
 
@@ -106,7 +106,7 @@ def _named_column(X: Any, column: str, keyword: str) -> Any:
         )
     if index is not None and column in index.names and column not in frame.columns:
         return index.get_level_values(column)
-    (place,) = column_places(column, frames.column_names(frame), frame.shape[1])
+    (place,) = column_indices(column, frames.column_names(frame), frame.shape[1])
     return frame[:, place].to_native()
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxclassic._core import settings
-from jaxclassic._core.errors import InputError
+from jaxclassic._base.errors import InputError
+from jaxclassic._data import settings
 from jaxclassic.diagnose.dataset import Dataset, Indices
 
 Weights = NDArray[np.float64]

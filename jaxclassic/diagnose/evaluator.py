@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxclassic._core import frames, settings
-from jaxclassic._core.errors import DataWarning, InputError, warn
-from jaxclassic._core.subsets import count_rows
-from jaxclassic._core.tables import as_array
+from jaxclassic._base.errors import DataWarning, InputError, warn
+from jaxclassic._data import frames, settings
+from jaxclassic._data.subsets import count_rows
+from jaxclassic._data.tables import as_array
 from jaxclassic.diagnose.dataset import Indices, read_dataset, row_codes, without_columns
 from jaxclassic.diagnose.fitting import Fit, checked_fit, require_function
 from jaxclassic.diagnose.folds import Fold, Folds, make_folds, set_aside

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxclassic._core.errors import InputError, JaxClassicError, TracingError
-from jaxclassic._core.pytree import is_traced
+from jaxclassic._base.errors import InputError, JaxClassicError, TracingError
+from jaxclassic._base.pytree import is_traced
 from jaxclassic.diagnose.dataset import without_columns
 
 Fit = Callable[..., Any]

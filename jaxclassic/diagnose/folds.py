@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxclassic._core import frames, settings
-from jaxclassic._core.errors import DataWarning, InputError, warn
-from jaxclassic._core.subsets import take_rows
-from jaxclassic._core.tables import as_array
+from jaxclassic._base.errors import DataWarning, InputError, warn
+from jaxclassic._data import frames, settings
+from jaxclassic._data.subsets import take_rows
+from jaxclassic._data.tables import as_array
 from jaxclassic.diagnose.dataset import Dataset, Indices, row_codes
 from jaxclassic.diagnose.splits import deal_groups, partition, periods, separate_groups
 
@@ -163,7 +163,7 @@ def _from_pairs(pairs: Iterable[Any], rows: Indices, X: Any) -> list[Fold]:
     for number, pair in enumerate(pairs):
         if not hasattr(pair, "__len__") or len(pair) != 2:
             raise InputError(f"Fold {number} must be a pair of training and validation indices.")
-        train, validation = (_places(side, len(rows), number, index) for side in pair)
+        train, validation = (_indices(side, len(rows), number, index) for side in pair)
         uses = np.bincount(train, minlength=len(rows))
         if uses[validation].any():
             row = rows[validation[uses[validation].argmax()]]
@@ -173,25 +173,25 @@ def _from_pairs(pairs: Iterable[Any], rows: Indices, X: Any) -> list[Fold]:
     return folds
 
 
-def _places(side: Any, n_rows: int, number: int, index: frames.Index) -> Indices:
+def _indices(side: Any, n_rows: int, number: int, index: frames.Index) -> Indices:
     """From positions or a mask. What pandas has labelled goes by its labels in X's `index`."""
-    if (labelled := frames.places_in(index, side)) is not None:
+    if (labelled := frames.indices_in(index, side)) is not None:
         side = labelled
     elif frames.index_of(side) is not None and as_array(side, "folds").dtype == bool:
         side = frames.align_rows(side, index, "folds")
-    places = np.arange(n_rows)[side] if isinstance(side, slice) else as_array(side, "folds")
-    if places.dtype == bool and places.shape == (n_rows,):
-        places = np.flatnonzero(places)
-    if not places.size:
+    indices = np.arange(n_rows)[side] if isinstance(side, slice) else as_array(side, "folds")
+    if indices.dtype == bool and indices.shape == (n_rows,):
+        indices = np.flatnonzero(indices)
+    if not indices.size:
         raise InputError(f"Fold {number} has no rows on one side.")
-    if places.ndim != 1 or places.dtype.kind not in "iu":
+    if indices.ndim != 1 or indices.dtype.kind not in "iu":
         raise InputError(f"Each side of fold {number} must list row numbers, or mask the rows.")
-    if places.min() < 0 or places.max() >= n_rows:
+    if indices.min() < 0 or indices.max() >= n_rows:
         raise InputError(
-            f"Fold {number} has indices from {places.min()} to {places.max()}, but there are "
+            f"Fold {number} has indices from {indices.min()} to {indices.max()}, but there are "
             f"{n_rows} rows. They must be positions, and not a frame's labels."
         )
-    return places.astype(np.intp, copy=False)
+    return indices.astype(np.intp, copy=False)
 
 
 def _checked(folds: list[Fold], data: Dataset, rng: np.random.Generator) -> list[Fold]:

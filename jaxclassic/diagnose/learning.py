@@ -5,9 +5,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from jaxclassic._core import settings
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.pytree import pytree, static, stored_as
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.pytree import pytree, static, stored_as
+from jaxclassic._data import settings
 from jaxclassic.diagnose.dataset import Dataset, Indices
 from jaxclassic.diagnose.evaluator import Choices, Evaluator
 from jaxclassic.diagnose.fitting import Fit

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxclassic import metrics
-from jaxclassic._core.errors import InputError
+from jaxclassic._base.errors import InputError
 
 LABELS = ("predict",)
 SCORES = ("decision_function", "predict_proba")

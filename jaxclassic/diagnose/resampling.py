@@ -8,12 +8,12 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxclassic._core import settings
-from jaxclassic._core.errors import InputError, TracingError
-from jaxclassic._core.labels import distinct, read_labels
-from jaxclassic._core.precision import working_dtype
-from jaxclassic._core.pytree import pytree, stored_as
-from jaxclassic._core.tables import as_array
+from jaxclassic._base.errors import InputError, TracingError
+from jaxclassic._base.precision import working_dtype
+from jaxclassic._base.pytree import pytree, stored_as
+from jaxclassic._data import settings
+from jaxclassic._data.labels import distinct, read_labels
+from jaxclassic._data.tables import as_array
 from jaxclassic.diagnose.dataset import Dataset, Indices, read_dataset, without_columns
 from jaxclassic.diagnose.draws import Weights, choose_draw, completed
 from jaxclassic.diagnose.fitting import Fit, checked_fit, checked_observer, require_function

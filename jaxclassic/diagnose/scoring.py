@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxclassic import metrics
-from jaxclassic._core.errors import InputError, JaxClassicError
-from jaxclassic._core.labels import Labels, distinct, read_labels
-from jaxclassic._core.model import Regressor
-from jaxclassic._core.origin import Origin
-from jaxclassic._core.pytree import is_traced, pytree, static
+from jaxclassic._base.errors import InputError, JaxClassicError
+from jaxclassic._base.pytree import is_traced, pytree, static
+from jaxclassic._data.labels import Labels, distinct, read_labels
+from jaxclassic._data.origin import Origin
+from jaxclassic._exec.model import Regressor
 from jaxclassic.diagnose.fitting import checked_observer
 from jaxclassic.diagnose.metric import (
     LABELS,

@@ -7,9 +7,9 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike, NDArray
 
-from jaxclassic._core import settings
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.subsets import Split, take_rows
+from jaxclassic._base.errors import InputError
+from jaxclassic._data import settings
+from jaxclassic._data.subsets import Split, take_rows
 from jaxclassic.diagnose.dataset import Dataset, Indices, read_dataset
 
 # This many of the largest groups are placed one by one, and the rest in as many bundles.

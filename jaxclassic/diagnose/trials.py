@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxclassic._core import hardware
-from jaxclassic._core.errors import TracingError
-from jaxclassic._core.info import Info, check
-from jaxclassic._core.precision import working_dtype
-from jaxclassic._core.pytree import take
-from jaxclassic._core.shared_copy import SharedCopy
-from jaxclassic._core.trainable import release
+from jaxclassic._backend import hardware
+from jaxclassic._base.errors import TracingError
+from jaxclassic._base.info import Info, check
+from jaxclassic._base.precision import working_dtype
+from jaxclassic._base.pytree import take
+from jaxclassic._base.trainable import release
+from jaxclassic._data.shared_copy import SharedCopy
 
 _CPU_GROUP_CELLS = 2**27
 _MEMORY_PER_CELL = 40  # bytes: a group takes a tenth of an accelerator, whose fits need the rest
@@ -73,7 +73,11 @@ def _groups(trials: list[Trial], X: Any) -> Iterator[list[int]]:
         )
     m, d = (*np.shape(X), 1)[:2]
     # A lane may hold a transformed copy of the rows, and a few matrices of features by features.
-    cells = _CPU_GROUP_CELLS if hardware.on_cpu() else hardware.memory_bytes() // _MEMORY_PER_CELL
+    cells = (
+        _CPU_GROUP_CELLS
+        if hardware.tuning().reads_host_memory
+        else hardware.memory_bytes() // _MEMORY_PER_CELL
+    )
     most = max(1, int(cells // (4 * m * (d + 8) + 32 * min(d, 2048) ** 2)))
     for numbers in alike.values():
         size = -(-len(numbers) // -(-len(numbers) // most))

@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxclassic._core.errors import InputError, NumericalError
-from jaxclassic._core.pytree import pytree, static, stored_as
+from jaxclassic._base.errors import InputError, NumericalError
+from jaxclassic._base.pytree import pytree, static, stored_as
 from jaxclassic.diagnose.evaluator import Choices, Evaluator
 from jaxclassic.diagnose.fitting import Fit
 from jaxclassic.diagnose.trials import Trial
@@ -219,5 +219,7 @@ def _best(evaluator: Evaluator, scores: Scores, grid: dict[str, list[Any]]) -> d
         )
     ideal = evaluator.ideal()
     shortfall = abs(mean - ideal) if np.isfinite(ideal) else -np.sign(ideal) * mean
-    places = np.unravel_index(shortfall.argmin(), mean.shape)
-    return {name: values[place] for (name, values), place in zip(grid.items(), places, strict=True)}
+    indices = np.unravel_index(shortfall.argmin(), mean.shape)
+    return {
+        name: values[place] for (name, values), place in zip(grid.items(), indices, strict=True)
+    }

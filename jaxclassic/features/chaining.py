@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxclassic._core import frames
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.info import Info
-from jaxclassic._core.pytree import pytree, stored_as
-from jaxclassic._core.tables import Columns, NamedRows
-from jaxclassic._core.trainable import first_leaf, hold, in_own_precision
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.info import Info
+from jaxclassic._base.pytree import pytree, stored_as
+from jaxclassic._base.trainable import first_leaf, hold, in_own_precision
+from jaxclassic._data import frames
+from jaxclassic._data.tables import Columns, NamedRows
 from jaxclassic.features.frames import Filler, OneHot, Selection
 from jaxclassic.features.polynomials import Polynomial
 from jaxclassic.features.scaling import Scaler
@@ -180,7 +180,7 @@ def _sparing_categories(
     """Without values for the numbers that turn out to be codes, whose median may be no code."""
     coded = [place for place, found in enumerate(coder.categories) if found is not None]
     for selection in reversed(selections):
-        coded = [selection.places[place] for place in coded]
+        coded = [selection.indices[place] for place in coded]
     values = np.array(filler.values)
     if np.isnan(values[coded]).all():
         return None

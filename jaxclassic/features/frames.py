@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxclassic._core import frames, settings
-from jaxclassic._core.categories import Category, find_categories, number_cells, sorted_categories
-from jaxclassic._core.errors import InputError, SizeError, TracingError
-from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
-from jaxclassic._core.tables import Columns, as_numbers, column_places
-from jaxclassic._core.trainable import Trainable
+from jaxclassic._base.errors import InputError, SizeError, TracingError
+from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
+from jaxclassic._base.trainable import Trainable
+from jaxclassic._data import frames, settings
+from jaxclassic._data.categories import Category, find_categories, number_cells, sorted_categories
+from jaxclassic._data.tables import Columns, as_numbers, column_indices
 from jaxclassic.features.sheet import Sheet
 
 MAX_CATEGORIES = 1000
@@ -46,18 +46,18 @@ class _OnHost(Trainable):
 class Selection(_OnHost):
     """Some of the columns, in a set order."""
 
-    places: tuple[int, ...] = static()
+    indices: tuple[int, ...] = static()
 
     @property
     def names(self) -> Columns:
         """The names of the columns that are kept, if the fit saw names."""
-        return self.columns and tuple(self.columns[place] for place in self.places)
+        return self.columns and tuple(self.columns[place] for place in self.indices)
 
     def transform(self, X: Any) -> Any:
         """The chosen columns of X, in the same kind of frame or array."""
         sheet = self._read(X, self.names)
         by_name = self.names and sheet.is_frame and sheet.names
-        return sheet.table.to_native() if by_name else sheet.pick(self.places)
+        return sheet.table.to_native() if by_name else sheet.pick(self.indices)
 
 
 @stored_as("Filler")
@@ -104,11 +104,11 @@ class OneHot(_OnHost):
                 continue
             if is_traced(sheet.table):
                 raise TracingError(_ON_HOST)
-            cells, places = find_categories(sheet.values(j, exact=True))
-            codes = number_cells(cells, categories)[places]
+            cells, indices = find_categories(sheet.values(j, exact=True))
+            codes = number_cells(cells, categories)[indices]
             if self.unknown == "error" and (codes < 0).any():
                 raise InputError(
-                    f"{sheet.name(j)} holds {cells[places[codes.argmin()]]!r} in row "
+                    f"{sheet.name(j)} holds {cells[indices[codes.argmin()]]!r} in row "
                     f"{codes.argmin()}, which the fit did not see. Fit with unknown='zeros' to "
                     f"allow that."
                 )
@@ -151,14 +151,14 @@ def select(
         A `Selection`, whose `transform` picks those columns.
     """
     sheet = Sheet.of(X)
-    kept = column_places(only, sheet.names, sheet.width)
-    dropped = column_places(() if drop is None else drop, sheet.names, sheet.width)
-    places = tuple(place for place in kept if place not in dropped)
-    if not places:
+    kept = column_indices(only, sheet.names, sheet.width)
+    dropped = column_indices(() if drop is None else drop, sheet.names, sheet.width)
+    indices = tuple(place for place in kept if place not in dropped)
+    if not indices:
         raise InputError("No column is left.")
     if sheet.is_frame:
-        places = tuple(dict.fromkeys(places))  # a frame cannot hold a name twice
-    return Selection(sheet.width, sheet.names, places)
+        indices = tuple(dict.fromkeys(indices))  # a frame cannot hold a name twice
+    return Selection(sheet.width, sheet.names, indices)
 
 
 def fill(X: Any, value: Any = "median", *, sample_weight: Any = None) -> Filler:
@@ -220,7 +220,7 @@ def one_hot(
     sheet = Sheet.of(X)
     live = sheet.weights(sample_weight) > 0
     categories: list[tuple[Category, ...] | None] = [None] * sheet.width
-    for j in column_places(only, sheet.names, sheet.width):
+    for j in column_indices(only, sheet.names, sheet.width):
         declared = sheet.is_categorical(j)
         if only is None and not (declared or sheet.is_text(j)):
             continue

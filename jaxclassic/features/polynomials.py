@@ -11,12 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxclassic._core import hardware, settings
-from jaxclassic._core.errors import SizeError
-from jaxclassic._core.model import Model
-from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
-from jaxclassic._core.subsets import count_rows
-from jaxclassic._core.tables import read_header
+from jaxclassic._backend import hardware
+from jaxclassic._base.errors import SizeError
+from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
+from jaxclassic._data import settings
+from jaxclassic._data.subsets import count_rows
+from jaxclassic._data.tables import read_header
+from jaxclassic._exec.model import Model
 
 MAX_TERMS = 100_000
 

@@ -10,15 +10,17 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import driver, moments, processes
-from jaxclassic._core.boundary import read_rows
-from jaxclassic._core.derivatives import with_derivatives_of
-from jaxclassic._core.devices import Devices
-from jaxclassic._core.driver import solved
-from jaxclassic._core.origin import Origin
-from jaxclassic._core.precision import epsilon, full_precision
-from jaxclassic._core.pytree import pytree, stored_as
-from jaxclassic._core.rows import Rows
+from jaxclassic._backend import processes
+from jaxclassic._base.precision import epsilon, full_precision
+from jaxclassic._base.pytree import pytree, stored_as
+from jaxclassic._data.boundary import read_rows
+from jaxclassic._data.origin import Origin
+from jaxclassic._data.rows import Rows
+from jaxclassic._data.shards import Devices
+from jaxclassic._exec import driver
+from jaxclassic._exec.driver import solved
+from jaxclassic._linalg import moments
+from jaxclassic._linalg.derivatives import with_derivatives_of
 from jaxclassic.features.skew import OnSomeColumns, choose_columns
 
 _GOLDEN = (3 - 5**0.5) / 2
@@ -140,13 +142,13 @@ class _Search(NamedTuple):
 
 def _fit_powers(rows: Rows, origin: Origin) -> YeoJohnson:
     point, fixed = origin.minus(None)[None], lax.stop_gradient(rows)
-    live_stretch = moments.frame(rows.through(_Power(0 * point, point).stretch))
+    live_stretch = moments.column_statistics(rows.through(_Power(0 * point, point).stretch))
     stretch = lax.stop_gradient(live_stretch)
 
     def spread(rows: Rows, powers: Array) -> tuple[Array, Array]:
         transformed = rows.through(_Power(powers[None], point).forward)
-        frame = moments.frame(transformed)
-        return frame.mean, moments.deviations(transformed, frame)
+        stats = moments.column_statistics(transformed)
+        return stats.mean, moments.deviations(transformed, stats)
 
     def narrow(step: Array, search: _Search) -> _Search:
         low, high, best, least = search

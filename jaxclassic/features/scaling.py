@@ -9,17 +9,20 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
-from jaxclassic._core import driver, moments, processes, settings
-from jaxclassic._core.boundary import Data, read_rows
-from jaxclassic._core.devices import Devices
-from jaxclassic._core.driver import solved
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.frames import reordered
-from jaxclassic._core.model import Model
-from jaxclassic._core.precision import working_dtype
-from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
-from jaxclassic._core.rows import Rows
-from jaxclassic._core.tables import column_places, read_table
+from jaxclassic._backend import processes
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.precision import working_dtype
+from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
+from jaxclassic._data import settings
+from jaxclassic._data.boundary import Data, read_rows
+from jaxclassic._data.frames import reordered
+from jaxclassic._data.rows import Rows
+from jaxclassic._data.shards import Devices
+from jaxclassic._data.tables import column_indices, read_table
+from jaxclassic._exec import driver
+from jaxclassic._exec.driver import solved
+from jaxclassic._exec.model import Model
+from jaxclassic._linalg import moments
 
 _SAMPLE = 128  # rows
 _LEAST_GAP = 2**-14  # which leaves a gap three digits in float32
@@ -108,7 +111,7 @@ def standardize(
     if data.rows.axis is None and data.total_rows <= settings.count("ddof", ddof, low=0):
         raise InputError(f"With ddof={ddof}, X needs more than {data.total_rows} rows.")
     d = data.rows.n_features
-    chosen = np.isin(np.arange(d), column_places(only, data.columns, d))
+    chosen = np.isin(np.arange(d), column_indices(only, data.columns, d))
     scaler = driver.solve(_by_deviation, (settings.number("ddof", ddof), chosen), data)
     return _with_enough_digits(scaler, data)
 
@@ -141,15 +144,15 @@ def _with_enough_digits(scaler: Scaler, data: Data) -> Scaler:
 
 
 def _by_deviation(rows: Rows, options: tuple[Array, Array]) -> Scaler:
-    frame, (ddof, chosen) = moments.frame(rows), options
-    correction = jnp.where(frame.constant, 1, jnp.sqrt(frame.weight / (frame.weight - ddof)))
+    stats, (ddof, chosen) = moments.column_statistics(rows), options
+    correction = jnp.where(stats.constant, 1, jnp.sqrt(stats.weight / (stats.weight - ddof)))
     return Scaler(
-        frame.mean,
-        jnp.where(chosen, moments.deviations(rows, frame) * correction, 1),
+        stats.mean,
+        jnp.where(chosen, moments.deviations(rows, stats) * correction, 1),
         info=solved(),
     )
 
 
 def _by_range(rows: Rows, _: None) -> Scaler:
-    frame = moments.frame(rows)
-    return Scaler(frame.mean, jnp.where(frame.constant, 1, frame.high - frame.low), info=solved())
+    stats = moments.column_statistics(rows)
+    return Scaler(stats.mean, jnp.where(stats.constant, 1, stats.high - stats.low), info=solved())

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxclassic._core import frames, hardware
-from jaxclassic._core.boundary import read_weights
-from jaxclassic._core.pytree import is_traced
-from jaxclassic._core.tables import (
+from jaxclassic._backend import hardware
+from jaxclassic._base.pytree import is_traced
+from jaxclassic._data import frames
+from jaxclassic._data.boundary import read_weights
+from jaxclassic._data.tables import (
     Columns,
     NamedRows,
     as_matrix,
@@ -84,11 +85,11 @@ class Sheet:
         weight = read_weights(aligned, len(self.table), dtype=np.float64)
         return np.ones(len(self.table)) if weight is None else weight
 
-    def pick(self, places: Sequence[int]) -> Any:
+    def pick(self, indices: Sequence[int]) -> Any:
         """These columns, in the user's container."""
         if self.is_frame and not self.names:
-            return self.rebuilt([self.column(j) for j in places], range(len(places)))
-        picked = self._sliceable()[:, list(places)]
+            return self.rebuilt([self.column(j) for j in indices], range(len(indices)))
+        picked = self._sliceable()[:, list(indices)]
         return picked.to_native() if self.is_frame else self._like_input(picked)
 
     def rebuilt(self, columns: list[Any], labels: Sequence[Any] | None = None) -> Any:

@@ -9,17 +9,19 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxclassic import kernels
-from jaxclassic._core import driver, factorisations, implicit, settings
-from jaxclassic._core.boundary import read_rows
-from jaxclassic._core.driver import solved
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.frames import align_columns
-from jaxclassic._core.model import Model
-from jaxclassic._core.precision import epsilon
-from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
-from jaxclassic._core.rows import Rows
-from jaxclassic._core.sampling import random_rows
-from jaxclassic._core.tables import as_array
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.precision import epsilon
+from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
+from jaxclassic._data import settings
+from jaxclassic._data.boundary import read_rows
+from jaxclassic._data.frames import align_columns
+from jaxclassic._data.rows import Rows
+from jaxclassic._data.tables import as_array
+from jaxclassic._exec import driver
+from jaxclassic._exec.driver import solved
+from jaxclassic._exec.model import Model
+from jaxclassic._linalg import factorisations, implicit
+from jaxclassic._linalg.sampling import random_rows
 
 
 @stored_as("Landmarks")

@@ -8,18 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxclassic._core import hardware, settings
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.frames import reordered
-from jaxclassic._core.model import Model
-from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
-from jaxclassic._core.tables import (
-    Columns,
-    column_name,
-    column_places,
-    read_header,
-    read_table,
-)
+from jaxclassic._backend import hardware
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
+from jaxclassic._data import settings
+from jaxclassic._data.frames import reordered
+from jaxclassic._data.tables import Columns, column_indices, column_name, read_header, read_table
+from jaxclassic._exec.model import Model
 
 
 @pytree
@@ -140,5 +135,5 @@ def root(
 
 def choose_columns(X: Any, only: Any) -> tuple[tuple[bool, ...], Columns]:
     n_columns, columns = read_header(X)
-    places = column_places(only, columns, n_columns)
-    return tuple(place in places for place in range(n_columns)), columns
+    indices = column_indices(only, columns, n_columns)
+    return tuple(place in indices for place in range(n_columns)), columns

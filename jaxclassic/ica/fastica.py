@@ -6,23 +6,24 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxclassic._core import factorisations, hardware
-from jaxclassic._core.loop import OneStart
-from jaxclassic._core.pytree import pytree, static
-from jaxclassic._core.rows import Block, Rows
-from jaxclassic._core.status import RUNNING, Status, flag
+from jaxclassic._backend import hardware
+from jaxclassic._base.pytree import pytree, static
+from jaxclassic._base.status import RUNNING, Status, flag
+from jaxclassic._data.rows import Block, Rows
+from jaxclassic._exec.loop import OneStart
+from jaxclassic._linalg import factorisations
 from jaxclassic.ica.contrasts import CONTRASTS, gaussian_level, noise_variance
 
 # A source must stand this many standard errors from a Gaussian. Turning noise to look as far from
 # one as it can reaches about 3, and more among many directions.
 SIGNIFICANT = 4.0
-_DAMPED_AFTER = 30  # turns, after which the full step may be going round in a cycle
+_DAMPED_AFTER = 30  # iterations, after which the full step may be going round in a cycle
 
 
 class Turning(NamedTuple):
     rotation: Float[Array, "k k"]
-    telling: Bool[Array, " k"]  # whether each source is clearly not Gaussian
-    turns: Int[Array, ""]
+    non_gaussian: Bool[Array, " k"]  # whether each source is clearly not Gaussian
+    n_iter: Int[Array, ""]
     objective: Float[Array, ""]
     status: Int[Array, ""]
 
@@ -46,26 +47,28 @@ class FastIca(OneStart):
         def of_block(block: Block, unmixing: Array) -> Any:
             centred, weight = block.X - self.mean[None], block.weight[None]
             S = unmixing @ centred.T
-            g, bend = jax.jvp(jax.grad(lambda S: G(S).sum()), (S,), (jnp.ones_like(S),))
-            return (weight * g) @ centred, (weight * bend).sum(1), (weight * G(S)).sum(1)
+            g, curvature = jax.jvp(jax.grad(lambda S: G(S).sum()), (S,), (jnp.ones_like(S),))
+            return (weight * g) @ centred, (weight * curvature).sum(1), (weight * G(S)).sum(1)
 
         sums = rows.sum(of_block, old @ self.whitening, width=3 * len(old))
-        pull, bend, level = jax.tree.map(lambda total: total / rows.total_weight(), sums)
-        step = pull @ self.whitening.T - bend[:, None] * old
+        pull, curvature, level = jax.tree.map(lambda total: total / rows.total_weight(), sums)
+        step = pull @ self.whitening.T - curvature[:, None] * old
         step *= jnp.sign((step * old).sum(1, keepdims=True))
         new = orthogonal(step)
-        new = orthogonal(new + (state.turns > _DAMPED_AFTER) * old)
+        new = orthogonal(new + (state.n_iter > _DAMPED_AFTER) * old)
         distance = level - gaussian_level(self.contrast)
         count = rows.count()
-        telling = distance**2 * count > (SIGNIFICANT**2 + len(old)) * noise_variance(self.contrast)
+        non_gaussian = distance**2 * count > (SIGNIFICANT**2 + len(old)) * noise_variance(
+            self.contrast
+        )
         # Gaussian sources never settle, and early on every mixture may still look Gaussian.
-        counted = telling | (state.turns < _DAMPED_AFTER)
+        counted = non_gaussian | (state.n_iter < _DAMPED_AFTER)
         turned = jnp.where(counted, jnp.square(new - old).sum(1) / 2, 0).max()
         status = flag(turned <= self.tol, Status.CONVERGED, RUNNING)
-        return Turning(new, telling, state.turns + 1, -jnp.square(distance).sum(), status)
+        return Turning(new, non_gaussian, state.n_iter + 1, -jnp.square(distance).sum(), status)
 
-    def lanes_at_once(self, rows: Rows, lanes: int) -> int:
-        return hardware.lanes_at_once(lanes, 4 * rows.block_size(0) * len(self.whitening))
+    def group_size(self, rows: Rows, n_starts: int) -> int:
+        return hardware.group_size(n_starts, 4 * rows.block_size(0) * len(self.whitening))
 
 
 def orthogonal(matrix: Array) -> Array:

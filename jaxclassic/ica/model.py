@@ -6,14 +6,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxclassic._core import settings
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.model import Model
-from jaxclassic._core.precision import compiled, full_precision
-from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
-from jaxclassic._core.rows import Block, Rows
-from jaxclassic._core.status import poison
-from jaxclassic._core.trainable import hold, in_own_precision
+from jaxclassic._backend.stages import compiled
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.precision import full_precision
+from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
+from jaxclassic._base.status import poison
+from jaxclassic._base.trainable import hold, in_own_precision
+from jaxclassic._data import settings
+from jaxclassic._data.rows import Block, Rows
+from jaxclassic._exec.model import Model
 from jaxclassic.ica.contrasts import CONTRASTS, gaussian_level
 
 

@@ -1,20 +1,25 @@
 """`fit`: whitening, and FastICA's fixed-point iteration on all the sources at once."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxclassic._core import driver, hardware, implicit, loop, moments, processes, random, settings
-from jaxclassic._core.boundary import grain_of, read_rows
-from jaxclassic._core.checkpoints import Place
-from jaxclassic._core.devices import Devices
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.principal import positive_first, principal_axes, rounding_of
-from jaxclassic._core.pytree import pytree, static, take
-from jaxclassic._core.rows import Rows
-from jaxclassic._core.status import Status, flag
+from jaxclassic._backend import hardware, processes
+from jaxclassic._base import random
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.pytree import pytree, static, take
+from jaxclassic._base.status import Status, flag
+from jaxclassic._data import settings
+from jaxclassic._data.boundary import input_rounding, read_rows
+from jaxclassic._data.rows import Rows
+from jaxclassic._data.shards import Devices
+from jaxclassic._exec import driver, loop
+from jaxclassic._exec.checkpoints import Place
+from jaxclassic._exec.plan import Iterate, Plan, Step, When
+from jaxclassic._linalg import implicit, moments
+from jaxclassic._linalg.principal import Axes, AxisSearch, Estimate, positive_first, rounding_of
 from jaxclassic.ica.contrasts import CONTRASTS
 from jaxclassic.ica.fastica import FastIca
 from jaxclassic.ica.model import ICA
@@ -59,34 +64,52 @@ def fit(
         raise InputError(f"k is {k}, but {d} mixtures can be separated into {d} sources at most.")
     hardware.require_memory(40 * d**2, "The covariance", "Reduce the columns with PCA first.")
     plan = _Plan(
-        grain_of(X, data), settings.random_key(key), settings.number("tol", tol), int(k or d),
+        input_rounding(X, data), settings.random_key(key), settings.number("tol", tol), int(k or d),
         settings.count("restarts", restarts), settings.choice("contrast", contrast, CONTRASTS),
         max_iter=settings.count("max_iter", max_iter),
     )  # fmt: skip
-    return driver.iterate(plan, data, progress, checkpoint)
+    return driver.run(plan, data, progress, checkpoint)
+
+
+class _Measured(NamedTuple):
+    stats: moments.ColumnStatistics
+    unit: Float[Array, " d"]
+    estimate: Estimate
 
 
 @pytree
-class _Plan(loop.Plan):
-    grain: Float[Array, " d"]
+class _Plan(Plan):
+    rounded_by: Float[Array, " d"]
     key: Array
     tol: Float[Array, ""]
     k: int = static()
     restarts: int = static()
     contrast: str = static()
 
-    def prepare(self, rows: Rows) -> tuple[FastIca, Array]:
-        frame, k = moments.frame(rows), self.k
+    def steps(self, rows: Rows) -> tuple[Step, ...]:
+        refine = When("estimate.unsettled", (_Plan.refine,), "estimate.axes")
+        return _Plan.measure, refine, _Plan.start, Iterate(), _Plan.finish
+
+    def measure(self, rows: Rows) -> _Measured:
+        stats = moments.column_statistics(rows)
         # Leaving directions out must go by loudness. Keeping them all, units need not matter.
-        unit = (
-            frame.unit
-            if k == rows.n_features
-            else 0 * frame.unit + jnp.where(frame.constant, 1e-30, frame.unit).max()
-        )
-        centred = rows.through(lambda X: (X - frame.mean[None]) * (1 / unit)[None])
-        variances, vectors = principal_axes(
-            centred, rounding_of(frame, self.grain) / unit, lambda _: k
-        )
+        if self.k < rows.n_features:
+            largest = jnp.where(stats.constant, 1e-30, stats.unit).max()
+            unit = jnp.broadcast_to(largest, stats.unit.shape)
+        else:
+            unit = stats.unit
+        return _Measured(stats, unit, self._search(rows, stats, unit).estimate())
+
+    def refine(self, rows: Rows, measured: _Measured) -> Axes:
+        return self._search(rows, measured.stats, measured.unit).refined(measured.estimate.axes)
+
+    def _search(self, rows: Rows, stats: moments.ColumnStatistics, unit: Array) -> AxisSearch:
+        centred = rows.through(stats._replace(unit=unit).standard)
+        return AxisSearch(centred, rounding_of(stats, self.rounded_by) / unit, lambda _: self.k)
+
+    def start(self, rows: Rows, measured: _Measured) -> tuple[FastIca, Array]:
+        (stats, unit, estimate), k = measured, self.k
+        variances, vectors = self._search(rows, stats, unit).in_order(estimate.axes)
         spread, axes = jnp.sqrt(jnp.where(variances == 0, 1, variances))[:k], vectors[:, :k]
         axes = axes * positive_first(axes.T)[None]
         whitening, colouring = (
@@ -95,7 +118,7 @@ class _Plan(loop.Plan):
         )
         rank = jnp.where(jnp.isnan(variances[0]), k, (variances > 0).sum())
         starts = random.uniform(self.key, jnp.arange(self.restarts * k * k)).reshape(-1, k, k) - 0.5
-        return FastIca(frame.mean, whitening, colouring, rank, self.tol, self.contrast), starts
+        return FastIca(stats.mean, whitening, colouring, rank, self.tol, self.contrast), starts
 
     def finish(self, rows: Rows, solver: FastIca, runs: loop.Run) -> ICA:
         run = take(runs, runs.state.objective.argmin())
@@ -104,7 +127,7 @@ class _Plan(loop.Plan):
             run.state.rotation @ solver.whitening,
         )
         order = jnp.argsort(-jnp.square(mixing / jnp.abs(mixing).max()).sum(0))
-        signs, found = positive_first(mixing.T)[order], run.state.telling.sum()
+        signs, found = positive_first(mixing.T)[order], run.state.non_gaussian.sum()
         gaussian = (found < self.k - 1) & (run.state.status <= Status.CONVERGED)
         state = run.state._replace(status=flag(gaussian, Status.GAUSSIAN_SOURCES, run.state.status))
         info = run._replace(state=state).info(jnp.where(gaussian, found, solver.rank))

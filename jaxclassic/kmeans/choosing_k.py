@@ -8,15 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxclassic._core import driver, processes, settings
-from jaxclassic._core.devices import Devices
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
+from jaxclassic._backend import processes
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
+from jaxclassic._data import settings
+from jaxclassic._data.shards import Devices
+from jaxclassic._exec import driver
 from jaxclassic.kmeans.training import make_plan, read_points, warn_of_dominant_column
 
 # Data without clusters follows a power law, a straight line in logarithms. An elbow is where that
 # line's slope drops at least this many times over.
-_CLEAR_BEND = 2.25
+_CLEAR_ELBOW = 2.25
 
 
 @stored_as("Elbow")
@@ -36,7 +38,7 @@ class Elbow:
         slopes = -np.diff(np.log(distortions)) / np.diff(np.log(ks))
         # Against the steepest of the next three, so that one flat stretch is not an elbow.
         bends = [slopes[i] / max(slopes[i + 1 : i + 4].max(), 1e-9) for i in range(len(slopes) - 1)]
-        return int(ks[np.argmax(bends) + 1]) if max(bends, default=0) >= _CLEAR_BEND else None
+        return int(ks[np.argmax(bends) + 1]) if max(bends, default=0) >= _CLEAR_ELBOW else None
 
     @property
     def reading(self) -> str:
@@ -81,7 +83,7 @@ def elbow(
         raise InputError("ks is empty.")
     data = read_points(X, sample_weight, metric, devices, axis_name)
     plan = make_plan(data, chosen[-1], restarts, "k-means++", metric, "reseed", key, max_iter, tol)
-    models = [driver.iterate(dataclasses.replace(plan, wanted=np.int32(k)), data) for k in chosen]
+    models = [driver.run(dataclasses.replace(plan, wanted=np.int32(k)), data) for k in chosen]
     if not is_traced(models):
         warn_of_dominant_column(models[-1])
     return Elbow(jnp.stack([model.info.objective for model in models]), chosen)

@@ -7,17 +7,18 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxclassic._core import hardware, random
-from jaxclassic._core.distances import by_differences, unit_rows
-from jaxclassic._core.precision import epsilon
-from jaxclassic._core.pytree import pytree, repair, static
-from jaxclassic._core.rows import Block, Rows
-from jaxclassic._core.sampling import Leaders
-from jaxclassic._core.status import RUNNING, Status, flag
+from jaxclassic._backend import hardware
+from jaxclassic._base import random
+from jaxclassic._base.precision import epsilon
+from jaxclassic._base.pytree import pytree, repair, static
+from jaxclassic._base.status import RUNNING, Status, flag
+from jaxclassic._data.rows import Block, Rows
+from jaxclassic._linalg.distances import by_differences, unit_rows
+from jaxclassic._linalg.sampling import TopK
 from jaxclassic.kmeans.nearest import nearest
 
 
-class Tally(NamedTuple):
+class ClusterSums(NamedTuple):
     """Sums over the rows, each measured from its own centre, so that no offset costs digits."""
 
     mass: Float[Array, " k"]
@@ -26,18 +27,20 @@ class Tally(NamedTuple):
     checksum: UInt32[Array, ""]  # of the labels, to tell when none has changed
 
     @staticmethod
-    def of(block: Block, label: Array, centers: Array) -> "Tally":
+    def of(block: Block, label: Array, centers: Array) -> "ClusterSums":
         weight, marks = block.weight, random.bits(None, block.number, label)
         checksum = jnp.where(weight > 0, marks, 0).sum(dtype=jnp.uint32)
         residual = block.X - jnp.take(centers, label, 0, mode="clip")
         terms = jnp.concatenate([weight[:, None] * residual, weight[:, None]], 1)
-        if hardware.on_cpu():
-            sums = jax.ops.segment_sum(terms, label, len(centers), mode="promise_in_bounds")
+        if hardware.tuning().scalar_loops:
+            totals = jax.ops.segment_sum(terms, label, len(centers), mode="promise_in_bounds")
         else:  # a scatter's atomic additions are slow there, and differ from run to run
-            sums = jax.nn.one_hot(label, len(centers), dtype=terms.dtype).T @ terms
-        return Tally(sums[:, -1], sums[:, :-1], (terms[:, :-1] * residual).sum(0), checksum)
+            totals = jax.nn.one_hot(label, len(centers), dtype=terms.dtype).T @ terms
+        return ClusterSums(
+            totals[:, -1], totals[:, :-1], (terms[:, :-1] * residual).sum(0), checksum
+        )
 
-    def after_moving(self, step: Float[Array, "k d"]) -> "Tally":
+    def after_moving(self, step: Float[Array, "k d"]) -> "ClusterSums":
         pull = self.pull - self.mass[:, None] * step
         return self._replace(pull=pull, scatter=self.scatter - (step * (self.pull + pull)).sum(0))
 
@@ -52,11 +55,11 @@ class Tally(NamedTuple):
 class State(NamedTuple):
     centers: Float[Array, "k d"]
     active: Bool[Array, " k"]
-    tally: Tally
+    sums: ClusterSums
     objective: Float[Array, ""]
     status: Int[Array, ""]
     unchanged: Bool[Array, ""]  # whether the last step changed no label
-    books: Any = None  # what a solver keeps for each row
+    per_row: Any = None  # what a solver keeps for each row
 
 
 @pytree
@@ -72,36 +75,36 @@ class Lloyd:
 
     def init(self, rows: Rows, start: Float[Array, "k d"]) -> State:
         active = jnp.arange(self.k) < self.wanted
-        tally, books = self._assign_all(rows, start, active)
+        sums, per_row = self._assign_all(rows, start, active)
         status = flag(False, 0, RUNNING)
-        return State(start, active, tally, tally.distortion(), status, status == 0, books)
+        return State(start, active, sums, sums.distortion(), status, status == 0, per_row)
 
     def step(self, rows: Rows, state: State) -> State:
-        centers, active = self.moved(state.centers, state.tally), state.active
-        empty = active & (state.tally.mass <= 0)
+        centers, active = self.moved(state.centers, state.sums), state.active
+        empty = active & (state.sums.mass <= 0)
         if self.drop_empty:
             active &= ~empty
         else:
             centers = repair(empty.any(), lambda c: self._reseed(rows, state, c, empty), centers)
-        tally, books = self._reassign(rows, state, centers, active)
+        sums, per_row = self._reassign(rows, state, centers, active)
         moves = jnp.square(centers - state.centers).sum()
-        settled = moves <= self.tol * tally.distortion() / centers.shape[1]
-        unchanged = tally.checksum == state.tally.checksum
+        settled = moves <= self.tol * sums.distortion() / centers.shape[1]
+        unchanged = sums.checksum == state.sums.checksum
         quiet = settled | unchanged
-        tally, books = self._made_exact(rows, centers, tally, books, quiet)
-        distortion, tol = tally.distortion(), jnp.where(settled, self.tol, 0)
+        sums, per_row = self._made_exact(rows, centers, sums, per_row, quiet)
+        distortion, tol = sums.distortion(), jnp.where(settled, self.tol, 0)
         if self.k * centers.size <= max(4096, rows.cells // 64):  # too little work to skip
-            arrived = quiet & self._arrived(centers, active, tally, tol)
+            arrived = quiet & self._arrived(centers, active, sums, tol)
         else:
-            arrived = repair(quiet, lambda _: self._arrived(centers, active, tally, tol), quiet)
+            arrived = repair(quiet, lambda _: self._arrived(centers, active, sums, tol), quiet)
         # A second move to the same means leaves only rounding.
         arrived |= unchanged & state.unchanged
         # A cluster that has just emptied is dealt with first.
         pending = (
-            (active & (tally.mass <= 0)).any() & (distortion > 0) & (centers != state.centers).any()
+            (active & (sums.mass <= 0)).any() & (distortion > 0) & (centers != state.centers).any()
         )
         status = flag(arrived & ~pending, Status.CONVERGED, RUNNING)
-        return State(centers, active, tally, distortion, status, unchanged, books)
+        return State(centers, active, sums, distortion, status, unchanged, per_row)
 
     def conclude(self, rows: Rows, state: State) -> State:
         return state
@@ -109,69 +112,71 @@ class Lloyd:
     def snapshot(self, state: State) -> Array:
         return state.centers
 
-    def lanes_at_once(self, rows: Rows, lanes: int) -> int:
-        if hardware.on_cpu() and rows.size > 2048:
-            return 1  # a lane that has converged would be run on beside the others
+    def group_size(self, rows: Rows, n_starts: int) -> int:
+        if hardware.tuning().batch_in_turn and rows.size > 2048:
+            return 1  # a restart that has converged would be run on beside the others
         width = self.k + rows.n_features
-        return hardware.lanes_at_once(
-            lanes, rows.block_size(self.k) * width, 4 * hardware.block_cells()
+        return hardware.group_size(
+            n_starts, rows.block_size(self.k) * width, 4 * hardware.block_cells()
         )
 
-    def moved(self, centers: Array, tally: Tally) -> Array:
-        means = centers + tally.mean_step()
+    def moved(self, centers: Array, sums: ClusterSums) -> Array:
+        means = centers + sums.mean_step()
         if not self.cosine:
             return means
         return jnp.where(jnp.abs(means).max(1, keepdims=True) > 0, unit_rows(means), centers)
 
-    def tally(self, rows: Rows, centers: Array, active: Array) -> Tally:
-        """An exact tally, differentiable in the rows and the centres."""
+    def sums(self, rows: Rows, centers: Array, active: Array) -> ClusterSums:
+        """Exact sums, differentiable in the rows and the centres."""
 
-        def of_block(block: Block, centers: Array) -> Tally:
-            return Tally.of(block, self._nearest(block, centers, active), centers)
+        def of_block(block: Block, centers: Array) -> ClusterSums:
+            return ClusterSums.of(block, self._nearest(block, centers, active), centers)
 
         return rows.sum(of_block, centers, width=self.k)
 
-    def _arrived(self, centers: Array, active: Array, tally: Tally, tol: Array) -> Array:
+    def _arrived(self, centers: Array, active: Array, sums: ClusterSums, tol: Array) -> Array:
         """Whether every centre's next move is small. A long one before it was rounded coarsely.
 
         A few far rows can make up the distortion, so the gap to the next centre counts too.
         """
         gaps = by_differences(centers, centers)
         scale = gaps.min(1, where=(gaps > 0) & active[None], initial=jnp.inf)
-        scale = jnp.minimum(scale, tally.distortion())
+        scale = jnp.minimum(scale, sums.distortion())
         rounding = centers.shape[1] * (100 * epsilon()) ** 2
-        moves = jnp.square(self.moved(centers, tally) - centers).sum(1)
+        moves = jnp.square(self.moved(centers, sums) - centers).sum(1)
         return ((moves <= jnp.maximum(tol, rounding) * scale) | ~active).all()
 
     def _made_exact(
-        self, rows: Rows, centers: Array, tally: Tally, books: Any, needed: Array
-    ) -> tuple[Tally, Any]:
-        return tally, books
+        self, rows: Rows, centers: Array, sums: ClusterSums, per_row: Any, needed: Array
+    ) -> tuple[ClusterSums, Any]:
+        return sums, per_row
 
     def _nearest(self, block: Block, centers: Array, active: Array) -> Int[Array, " n"]:
-        # A CPU would fuse an unrolled search into the tally's gather, and run it row by row.
+        # A CPU would fuse an unrolled search into the sums' gather, and run it row by row.
         points = lax.stop_gradient((block.X, centers))
-        return nearest(*points, active, self.checked, unroll=not hardware.on_cpu()).label
+        return nearest(
+            *points, active, self.checked, unroll=not hardware.tuning().scalar_loops
+        ).label
 
-    def _assign_all(self, rows: Rows, centers: Array, active: Array) -> tuple[Tally, Any]:
-        return self.tally(rows, centers, active), None
+    def _assign_all(self, rows: Rows, centers: Array, active: Array) -> tuple[ClusterSums, Any]:
+        return self.sums(rows, centers, active), None
 
     def _reassign(
         self, rows: Rows, state: State, centers: Array, active: Array
-    ) -> tuple[Tally, Any]:
+    ) -> tuple[ClusterSums, Any]:
         return self._assign_all(rows, centers, active)
 
     def _reseed(self, rows: Rows, state: State, centers: Array, empty: Array) -> Array:
         """Put the empty clusters on the rows that are furthest from their centres."""
 
-        def of_block(block: Block) -> Leaders:
-            label = block.notes
+        def of_block(block: Block) -> TopK:
+            label = block.per_row
             if label is None:
                 label = nearest(block.X, state.centers, state.active, unroll=False).label
             distance = jnp.square(block.X - state.centers[label]).sum(1)
-            return Leaders.of(jnp.where(block.weight > 0, distance, 0), block.X, self.k)
+            return TopK.of(jnp.where(block.weight > 0, distance, 0), block.X, self.k)
 
-        labelled = rows.noting(state.books and state.books.label)
-        furthest = labelled.fold(of_block, Leaders.merge, width=self.k)
-        turn = jnp.maximum(jnp.cumsum(empty) - 1, 0)
-        return jnp.where((empty & (furthest.score[turn] > 0))[:, None], furthest.X[turn], centers)
+        labelled = rows.with_per_row(state.per_row and state.per_row.label)
+        furthest = labelled.fold(of_block, TopK.merge, width=self.k)
+        rank = jnp.maximum(jnp.cumsum(empty) - 1, 0)
+        return jnp.where((empty & (furthest.score[rank] > 0))[:, None], furthest.X[rank], centers)

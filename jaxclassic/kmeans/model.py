@@ -8,16 +8,16 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import settings
-from jaxclassic._core.distances import root, squared_distances, unit_rows
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.frames import names_across
-from jaxclassic._core.info import as_integer
-from jaxclassic._core.model import Model
-from jaxclassic._core.origin import Origin, origin_of_points
-from jaxclassic._core.pytree import pytree, static, stored_as
-from jaxclassic._core.rows import Block
-from jaxclassic._core.trainable import hold, in_own_precision
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.info import as_integer
+from jaxclassic._base.pytree import pytree, static, stored_as
+from jaxclassic._base.trainable import hold, in_own_precision
+from jaxclassic._data import settings
+from jaxclassic._data.frames import names_across
+from jaxclassic._data.origin import Origin, origin_of_points
+from jaxclassic._data.rows import Block
+from jaxclassic._exec.model import Model
+from jaxclassic._linalg.distances import root, squared_distances, unit_rows
 from jaxclassic.kmeans.nearest import label_new_rows
 
 METRICS = ("euclidean", "cosine")
@@ -28,7 +28,7 @@ METRICS = ("euclidean", "cosine")
 class KMeans(Model):
     """Cluster centres. With the cosine metric, rows and centres are taken at length 1."""
 
-    offsets: Float[Array, "k d"]  # the centres, from the origin
+    shifted_centers: Float[Array, "k d"]  # the centres, from the origin
     masses: Float[Array, " k"]  # each cluster's total weight
     scatter: Float[Array, " d"]  # each column's part of the inertia
     restart_distortions: Float[Array, " restarts"]
@@ -38,7 +38,7 @@ class KMeans(Model):
 
     @property
     def centers(self) -> Float[Array, "k d"]:
-        return self._absolute(self.offsets)
+        return self._absolute(self.shifted_centers)
 
     @property
     @in_own_precision
@@ -60,7 +60,7 @@ class KMeans(Model):
 
     @property
     def n_features(self) -> int:
-        return self.offsets.shape[-1]
+        return self.shifted_centers.shape[-1]
 
     def predict(self, X: Any) -> Any:
         """The number of each row's nearest centre. Under a trace, a row with a NaN gets -1."""
@@ -74,32 +74,32 @@ class KMeans(Model):
         return unit_rows(X) if self.metric == "cosine" else X
 
     def _labels(self, X: Array) -> Array:
-        return label_new_rows(*lax.stop_gradient((self._points(X), self.offsets)))
+        return label_new_rows(*lax.stop_gradient((self._points(X), self.shifted_centers)))
 
     def _distances(self, X: Array) -> Array:
-        return root(squared_distances(self._points(X), self.offsets))
+        return root(squared_distances(self._points(X), self.shifted_centers))
 
     def _costs(self, block: Block) -> Array:
         label = self._labels(block.X)
-        squared = jnp.square(self._points(block.X) - self.offsets[label]).sum(1)
+        squared = jnp.square(self._points(block.X) - self.shifted_centers[label]).sum(1)
         return squared * jnp.where(label < 0, jnp.nan, 1)
 
     def _width(self) -> int:
-        return len(self.offsets)
+        return len(self.shifted_centers)
 
     def _summary(self) -> dict[str, Any]:
-        return {"k": len(self.offsets), "metric": self.metric}
+        return {"k": len(self.shifted_centers), "metric": self.metric}
 
     @staticmethod
     def from_params(centers: Any, *, metric: str = "euclidean") -> "KMeans":
         """A model with given centres, k by d. It has seen no rows, so its clusters are empty."""
         points = read_centers("centers", centers, settings.choice("metric", metric, METRICS))
         origin = origin_of_points(points) if metric == "euclidean" else None
-        offsets = offsets_from(origin, points)
-        k, d = offsets.shape
+        shifted_centers = offsets_from(origin, points)
+        k, d = shifted_centers.shape
         empty = (jnp.zeros(k), jnp.zeros(d), jnp.zeros(0))
         origin, columns = jax.device_put(origin), names_across(centers)
-        return hold(KMeans(offsets, *empty, metric, origin=origin, columns=columns))
+        return hold(KMeans(shifted_centers, *empty, metric, origin=origin, columns=columns))
 
 
 from_params = KMeans.from_params

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxclassic._core import hardware
-from jaxclassic._core.distances import EXPANSION_ROUNDINGS, by_differences, redo_rows
-from jaxclassic._core.precision import epsilon
-from jaxclassic._core.pytree import repair
+from jaxclassic._backend import hardware
+from jaxclassic._base.precision import epsilon
+from jaxclassic._base.pytree import repair
+from jaxclassic._linalg.distances import EXPANSION_ROUNDINGS, by_differences, redo_rows
 
 _MAX_UNROLLED_FEATURES = 8
 _UNROLLED_TERMS = 256  # more than this in one kernel compiles slowly
@@ -57,7 +57,7 @@ def nearest(
     if unroll and is_unrolled(*centers.shape):
         return _by_coordinates(X, centers, _barred(centers, active))
     length, rest = expansion or Expansion.of(X, centers, active, None)
-    few = len(centers) <= _MAX_UNROLLED_CENTRES and hardware.on_cpu() and len(X) >= 512
+    few = len(centers) <= _MAX_UNROLLED_CENTRES and hardware.tuning().scalar_loops and len(X) >= 512
     label, *lowest = _running_two_lowest(iter(rest.T)) if few else _two_lowest(rest)
     found = Nearest(label, *(jnp.maximum(value + length, 0) for value in lowest))
     if not checked:

@@ -10,24 +10,27 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxclassic._core import driver, loop, processes, settings
-from jaxclassic._core.boundary import Data, read_rows
-from jaxclassic._core.checkpoints import Place
-from jaxclassic._core.derivatives import with_derivatives_of
-from jaxclassic._core.devices import Devices
-from jaxclassic._core.distances import unit_rows
-from jaxclassic._core.errors import DataWarning, InputError, warn
-from jaxclassic._core.frames import align_columns
-from jaxclassic._core.precision import MATMUL_PRECISION, Precision, epsilon
-from jaxclassic._core.pytree import is_traced, pytree, static, take
-from jaxclassic._core.rows import Rows
-from jaxclassic._core.sampling import random_rows
-from jaxclassic._core.status import FIRST_FAILURE, Status, flag
-from jaxclassic._core.tables import column_name
+from jaxclassic._backend import processes
+from jaxclassic._base.errors import DataWarning, InputError, warn
+from jaxclassic._base.precision import MATMUL_PRECISION, Precision, epsilon
+from jaxclassic._base.pytree import is_traced, pytree, static, take
+from jaxclassic._base.status import FIRST_FAILURE, Status, flag
+from jaxclassic._data import settings
+from jaxclassic._data.boundary import Data, read_rows
+from jaxclassic._data.frames import align_columns
+from jaxclassic._data.rows import Rows
+from jaxclassic._data.shards import Devices
+from jaxclassic._data.tables import column_name
+from jaxclassic._exec import driver, loop
+from jaxclassic._exec.checkpoints import Place
+from jaxclassic._exec.plan import Plan
+from jaxclassic._linalg.derivatives import with_derivatives_of
+from jaxclassic._linalg.distances import unit_rows
+from jaxclassic._linalg.sampling import random_rows
 from jaxclassic.kmeans import seeding
-from jaxclassic.kmeans.lloyd import Lloyd, State, Tally
+from jaxclassic.kmeans.bounds import choose_solver
+from jaxclassic.kmeans.lloyd import ClusterSums, Lloyd, State
 from jaxclassic.kmeans.model import METRICS, KMeans, offsets_from, read_centers
-from jaxclassic.kmeans.shortcuts import choose_solver
 
 _DEFAULT_RESTARTS = 10
 _DOMINANT_SHARE = 0.99
@@ -89,7 +92,7 @@ def fit(
     """
     data = read_points(X, sample_weight, metric, devices, axis_name)
     plan = make_plan(data, k, restarts, init, metric, empty, key, max_iter, tol, precision, record)
-    model: KMeans = driver.iterate(plan, data, progress, checkpoint)
+    model: KMeans = driver.run(plan, data, progress, checkpoint)
     if is_traced(model):
         return model
     warn_of_dominant_column(model)
@@ -107,7 +110,7 @@ def read_points(X: Any, sample_weight: Any, metric: str, devices: Devices, axis_
 def make_plan(
     data: Data, k: Any, restarts: Any, init: Any, metric: str, empty: str, key: Any,
     max_iter: int, tol: Any, precision: str = "full", record: bool = False,
-) -> "Plan":  # fmt: skip
+) -> "LloydPlan":  # fmt: skip
     """Check the settings against the data."""
     start = None
     if isinstance(init, str):
@@ -126,7 +129,7 @@ def make_plan(
     k = settings.count("k", k)
     if k > data.total_rows and data.rows.axis is None:
         raise InputError(f"k is {k}, but X has only {data.total_rows} rows.")
-    return Plan(
+    return LloydPlan(
         start, settings.random_key(key), settings.number("tol", tol), np.int32(k), k, restarts,
         init, metric, settings.choice("empty", empty, ("reseed", "drop")),
         max_iter=settings.count("max_iter", max_iter), record=record,
@@ -135,7 +138,7 @@ def make_plan(
 
 
 @pytree
-class Plan(loop.Plan):
+class LloydPlan(Plan):
     start: Float[Array, "k d"] | None
     key: Array
     tol: Float[Array, ""]
@@ -171,14 +174,14 @@ class Plan(loop.Plan):
     def finish(self, rows: Rows, solver: Lloyd, runs: loop.Run) -> KMeans:
         run = take(runs, seeding.first_lowest(runs.state.objective))
         state: State = run.state
-        centers, tally, distortions = state.centers, state.tally, runs.state.objective
+        centers, sums, distortions = state.centers, state.sums, runs.state.objective
         if rows.traced:
-            centers, tally = _differentiable(rows, solver, state)
+            centers, sums = _differentiable(rows, solver, state)
             each = lax.map(
                 lambda own: _differentiable(rows, solver, own)[1].distortion(), runs.state
             )
             distortions = with_derivatives_of(distortions, each)
-        occupied = state.tally.mass > 0
+        occupied = state.sums.mass > 0
         too_few = (
             (occupied.sum() < self.wanted) & (state.objective <= 0) & (state.status < FIRST_FAILURE)
         )
@@ -186,31 +189,33 @@ class Plan(loop.Plan):
         reach = jnp.abs(state.centers).max()
         underflow = (reach > 0) & (reach**2 + state.objective < jnp.finfo(reach).tiny / epsilon())
         status = flag(underflow, Status.OVERFLOW, status)
-        state = state._replace(objective=tally.distortion(), status=status)
+        state = state._replace(objective=sums.distortion(), status=status)
         info = run._replace(state=state).info(detail=occupied.sum())
         order = self._order(state)
         # A centre that is out of use copies the first, which then wins every tie.
         source = jnp.where((state.active & (occupied | ~too_few))[order], order, order[0])
-        model = KMeans(centers[source], tally.mass[order], tally.scatter, distortions, self.metric)
+        model = KMeans(centers[source], sums.mass[order], sums.scatter, distortions, self.metric)
         if self.record:
-            path = jax.vmap(lambda centers: dataclasses.replace(model, offsets=centers[order]))
+            path = jax.vmap(
+                lambda centers: dataclasses.replace(model, shifted_centers=centers[order])
+            )
             info = dataclasses.replace(info, padded_path=path(info.padded_path))
         return dataclasses.replace(model, info=info)
 
     def _order(self, state: State) -> Int[Array, " k"]:
         if self.init == "given":
-            return jnp.argsort((state.tally.mass <= 0) & (self.empty == "drop"), stable=True)
+            return jnp.argsort((state.sums.mass <= 0) & (self.empty == "drop"), stable=True)
         # Equal sizes go by place along a direction that no symmetry of the data is likely to share.
         direction = np.sqrt(np.arange(2, state.centers.shape[1] + 2)) % 0.7 + 0.3
-        return jnp.lexsort((state.centers @ direction, -state.tally.mass))
+        return jnp.lexsort((state.centers @ direction, -state.sums.mass))
 
 
-def _differentiable(rows: Rows, solver: Lloyd, state: State) -> tuple[Array, Tally]:
+def _differentiable(rows: Rows, solver: Lloyd, state: State) -> tuple[Array, ClusterSums]:
     """The same values, with the derivatives that they have when each centre is a mean."""
-    tally = solver.tally(rows, state.centers, state.active)
-    means = solver.moved(state.centers, tally)
+    sums = solver.sums(rows, state.centers, state.active)
+    means = solver.moved(state.centers, sums)
     change = means - lax.stop_gradient(means)
-    return state.centers + change, tally.after_moving(change)
+    return state.centers + change, sums.after_moving(change)
 
 
 def warn_of_dominant_column(model: KMeans) -> None:
@@ -230,4 +235,6 @@ def warn_of_dominant_column(model: KMeans) -> None:
 
 def _without_empty_clusters(model: KMeans) -> KMeans:
     k = int(np.count_nonzero(model.masses))
-    return dataclasses.replace(model, offsets=model.offsets[:k], masses=model.masses[:k])
+    return dataclasses.replace(
+        model, shifted_centers=model.shifted_centers[:k], masses=model.masses[:k]
+    )

@@ -12,16 +12,18 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import factorisations, far_values, hardware, moments
-from jaxclassic._core.chart import Affine, Chart, penalised_frame
-from jaxclassic._core.driver import direct_info
-from jaxclassic._core.info import Info
-from jaxclassic._core.precision import epsilon
-from jaxclassic._core.pytree import repair
-from jaxclassic._core.row_space import row_space
-from jaxclassic._core.rows import Rows
-from jaxclassic._core.status import Status, flag
-from jaxclassic._core.whitening import whiten
+from jaxclassic._backend import hardware
+from jaxclassic._base.info import Info
+from jaxclassic._base.precision import epsilon
+from jaxclassic._base.pytree import pytree, repair
+from jaxclassic._base.status import Status, flag
+from jaxclassic._data.rows import Rows
+from jaxclassic._exec.driver import direct_info
+from jaxclassic._exec.plan import Plan, Step, When
+from jaxclassic._linalg import factorisations, far_values, moments
+from jaxclassic._linalg.preconditioning import Affine, Preconditioner, with_ridge
+from jaxclassic._linalg.row_space import row_space
+from jaxclassic._linalg.whitening import Covariance, Whitening, whiten, whiten_accurately
 from jaxclassic.linear.problem import RawSquaredLoss
 
 _MAX_REFINEMENTS = 20
@@ -36,19 +38,46 @@ class Solution(NamedTuple):
     relations: Float[Array, "d d"] | None
 
 
-def solve(rows: Rows, l2: Float[Array, " *path"]) -> Solution:
+class _Measured(NamedTuple):
+    span: Float[Array, "d m"] | None  # of the rows, if they are fewer than the features
+    covariance: Covariance
+
+
+@pytree
+class NormalEquation(Plan):
     """The optimum for one penalty, or for each of several from one factorisation."""
-    fixed, penalties = lax.stop_gradient((rows, l2))
+
+    l2: Float[Array, " *path"]
+
+    def steps(self, rows: Rows) -> tuple[Step, ...]:
+        whiten = When("covariance.ill_conditioned", (_whiten,), "covariance.whitening")
+        return _measure, whiten, _solve
+
+
+def _measure(plan: NormalEquation, rows: Rows) -> _Measured:
     wide = rows.n_features > max(rows.size * rows.n_devices, _MIN_WIDE_FEATURES)
-    span = row_space(fixed) if wide else None
-    seen = fixed if span is None else fixed.through(lambda X: X @ span)
+    span = row_space(rows) if wide else None
     side = rows.n_features if span is None else span.shape[1]
     hardware.require_memory(40 * side**2, "The normal equation", "Use solver='sgd'.")
-    frame = moments.frame(seen)
-    frame, ridge = penalised_frame(frame, penalties.min() / frame.weight)
-    white = whiten(seen, frame, moments.covariance(seen, frame), ridge)
-    basis, centre = white.basis / frame.unit[:, None], frame.mean
-    relations = white.relations / frame.unit[:, None]
+    seen = _within(span, rows)
+    stats = moments.column_statistics(seen)
+    stats, ridge = with_ridge(stats, plan.l2.min() / stats.weight)
+    return _Measured(span, whiten(stats, moments.covariance(seen, stats), ridge))
+
+
+def _whiten(plan: NormalEquation, rows: Rows, measured: _Measured) -> Whitening:
+    return whiten_accurately(_within(measured.span, rows), measured.covariance)
+
+
+def _within(span: Array | None, rows: Rows) -> Rows:
+    return rows if span is None else rows.through(lambda X: X @ span)
+
+
+def _solve(plan: NormalEquation, rows: Rows, measured: _Measured) -> Solution:
+    l2, span, (fixed, penalties) = plan.l2, measured.span, lax.stop_gradient((rows, plan.l2))
+    stats, white = measured.covariance.stats, measured.covariance.whitening
+    basis, centre = white.basis / stats.unit[:, None], stats.mean
+    relations = white.relations / stats.unit[:, None]
     if span is not None:
         basis, centre = span @ basis, span @ centre
     if l2.ndim:
@@ -60,12 +89,12 @@ def solve(rows: Rows, l2: Float[Array, " *path"]) -> Solution:
         own = lax.stop_gradient(l2)
         scaled = basis
         if penalties.ndim:
-            extra = jnp.sqrt((own - penalties.min()) / frame.weight)
+            extra = jnp.sqrt((own - penalties.min()) / stats.weight)
             scaled = basis / jnp.hypot(1, extra * lengths)[None]
         n_targets = rows.y.shape[1]
         zero = Affine(jnp.zeros((n_targets, rows.n_features)), jnp.zeros(n_targets))
-        chart = Chart(zero, centre[None], jnp.ones(1), scaled[None])
-        problem = RawSquaredLoss(frame.weight, chart, own)
+        preconditioner = Preconditioner(zero, centre[None], jnp.ones(1), scaled[None])
+        problem = RawSquaredLoss(stats.weight, preconditioner, own)
         found = _refine(fixed, problem)
         params, objective = problem.differentiable(rows, l2, found.params, found.objective)
         accurate = (white.resolved & (found.step <= 1e-2 * found.first)) | jnp.isnan(found.step)
@@ -79,7 +108,7 @@ def solve(rows: Rows, l2: Float[Array, " *path"]) -> Solution:
         return params, dataclasses.replace(direct_info(objective, status), l2=own)
 
     params, info = jax.vmap(for_penalty)(l2) if l2.ndim else for_penalty(l2)
-    return Solution(params, info, *((None, None) if wide else (basis, relations)))
+    return Solution(params, info, *((None, None) if span is not None else (basis, relations)))
 
 
 class _Refinement(NamedTuple):
@@ -88,17 +117,19 @@ class _Refinement(NamedTuple):
     first: Array  # the size of the first step
     before: Array
     step: Array
-    turns: Array
+    n_iter: Array
 
 
 def _refine(rows: Rows, problem: RawSquaredLoss) -> _Refinement:
-    def turn(state: _Refinement) -> _Refinement:
-        here = dataclasses.replace(problem, chart=problem.chart._replace(anchor=state.params))
-        objective, gradient = here.value_and_gradient(rows, here.chart.zero())
+    def body(state: _Refinement) -> _Refinement:
+        here = dataclasses.replace(
+            problem, preconditioner=problem.preconditioner._replace(anchor=state.params)
+        )
+        objective, gradient = here.value_and_gradient(rows, here.preconditioner.zero())
         step = jnp.abs(gradient).max()
-        first = jnp.where(state.turns == 0, step, state.first)
+        first = jnp.where(state.n_iter == 0, step, state.first)
         return _Refinement(
-            here.params(-gradient), objective, first, state.step, step, state.turns + 1
+            here.params(-gradient), objective, first, state.step, step, state.n_iter + 1
         )
 
     def improving(state: _Refinement) -> Array:
@@ -106,10 +137,12 @@ def _refine(rows: Rows, problem: RawSquaredLoss) -> _Refinement:
         # A far target makes the first step huge, even if the fit then explains it.
         size = jnp.minimum(state.first, 30 * jnp.sqrt(state.objective))
         shrinking = (ratio < 0.5) & (ratio * state.step > epsilon() * size)
-        return (state.turns < 2) | (shrinking & (state.turns < _MAX_REFINEMENTS))
+        return (state.n_iter < 2) | (shrinking & (state.n_iter < _MAX_REFINEMENTS))
 
     unknown = jnp.full_like(problem.weight, jnp.inf)
-    start = _Refinement(problem.chart.anchor, unknown, unknown, unknown, unknown, jnp.int32(0))
-    end = lax.while_loop(improving, turn, start)
+    start = _Refinement(
+        problem.preconditioner.anchor, unknown, unknown, unknown, unknown, jnp.int32(0)
+    )
+    end = lax.while_loop(improving, body, start)
     # If y has nothing to do with X, the first step is itself all rounding.
     return end._replace(first=jnp.maximum(end.first, jnp.sqrt(end.objective)))

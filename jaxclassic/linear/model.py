@@ -5,16 +5,16 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxclassic._core import settings
-from jaxclassic._core.chart import Affine
-from jaxclassic._core.costs import ridge_penalty, squared_costs
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.frames import names_down
-from jaxclassic._core.model import Regressor
-from jaxclassic._core.origin import bias_from_zero
-from jaxclassic._core.pytree import pytree, stored_as
-from jaxclassic._core.rows import Block
-from jaxclassic._core.trainable import in_own_precision
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.pytree import pytree, stored_as
+from jaxclassic._base.trainable import in_own_precision
+from jaxclassic._data import settings
+from jaxclassic._data.frames import names_down
+from jaxclassic._data.origin import bias_from_zero
+from jaxclassic._data.rows import Block
+from jaxclassic._exec.model import Regressor
+from jaxclassic._linalg.costs import ridge_penalty, squared_costs
+from jaxclassic._linalg.preconditioning import Affine
 
 
 @stored_as("Linear")
@@ -23,32 +23,32 @@ class Linear(Regressor):
     """y ≈ x·w + b."""
 
     weights: Float[Array, " d *t"]
-    level: Float[Array, " *t"]  # the prediction at the origin, from the targets' origin
+    intercept: Float[Array, " *t"]  # the prediction at the origin, from the targets' origin
 
     @property
     @in_own_precision
     def bias(self) -> Float[Array, " *t"]:
         """The prediction at x = 0."""
-        return self._from_target_origin(bias_from_zero(self.level, self.weights, self.origin))
+        return self._from_target_origin(bias_from_zero(self.intercept, self.weights, self.origin))
 
     @property
     def n_features(self) -> int:
         return self.weights.shape[0]
 
     def _offsets(self, X: Array) -> Array:
-        return X @ self.weights + self.level[None]
+        return X @ self.weights + self.intercept[None]
 
     def _costs(self, block: Block) -> Array:
         return squared_costs(self._affine().scores(block.X), block.y)
 
     def _width(self) -> int:
-        return self.level.size
+        return self.intercept.size
 
     def _n_targets(self) -> int:
-        return self.level.size
+        return self.intercept.size
 
     def _affine(self) -> Affine:
-        return Affine(jnp.atleast_2d(self.weights.T), jnp.atleast_1d(self.level))
+        return Affine(jnp.atleast_2d(self.weights.T), jnp.atleast_1d(self.intercept))
 
     @staticmethod
     def from_params(weights: Any, bias: Any = 0.0) -> "Linear":

@@ -3,23 +3,36 @@
 from typing import ClassVar
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
-from jaxclassic._core.costs import squared_costs
-from jaxclassic._core.pytree import pytree
-from jaxclassic.optimize.linear_problem import LinearProblem
+from jaxclassic._base.pytree import pytree
+from jaxclassic._data.rows import Block
+from jaxclassic._linalg.costs import squared_costs
+from jaxclassic._linalg.preconditioning import Affine
+from jaxclassic.glm.problem import GlmProblem
 
 
 @pytree
-class SquaredLoss(LinearProblem):
-    """In a whitened chart."""
+class RawSquaredLoss(GlmProblem):
+    """In the user's own units."""
 
-    spread: Float[Array, ""]  # of y, which is the size of a gradient in a whitened chart
-    ordinary_spread: Float[Array, ""]  # the same, whatever a few far targets do
-    resolved: Bool[Array, ""]  # false if rounding hides a direction from the chart
+    well_scaled: ClassVar[bool] = False
 
     def row_costs(self, scores: Array, y: Array) -> Array:
         return squared_costs(scores, y)
+
+    def curvatures(self, block: Block, params: Affine) -> Float[Array, "n 1"]:
+        return (block.weight / self.weight)[:, None]
+
+
+@pytree
+class SquaredLoss(RawSquaredLoss):
+    """In whitened coordinates."""
+
+    spread: Float[Array, ""]  # of y, which is the size of a gradient there
+    ordinary_spread: Float[Array, ""]  # the same, whatever a few far targets do
+
+    well_scaled: ClassVar[bool] = True
 
     def steepness(self, objective: Array) -> Array:
         unexplained = jnp.maximum(jnp.sqrt(2 * objective), self.ordinary_spread)
@@ -27,13 +40,3 @@ class SquaredLoss(LinearProblem):
 
     def unit(self) -> Array:
         return self.spread
-
-
-@pytree
-class RawSquaredLoss(LinearProblem):
-    """The same in the user's own units."""
-
-    well_scaled: ClassVar[bool] = False
-
-    def row_costs(self, scores: Array, y: Array) -> Array:
-        return squared_costs(scores, y)

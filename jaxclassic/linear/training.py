@@ -3,31 +3,35 @@
 import dataclasses
 import math
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import chart, driver, far_values, loop, processes, settings
-from jaxclassic._core.boundary import Data, read_rows
-from jaxclassic._core.checkpoints import Place
-from jaxclassic._core.devices import Devices
-from jaxclassic._core.errors import InputError, NumericalError
-from jaxclassic._core.origin import Origin
-from jaxclassic._core.precision import epsilon, working_dtype
-from jaxclassic._core.pytree import is_traced, pytree, static, take
-from jaxclassic._core.rows import Rows
-from jaxclassic._core.status import Status, flag
-from jaxclassic._core.tables import column_name, read_table
-from jaxclassic._core.targets import has_one_target, read_targets
+from jaxclassic._backend import processes
+from jaxclassic._base.errors import InputError, NumericalError
+from jaxclassic._base.precision import epsilon, working_dtype
+from jaxclassic._base.pytree import is_traced, pytree, static, take
+from jaxclassic._base.status import Status, flag
+from jaxclassic._data import settings
+from jaxclassic._data.boundary import Data, read_rows
+from jaxclassic._data.origin import Origin
+from jaxclassic._data.rows import Rows
+from jaxclassic._data.shards import Devices
+from jaxclassic._data.tables import column_name, read_table
+from jaxclassic._data.targets import has_one_target, read_targets
+from jaxclassic._exec import driver, loop
+from jaxclassic._exec.checkpoints import Place
+from jaxclassic._exec.plan import Step
+from jaxclassic._linalg import far_values, preconditioning
+from jaxclassic._linalg.preconditioning import Affine
+from jaxclassic.glm.training import GlmPlan
 from jaxclassic.linear import direct
 from jaxclassic.linear.model import Linear
 from jaxclassic.linear.problem import RawSquaredLoss, SquaredLoss
 from jaxclassic.optimize.choosing import Batching, choose_method
 from jaxclassic.optimize.refining import falls_short
-from jaxclassic.optimize.stochastic import Stochastic
 
 
 @processes.together
@@ -82,12 +86,19 @@ def fit(
         return _solve(X, data, l2, target_origin, single)
     d = data.rows.n_features
     method, max_iter = choose_method(
-        solver, data, d + 1, max_iter, tol, learning_rate, batching, chart.safe_rate(d, scale, 2)
+        solver,
+        data,
+        d + 1,
+        max_iter,
+        tol,
+        learning_rate,
+        batching,
+        preconditioning.safe_rate(d, scale, 2),
     )
-    origins: Any = None if scale else (data.origin, target_origin)
-    plan = _Descent(method, l2, origins, single, max_iter=max_iter, record=record)
+    origin, raw_target_origin = (None, None) if scale else (data.origin, target_origin)
+    plan = _Descent(method, l2, origin, raw_target_origin, single, max_iter=max_iter, record=record)
     return driver.with_fields(
-        driver.iterate(plan, data, progress, checkpoint), target_origin=target_origin
+        driver.run(plan, data, progress, checkpoint), target_origin=target_origin
     )
 
 
@@ -122,7 +133,7 @@ def _read(
 
 
 def _solve(X: Any, data: Data, l2: Any, target_origin: Origin, single: bool) -> Linear:
-    solution: direct.Solution = driver.solve(direct.solve, l2, data)
+    solution: direct.Solution = driver.run(direct.NormalEquation(l2), data)
     if not is_traced(solution) and solution.relations is not None and np.min(l2) == 0:
         _require_exact_relations(
             X, data, np.asarray(solution.basis), np.asarray(solution.relations)
@@ -133,10 +144,10 @@ def _solve(X: Any, data: Data, l2: Any, target_origin: Origin, single: bool) -> 
     )
 
 
-def _model(params: chart.Affine, single: bool) -> Linear:
+def _model(params: Affine, single: bool) -> Linear:
     if single:
-        return Linear(params.weights[..., 0, :], params.level[..., 0])
-    return Linear(params.weights.mT, params.level)
+        return Linear(params.weights[..., 0, :], params.intercept[..., 0])
+    return Linear(params.weights.mT, params.intercept)
 
 
 def _require_exact_relations(X: Any, data: Data, basis: Any, relations: Any) -> None:
@@ -162,52 +173,53 @@ def _require_exact_relations(X: Any, data: Data, basis: Any, relations: Any) -> 
         )
 
 
+class _Checked(NamedTuple):
+    params: Affine
+    runs: loop.Run
+    status: Array
+
+
 @pytree
-class _Descent(loop.Plan):
-    method: Any
-    l2: Float[Array, ""]
-    raw_origins: tuple[Origin, Origin] | None  # given only for scale=False
+class _Descent(GlmPlan):
+    raw_target_origin: Origin | None  # given only for scale=False
     single: bool = static()
 
-    def prepare(self, rows: Rows) -> tuple[Any, Any]:
-        weight = rows.total_weight()
-        if self.raw_origins is not None:
-            raw = chart.raw_chart(self.raw_origins[0], rows.y.shape[1])
-            raw = raw._replace(anchor=raw.anchor._replace(level=-self.raw_origins[1].minus(None)))
-            return self.method, take((RawSquaredLoss(weight, raw, self.l2), raw.zero()), None)
-        mean = rows.sum(lambda block: block.weight @ block.y) / weight
-        squares = rows.sum(lambda block: block.weight @ jnp.square(block.y - mean[None]).sum(1))
-        spread = jnp.where(squares > 0, jnp.sqrt(squares / weight), 1)
-        scaled, found = chart.measure_chart(
-            rows, mean, self.l2 / weight, roughly=isinstance(self.method, Stochastic)
-        )
-        ordinary = jnp.minimum(far_values.ordinary_spread(rows), spread)
-        problem = SquaredLoss(weight, scaled, self.l2, spread, ordinary, found.resolved)
-        return self.method, take((problem, scaled.zero()), None)
+    def intercepts(self, rows: Rows) -> Float[Array, "1 targets"]:
+        if self.raw_target_origin is not None:
+            return -self.raw_target_origin.minus(None)[None]
+        return rows.sum(lambda block: block.weight @ block.y)[None] / rows.total_weight()
 
-    def finish(self, rows: Rows, solver: Any, runs: loop.Run) -> Linear:
+    def problem(self, rows: Rows, number: Array, **shared: Any) -> RawSquaredLoss:
+        if self.raw_origin is not None:
+            return RawSquaredLoss(**shared)
+        mean = self.intercepts(rows)
+        squares = rows.sum(lambda block: block.weight @ jnp.square(block.y - mean).sum(1))
+        spread = jnp.where(squares > 0, jnp.sqrt(squares / rows.total_weight()), 1)
+        ordinary = jnp.minimum(far_values.ordinary_spread(rows), spread)
+        return SquaredLoss(spread=spread, ordinary_spread=ordinary, **shared)
+
+    def model(self, params: Affine) -> Linear:
+        return _model(params, self.single)
+
+    def checks(self) -> tuple[Step, ...]:
+        return (_Descent.check,)
+
+    def check(self, rows: Rows, solver: Any, runs: loop.Run) -> _Checked:
         run = take(runs, 0)
-        state, problem = run.state, run.state.problem
-        doubtful = (state.status == Status.CONVERGED) & _is_doubtful(rows, solver, run)
-        params, objective = problem.differentiable(
-            rows, self.l2, problem.params(state.theta), state.objective
-        )
-        status = flag(doubtful, Status.UNCONFIRMED, state.status)
-        run = run._replace(state=state._replace(objective=objective, status=status))
-        info = dataclasses.replace(run.info(solver.detail), l2=lax.stop_gradient(self.l2))
-        if self.record:
-            info = dataclasses.replace(info, padded_path=_model(info.padded_path, self.single))
-        return dataclasses.replace(_model(params, self.single), info=info)
+        doubtful = (run.state.status == Status.CONVERGED) & _is_doubtful(rows, solver, run)
+        status = flag(doubtful, Status.UNCONFIRMED, run.state.status)
+        return take(_Checked(run.state.problem.params(run.state.theta), run, status), None)
 
 
 def _is_doubtful(rows: Rows, solver: Any, run: loop.Run) -> Array:
-    """Whether a descent has stopped short. In a whitened chart, the gradient tells how far."""
-    rows, problem, theta = lax.stop_gradient(rows), run.state.problem, run.state.theta
+    """Whether a descent has stopped short. In whitened coordinates, the gradient tells how far."""
+    problem, theta = run.state.problem, run.state.theta
     if isinstance(problem, SquaredLoss):
-        resolved, scale = problem.resolved, 10 * problem.ordinary_spread**2
+        assert problem.columns is not None
+        resolved, scale = problem.columns.resolved, 10 * problem.ordinary_spread**2
     else:
-        whitened, found = problem.chart_at(rows, problem.params(theta), math.inf)
-        problem, theta = dataclasses.replace(problem, chart=whitened), whitened.zero()
+        whitened, found = problem.preconditioner_at(rows, problem.params(theta), math.inf)
+        problem, theta = dataclasses.replace(problem, preconditioner=whitened), whitened.zero()
         resolved, scale = found.resolved[0], run.history[0]
     gain = jnp.square(problem.value_and_gradient(rows, theta)[1]).sum() / 2
     return ~resolved | falls_short(solver, gain, run.state.objective, scale)

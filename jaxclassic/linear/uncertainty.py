@@ -7,25 +7,26 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxclassic._core import settings
-from jaxclassic._core.chart import Affine
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.origin import Origin
-from jaxclassic._core.precision import compiled, epsilon
-from jaxclassic._core.pytree import is_traced, take
-from jaxclassic._core.rows import Block, Rows
-from jaxclassic._core.trainable import in_own_precision
+from jaxclassic._backend.stages import compiled
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.precision import epsilon
+from jaxclassic._base.pytree import is_traced, take
+from jaxclassic._base.trainable import in_own_precision
+from jaxclassic._data import settings
+from jaxclassic._data.origin import Origin
+from jaxclassic._data.rows import Block, Rows
+from jaxclassic._linalg.preconditioning import Affine
 from jaxclassic.features.chaining import Chain
-from jaxclassic.linear.model import Linear
-from jaxclassic.linear.problem import RawSquaredLoss
-from jaxclassic.optimize.uncertainty import (
+from jaxclassic.glm.uncertainty import (
     Spread,
-    StandardErrors,
     at_optimum,
     last_step,
     penalty_of,
     spread_of,
 )
+from jaxclassic.linear.model import Linear
+from jaxclassic.linear.problem import RawSquaredLoss
+from jaxclassic.optimize.uncertainty import StandardErrors
 
 
 def standard_errors(
@@ -69,7 +70,9 @@ def _of_model(
     errors, freedom, elsewhere, resolved = _errors(model._affine(), data.rows, l2, model.origin)
     if not is_traced(freedom) and freedom <= 0:
         raise InputError("Standard errors need more rows than parameters, to measure the noise.")
-    weights, bias = (errors.weights.T, errors.level) if model.level.ndim else take(errors, 0)
+    weights, bias = (
+        (errors.weights.T, errors.intercept) if model.intercept.ndim else take(errors, 0)
+    )
     return at_optimum(
         StandardErrors(weights, bias, (model.weights, model.bias), freedom), elsewhere, resolved
     )
@@ -92,5 +95,5 @@ def _errors(
     freedom = rows.total_weight() - rank[0]
     noise = jnp.sqrt(residual / freedom)
     elsewhere = ~(distance <= 0.5 * noise + 100 * epsilon() * jnp.sqrt(terms)).all()
-    scaled = Affine(errors.weights[:, 0] * noise[:, None], errors.level[:, 0] * noise)
+    scaled = Affine(errors.weights[:, 0] * noise[:, None], errors.intercept[:, 0] * noise)
     return scaled, freedom, elsewhere | (rows.fault > 0), resolved.all()

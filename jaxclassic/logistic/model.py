@@ -7,16 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxclassic._core import settings
-from jaxclassic._core.costs import class_costs, probabilities, ridge_penalty
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.frames import names_down
-from jaxclassic._core.labels import Labels
-from jaxclassic._core.model import Classifier, best_index
-from jaxclassic._core.origin import bias_from_zero
-from jaxclassic._core.pytree import pytree, static, stored_as
-from jaxclassic._core.rows import Block
-from jaxclassic._core.trainable import hold, in_own_precision
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.pytree import pytree, static, stored_as
+from jaxclassic._base.trainable import hold, in_own_precision
+from jaxclassic._data import settings
+from jaxclassic._data.frames import names_down
+from jaxclassic._data.labels import Labels
+from jaxclassic._data.origin import bias_from_zero
+from jaxclassic._data.rows import Block
+from jaxclassic._exec.model import Classifier, best_index
+from jaxclassic._linalg.costs import class_costs, probabilities, ridge_penalty
 
 MULTICLASS = ("softmax", "one_vs_all")
 
@@ -27,7 +27,7 @@ class Logistic(Classifier):
     """A linear classifier with probabilities. With two classes it scores the second."""
 
     weights: Float[Array, " d *k"]
-    level: Float[Array, " *k"]  # the score at the origin
+    intercept: Float[Array, " *k"]  # the score at the origin
     threshold: Float[Array, ""]
     multiclass: str = static(default="softmax")
 
@@ -37,7 +37,7 @@ class Logistic(Classifier):
     @in_own_precision
     def bias(self) -> Float[Array, " *k"]:
         """The score at x = 0."""
-        return bias_from_zero(self.level, self.weights, self.origin)
+        return bias_from_zero(self.intercept, self.weights, self.origin)
 
     @property
     def n_features(self) -> int:
@@ -64,7 +64,7 @@ class Logistic(Classifier):
         return dataclasses.replace(self, threshold=jnp.broadcast_to(cut, self.threshold.shape))
 
     def _scores(self, X: Array) -> Array:
-        return X @ self.weights + self.level[None]
+        return X @ self.weights + self.intercept[None]
 
     def _costs(self, block: Block) -> Array:
         scores = self._scores(block.X).reshape(len(block.X), -1)
@@ -83,7 +83,7 @@ class Logistic(Classifier):
         return best_index(scores)
 
     def _width(self) -> int:
-        return self.level.size
+        return self.intercept.size
 
     @staticmethod
     def from_params(

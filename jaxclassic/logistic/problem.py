@@ -1,21 +1,23 @@
 """The objective as the solvers see it: in whitened coordinates, with its curvature on offer."""
 
 import dataclasses
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxclassic._core import hardware, implicit, random
-from jaxclassic._core.chart import Affine, Chart
-from jaxclassic._core.cholesky import inverse_factor
-from jaxclassic._core.costs import binary_costs, softmax_costs
-from jaxclassic._core.moments import gram
-from jaxclassic._core.pytree import pytree, repair
-from jaxclassic._core.rows import Block, Rows
-from jaxclassic.optimize.linear_problem import MAX_CURVATURE_CELLS, LinearProblem
+from jaxclassic._backend import hardware
+from jaxclassic._base import random
+from jaxclassic._base.pytree import pytree
+from jaxclassic._data.rows import Block, Rows
+from jaxclassic._linalg import implicit
+from jaxclassic._linalg.cholesky import inverse_factor
+from jaxclassic._linalg.costs import binary_costs, softmax_costs
+from jaxclassic._linalg.moments import gram
+from jaxclassic._linalg.preconditioning import Affine, Preconditioner
+from jaxclassic.glm.problem import MAX_CURVATURE_CELLS, GlmProblem
 from jaxclassic.optimize.problem import Vector
 
 # Rows sampled for a class's curvature, for each feature.
@@ -27,21 +29,12 @@ _BEYOND_DOUBT = 7.0  # a lead in score that leaves a probability under a thousan
 _MIN_PASS_WORK = 2**20
 
 
-class Columns(NamedTuple):
-    """What the first chart showed of the columns, to judge the solver's end by."""
-
-    extent: Float[Array, " d"]  # from the lowest value to the highest
-    resolved: Bool[Array, ""]
-    rank: Int[Array, ""]
-
-
 @pytree
-class LogLoss(LinearProblem):
-    """A softmax over the chart's outputs or, with one, the class `positive` against the rest."""
+class LogLoss(GlmProblem):
+    """A softmax over the outputs or, with one, the class `positive` against the rest."""
 
     positive: Int[Array, ""]
-    whitening: Any = None  # the first chart's basis, if `rescaled` may be called
-    columns: Columns | None = None
+    whitening: Any = None  # the first preconditioner's basis, if `rescaled` may be called
 
     # A far row that stands in the way is passed with no gain that rounding would show.
     patience: ClassVar[int] = 25
@@ -56,16 +49,18 @@ class LogLoss(LinearProblem):
         return jnp.where(self.l2 == 0, 1e-6, 1e-20)
 
     def rescalable(self, rows: Rows) -> Self:
-        """The same, with room for a chart of each class, if the problem is large enough to gain."""
-        k, d, chart = self.width(), rows.n_features, self.chart
+        """The same, with room to precondition each class, if the problem is large enough."""
+        k, d, preconditioner = self.width(), rows.n_features, self.preconditioner
         if (
-            chart.basis.ndim == 1
+            preconditioner.basis.ndim == 1
             or k * d * d > MAX_CURVATURE_CELLS
             or k * d * rows.size < _MIN_PASS_WORK
         ):
             return self
-        each = Chart(chart.anchor, *(jnp.repeat(part, k, 0) for part in chart[1:]))
-        return dataclasses.replace(self, chart=each, whitening=chart.basis[0])
+        each = Preconditioner(
+            preconditioner.anchor, *(jnp.repeat(part, k, 0) for part in preconditioner[1:])
+        )
+        return dataclasses.replace(self, preconditioner=each, whitening=preconditioner.basis[0])
 
     def rescaling_cost(self, rows: Rows) -> int | None:
         if self.whitening is None:
@@ -84,10 +79,10 @@ class LogLoss(LinearProblem):
 
         def sampled(output: Array) -> tuple[Array, Array, Array]:
             share, numbers = curvatures[:, output], rows.numbers()
-            score, places = lax.top_k(share / random.uniform(None, output, numbers), size + 1)
+            score, indices = lax.top_k(share / random.uniform(None, output, numbers), size + 1)
             # Priority sampling (Duffield, Lund and Thorup 2007) keeps sums unbiased.
-            weight = jnp.where(score[:-1] > 0, jnp.maximum(share[places[:-1]], score[-1]), 0)
-            return moments_of(rows.take(places[:-1]).X, weight)
+            weight = jnp.where(score[:-1] > 0, jnp.maximum(share[indices[:-1]], score[-1]), 0)
+            return moments_of(rows.take(indices[:-1]).X, weight)
 
         def moments_of(X: Array, weight: Array) -> tuple[Array, Array, Array]:
             X = X - middle[None]
@@ -100,13 +95,15 @@ class LogLoss(LinearProblem):
             hessian = spread + self.l2 / self.weight * basis.T @ basis + floor
             return middle + first / mass, lax.rsqrt(mass), basis @ inverse_factor(hessian)
 
-        middle = self.chart.centre.mean(0)
+        middle = self.preconditioner.centre.mean(0)
         if rows.size <= 2 * size and self.width() * rows.cells <= hardware.block_cells():
             sums = jax.vmap(moments_of, (None, 1))(rows.take(jnp.arange(rows.size)).X, curvatures)
         else:
             size = min(size, rows.size - 1)
             sums = lax.map(sampled, jnp.arange(self.width()))
-        return dataclasses.replace(self, chart=Chart(params, *jax.vmap(whitened)(*sums)))
+        return dataclasses.replace(
+            self, preconditioner=Preconditioner(params, *jax.vmap(whitened)(*sums))
+        )
 
     def separable(self, rows: Rows, theta: Vector, last_step: Vector | None) -> Bool[Array, ""]:
         """Whether some direction lowers the cost of some rows for ever, and raises none.
@@ -115,24 +112,18 @@ class LogLoss(LinearProblem):
         has run so far along it that the slope has underflowed, the flat part of θ. Rounding can
         hide that part, so a class that no row is in doubt about counts too.
         """
-
-        def search(_: Array) -> Array:
-            steps = self._step_and_flat_part(rows, theta) if last_step is None else last_step[None]
-            candidates = jax.tree.map(
-                lambda own, others: jnp.concatenate([own[None], others]),
-                self.params(theta),
-                jax.vmap(self.step)(steps),
-            )
-            of_block = jax.vmap(self._margin_range, (None, 0))
-            ranges = rows.fold(of_block, jnp.minimum, candidates, width=3 * self.width())
-            lowest, highest = ranges[:, 0], -ranges[:, 1]
-            endless = (highest > 0.1) & (lowest > -jnp.minimum(0.01 * highest, 0.1))
-            apart = rows.fold(
-                self._least_margins, jnp.minimum, self.params(theta), width=self.width()
-            )
-            return (lowest[0] > 0) | endless[1:].any() | (apart > _BEYOND_DOUBT).any()
-
-        return repair(self.l2 == 0, search, theta[0] != theta[0])
+        steps = self._step_and_flat_part(rows, theta) if last_step is None else last_step[None]
+        candidates = jax.tree.map(
+            lambda own, others: jnp.concatenate([own[None], others]),
+            self.params(theta),
+            jax.vmap(self.step)(steps),
+        )
+        of_block = jax.vmap(self._margin_range, (None, 0))
+        ranges = rows.fold(of_block, jnp.minimum, candidates, width=3 * self.width())
+        lowest, highest = ranges[:, 0], -ranges[:, 1]
+        endless = (highest > 0.1) & (lowest > -jnp.minimum(0.01 * highest, 0.1))
+        apart = rows.fold(self._least_margins, jnp.minimum, self.params(theta), width=self.width())
+        return (lowest[0] > 0) | endless[1:].any() | (apart > _BEYOND_DOUBT).any()
 
     def _step_and_flat_part(self, rows: Rows, theta: Vector) -> Float[Array, "2 n"]:
         gradient, times = jax.linearize(lambda t: self.value_and_gradient(rows, t)[1], theta)
@@ -144,7 +135,7 @@ class LogLoss(LinearProblem):
         if self.width() == 1:
             return params
         mean = jnp.average(params.weights, 0, shares, keepdims=True)
-        return Affine(params.weights - mean, params.level - params.level.mean())
+        return Affine(params.weights - mean, params.intercept - params.intercept.mean())
 
     def curvatures(self, block: Block, params: Affine) -> Float[Array, "n k"]:
         """The variance p(1 - p), times the row's share of the weight."""
@@ -154,14 +145,6 @@ class LogLoss(LinearProblem):
         top = p > 0.5
         rest = jnp.where(top, jnp.where(top, 0, p).sum(0, keepdims=True), 1 - p)
         return (p * rest * block.weight[None] / self.weight).T
-
-    def slopes(self, block: Block, params: Affine) -> Float[Array, "k n"]:
-        """The objective's derivative in each row's scores."""
-
-        def cost(scores: Array) -> Array:
-            return (block.weight / self.weight * self.row_costs(scores, block.y)).sum()
-
-        return jax.grad(cost)(params.scores(block.X))
 
     def trusts_newton(self, rows: Rows, theta: Vector, step: Vector) -> Bool[Array, ""]:
         """Whether the probabilities that the step predicts, to first order, are all positive.

@@ -2,36 +2,36 @@
 
 import dataclasses
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import chart, driver, hardware, loop, moments, processes, settings
-from jaxclassic._core.boundary import read_rows
-from jaxclassic._core.checkpoints import Place
-from jaxclassic._core.class_weights import (
+from jaxclassic._backend import hardware, processes
+from jaxclassic._base.precision import MATMUL_PRECISION, Precision, epsilon
+from jaxclassic._base.pytree import pytree, static, take
+from jaxclassic._data import settings
+from jaxclassic._data.boundary import read_rows
+from jaxclassic._data.class_weights import (
     ClassWeights,
     class_totals,
     read_class_weights,
     requiring_two_classes,
     with_class_weights,
 )
-from jaxclassic._core.devices import Devices
-from jaxclassic._core.info import Info
-from jaxclassic._core.labels import find_classes
-from jaxclassic._core.origin import Origin
-from jaxclassic._core.precision import MATMUL_PRECISION, Precision, epsilon
-from jaxclassic._core.pytree import pytree, static, take
-from jaxclassic._core.rows import Rows
-from jaxclassic.logistic.confirming import confirmed
+from jaxclassic._data.labels import find_classes
+from jaxclassic._data.rows import Rows
+from jaxclassic._data.shards import Devices
+from jaxclassic._exec import driver
+from jaxclassic._exec.checkpoints import Place
+from jaxclassic._exec.model import Model
+from jaxclassic._linalg import preconditioning
+from jaxclassic._linalg.preconditioning import Affine
+from jaxclassic.glm.training import GlmPlan
 from jaxclassic.logistic.model import MULTICLASS, Logistic, checked_threshold
-from jaxclassic.logistic.problem import Columns, LogLoss, RawLogLoss
+from jaxclassic.logistic.problem import LogLoss, RawLogLoss
 from jaxclassic.optimize.choosing import SOLVERS, Batching, choose_method
-from jaxclassic.optimize.solvers import Lbfgs, Method
-from jaxclassic.optimize.stochastic import Stochastic
 
 # Up to here a Hessian costs about as much as the extra passes of L-BFGS.
 _MAX_NEWTON_PARAMETERS = 48
@@ -111,109 +111,69 @@ def fit(
     method, max_iter = choose_method(
         solver, data, n_params, max_iter, tol, learning_rate,
         Batching(optimizer, epochs, batch_size, window, key),
-        chart.safe_rate(data.rows.n_features, scale, 2 * _CURVATURE),
+        preconditioning.safe_rate(data.rows.n_features, scale, 2 * _CURVATURE),
     )  # fmt: skip
     plan = _Plan(
         method,
         settings.number("l2", l2),
+        None if scale else data.origin,
         checked_threshold(threshold, len(labels)),
         read_class_weights(class_weight, labels, y),
-        None if scale else data.origin,
         len(labels),
         multiclass,
         max_iter=max_iter,
         record=record,
         precision=settings.choice("precision", precision, MATMUL_PRECISION),
     )
-    model = driver.iterate(plan, data, progress, checkpoint)
+    model = driver.run(plan, data, progress, checkpoint)
     return driver.with_fields(model, labels=labels)
 
 
 @pytree
-class _Plan(loop.Plan):
-    method: Any
-    l2: Float[Array, ""]
+class _Plan(GlmPlan):
     threshold: Float[Array, ""]
     class_weights: ClassWeights | None
-    raw_origin: Origin | None  # given only for scale=False
     n_classes: int = static()
     multiclass: str = static()
+
+    curvature: ClassVar[float] = _CURVATURE
 
     @property
     def _one_vs_all(self) -> bool:
         return self.multiclass == "one_vs_all" and self.n_classes > 2
 
-    @property
-    def _starts_roughly(self) -> bool:
-        return self.precision == "fast" and isinstance(self.method, Method)
-
     def reading(self, rows: Rows) -> Rows:
         return with_class_weights(rows, self.class_weights)
 
-    def runs_lanes_apart(self, rows: Rows) -> bool:
-        # Rows that do not fit in cache are worth reading once for all the lanes.
-        return super().runs_lanes_apart(rows) and rows.cells <= 2 * hardware.block_cells()
+    def runs_apart(self, rows: Rows) -> bool:
+        # Rows that do not fit in cache are worth reading once for all the fits.
+        return super().runs_apart(rows) and rows.cells <= 2 * hardware.block_cells()
 
-    def prepare(self, rows: Rows) -> tuple[Any, Any]:
-        totals = class_totals(rows, self.n_classes)
-        weight, outputs = (
-            totals.sum(),
-            self.n_classes if self.n_classes > 2 and not self._one_vs_all else 1,
-        )
+    def intercepts(self, rows: Rows) -> Float[Array, "fits k"]:
         # The bias starts at its optimum for w = 0. A fold may lack a class.
-        prior = jnp.log(jnp.maximum(totals / weight, epsilon() ** 2))
-        odds = prior - jnp.log(jnp.maximum(1 - totals / weight, epsilon() ** 2))
-        if self.raw_origin is not None:
-            raw, frame = chart.raw_chart(self.raw_origin, outputs), moments.frame(rows)
-            columns = Columns(frame.high - frame.low, jnp.asarray(True), jnp.int32(0))
-            problem: LogLoss = RawLogLoss(weight, raw, self.l2, jnp.int32(1), columns=columns)
+        totals = class_totals(rows, self.n_classes)
+        prior, rest = (
+            jnp.log(jnp.maximum(share, epsilon() ** 2))
+            for share in (totals / totals.sum(), 1 - totals / totals.sum())
+        )
+        if self.n_classes > 2 and not self._one_vs_all:
+            intercepts = (prior - prior.mean())[None]
         else:
-            level = prior - prior.mean() if outputs > 1 else odds[1:2]
-            scaled, found = chart.measure_chart(
-                rows,
-                level,
-                self.l2 / weight / _CURVATURE,
-                roughly=isinstance(self.method, Stochastic),
-            )
-            columns = Columns(found.frame.high - found.frame.low, found.resolved, found.rank)
-            problem = LogLoss(weight, scaled, self.l2, jnp.int32(1), columns=columns)
-            if isinstance(self.method, Lbfgs):
-                problem = problem.rescalable(rows)
-        lanes = jnp.arange(self.n_classes) if self._one_vs_all else jnp.ones(1, int)
+            intercepts = (prior - rest)[0 if self._one_vs_all else 1 :, None]
+        return intercepts if self.raw_origin is None else jnp.zeros_like(intercepts)
 
-        def start(positive: Array) -> tuple[LogLoss, Array]:
-            own = problem.chart
-            if self._one_vs_all and self.raw_origin is None:
-                own = own._replace(anchor=own.anchor._replace(level=odds[positive][None]))
-            return dataclasses.replace(problem, chart=own, positive=positive), own.zero()
+    def problem(self, rows: Rows, number: Array, **shared: Any) -> LogLoss:
+        family = LogLoss if self.raw_origin is None else RawLogLoss
+        return family(positive=number if self._one_vs_all else jnp.int32(1), **shared)
 
-        solver = self.method.roughly() if self._starts_roughly else self.method
-        return solver, jax.vmap(start)(lanes)
+    def model(self, params: Affine) -> Logistic:
+        several = self.n_classes > 2
+        weights, intercept = (params.weights.T, params.intercept) if several else take(params, 0)
+        return Logistic(weights, intercept, self.threshold, self.multiclass)
 
-    def finish(self, rows: Rows, solver: Any, runs: loop.Run) -> Logistic:
-        fixed, plan = lax.stop_gradient((rows, self))
-
-        def finish_lane(run: loop.Run) -> tuple[chart.Affine, Info]:
-            if self._starts_roughly:
-                run = plan.method.in_full(fixed, plan, run)
-            problem = run.state.problem
-            params, run = confirmed(fixed, plan, plan.method, run)
-            params, objective = problem.differentiable(rows, self.l2, params, run.state.objective)
-            state = run.state._replace(objective=objective)
-            return params, run._replace(state=state).info(solver.detail)
-
-        if self._one_vs_all:
-            lanes, infos = loop.each_lane(finish_lane, runs, solver, rows)
-            params, info = jax.tree.map(lambda leaf: leaf[:, 0], lanes), driver.combined(infos)
-        else:
-            params, info = finish_lane(take(runs, 0))
-        if self.record:
-            info = dataclasses.replace(info, padded_path=jax.vmap(self._model)(info.padded_path))
+    def finish(self, rows: Rows, ended: Any) -> Model:
+        model, fixed = super().finish(rows, ended), lax.stop_gradient(rows)
+        assert model.info is not None
         totals = None if self.class_weights is None else class_totals(fixed, self.n_classes)
-        info = dataclasses.replace(info, l2=plan.l2, class_totals=totals)
-        info = requiring_two_classes(info, rows, self.n_classes)
-        return dataclasses.replace(self._model(params), info=info)
-
-    def _model(self, params: chart.Affine) -> Logistic:
-        weights, level = (params.weights.T, params.level) if self.n_classes > 2 else take(params, 0)
-        return Logistic(weights, level, self.threshold, self.multiclass)
+        info = dataclasses.replace(model.info, class_totals=totals)
+        return dataclasses.replace(model, info=requiring_two_classes(info, rows, self.n_classes))

@@ -7,25 +7,25 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxclassic._core import settings
-from jaxclassic._core.chart import Affine
-from jaxclassic._core.class_weights import ClassWeights, class_totals
-from jaxclassic._core.origin import Origin
-from jaxclassic._core.precision import compiled
-from jaxclassic._core.pytree import take
-from jaxclassic._core.rows import Rows
-from jaxclassic._core.trainable import in_own_precision
+from jaxclassic._backend.stages import compiled
+from jaxclassic._base.pytree import take
+from jaxclassic._base.trainable import in_own_precision
+from jaxclassic._data import settings
+from jaxclassic._data.class_weights import ClassWeights, class_totals
+from jaxclassic._data.origin import Origin
+from jaxclassic._data.rows import Rows
+from jaxclassic._linalg.preconditioning import Affine
 from jaxclassic.features.chaining import Chain
-from jaxclassic.logistic.model import Logistic
-from jaxclassic.logistic.problem import LogLoss
-from jaxclassic.optimize.uncertainty import (
+from jaxclassic.glm.uncertainty import (
     Spread,
-    StandardErrors,
     at_optimum,
     last_step,
     penalty_of,
     spread_of,
 )
+from jaxclassic.logistic.model import Logistic
+from jaxclassic.logistic.problem import LogLoss
+from jaxclassic.optimize.uncertainty import StandardErrors
 
 
 def standard_errors(
@@ -67,7 +67,9 @@ def _of_model(
     rows, totals = data.rows, None if model.info is None else model.info.class_totals
     l2 = penalty_of(model, l2, lambda: model._mean_cost(Logistic._costs, data)[0], rows.weight)
     errors, _, distance, resolved = _spread(model._bare(), rows, l2, totals, model.origin)
-    weights, bias = (errors.weights.T, errors.level) if model.level.ndim else take(errors, 0)
+    weights, bias = (
+        (errors.weights.T, errors.intercept) if model.intercept.ndim else take(errors, 0)
+    )
     found = StandardErrors(weights, bias, (model.weights, model.bias), jnp.asarray(jnp.inf))
     return at_optimum(found, ~(distance.max() < 0.5) | (rows.fault > 0), resolved)
 
@@ -83,8 +85,8 @@ def _spread(
     def of_classifier(at: Affine, positive: Array) -> Spread:
         return spread_of(rows, functools.partial(LogLoss, l2=l2, positive=positive), at, origin)
 
-    at = Affine(jnp.atleast_2d(model.weights.T), jnp.atleast_1d(model.level))
-    if model.multiclass == "softmax" or model.level.ndim == 0:
+    at = Affine(jnp.atleast_2d(model.weights.T), jnp.atleast_1d(model.intercept))
+    if model.multiclass == "softmax" or model.intercept.ndim == 0:
         return of_classifier(at, jnp.int32(1))
-    each = jax.vmap(of_classifier)(take(at, (slice(None), None)), jnp.arange(len(at.level)))
+    each = jax.vmap(of_classifier)(take(at, (slice(None), None)), jnp.arange(len(at.intercept)))
     return each._replace(errors=take(each.errors, (slice(None), 0)), resolved=each.resolved.all())

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclassic._core import frames, settings
-from jaxclassic._core.errors import InputError, SizeError, TracingError
-from jaxclassic._core.labels import distinct, read_labels
-from jaxclassic._core.pytree import is_traced
-from jaxclassic._core.tables import as_array
+from jaxclassic._base.errors import InputError, SizeError, TracingError
+from jaxclassic._base.pytree import is_traced
+from jaxclassic._data import frames, settings
+from jaxclassic._data.labels import distinct, read_labels
+from jaxclassic._data.tables import as_array
 from jaxclassic.metrics.pairs import Pairs, is_positive, ratio, read_pairs, require_two_classes
 
 _AVERAGES = ("binary", "macro", "micro", "weighted")
@@ -127,8 +127,8 @@ def log_loss(y_true: Any, y_pred: Any, *, classes: Any = None, sample_weight: An
             f"{np.asarray(classes).tolist()[:10]}. Pass classes=model.classes."
         )
     valid = ((p >= 0).all(1) & (abs(p.sum(1) - 1) < 1e-2)) | (pairs.weight == 0)
-    pairs = pairs.spoiled_unless(valid.all(), "y_pred must hold probabilities that add up to 1.")
-    pairs, index = _places(pairs, pairs.true, classes, "y_true")
+    pairs = pairs.nan_unless(valid.all(), "y_pred must hold probabilities that add up to 1.")
+    pairs, index = _indices(pairs, pairs.true, classes, "y_true")
     narrow = not is_traced(y_pred) and as_array(y_pred, "y_pred").dtype == np.float32
     floor = np.finfo(np.float32 if narrow else p.dtype).eps
     return pairs.mean(-xp.log(xp.maximum(xp.asarray(p)[xp.arange(len(p)), index], floor)))
@@ -202,7 +202,7 @@ def _read_labels(y_true: Any, y_pred: Any, sample_weight: Any) -> Pairs:
     for name, side in (("y_true", pairs.true), ("y_pred", pairs.pred)):
         if side.dtype.kind == "f":
             message = f"{name} holds fractions, which are not labels. Pass predict's result."
-            pairs = pairs.spoiled_unless((side == side.round()).all(), message)
+            pairs = pairs.nan_unless((side == side.round()).all(), message)
     return pairs
 
 
@@ -212,8 +212,8 @@ def _numbered(pairs: Pairs, classes: Any) -> tuple[Pairs, int]:
             raise TracingError("Traced labels cannot be counted. Pass classes=, such as range(10).")
         classes = distinct(np.concatenate(pairs[:2]))[0]
     classes = _read_classes(classes)
-    pairs, true = _places(pairs, pairs.true, classes, "y_true")
-    pairs, pred = _places(pairs, pairs.pred, classes, "y_pred")
+    pairs, true = _indices(pairs, pairs.true, classes, "y_true")
+    pairs, pred = _indices(pairs, pairs.pred, classes, "y_pred")
     return pairs._replace(true=true, pred=pred), len(classes)
 
 
@@ -224,7 +224,7 @@ def _read_classes(classes: Any) -> Any:
     return labels
 
 
-def _places(pairs: Pairs, labels: Any, classes: Any, name: str) -> tuple[Pairs, Any]:
+def _indices(pairs: Pairs, labels: Any, classes: Any, name: str) -> tuple[Pairs, Any]:
     if is_traced(labels):
         if classes.dtype.kind in "OU":
             raise TracingError(f"Traced labels are numbers, so none of them is {classes[0]!r}.")
@@ -232,7 +232,7 @@ def _places(pairs: Pairs, labels: Any, classes: Any, name: str) -> tuple[Pairs, 
         place = jnp.minimum(jnp.searchsorted(classes[order], labels), len(classes) - 1)
         index = jnp.asarray(order)[place]
         known = (jnp.asarray(classes)[index] == labels) | (pairs.weight == 0)
-        return pairs.spoiled_unless(known.all(), ""), index
+        return pairs.nan_unless(known.all(), ""), index
     found, inverse = distinct(labels)
     numbers = {label: number for number, label in enumerate(classes.tolist())}
     strays = [label for label in found.tolist() if label not in numbers]

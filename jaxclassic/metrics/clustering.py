@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxclassic._core.boundary import read_rows
-from jaxclassic._core.class_weights import class_totals
-from jaxclassic._core.distances import root, squared_distances
-from jaxclassic._core.labels import find_classes
-from jaxclassic._core.precision import compiled
-from jaxclassic._core.rows import Block, Rows
-from jaxclassic._core.status import poison
+from jaxclassic._backend.stages import compiled
+from jaxclassic._base.status import poison
+from jaxclassic._data.boundary import read_rows
+from jaxclassic._data.class_weights import class_totals
+from jaxclassic._data.labels import find_classes
+from jaxclassic._data.rows import Block, Rows
+from jaxclassic._linalg.distances import root, squared_distances
 
 _PAIRED_WIDTH = 2048  # sizes both blocks, so that their table of distances is about a block
 _FEW_CLUSTERS = 128  # up to here, a product with a table of members is as quick as a scatter

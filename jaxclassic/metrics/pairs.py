@@ -6,13 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from jaxclassic._core import frames
-from jaxclassic._core.boundary import read_weights
-from jaxclassic._core.errors import InputError, TracingError
-from jaxclassic._core.labels import distinct, read_labels
-from jaxclassic._core.pytree import is_traced
-from jaxclassic._core.tables import as_vector
-from jaxclassic._core.targets import read_numbers
+from jaxclassic._base.errors import InputError, TracingError
+from jaxclassic._base.pytree import is_traced
+from jaxclassic._data import frames
+from jaxclassic._data.boundary import read_weights
+from jaxclassic._data.labels import distinct, read_labels
+from jaxclassic._data.tables import as_vector
+from jaxclassic._data.targets import read_numbers
 
 
 class Pairs(NamedTuple):
@@ -26,7 +26,7 @@ class Pairs(NamedTuple):
         weight = self.weight.reshape(-1, *[1] * (values.ndim - 1))
         return (weight * values).sum(0) / weight.sum()
 
-    def spoiled_unless(self, valid: Any, message: str) -> "Pairs":
+    def nan_unless(self, valid: Any, message: str) -> "Pairs":
         """Raise if `valid` is false, or spoil the result if it is traced."""
         if is_traced(valid):
             return self._replace(weight=self.weight * jnp.where(valid, 1, jnp.nan))
@@ -56,7 +56,7 @@ def read_pairs(y_true: Any, y_pred: Any, sample_weight: Any, kinds: tuple[str, s
     weight = jnp.asarray(weight)
     (true, true_known), (pred, pred_known) = (_blanked(side, weight) for side in (true, pred))
     valid = true_known & pred_known & (weight >= 0).all()
-    return Pairs(true, pred, weight, jnp).spoiled_unless(valid, "The input holds a NaN.")
+    return Pairs(true, pred, weight, jnp).nan_unless(valid, "The input holds a NaN.")
 
 
 def matched(y_true: Any, y_pred: Any, columns: bool = True) -> Any:
@@ -101,7 +101,7 @@ def require_two_classes(pairs: Pairs, sides: list[Any], positive: Any, remedy: s
         return pairs
     labels = jnp.stack([jnp.where(pairs.weight > 0, side, 1) for side in sides])
     binary = ((labels == 1) | (labels == 0)).all() | (jnp.abs(labels) == 1).all()
-    return pairs.spoiled_unless(binary, "")
+    return pairs.nan_unless(binary, "")
 
 
 def ratio(xp: Any, top: Any, bottom: Any) -> Any:

@@ -10,9 +10,9 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from jaxclassic._core import frames
-from jaxclassic._core.errors import InputError, TracingError
-from jaxclassic._core.tables import as_array, as_numbers
+from jaxclassic._base.errors import InputError, TracingError
+from jaxclassic._data import frames
+from jaxclassic._data.tables import as_array, as_numbers
 from jaxclassic.metrics.pairs import matched
 
 _FORMS = (

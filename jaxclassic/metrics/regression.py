@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.pytree import is_traced
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.pytree import is_traced
 from jaxclassic.metrics.pairs import Pairs, ratio, read_pairs
 
 

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.labels import read_labels
-from jaxclassic._core.pytree import is_traced, stored_as
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.pytree import is_traced, stored_as
+from jaxclassic._data.labels import read_labels
 from jaxclassic.metrics.pairs import is_positive, ratio, read_pairs, require_two_classes
 
 
@@ -117,9 +117,9 @@ def _rank(y_true: Any, y_pred: Any, positive: Any, weights: Any, needs_negatives
     pairs = read_pairs(y_true, y_pred, weights, ("labels", "scores"))
     pairs = require_two_classes(pairs, [pairs.true], positive)
     xp, true, live = pairs.xp, is_positive(pairs.true, positive), pairs.weight > 0
-    pairs = pairs.spoiled_unless((true & live).any(), "y_true has no positive row.")
+    pairs = pairs.nan_unless((true & live).any(), "y_true has no positive row.")
     if needs_negatives:
-        pairs = pairs.spoiled_unless((~true & live).any(), "y_true has no negative row.")
+        pairs = pairs.nan_unless((~true & live).any(), "y_true has no negative row.")
     scores = xp.where(live, xp.asarray(pairs.pred, float), -np.inf)
     order = xp.argsort(-scores)
     scores, true, weight = scores[order], xp.asarray(true)[order], pairs.weight[order]

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxclassic._core import settings
-from jaxclassic._core.errors import InputError
+from jaxclassic._base.errors import InputError
+from jaxclassic._data import settings
 from jaxclassic.metrics.rankings import Ranked, read_rankings
 
 

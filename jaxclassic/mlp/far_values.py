@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxclassic._core import hardware, processes
-from jaxclassic._core.boundary import Data
-from jaxclassic._core.info import Info
-from jaxclassic._core.precision import compiled
-from jaxclassic._core.pytree import is_traced, opaque
-from jaxclassic._core.rows import Block, Rows
-from jaxclassic._core.status import Status
+from jaxclassic._backend import hardware, processes
+from jaxclassic._backend.stages import compiled
+from jaxclassic._base.info import Info
+from jaxclassic._base.pytree import is_traced, opaque
+from jaxclassic._base.status import Status
+from jaxclassic._data.boundary import Data
+from jaxclassic._data.rows import Block, Rows
 from jaxclassic.mlp.model import MLPRegressor, Network, Tails
 
 _SAMPLE = 127  # rows
@@ -70,8 +70,8 @@ class Sample(NamedTuple):
         rows = data.rows
         if is_traced(rows):
             return _traced_sample(jax.lax.stop_gradient(rows))
-        places = _places(np, np.asarray(rows.weight))
-        parts = [np.asarray(hardware.in_place(x)[places]) for x in (rows.X, rows.y, rows.weight)]
+        indices = _indices(np, np.asarray(rows.weight))
+        parts = [np.asarray(hardware.in_place(x)[indices]) for x in (rows.X, rows.y, rows.weight)]
         if processes.are_several(data.devices):
             shares = processes.gather(data.devices, [part.tolist() for part in parts])
             parts = [
@@ -111,11 +111,11 @@ def checking_ordinary_rows(info: Info, model: MLPRegressor, sample: Sample) -> I
     return dataclasses.replace(info, code=jnp.where(misled & usable, Status.FAR_TARGETS, info.code))
 
 
-def _places(xp: ModuleType, weight: Any) -> Any:
+def _indices(xp: ModuleType, weight: Any) -> Any:
     seen = xp.cumsum(weight > 0)
     whole, part, steps = seen[-1] // _SAMPLE, seen[-1] % _SAMPLE, xp.arange(_SAMPLE)
-    places = xp.searchsorted(seen, steps * whole + steps * part // _SAMPLE + 1)
-    return xp.minimum(places, len(weight) - 1)
+    indices = xp.searchsorted(seen, steps * whole + steps * part // _SAMPLE + 1)
+    return xp.minimum(indices, len(weight) - 1)
 
 
 def _described(xp: ModuleType, X: Any, y: Any, weight: Any) -> Sample:
@@ -127,7 +127,7 @@ def _described(xp: ModuleType, X: Any, y: Any, weight: Any) -> Sample:
 @compiled()
 def _traced_sample(rows: Rows) -> Sample:
     parts = rows.merge_devices(
-        rows.take(_places(jnp, opaque(rows.weight)))[:3],
+        rows.take(_indices(jnp, opaque(rows.weight)))[:3],
         lambda a, b: jax.tree.map(lambda *pair: jnp.concatenate(pair), a, b),
     )
     return _described(jnp, *parts)

@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxclassic._core import settings
-from jaxclassic._core.costs import class_costs, probabilities, ridge_penalty, squared_costs
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.labels import Labels
-from jaxclassic._core.model import Classifier, Model, Regressor, best_index
-from jaxclassic._core.pytree import pytree, static, stored_as
-from jaxclassic._core.rows import Block
-from jaxclassic._core.trainable import hold, in_own_precision
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.pytree import pytree, static, stored_as
+from jaxclassic._base.trainable import hold, in_own_precision
+from jaxclassic._data import settings
+from jaxclassic._data.labels import Labels
+from jaxclassic._data.rows import Block
+from jaxclassic._exec.model import Classifier, Model, Regressor, best_index
+from jaxclassic._linalg.costs import class_costs, probabilities, ridge_penalty, squared_costs
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,

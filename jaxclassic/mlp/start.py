@@ -8,10 +8,14 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxclassic._core import hardware, moments, random, settings
-from jaxclassic._core.precision import compiled, epsilon
-from jaxclassic._core.pytree import pytree, static
-from jaxclassic._core.rows import Rows
+from jaxclassic._backend import hardware
+from jaxclassic._backend.stages import compiled
+from jaxclassic._base import random
+from jaxclassic._base.precision import epsilon
+from jaxclassic._base.pytree import pytree, static
+from jaxclassic._data import settings
+from jaxclassic._data.rows import Rows
+from jaxclassic._linalg import moments
 from jaxclassic.mlp.model import Layer, MLPClassifier, MLPRegressor, Network
 
 # A column that is nearly always one value would be huge whenever it is not.
@@ -27,27 +31,27 @@ class Design:
 
     def untrained(self, rows: Rows, key: Array) -> tuple[Network, tuple[Layer, ...]]:
         """The model without its layers, and the layers to start from."""
-        frame = moments.frame(rows)
+        stats = moments.column_statistics(rows)
         first, *rest = random_layers(key, self.sizes, self.activation)
         # A column that training never varied must not sway a prediction when it does.
-        first = first._replace(weights=jnp.where(frame.constant[:, None], 0, first.weights))
-        shared = ((), *self._input_scaling(rows, frame), self.activation)
+        first = first._replace(weights=jnp.where(stats.constant[:, None], 0, first.weights))
+        shared = ((), *self._input_scaling(rows, stats), self.activation)
         if self.output == "linear":
             return MLPRegressor(*shared, *self._target_scaling(rows)), (first, *rest)
         return MLPClassifier(*shared, output=self.output), (first, *rest)
 
-    def _input_scaling(self, rows: Rows, frame: moments.Frame) -> tuple[Array, Array]:
+    def _input_scaling(self, rows: Rows, stats: moments.ColumnStatistics) -> tuple[Array, Array]:
         if self.raw_origins is not None:
             return _unscaled(self.raw_origins[0])
-        least = (frame.high - frame.low) / _MAX_SCALED_RANGE
-        return frame.mean, jnp.maximum(moments.deviations(rows, frame), least)
+        least = (stats.high - stats.low) / _MAX_SCALED_RANGE
+        return stats.mean, jnp.maximum(moments.deviations(rows, stats), least)
 
     def _target_scaling(self, rows: Rows) -> tuple[Array, Array]:
         if self.raw_origins is not None:
             return _unscaled(self.raw_origins[1])
         targets = dataclasses.replace(rows, X=rows.y)
-        frame = moments.frame(targets)
-        return frame.mean, jnp.where(frame.constant, epsilon(), moments.deviations(targets, frame))
+        stats = moments.column_statistics(targets)
+        return stats.mean, jnp.where(stats.constant, epsilon(), moments.deviations(targets, stats))
 
 
 def _unscaled(origin: Any) -> tuple[Array, Array]:

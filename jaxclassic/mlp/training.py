@@ -8,21 +8,25 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxclassic._core import driver, implicit, loop, processes, settings
-from jaxclassic._core.boundary import Data, read_rows
-from jaxclassic._core.checkpoints import Place
-from jaxclassic._core.class_weights import (
+from jaxclassic._backend import processes
+from jaxclassic._base.precision import MATMUL_PRECISION, Precision
+from jaxclassic._base.pytree import pytree, static, take
+from jaxclassic._data import settings
+from jaxclassic._data.boundary import Data, read_rows
+from jaxclassic._data.class_weights import (
     ClassWeights,
     read_class_weights,
     requiring_two_classes,
     with_class_weights,
 )
-from jaxclassic._core.devices import Devices
-from jaxclassic._core.labels import find_classes
-from jaxclassic._core.precision import MATMUL_PRECISION, Precision
-from jaxclassic._core.pytree import pytree, static, take
-from jaxclassic._core.rows import Block, Rows
-from jaxclassic._core.targets import read_targets
+from jaxclassic._data.labels import find_classes
+from jaxclassic._data.rows import Block, Rows
+from jaxclassic._data.shards import Devices
+from jaxclassic._data.targets import read_targets
+from jaxclassic._exec import driver, loop
+from jaxclassic._exec.checkpoints import Place
+from jaxclassic._exec.plan import Plan
+from jaxclassic._linalg import implicit
 from jaxclassic.mlp.far_values import Sample, checking_ordinary_rows, with_tails
 from jaxclassic.mlp.model import ACTIVATIONS, Layer, MLPClassifier, MLPRegressor, Network, penalty
 from jaxclassic.mlp.start import Design, count_weights, layer_sizes
@@ -94,7 +98,7 @@ def fit_classifier(
         early_stopping, max_iter, tol, precision, record,
         read_class_weights(class_weight, labels, y),
     )  # fmt: skip
-    return driver.with_fields(driver.iterate(plan, data, progress, checkpoint), labels=labels)
+    return driver.with_fields(driver.run(plan, data, progress, checkpoint), labels=labels)
 
 
 @processes.together
@@ -134,7 +138,7 @@ def fit_regressor(
         data, design, l2, solver, learning_rate, batching,
         early_stopping, max_iter, tol, precision, record,
     )  # fmt: skip
-    model = driver.iterate(plan, data, progress, checkpoint)
+    model = driver.run(plan, data, progress, checkpoint)
     return driver.with_fields(model, target_origin=target_origin)
 
 
@@ -190,7 +194,7 @@ class _Problem(TreeProblem):
 
 
 @pytree
-class _Plan(loop.Plan):
+class _Plan(Plan):
     method: Any
     design: Design
     l2: Float[Array, ""]

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from jaxclassic import ocr
-from jaxclassic._core.errors import JaxClassicError
+from jaxclassic._base.errors import JaxClassicError
 from jaxclassic.ocr.pipeline import MIN_CONFIDENCE
 
 

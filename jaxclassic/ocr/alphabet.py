@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxclassic._core.errors import InputError
+from jaxclassic._base.errors import InputError
 
 PUNCTUATION = ".,:;!?'\"-/()&@#%$£€+*"
 SYMBOLS = " " + string.digits + string.ascii_uppercase + string.ascii_lowercase + PUNCTUATION

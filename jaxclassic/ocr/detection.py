@@ -10,7 +10,7 @@ import scipy.ndimage
 import scipy.special
 from jaxtyping import Bool, Float
 
-from jaxclassic._core.precision import compiled
+from jaxclassic._backend.stages import compiled
 from jaxclassic.ocr import networks
 from jaxclassic.ocr.images import open_image
 from jaxclassic.ocr.networks import STRIDE, TEXT_HEIGHT, Weights

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from jaxclassic._core.errors import import_extra
+from jaxclassic._base.errors import import_extra
 from jaxclassic.ocr.images import open_image
 from jaxclassic.ocr.pipeline import Word
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxclassic._core.errors import InputError, SizeError, import_extra
+from jaxclassic._base.errors import InputError, SizeError, import_extra
 
 MAX_PIXELS = 100_000_000
 

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxclassic._core.errors import import_extra
-from jaxclassic._core.precision import compiled
+from jaxclassic._backend.stages import compiled
+from jaxclassic._base.errors import import_extra
 from jaxclassic.ocr import networks
 from jaxclassic.ocr.detection import Region
 from jaxclassic.ocr.networks import LINE_HEIGHT, STRIDE, Weights

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxclassic._core import settings
+from jaxclassic._data import settings
 from jaxclassic.ocr import characters, detection
 from jaxclassic.ocr.characters import Scores, Splits
 from jaxclassic.ocr.detection import Region

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxclassic._core.errors import InputError
+from jaxclassic._base.errors import InputError
 from jaxclassic.ocr import language
 from jaxclassic.ocr.alphabet import NOTHING, SPACE, SYMBOLS
 from jaxclassic.ocr.characters import Scores, Splits

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxclassic._core.errors import StorageError
-from jaxclassic._core.storage import load, save
+from jaxclassic._base.errors import StorageError
+from jaxclassic._base.storage import load, save
 from jaxclassic.ocr.language import LanguageModel
 from jaxclassic.ocr.networks import DETECTOR, READER, Weights
 

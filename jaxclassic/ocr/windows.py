@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxclassic._core import settings
-from jaxclassic._core.errors import InputError, import_extra
+from jaxclassic._base.errors import InputError, import_extra
+from jaxclassic._data import settings
 from jaxclassic.ocr.images import open_image
 
 _BATCH_CELLS = 2**21

@@ -7,11 +7,11 @@ import numpy as np
 import scipy.special
 from jaxtyping import Array, Float
 
-from jaxclassic._core import settings
-from jaxclassic._core.precision import compiled
-from jaxclassic._core.pytree import pytree, stored_as
-from jaxclassic._core.rows import Rows
-from jaxclassic._core.whitening import echelon
+from jaxclassic._backend.stages import compiled
+from jaxclassic._base.pytree import pytree, stored_as
+from jaxclassic._data import settings
+from jaxclassic._data.rows import Rows
+from jaxclassic._linalg.whitening import echelon
 from jaxclassic.anomaly import Detector
 from jaxclassic.anomaly.gaussian import fit_gaussian
 from jaxclassic.online import wide

@@ -10,17 +10,18 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Array, Float
 
-from jaxclassic._core import frames, hardware, settings
-from jaxclassic._core.boundary import assemble, read_weights
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.host_copy import not_finite
-from jaxclassic._core.labels import Labels
-from jaxclassic._core.precision import working_dtype
-from jaxclassic._core.pytree import is_traced
-from jaxclassic._core.rows import padded_size
-from jaxclassic._core.status import Status, flag
-from jaxclassic._core.tables import Columns, as_array, column_name, read_header, read_table
-from jaxclassic._core.targets import read_numbers
+from jaxclassic._backend import hardware
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.precision import working_dtype
+from jaxclassic._base.pytree import is_traced
+from jaxclassic._base.status import Status, flag
+from jaxclassic._data import frames, settings
+from jaxclassic._data.boundary import assemble, read_weights
+from jaxclassic._data.host_copy import not_finite
+from jaxclassic._data.labels import Labels
+from jaxclassic._data.rows import padded_size
+from jaxclassic._data.tables import Columns, as_array, column_name, read_header, read_table
+from jaxclassic._data.targets import read_numbers
 from jaxclassic.online import wide
 
 

@@ -9,14 +9,14 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import settings
-from jaxclassic._core.costs import class_costs, probabilities
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.labels import Labels, distinct, read_labels
-from jaxclassic._core.precision import epsilon
-from jaxclassic._core.pytree import pytree, static, stored_as
-from jaxclassic._core.status import Status, flag
-from jaxclassic._core.tables import count_axes
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.precision import epsilon
+from jaxclassic._base.pytree import pytree, static, stored_as
+from jaxclassic._base.status import Status, flag
+from jaxclassic._data import settings
+from jaxclassic._data.labels import Labels, distinct, read_labels
+from jaxclassic._data.tables import count_axes
+from jaxclassic._linalg.costs import class_costs, probabilities
 from jaxclassic.mlp.model import Layer, forward
 from jaxclassic.online import wide
 from jaxclassic.online.batch import Batch, read_batch

@@ -9,15 +9,16 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxclassic import kmeans
-from jaxclassic._core import hardware, settings
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.host_copy import require_finite
-from jaxclassic._core.precision import compiled
-from jaxclassic._core.pytree import pytree, stored_as
-from jaxclassic._core.rows import Block, Rows
-from jaxclassic._core.status import Status, report_status
-from jaxclassic._core.tables import read_table
-from jaxclassic.kmeans.lloyd import Tally
+from jaxclassic._backend import hardware
+from jaxclassic._backend.stages import compiled
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.pytree import pytree, stored_as
+from jaxclassic._base.status import Status, report_status
+from jaxclassic._data import settings
+from jaxclassic._data.host_copy import require_finite
+from jaxclassic._data.rows import Block, Rows
+from jaxclassic._data.tables import read_table
+from jaxclassic.kmeans.lloyd import ClusterSums
 from jaxclassic.kmeans.nearest import nearest
 from jaxclassic.online import wide
 from jaxclassic.online.batch import Batch, read_batch
@@ -28,7 +29,7 @@ from jaxclassic.online.state import State, advance, aged, read_forgetting, requi
 @pytree
 class KMeansLearner(State):
     origin: Float[Array, "2 d"]
-    offsets: Float[Array, "2 k d"]
+    shifted_centers: Float[Array, "2 k d"]
     masses: Float[Array, "2 k"]
     scatter: Float[Array, "2 d"]
     log_kept: Float[Array, ""]
@@ -36,25 +37,28 @@ class KMeansLearner(State):
     @property
     def model(self) -> kmeans.KMeans:
         """Its `inertia` is of each row as it arrived."""
-        return self._for_each_lane(_model)
+        return self._for_each_element(_model)
 
     def _learn(self, batch: Batch) -> tuple[Self, Any]:
         weight, lost = aged(batch.weight, self.log_kept)
         X = jnp.where(weight[:, None] > 0, wide.minus(batch.X, self.origin), 0)
 
-        def of_block(block: Block, centers: Array) -> Tally:
-            return Tally.of(block, nearest(block.X, centers, unroll=False).label, centers)
+        def of_block(block: Block, centers: Array) -> ClusterSums:
+            return ClusterSums.of(block, nearest(block.X, centers, unroll=False).label, centers)
 
         rows = Rows(X, weight, jnp.int32(0), jnp.int32(0))
-        tally = rows.sum(of_block, self.offsets[0], width=self.offsets.shape[1])
-        masses = wide.plus(self.masses, tally.mass - lost * self.masses[0])
-        step = tally._replace(
-            mass=masses[0], pull=tally.pull - tally.mass[:, None] * self.offsets[1]
+        sums = rows.sum(of_block, self.shifted_centers[0], width=self.shifted_centers.shape[1])
+        masses = wide.plus(self.masses, sums.mass - lost * self.masses[0])
+        step = sums._replace(
+            mass=masses[0], pull=sums.pull - sums.mass[:, None] * self.shifted_centers[1]
         ).mean_step()
-        gained = tally.scatter - (step * tally.pull).sum(0)
+        gained = sums.scatter - (step * sums.pull).sum(0)
         scatter = wide.plus(self.scatter, gained - lost * self.scatter[0])
         return dataclasses.replace(
-            self, offsets=wide.plus(self.offsets, step), masses=masses, scatter=scatter
+            self,
+            shifted_centers=wide.plus(self.shifted_centers, step),
+            masses=masses,
+            scatter=scatter,
         ), 0
 
 
@@ -104,8 +108,8 @@ def fit(
     if settings.count("k", k) > table.shape[0]:
         raise InputError(f"k is {k}, but X has only {table.shape[0]} rows.")
 
-    def drawn(places: Any) -> Any:
-        rows = X[places] if hardware.is_on_accelerator(X) else table.take(places)
+    def drawn(indices: Any) -> Any:
+        rows = X[indices] if hardware.is_on_accelerator(X) else table.take(indices)
         if not rows.__array_namespace__().isfinite(rows).all():
             require_finite(table, None)  # it names the row in X, and not in the batch
         return rows
@@ -114,7 +118,7 @@ def fit(
     state = init(
         drawn(first), k, restarts=restarts, forgetting=min(0.5, 6 / (size * steps)), key=key
     )
-    group = hardware.lanes_at_once(steps, size * table.shape[1])
+    group = hardware.group_size(steps, size * table.shape[1])
     for _ in range(steps // group):
         rows = drawn(draws.integers(table.shape[0], size=group * size))
         state = _in_turn(state, wide.of(rows.reshape(group, size, -1)))
@@ -137,17 +141,17 @@ def _in_turn(state: KMeansLearner, X: Float[Array, "parts steps n d"]) -> KMeans
 @compiled()
 def _started(model: kmeans.KMeans, log_kept: Array) -> KMeansLearner:
     assert model.origin is not None
-    offsets, masses, scatter, seen = (
+    shifted_centers, masses, scatter, seen = (
         jnp.stack([part, 0 * part])
-        for part in (model.offsets, model.masses, model.scatter, model.masses.sum())
+        for part in (model.shifted_centers, model.masses, model.scatter, model.masses.sum())
     )
     origin = jnp.stack([model.origin.coarse, model.origin.fine])
     return KMeansLearner(
-        origin, offsets, masses, scatter, log_kept, seen=seen, columns=model.columns
+        origin, shifted_centers, masses, scatter, log_kept, seen=seen, columns=model.columns
     )
 
 
 @compiled()
 def _model(state: KMeansLearner) -> kmeans.KMeans:
-    parts = (state.offsets[0], state.masses[0], state.scatter[0], jnp.zeros(0))
+    parts = (state.shifted_centers[0], state.masses[0], state.scatter[0], jnp.zeros(0))
     return kmeans.KMeans(*parts, origin=wide.as_origin(state.origin), columns=state.columns)

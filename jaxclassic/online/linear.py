@@ -4,9 +4,9 @@ from typing import Any
 
 import optax
 
-from jaxclassic._core import settings
-from jaxclassic._core.precision import compiled
-from jaxclassic._core.pytree import pytree, stored_as
+from jaxclassic._backend.stages import compiled
+from jaxclassic._base.pytree import pytree, stored_as
+from jaxclassic._data import settings
 from jaxclassic.linear import Linear
 from jaxclassic.online import wide
 from jaxclassic.online.batch import read_features
@@ -19,7 +19,7 @@ from jaxclassic.online.state import require_kind
 class LinearLearner(Descent):
     @property
     def model(self) -> Linear:
-        return self._for_each_lane(_model)
+        return self._for_each_element(_model)
 
 
 def init(
@@ -60,12 +60,12 @@ def update(state: LinearLearner, X: Any, y: Any, *, sample_weight: Any = None) -
 def _model(state: LinearLearner) -> Linear:
     assert state.targets is not None
     (layer,), spread = state.layers, scale(state.targets)
-    weights, level = (
+    weights, intercept = (
         layer.weights * inverse(state.inputs)[:, None] * spread[None],
         layer.bias * spread,
     )
     return Linear(
-        *((weights[:, 0], level[0]) if len(level) == 1 else (weights, level)),
+        *((weights[:, 0], intercept[0]) if len(intercept) == 1 else (weights, intercept)),
         origin=wide.as_origin(state.inputs.mean),
         target_origin=wide.as_origin(state.targets.mean),
         columns=state.columns,

@@ -5,9 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 import optax
 
-from jaxclassic._core import settings
-from jaxclassic._core.precision import compiled
-from jaxclassic._core.pytree import pytree, stored_as
+from jaxclassic._backend.stages import compiled
+from jaxclassic._base.pytree import pytree, stored_as
+from jaxclassic._data import settings
 from jaxclassic.logistic import Logistic
 from jaxclassic.online import wide
 from jaxclassic.online.batch import read_features
@@ -20,7 +20,7 @@ from jaxclassic.online.state import require_kind
 class LogisticLearner(Descent):
     @property
     def model(self) -> Logistic:
-        return self._for_each_lane(_model)
+        return self._for_each_element(_model)
 
 
 def init(
@@ -54,10 +54,12 @@ def update(state: LogisticLearner, X: Any, y: Any, *, sample_weight: Any = None)
 
 @compiled()
 def _model(state: LogisticLearner) -> Logistic:
-    ((weights, level),) = state.layers
+    ((weights, intercept),) = state.layers
     weights = weights * inverse(state.inputs)[:, None]
-    weights, level = (weights[:, 0], level[0]) if len(level) == 1 else (weights, level)
+    weights, intercept = (
+        (weights[:, 0], intercept[0]) if len(intercept) == 1 else (weights, intercept)
+    )
     origin, threshold = wide.as_origin(state.inputs.mean), jnp.asarray(0.5, float)
     return Logistic(
-        weights, level, threshold, origin=origin, labels=state.labels, columns=state.columns
+        weights, intercept, threshold, origin=origin, labels=state.labels, columns=state.columns
     )

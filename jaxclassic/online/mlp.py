@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
-from jaxclassic._core import settings
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.precision import compiled, epsilon
-from jaxclassic._core.pytree import pytree, stored_as
+from jaxclassic._backend.stages import compiled
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.precision import epsilon
+from jaxclassic._base.pytree import pytree, stored_as
+from jaxclassic._data import settings
 from jaxclassic.mlp.model import ACTIVATIONS, Layer, MLPClassifier, MLPRegressor
 from jaxclassic.mlp.start import layer_sizes, random_layers
 from jaxclassic.online import wide
@@ -25,7 +26,7 @@ class NetworkLearner(Descent):
     @property
     def model(self) -> Any:
         """An `MLPClassifier` or an `MLPRegressor`."""
-        return self._for_each_lane(_model)
+        return self._for_each_element(_model)
 
     def _penalised(self, layers: tuple[Layer, ...]) -> Array:
         return self.l2 * sum(jnp.square(layer.weights).sum() for layer in layers)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from jaxclassic import pca
-from jaxclassic._core import settings
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.precision import compiled
-from jaxclassic._core.pytree import pytree, static, stored_as
+from jaxclassic._backend.stages import compiled
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.pytree import pytree, static, stored_as
+from jaxclassic._data import settings
 from jaxclassic.online import wide
 from jaxclassic.online.batch import read_features
 from jaxclassic.online.running import MomentLearner, Moments

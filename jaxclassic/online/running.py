@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxclassic._core import factorisations, hardware, implicit, moments
-from jaxclassic._core.boundary import pad_rows
-from jaxclassic._core.errors import DataWarning, warn
-from jaxclassic._core.precision import epsilon
-from jaxclassic._core.principal import RESOLVED
-from jaxclassic._core.pytree import is_traced, pytree, stored_as
-from jaxclassic._core.tables import column_name
+from jaxclassic._backend import hardware
+from jaxclassic._base.errors import DataWarning, warn
+from jaxclassic._base.precision import epsilon
+from jaxclassic._base.pytree import is_traced, pytree, stored_as
+from jaxclassic._data.boundary import pad_rows
+from jaxclassic._data.tables import column_name
+from jaxclassic._linalg import factorisations, implicit, moments
+from jaxclassic._linalg.principal import RESOLVED
 from jaxclassic.online import wide
 from jaxclassic.online.batch import Batch, read_batch
 from jaxclassic.online.state import State, advance, aged
@@ -155,7 +156,7 @@ class MomentLearner(State):
         is_one_covariance = self.moments.spread.ndim == 3 and self.seen.ndim == 1
         if is_one_covariance and not is_traced(self):
             self._warn_of_rounding(k, standardize)
-        model = self._for_each_lane(make)
+        model = self._for_each_element(make)
         return implicit.no_derivative(model, self, "An online model") if is_traced(self) else model
 
     def _warn_of_rounding(self, k: int | None, standardize: bool) -> None:

@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxclassic._core import settings
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.float64 import precision_of
-from jaxclassic._core.info import Rejections, as_integer
-from jaxclassic._core.precision import compiled
-from jaxclassic._core.pytree import is_traced, pytree, select, static
-from jaxclassic._core.status import Status, flag, report_status
-from jaxclassic._core.tables import Columns
-from jaxclassic._core.trainable import hold
+from jaxclassic._backend.stages import compiled
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.float64 import precision_of
+from jaxclassic._base.info import Rejections, as_integer
+from jaxclassic._base.pytree import is_traced, pytree, select, static
+from jaxclassic._base.status import Status, flag, report_status
+from jaxclassic._base.trainable import hold
+from jaxclassic._data import settings
+from jaxclassic._data.tables import Columns
 from jaxclassic.online import wide
 from jaxclassic.online.batch import Batch
 
@@ -47,7 +47,7 @@ class State:
         """The next state, and a status if it is not to be used."""
         raise NotImplementedError
 
-    def _for_each_lane(self, make: Callable[[Self], Any]) -> Any:
+    def _for_each_element(self, make: Callable[[Self], Any]) -> Any:
         """`make(self)`, which for a batch of states from `vmap` is a batch too."""
         for _ in self.seen.shape[:-1]:
             make = jax.vmap(make)

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxclassic._core.origin import Origin
-from jaxclassic._core.precision import working_dtype
-from jaxclassic._core.pytree import is_traced
+from jaxclassic._base.precision import working_dtype
+from jaxclassic._base.pytree import is_traced
+from jaxclassic._data.origin import Origin
 
 # One array and not two, since each leaf adds to the time of a call.
 Wide = Float[Array, "2 ..."]

@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import optax
 
-from jaxclassic._core import hardware, settings
-from jaxclassic._core.boundary import Data
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.precision import epsilon
-from jaxclassic._core.rows import padded_size
+from jaxclassic._backend import hardware
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.precision import epsilon
+from jaxclassic._data import settings
+from jaxclassic._data.boundary import Data
+from jaxclassic._data.rows import padded_size
 from jaxclassic.optimize.solvers import GradientDescent, Lbfgs, Newton
 from jaxclassic.optimize.stochastic import DecayingRate, Schedule, Stochastic
 
@@ -96,7 +97,7 @@ def _stochastic(
     if batching.epochs is not None and max_iter is not None:
         raise InputError("For 'sgd', max_iter counts epochs. Pass one of max_iter and epochs.")
     size = padded_size(data.total_rows)
-    usual = max(32, min(size // 256, 256 if hardware.on_cpu() else 4096))
+    usual = max(32, min(size // 256, hardware.tuning().sgd_batch))
     usual = max(usual, min(size // 512, 2048) * whitened)  # a round bowl needs few steps
     batch_size = usual if batching.batch_size is None else batching.batch_size
     batch_size = settings.count("batch_size", batch_size)

@@ -8,12 +8,12 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxclassic._core import settings
-from jaxclassic._core.errors import GradientError, InputError, TracingError
-from jaxclassic._core.origin import Origin
-from jaxclassic._core.precision import full_precision
-from jaxclassic._core.pytree import under_trace
-from jaxclassic._core.trainable import release
+from jaxclassic._base.errors import GradientError, InputError, TracingError
+from jaxclassic._base.precision import full_precision
+from jaxclassic._base.pytree import under_trace
+from jaxclassic._base.trainable import release
+from jaxclassic._data import settings
+from jaxclassic._data.origin import Origin
 
 # Relative to each parameter. The step that agrees best counts, so that neither a parameter's
 # units nor a nearby kink fails a right gradient. No step makes a wrong one agree.
@@ -120,9 +120,13 @@ def _errors(
             ]
             measured = (ends[0] - ends[1]) / (2 * step)
             # What rounding does to the quotient, magnified so that a true 0 passes.
-            blur = 1e6 * float(np.finfo(level.dtype).eps) * abs(float(level)) / _STEPS[0]
+            rounding_error = 1e6 * float(np.finfo(level.dtype).eps) * abs(float(level)) / _STEPS[0]
             size = max(
-                abs(expected), abs(measured), typical, blur * (level.dtype == np.float64), 1e-300
+                abs(expected),
+                abs(measured),
+                typical,
+                rounding_error * (level.dtype == np.float64),
+                1e-300,
             )
             least = float(np.fmin(least, abs(measured - expected) / size))
             if least < 1e-7:

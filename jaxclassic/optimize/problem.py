@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxclassic._core import random
-from jaxclassic._core.implicit import LinearMap
-from jaxclassic._core.precision import full_precision
-from jaxclassic._core.pytree import pytree, static
-from jaxclassic._core.rows import Block, Rows
+from jaxclassic._base import random
+from jaxclassic._base.precision import full_precision
+from jaxclassic._base.pytree import pytree, static
+from jaxclassic._data.rows import Block, Rows
+from jaxclassic._linalg.implicit import LinearMap
 
 Vector = Float[Array, " n"]
 
@@ -22,7 +22,7 @@ Vector = Float[Array, " n"]
 _EQUILIBRATION_ROUNDS = 8
 
 
-class Preconditioner(NamedTuple):
+class LocalPreconditioner(NamedTuple):
     """Coordinates u in which the Hessian at one point is near the identity."""
 
     basis: LinearMap  # from u to a step in θ
@@ -83,7 +83,9 @@ class Problem:
         """The same problem, with this point as θ = 0 and its curvature near 1."""
         raise NotImplementedError
 
-    def preconditioner(self, rows: Rows, theta: Vector, least_ridge: float) -> Preconditioner:
+    def local_preconditioner(
+        self, rows: Rows, theta: Vector, least_ridge: float
+    ) -> LocalPreconditioner:
         """A scale for each entry, from products with the Hessian (Bradley and Murray 2011)."""
         times = self.hessian_product(rows, theta)
 
@@ -94,7 +96,7 @@ class Problem:
             return scale * jnp.where((size > 0) & jnp.isfinite(size), lax.rsqrt(size), 1)
 
         scale = lax.fori_loop(0, _EQUILIBRATION_ROUNDS, equilibrate, jnp.ones_like(theta))
-        return Preconditioner(lambda u: scale * u, jnp.asarray(True), jnp.int32(len(theta)))
+        return LocalPreconditioner(lambda u: scale * u, jnp.asarray(True), jnp.int32(len(theta)))
 
     def trusts_newton(self, rows: Rows, theta: Vector, step: Vector) -> Bool[Array, ""]:
         """Whether the gain that Newton's `step` predicts is about all that there is to gain."""

@@ -5,25 +5,22 @@ those, a solver can stop with a small gradient a long way from the optimum. This
 from there. It needs only products with the Hessian, so it suits any number of parameters.
 """
 
-import dataclasses
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
-from jaxclassic._core import batching, hardware, implicit, loop
-from jaxclassic._core.precision import epsilon
-from jaxclassic._core.pytree import pytree, repair, select
-from jaxclassic._core.rows import Rows
-from jaxclassic._core.status import RUNNING, Status, flag
-from jaxclassic.optimize.problem import Preconditioner, Problem, Vector
+from jaxclassic._base.precision import epsilon
+from jaxclassic._base.pytree import pytree, select
+from jaxclassic._base.status import RUNNING, Status, flag
+from jaxclassic._data.rows import Rows
+from jaxclassic._exec import loop
+from jaxclassic._linalg import implicit
+from jaxclassic.optimize.problem import LocalPreconditioner, Problem, Vector
 from jaxclassic.optimize.solvers import Method
 from jaxclassic.optimize.stochastic import Stochastic
-
-T = TypeVar("T")
 
 _MAX_TRIALS = 50  # of a line search
 
@@ -38,6 +35,7 @@ class Refinement(NamedTuple):
     idle: Int[Array, ""]  # steps since the objective last fell by more than the tolerance
     calm: Int[Array, ""]  # of those, the last ones that each found the point optimal
     rank: Int[Array, ""]  # of the Hessian, at the last step
+    rounding: Float[Array, ""]  # a gain that a gradient of mere rounding may seem to offer
 
 
 @pytree
@@ -45,25 +43,22 @@ class NewtonCg(loop.OneStart):
     """Preconditioned Newton-CG with an exact line search (Nocedal and Wright, chapter 7)."""
 
     tol: Float[Array, ""]
-    rounding: Float[Array, ""]  # a gain that a gradient of mere rounding may seem to offer
 
-    def init(self, rows: Rows, start: tuple[Problem, Vector, Array]) -> Refinement:
-        """`start` is a problem, a point and the objective there."""
-        zero = jnp.int32(0)
-        return Refinement(*start, zero + RUNNING, zero, zero, zero)
+    def init(self, rows: Rows, start: Refinement) -> Refinement:
+        return start
 
     def step(self, rows: Rows, state: Refinement) -> Refinement:
         problem, theta = state.problem, state.theta
         before, gradient = problem.value_and_gradient(rows, theta)
         newton = newton_step(rows, problem, theta, gradient)
-        direction, local = newton.direction, newton.preconditioner
+        direction, local = newton.direction, newton.local_preconditioner
         slope = gradient @ direction
         length, objective = line_search(rows, problem, theta, direction, before, slope)
         small = jnp.maximum(self.tol, epsilon()) * jnp.maximum(
             jnp.abs(before), problem.negligible()
         )
         idle = jnp.where(before - objective > small, 0, state.idle + 1)
-        stationary = -gradient @ newton.steepest <= small + self.rounding
+        stationary = -gradient @ newton.steepest <= small + state.rounding
         # A step that was not solved for is too short to show what holds it back.
         tested = jnp.where(newton.residual < 0.1, direction, newton.steepest)
         optimal = (idle > 0) & stationary & problem.trusts_newton(rows, theta, tested)
@@ -72,38 +67,20 @@ class NewtonCg(loop.OneStart):
         status = flag(calm >= 2, Status.CONVERGED, flag(hopeless, Status.UNCONFIRMED, RUNNING))
         status = flag((status != RUNNING) & ~local.resolved, Status.UNCONFIRMED, status)
         theta = jnp.where(length > 0, theta + length * direction, theta)
-        return Refinement(problem, theta, objective, status, idle, calm, local.rank)
+        return Refinement(problem, theta, objective, status, idle, calm, local.rank, state.rounding)
 
     def snapshot(self, state: Refinement) -> object:
         return state.problem.params(state.theta)
 
 
-def refined(
-    rows: Rows, plan: loop.Plan, run: loop.Run, start: tuple[Problem, Vector], tol: Array,
-    needed: Bool[Array, ""],
-) -> loop.Run:  # fmt: skip
-    """`run`, continued from `start` if that is `needed`. Its state is then a `Refinement`."""
-    solver = NewtonCg(tol, epsilon() ** 1.5 * jnp.abs(run.history[0]))
-    plan = dataclasses.replace(plan, precision="full")
-    state = solver.init(rows, (*start, run.state.objective))
-    state = state._replace(status=jnp.where(needed, state.status, run.state.status))
-    return rarely(
-        rows,
-        needed,
-        lambda run: loop.advance(rows, plan, solver, run, plan.max_iter),
-        run._replace(state=state),
+def handed_over(run: loop.Run, problem: Problem, theta: Vector, needed: Array) -> loop.Run:
+    """`run`, for `NewtonCg` to go on with from `theta` if that is `needed`."""
+    state, zero = run.state, jnp.zeros_like(run.n_iter)
+    status = flag(needed, RUNNING, state.status)
+    rounding = epsilon() ** 1.5 * jnp.abs(run.history[0])
+    return run._replace(
+        state=Refinement(problem, theta, state.objective, status, zero, zero, zero, rounding)
     )
-
-
-def rarely(rows: Rows, needed: Bool[Array, ""], fix: Callable[[T], T], value: T) -> T:
-    """`repair`, for which on a CPU only the fits of a batch that need it pay."""
-    if not hardware.on_cpu() or rows.axis is not None:
-        return repair(needed, fix, value)
-
-    def in_turn(value: T) -> T:
-        return batching.one_by_one(lambda: lax.cond(needed, fix, lambda same: same, value))
-
-    return repair(needed, in_turn, value)
 
 
 class NewtonStep(NamedTuple):
@@ -112,15 +89,15 @@ class NewtonStep(NamedTuple):
     direction: Vector
     residual: Float[Array, ""]  # relative to the gradient
     steepest: Vector  # the step if the preconditioner were exact
-    preconditioner: Preconditioner
+    local_preconditioner: LocalPreconditioner
 
 
 def newton_step(rows: Rows, problem: Problem, theta: Vector, gradient: Vector) -> NewtonStep:
     """For this `gradient`, with the Hessian of these rows."""
     # Along a dependence with less curvature than this, rounding would drive the weights.
-    local = problem.preconditioner(rows, theta, epsilon())
-    times, turns = problem.hessian_product(rows, theta), min(10 + 3 * len(theta), 200)
-    direction, residual = implicit.solve(times, -gradient, local.basis, 1e-4, turns)
+    local = problem.local_preconditioner(rows, theta, epsilon())
+    times, n_iter = problem.hessian_product(rows, theta), min(10 + 3 * len(theta), 200)
+    direction, residual = implicit.solve(times, -gradient, local.basis, 1e-4, n_iter)
     steepest = local.basis(jax.linear_transpose(local.basis, theta)(-gradient)[0])
     residual = jnp.where(gradient @ direction < 0, residual, 1)
     return NewtonStep(jnp.where(residual < 0.9, direction, steepest), residual, steepest, local)

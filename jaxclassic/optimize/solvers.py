@@ -7,16 +7,17 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
-from jaxclassic._core import hardware, loop
-from jaxclassic._core.cholesky import damped_solve
-from jaxclassic._core.precision import epsilon
-from jaxclassic._core.pytree import pytree, repair, select, static
-from jaxclassic._core.rows import Rows
-from jaxclassic._core.status import RUNNING, Status, flag
+from jaxclassic._backend import hardware
+from jaxclassic._base.precision import epsilon
+from jaxclassic._base.pytree import pytree, repair, select, static
+from jaxclassic._base.status import RUNNING, Status, flag
+from jaxclassic._data.rows import Rows
+from jaxclassic._exec import loop
+from jaxclassic._linalg.cholesky import damped_solve
 from jaxclassic.optimize.problem import Problem, Vector, has_exploded
 
 _LBFGS_MEMORY = 10
-# L-BFGS gains fastest in its first turns, and the curvature is not worth measuring before.
+# L-BFGS gains fastest in its first iterations, and the curvature is not worth measuring before.
 _FIRST_RESCALING = 12
 # If Newton's method needs more, rounding has spoiled its Hessian, and `refining` does better.
 _MAX_NEWTON_STEPS = 30
@@ -41,23 +42,20 @@ class Method:
     """What the solvers share. A start is a `(problem, theta)`."""
 
     tol: Float[Array, ""]
-    # Its products are rounded, so it goes only as far as they can lead, and `in_full` goes on.
+    # Its products are rounded, so it goes only as far as they can lead, and is then `resumed`.
     rough: bool = static(default=False, kw_only=True)
 
     def roughly(self) -> "Method":
         """The first stage of a fit with `precision="fast"`."""
         return dataclasses.replace(self, tol=jnp.maximum(self.tol, _ROUGH_TOL), rough=True)
 
-    def in_full(self, rows: Rows, plan: loop.Plan, run: loop.Run) -> loop.Run:
-        """The rest of a `run` of `roughly()`, in full precision and to this solver's tolerance."""
-        ended, plan = run.state, dataclasses.replace(plan, precision="full")
+    def resumed(self, rows: Rows, run: loop.Run) -> loop.Run:
+        """A `run` of `roughly()`, for this solver to take on to its own tolerance."""
+        ended = run.state
         state = self.init(rows, (ended.problem, ended.theta))
-        state = state._replace(
-            peak=jnp.maximum(state.peak, ended.peak),
-            status=jnp.where(ended.status > Status.STALLED, ended.status, state.status),
-        )
-        run = loop.advance(rows, plan, self, run._replace(state=state), plan.max_iter)
-        return run._replace(state=self.conclude(rows, run.state))
+        status = jnp.where(ended.status > Status.STALLED, ended.status, state.status)
+        peak = jnp.maximum(state.peak, ended.peak)
+        return run._replace(state=state._replace(peak=peak, status=status))
 
     def init(self, rows: Rows, start: tuple[Problem, Vector]) -> Search:
         problem, theta = start
@@ -76,9 +74,9 @@ class Method:
     def snapshot(self, state: Search) -> Any:
         return state.problem.params(state.theta)
 
-    def lanes_at_once(self, rows: Rows, lanes: int) -> int:
-        # A lane holds a preconditioner, and shares each pass over the rows with the others.
-        return hardware.lanes_at_once(lanes, rows.n_features**2 + rows.block_size(0), 2**24)
+    def group_size(self, rows: Rows, n_starts: int) -> int:
+        # A start holds a preconditioner, and shares each pass over the rows with the others.
+        return hardware.group_size(n_starts, rows.n_features**2 + rows.block_size(0), 2**24)
 
     @property
     def detail(self) -> Any:
@@ -153,7 +151,7 @@ class _Curvature(NamedTuple):
     age: Int[Array, ""]
     due: Int[Array, ""]  # the age at which the problem is rescaled
     least: Float[Array, " 2"]  # the lowest objective, and the shortest gradient
-    idle: Int[Array, ""]  # turns since either fell
+    idle: Int[Array, ""]  # iterations since either fell
 
 
 @pytree
@@ -174,7 +172,7 @@ class Lbfgs(Method):
             theta=state.theta + update, objective=kept[-1].value, gradient=kept[-1].grad
         )
         usable = jnp.isfinite(found.gradient.sum()) & (
-            found.objective <= state.objective + _blur(state)
+            found.objective <= state.objective + _rounding_error(state)
         )
         found = select(usable, found, state)
         measures = _measures(found)
@@ -211,13 +209,15 @@ class Newton(Method):
         problem = state.problem
         gradient, hessian = problem.gradient_and_hessian(rows, state.theta)
         direction = -damped_solve(hessian, gradient)
-        blur = _blur(state)
-        backtrack = optax.scale_by_backtracking_linesearch(60, decrease_factor=0.5, atol=blur)
+        rounding_error = _rounding_error(state)
+        backtrack = optax.scale_by_backtracking_linesearch(
+            60, decrease_factor=0.5, atol=rounding_error
+        )
         update, kept = backtrack.update(
             direction, backtrack.init(direction), state.theta, value=state.objective, grad=gradient,
             value_fn=lambda theta: problem.value(rows, theta),
         )  # fmt: skip
-        usable = kept.value <= state.objective + blur
+        usable = kept.value <= state.objective + rounding_error
         theta = jnp.where(usable, state.theta + update, state.theta)
         objective = jnp.where(usable, kept.value, state.objective)
         steps = state.memory[1] + 1
@@ -252,7 +252,7 @@ def _measures(search: Search) -> Array:
     return jnp.stack([search.objective, jnp.abs(search.gradient).sum()])
 
 
-def _blur(search: Search) -> Array:
+def _rounding_error(search: Search) -> Array:
     """A change in the objective that rounding alone could make."""
     return 16 * epsilon() * jnp.abs(search.objective)
 

@@ -10,11 +10,13 @@ import optax
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxclassic._core import hardware, random, settings
-from jaxclassic._core.precision import full_precision
-from jaxclassic._core.pytree import pytree, select, static, stored_as
-from jaxclassic._core.rows import Block, Rows
-from jaxclassic._core.status import RUNNING, Status, flag
+from jaxclassic._backend import hardware
+from jaxclassic._base import random
+from jaxclassic._base.precision import full_precision
+from jaxclassic._base.pytree import pytree, select, static, stored_as
+from jaxclassic._base.status import RUNNING, Status, flag
+from jaxclassic._data import settings
+from jaxclassic._data.rows import Block, Rows
 from jaxclassic.optimize.problem import Problem, has_exploded
 
 _FIRST_COST_ROWS = 4096  # the cost at the start is not worth a pass over more
@@ -112,7 +114,7 @@ class Epochs(NamedTuple):
 
 @pytree
 class Stochastic:
-    """A start is a `(problem, theta)`. Rows may carry a weight for validation as their `notes`."""
+    """A start is a `(problem, theta)`. Rows may carry a weight for validation in `per_row`."""
 
     rate: Any  # a number or a schedule; None for one that suits a whitened problem
     tol: Float[Array, ""] | None  # None runs every epoch
@@ -137,7 +139,7 @@ class Stochastic:
         total, weight = rows.across_devices((sample.weight @ costs, sample.weight.sum()))
         cost = total / jnp.where(weight > 0, weight, 1) + problem.penalty(params)
         best = _Best(
-            None if rows.notes is None else theta, cost + jnp.inf, cost + jnp.inf, jnp.int32(0)
+            None if rows.per_row is None else theta, cost + jnp.inf, cost + jnp.inf, jnp.int32(0)
         )
         windows = jnp.zeros((self.epochs * rows.size * rows.n_devices // self.window + 1, 2))
         memory = self._optimizer(rows.count(), problem, theta).init(theta)
@@ -151,7 +153,7 @@ class Stochastic:
         # A short last batch takes a shorter step, so that its few rows count as any others do.
         batch_weight = problem.weight / count * jnp.minimum(size * rows.n_devices, count)
 
-        def learn(block: Block, turn: Array, carry: Any) -> Any:
+        def learn(block: Block, batch: Array, carry: Any) -> Any:
             def cost(theta: Any) -> tuple[Array, Array]:
                 params = problem.params(theta)
                 costs = block.weight * problem.costs(_summing_gradients(rows, params), block)
@@ -159,7 +161,7 @@ class Stochastic:
 
             theta, memory, costs = _update(cost, carry[0], optimizer, carry[1])
             seen = jnp.stack([costs, block.weight], 1)
-            return theta, memory, lax.dynamic_update_slice_in_dim(carry[2], seen, turn * size, 0)
+            return theta, memory, lax.dynamic_update_slice_in_dim(carry[2], seen, batch * size, 0)
 
         start = (state.theta, state.memory, rows.varying(jnp.zeros((rows.size + size, 2))))
         theta, memory, seen = rows.shuffled(self.key, state.epoch, learn, start, size)
@@ -174,7 +176,7 @@ class Stochastic:
         return self._judged(rows, moved, count)
 
     def conclude(self, rows: Rows, state: Epochs) -> Epochs:
-        theta = state.theta if rows.notes is None else state.best.theta
+        theta = state.theta if rows.per_row is None else state.best.theta
         objective = state.problem.value(rows, theta)
         worse = ~(objective <= state.first + jnp.abs(state.first)) & (
             state.status <= Status.MAX_ITER
@@ -185,8 +187,8 @@ class Stochastic:
     def snapshot(self, state: Epochs) -> Any:
         return state.problem.params(state.theta)
 
-    def lanes_at_once(self, rows: Rows, lanes: int) -> int:
-        return hardware.lanes_at_once(lanes, 2 * rows.size, 2**25)
+    def group_size(self, rows: Rows, n_starts: int) -> int:
+        return hardware.group_size(n_starts, 2 * rows.size, 2**25)
 
     def _optimizer(self, count: Array, problem: Problem, theta: Any) -> Any:
         optimizer, unit = self.optimizer(self._rate(count, theta)), problem.unit()
@@ -209,13 +211,13 @@ class Stochastic:
         whole = state.epoch * (count // self.window) + carried
         place = (rest + jnp.arange(len(seen), dtype=jnp.int32) * rows.n_devices) // self.window
         sums = jax.ops.segment_sum(seen, place, len(seen) * rows.n_devices // self.window + 2)
-        places = whole + jnp.arange(len(sums), dtype=jnp.int32)
-        return state.monitor.at[places].add(rows.across_devices(sums), mode="drop")
+        indices = whole + jnp.arange(len(sums), dtype=jnp.int32)
+        return state.monitor.at[indices].add(rows.across_devices(sums), mode="drop")
 
     def _judged(self, rows: Rows, state: Epochs, count: Array) -> Epochs:
         score, best = state.objective, state.best
-        if rows.notes is not None:
-            held_out = dataclasses.replace(rows, weight=rows.notes)
+        if rows.per_row is not None:
+            held_out = dataclasses.replace(rows, weight=rows.per_row)
             params, width = state.problem.params(state.theta), state.problem.width()
             score = held_out.sum(state.problem.block_cost, params, width=width)
             score *= state.problem.weight / held_out.total_weight()
@@ -241,7 +243,7 @@ def hold_out(rows: Rows, share: Array, key: Array) -> Rows:
     draw = jnp.where(rows.weight > 0, draw, jnp.inf)
     held = (draw < share) | (draw == draw.min())
     kept, held_out = jnp.where(held, 0, rows.weight), jnp.where(held, rows.weight, 0)
-    return dataclasses.replace(rows, weight=kept, notes=held_out)
+    return dataclasses.replace(rows, weight=kept, per_row=held_out)
 
 
 # These two make a gradient the sum of the devices' gradients, whatever shard_map keeps track of.

@@ -10,18 +10,22 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from jaxclassic._core import chart, driver, far_values, implicit, loop, moments, processes, settings
-from jaxclassic._core.boundary import with_derivatives
-from jaxclassic._core.checkpoints import Place
-from jaxclassic._core.devices import Devices, check_devices
-from jaxclassic._core.errors import DataWarning, InputError, warn
-from jaxclassic._core.info import Info
-from jaxclassic._core.precision import epsilon, working_dtype
-from jaxclassic._core.pytree import pytree, repair, select, static, stored_as, take
-from jaxclassic._core.rows import Block, Rows
-from jaxclassic._core.status import Status, flag
-from jaxclassic._core.tables import as_array
-from jaxclassic._core.user_input import UserFunction, one_row, read_arrays
+from jaxclassic._backend import processes
+from jaxclassic._base.errors import DataWarning, InputError, warn
+from jaxclassic._base.info import Info
+from jaxclassic._base.precision import epsilon, working_dtype
+from jaxclassic._base.pytree import pytree, select, static, stored_as, take
+from jaxclassic._base.status import Status, flag
+from jaxclassic._data import settings
+from jaxclassic._data.boundary import with_derivatives
+from jaxclassic._data.rows import Block, Rows
+from jaxclassic._data.shards import Devices, check_devices
+from jaxclassic._data.tables import as_array
+from jaxclassic._data.user_input import UserFunction, one_row, read_arrays
+from jaxclassic._exec import driver, loop
+from jaxclassic._exec.checkpoints import Place
+from jaxclassic._exec.plan import Iterate, Plan, Step, When
+from jaxclassic._linalg import far_values, implicit, moments, preconditioning, whitening
 from jaxclassic.optimize import refining
 from jaxclassic.optimize.choosing import SOLVERS, Batching, choose_method
 from jaxclassic.optimize.problem import Layout, TreeProblem, Vector, flatten
@@ -126,7 +130,7 @@ def minimize(
     plan = _Plan(
         params, method, _Loss(cost, extra, data is not None), max_iter=max_iter, record=record
     )
-    return driver.iterate(plan, with_derivatives(rows, captured), progress, checkpoint)
+    return driver.run(plan, with_derivatives(rows, captured), progress, checkpoint)
 
 
 class _Loss(NamedTuple):
@@ -149,78 +153,103 @@ class _UserProblem(TreeProblem):
         return 0.0 if self.loss.penalty is None else jnp.reshape(self.loss.penalty(params), ())
 
 
+class _Checked(NamedTuple):
+    run: loop.Run
+    unsettled: Array  # whether Newton's method should go on from here
+    resolved: Array  # false if rounding merges some columns, or one of them with a constant
+    in_large_units: Array  # whether that takes a factorisation to tell
+
+
 @pytree
-class _Plan(loop.Plan):
+class _Plan(Plan):
     start: Any
     method: Any
     loss: _Loss = static()
+
+    def steps(self, rows: Rows) -> tuple[Step, ...]:
+        # In raw units a small gradient proves nothing, so Newton's method has the last word.
+        exact = isinstance(self.method, Lbfgs | Newton)
+        refine = When("unsettled", (_hand_over, Iterate(), _take_back), "run", in_turn=True)
+        resolve = When("in_large_units", (_resolves_columns,), "resolved")
+        return _Plan.prepare, Iterate(), _Plan.check, *[refine] * exact, resolve, _Plan.finish
 
     def prepare(self, rows: Rows) -> tuple[Any, Any]:
         problem = _UserProblem(rows.total_weight(), Layout.of(self.start), self.loss)
         theta = self.start if isinstance(self.method, Stochastic) else flatten(self.start)
         return self.method, take((problem, theta), None)
 
-    def finish(self, rows: Rows, solver: Any, runs: loop.Run) -> Minimum:
-        run, fixed = take(runs, 0), lax.stop_gradient(rows)
+    def check(self, rows: Rows, solver: Any, runs: loop.Run) -> _Checked:
+        run, unsettled = take(runs, 0), jnp.asarray(False)
+        if isinstance(solver, Lbfgs | Newton):
+            unsettled = run.state.status == Status.CONVERGED
+            if rows.size > 2 * _SAMPLE:
+                small = _small_gain(solver, run.state)
+                unsettled &= ~_is_settled(rows, run.state.problem, run.state.theta, small)
+            unsettled |= run.state.status == Status.STALLED
+        else:
+            run = _checked_descent(rows, solver, run)
+        # No derivative can tell columns that rounding has merged from true copies.
+        resolved, large = jnp.asarray(True), jnp.asarray(False)
+        for own in _matrices(rows):
+            stats = moments.column_statistics(own)
+            varies = stats.high - stats.low > _LEAST_ROUNDINGS * epsilon() * jnp.abs(stats.mean)
+            resolved &= (stats.constant | varies).all()
+            large |= _in_large_units(stats) & (self.loss.penalty is None)
+        return _Checked(run, unsettled, resolved, resolved & large)
+
+    def finish(self, rows: Rows, checked: _Checked) -> Minimum:
+        run, fixed = checked.run, lax.stop_gradient(rows)
         problem = dataclasses.replace(run.state.problem, weight=rows.total_weight())
-        check = _finished if isinstance(solver, Lbfgs | Newton) else _checked
-        run = lax.stop_gradient(check(fixed, self, solver, run))
+        merged = (run.state.status == Status.CONVERGED) & ~checked.resolved
+        run = run.having(status=flag(merged, Status.UNCONFIRMED, run.state.status))
         theta = flatten(run.state.theta)
-        columns = _status_of_columns(fixed, self.loss.penalty is not None)
-        status = jnp.where(run.state.status == Status.CONVERGED, columns, run.state.status)
-        run = run._replace(state=run.state._replace(status=status))
         if rows.traced:
-            basis = lax.stop_gradient(problem).preconditioner(fixed, theta, 0).basis
+            basis = lax.stop_gradient(problem).local_preconditioner(fixed, theta, 0).basis
             theta = implicit.optimum(lambda t: problem.value_and_gradient(rows, t)[1], theta, basis)
-            run = run._replace(state=run.state._replace(objective=problem.value(rows, theta)))
-        return Minimum(problem.params(theta), run.info(solver.detail))
+            run = run.having(objective=problem.value(rows, theta))
+        return Minimum(problem.params(theta), run.info(lax.stop_gradient(self.method).detail))
 
 
-def _finished(rows: Rows, plan: _Plan, solver: Lbfgs | Newton, run: loop.Run) -> loop.Run:
-    """In raw units a small gradient proves nothing, so Newton's method has the last word."""
-    state = run.state
-    problem, stalled = state.problem, state.status == Status.STALLED
-    small = solver.tol * jnp.maximum(jnp.abs(state.objective), problem.negligible())
-    stopped = state.status == Status.CONVERGED
-    if rows.size > 2 * _SAMPLE:
-        stopped &= ~_is_settled(rows, problem, state.theta, small)
-    after = refining.refined(rows, plan, run, (problem, state.theta), solver.tol, stopped | stalled)
-    end = after.state
-    gain = state.objective - end.objective
-    gained = gain > jnp.maximum(small, 16 * epsilon() * jnp.abs(state.objective))
+def _hand_over(plan: _Plan, rows: Rows, checked: _Checked) -> tuple[Any, ...]:
+    state = checked.run.state
+    run = refining.handed_over(checked.run, state.problem, state.theta, checked.unsettled)
+    return refining.NewtonCg(plan.method.tol), take(run, None), checked.run
+
+
+def _take_back(plan: _Plan, rows: Rows, _: Any, runs: loop.Run, before: loop.Run) -> loop.Run:
+    after, state = take(runs, 0), before.state
+    end, rounding = after.state, 16 * epsilon() * jnp.abs(state.objective)
+    gained = state.objective - end.objective > jnp.maximum(
+        _small_gain(plan.method, state), rounding
+    )
     # At a kink Newton's method finds nothing, and the solver's own verdict stands.
-    kept = end._replace(theta=state.theta, objective=state.objective, status=state.status)
-    better = gained | (stalled & (end.status == Status.CONVERGED))
-    return select(better, after, run._replace(state=kept))
+    better = gained | ((state.status == Status.STALLED) & (end.status == Status.CONVERGED))
+    found = state._replace(theta=end.theta, objective=end.objective, status=end.status)
+    return select(better, after._replace(state=found), before)
 
 
-def _status_of_columns(rows: Rows, penalised: bool) -> Array:
-    """UNCONFIRMED if rounding merges the columns of a matrix, or one of them with a constant.
+def _small_gain(solver: Lbfgs | Newton, state: Any) -> Array:
+    return solver.tol * jnp.maximum(jnp.abs(state.objective), state.problem.negligible())
 
-    No derivative can tell columns that rounding has merged from true copies, which are harmless.
-    """
 
-    def of_matrix(X: Array) -> Array:
-        own = dataclasses.replace(rows, X=X, hasty=False)
-        frame = moments.frame(own)
-        extent = frame.high - frame.low
-        varies = (
-            frame.constant | (extent > _LEAST_ROUNDINGS * epsilon() * jnp.abs(frame.mean))
-        ).all()
-        if penalised or X.shape[1] == 1:
-            return flag(~varies, Status.UNCONFIRMED)
-        large = varies & (extent.max() > _LARGE_UNITS)
-        if rows.hasty:
-            return flag(large, Status.OVERFLOW, flag(~varies, Status.UNCONFIRMED))
-
-        def whitened(_: Array) -> Array:
-            return chart.measure_chart(own, jnp.zeros(1), jnp.zeros(()))[1].resolved
-
-        return flag(~repair(large, whitened, varies), Status.UNCONFIRMED)
-
+def _matrices(rows: Rows) -> list[Rows]:
+    """Each array of the data whose columns are worth checking."""
     matrices = [leaf.reshape(rows.size, -1) for leaf in jax.tree.leaves(rows.X) if leaf.ndim <= 2]
     checked = [X for X in matrices if X.dtype == working_dtype() and X.shape[1] <= _MAX_COLUMNS]
-    return jnp.array([of_matrix(X) for X in checked], jnp.int32).max(initial=0)
+    return [dataclasses.replace(rows, X=X) for X in checked]
+
+
+def _in_large_units(stats: moments.ColumnStatistics) -> Array:
+    return ((stats.high - stats.low).max() > _LARGE_UNITS) & (len(stats.high) > 1)
+
+
+def _resolves_columns(plan: _Plan, rows: Rows, checked: _Checked) -> Array:
+    """Whether rounding leaves the columns of each matrix apart."""
+    resolved = checked.resolved
+    for own in (own for own in _matrices(rows) if own.n_features > 1):
+        measured = whitening.repaired(own, preconditioning.measure(own, jnp.zeros(())))
+        resolved &= measured.whitening.resolved | ~_in_large_units(measured.stats)
+    return resolved
 
 
 def _warn_of_lost_digits(arrays: Any) -> None:
@@ -253,7 +282,7 @@ def _is_settled(rows: Rows, problem: TreeProblem, theta: Vector, small: Array) -
     return (jnp.abs(gradient @ direction) <= small) & (rows.across_devices(far) == 0)
 
 
-def _checked(rows: Rows, plan: _Plan, solver: Any, run: loop.Run) -> loop.Run:
+def _checked_descent(rows: Rows, solver: Any, run: loop.Run) -> loop.Run:
     """A descent stays where it stopped, and says so if one Newton step would gain much."""
     state = run.state
     if isinstance(solver, Stochastic) and not solver.capped:

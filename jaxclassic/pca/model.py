@@ -7,15 +7,15 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import settings
-from jaxclassic._core.distances import root
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.frames import by_names, names_across
-from jaxclassic._core.model import Model
-from jaxclassic._core.principal import left_out
-from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
-from jaxclassic._core.rows import Block
-from jaxclassic._core.trainable import hold, in_own_precision
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
+from jaxclassic._base.trainable import hold, in_own_precision
+from jaxclassic._data import settings
+from jaxclassic._data.frames import by_names, names_across
+from jaxclassic._data.rows import Block
+from jaxclassic._exec.model import Model
+from jaxclassic._linalg.distances import root
+from jaxclassic._linalg.principal import left_out
 
 
 @stored_as("PCA")

@@ -7,13 +7,17 @@ once they are found, and regressed out of the rows, and the search goes on for t
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxclassic._core import factorisations, random
-from jaxclassic._core.precision import epsilon
-from jaxclassic._core.principal import RESOLVED
-from jaxclassic._core.rows import Rows
+from jaxclassic._base import random
+from jaxclassic._base.precision import epsilon
+from jaxclassic._base.pytree import pytree, static
+from jaxclassic._base.status import RUNNING, flag
+from jaxclassic._data.rows import Block, Rows
+from jaxclassic._exec.loop import OneStart
+from jaxclassic._linalg import factorisations
+from jaxclassic._linalg.moments import ColumnStatistics
+from jaxclassic._linalg.principal import RESOLVED
 
 _SPARE = 10  # more vectors than are wanted widen the gap to those left out
 
@@ -26,34 +30,38 @@ class Subspace(NamedTuple):
     scores: Float[Array, "d b"]  # X @ scores @ loadings.T is the part of X that they explain
     loadings: Float[Array, "d b"]
     residual: Float[Array, ""]  # the worst, as a share of that component's variance
-    turns: Int[Array, ""]
+    n_iter: Int[Array, ""]
+    objective: Float[Array, ""]  # the variance of the last component that is wanted
+    status: Int[Array, ""]
 
     def deflate(self, X: Float[Array, "n d"]) -> Float[Array, "n d"]:
         """Rows without the part that the locked directions explain."""
         return X - X @ self.scores @ self.loadings.T
 
 
-def leading_subspace(
-    rows: Rows, k: int, rounding: Float[Array, " d"], tol: Array, max_iter: int
-) -> Subspace:
-    """Of rows that are centred already, and whose columns are blurred by `rounding`."""
-    weight, d, size = rows.total_weight(), len(rounding), k + _SPARE + k // 4
-    place = jnp.arange(min(d, 3 * size))
+@pytree
+class Lobpcg(OneStart):
+    stats: ColumnStatistics  # that centre and scale the rows
+    rounding: Float[Array, " d"]  # of each scaled column
+    tol: Float[Array, ""]
+    k: int = static()
 
-    def covariance_times(vectors: Array) -> Array:
-        return (
-            rows.sum(
-                lambda block: ((block.X @ vectors).T * block.weight[None]) @ block.X,
-                width=vectors.shape[1],
-            ).T
-            / weight
+    def init(self, rows: Rows, start: Array) -> Subspace:
+        counters = jnp.arange(3 * rows.n_features * (self.k + _SPARE + self.k // 4))
+        vectors, image, before = (
+            random.uniform(None, counters).reshape(3, rows.n_features, -1) - 0.5
         )
+        none, zero, unknown = jnp.zeros_like(vectors), jnp.int32(0), jnp.full((), jnp.inf)
+        running = flag(False, 0, RUNNING)
+        return Subspace(vectors, image, before, zero, none, none, unknown, zero, 0 * start, running)
 
-    def turn(state: Subspace) -> Subspace:
+    def step(self, rows: Rows, state: Subspace) -> Subspace:
+        (d, size), k, tol, rounding = state.vectors.shape, self.k, self.tol, self.rounding
+        place = jnp.arange(min(d, 3 * size))
         basis = factorisations.qr(jnp.concatenate([state.vectors, state.image, state.before], 1))[0]
         held = place < state.locked  # QR leaves their span in the first columns
         deflated = jnp.where(held[None], 0, basis - state.scores @ (state.loadings.T @ basis))
-        image = covariance_times(deflated)
+        image = _covariance_times(rows.through(self.stats.standard), deflated)
         seen = deflated.T @ image
         apart = jnp.where(held, (jnp.trace(seen) + 1e-30) * (3 - place / size), 0)
         values, rotation = factorisations.eigh(seen + jnp.diag(apart))
@@ -68,16 +76,17 @@ def leading_subspace(
         residual = jnp.where(free & real, lacking / allowed, 0)[:k].max()
         hidden = real & (residual <= tol) & (values[k - 1] < RESOLVED * epsilon() * top)
         lock = hidden & free & (values >= jnp.maximum(floor, RESOLVED * epsilon() * top))
+        residual, n_iter = jnp.where(hidden, jnp.inf, residual), state.n_iter + 1
         return Subspace(
             vectors, image, state.vectors, state.locked + lock.sum(dtype=jnp.int32),
             jnp.where(lock[None], deflated @ best, state.scores),
             jnp.where(lock[None], image / values[None], state.loadings),
-            jnp.where(hidden, jnp.inf, residual), state.turns + 1,
+            residual, n_iter, values[k - 1], flag((residual > tol) | (n_iter < 4), RUNNING),
         )  # fmt: skip
 
-    vectors, image, before = random.uniform(None, jnp.arange(3 * d * size)).reshape(3, d, -1) - 0.5
-    none, zero = jnp.zeros_like(vectors), jnp.int32(0)
-    start = Subspace(vectors, image, before, zero, none, none, jnp.full((), jnp.inf), zero)
-    return lax.while_loop(
-        lambda s: ((s.residual > tol) | (s.turns < 4)) & (s.turns < max_iter), turn, start
-    )
+
+def _covariance_times(rows: Rows, vectors: Float[Array, "d b"]) -> Float[Array, "d b"]:
+    def of_block(block: Block) -> Array:
+        return ((block.X @ vectors).T * block.weight[None]) @ block.X
+
+    return rows.sum(of_block, width=vectors.shape[1]).T / rows.total_weight()

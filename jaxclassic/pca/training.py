@@ -1,8 +1,9 @@
 """`fit`: the host boundary, and the choice of solver by shape."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,19 +11,30 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import derivatives, driver, hardware, implicit, moments, processes, settings
-from jaxclassic._core.boundary import grain_of, read_rows
-from jaxclassic._core.devices import Devices
-from jaxclassic._core.driver import direct_info
-from jaxclassic._core.errors import InputError, TracingError
-from jaxclassic._core.precision import epsilon
-from jaxclassic._core.principal import Axes, left_out, positive_first, principal_axes, rounding_of
-from jaxclassic._core.pytree import pytree, static, under_trace
-from jaxclassic._core.row_space import row_space
-from jaxclassic._core.rows import Rows
-from jaxclassic._core.status import Status, flag
+from jaxclassic._backend import hardware, processes
+from jaxclassic._base.errors import InputError, TracingError
+from jaxclassic._base.precision import epsilon, full_precision
+from jaxclassic._base.pytree import pytree, static, take, under_trace
+from jaxclassic._base.status import Status, flag
+from jaxclassic._data import settings
+from jaxclassic._data.boundary import input_rounding, read_rows
+from jaxclassic._data.rows import Rows, padded_size
+from jaxclassic._data.shards import Devices
+from jaxclassic._exec import batching, driver, loop
+from jaxclassic._exec.driver import direct_info
+from jaxclassic._exec.plan import Iterate, Plan, Step, When
+from jaxclassic._linalg import derivatives, implicit, moments
+from jaxclassic._linalg.principal import (
+    Axes,
+    AxisSearch,
+    Estimate,
+    left_out,
+    positive_first,
+    rounding_of,
+)
+from jaxclassic._linalg.row_space import row_space
 from jaxclassic.pca.model import PCA
-from jaxclassic.pca.subspace import Subspace, leading_subspace
+from jaxclassic.pca.subspace import Lobpcg
 
 # Up to this side, one exact decomposition costs less than iterating.
 _MAX_EXACT_SIDE = 2048
@@ -88,11 +100,13 @@ def fit(
     if variance is not None and under_trace(data.rows, variance):
         raise TracingError("variance= sets a shape, so it cannot be used under a trace. Pass k=.")
     share = None if variance is None else settings.number("variance", variance, high=1)
-    options = _Options(
-        grain_of(X, data), share, settings.number("tol", tol, strict=True), int(k or most), scaling,
-        whiten, settings.count("max_iter", max_iter),
+    max_iter, k = settings.count("max_iter", max_iter), int(k or most)
+    side = min(d, padded_size(data.total_rows) * data.rows.n_devices)
+    plan = _Plan(
+        input_rounding(X, data), share, settings.number("tol", tol, strict=True), k, scaling,
+        whiten, max_iter=max_iter if side > _MAX_EXACT_SIDE and 12 * k < side else 0,
     )  # fmt: skip
-    model: PCA = driver.solve(_decompose, options, data)
+    model: PCA = driver.run(plan, data)
     return model if share is None else _keeping(model, share)
 
 
@@ -111,87 +125,145 @@ def _enough(xp: Any, variances: Any, share: Any) -> Any:
     return xp.maximum((left_out > (1 - share) * left_out[0]).sum(), 1)
 
 
+class _Centring(NamedTuple):
+    stats: moments.ColumnStatistics
+    scale: Float[Array, " d"]
+    unit: Float[Array, ""]  # a common power of two, which keeps the squares in range
+
+    @staticmethod
+    def of(rows: Rows, scaling: str | None) -> "_Centring":
+        stats = moments.column_statistics(rows)
+        scale = _scale(rows, stats, scaling)
+        unit = jnp.where(stats.constant, 1e-30, stats.unit / scale).max()
+        return _Centring(stats, scale, lax.stop_gradient(unit))
+
+    @property
+    def divisor(self) -> Float[Array, " d"]:
+        return self.scale * self.unit
+
+    def apply(self, X: Float[Array, "n d"]) -> Float[Array, "n d"]:
+        return self.stats._replace(unit=self.divisor).standard(X)
+
+
+class _Measured(NamedTuple):
+    centring: _Centring
+    span: Float[Array, "d b"] | None  # of the directions that the axes are sought in
+    iteration: loop.Run | None  # that narrowed them down
+    estimate: Estimate | None = None
+
+
 @pytree
-class _Options:
-    grain: Float[Array, " d"]
+class _Plan(Plan):
+    rounded_by: Float[Array, " d"]
     share: Float[Array, ""] | None
     tol: Float[Array, ""]
     k: int = static()
     scaling: str | None = static()
     whiten: bool = static()
-    max_iter: int = static()
+
+    def steps(self, rows: Rows) -> tuple[Step, ...]:
+        refine = When("estimate.unsettled", (_Plan.refine,), "estimate.axes")
+        if self.max_iter:
+            return _Plan.start, Iterate(), _Plan.in_subspace, refine, _Plan.finish
+        return _Plan.exact, refine, _Plan.finish
+
+    def exact(self, rows: Rows) -> _Measured:
+        centring, span = _Centring.of(rows, self.scaling), None
+        if rows.n_features > max(rows.size * rows.n_devices, 256):
+            span = row_space(rows.through(centring.apply), complete=True)
+        return self._estimated(rows, _Measured(centring, span, None))
+
+    def start(self, rows: Rows) -> tuple[Lobpcg, Array, _Centring]:
+        centring = _Centring.of(rows, self.scaling)
+        stats, rounding = centring.stats._replace(unit=centring.divisor), self._rounding(centring)
+        return Lobpcg(stats, rounding, self.tol, self.k), jnp.zeros(1), centring
+
+    def in_subspace(self, rows: Rows, _: Lobpcg, runs: loop.Run, centring: _Centring) -> _Measured:
+        run = take(runs, 0)
+        return self._estimated(rows, _Measured(centring, run.state.vectors, run))
+
+    def refine(self, rows: Rows, measured: _Measured) -> Axes:
+        assert measured.estimate is not None
+        return self._search(rows, measured).refined(measured.estimate.axes)
+
+    def finish(self, rows: Rows, measured: _Measured) -> PCA:
+        axes, k = lax.stop_gradient(self)._axes(lax.stop_gradient(rows), measured), self.k
+        centring, run = measured.centring, measured.iteration
+        components, kept = axes.vectors[:, :k], axes.variances[:k]
+        total, error = axes.variances.sum(), axes.variances[k:].sum()
+        if run is not None:
+            centred, deflate = rows.through(centring.apply), run.state.deflate
+            error = _mean_square(centred, lambda X: left_out(deflate(X), components.T)).sum()
+            total = kept.sum() + error
+        elif rows.traced:
+            centring, components, (kept, total, error) = batching.with_derivatives_of(
+                functools.partial(_with_derivatives, self.scaling),
+                (centring, components, (kept, total, error)), rows, axes,
+            )  # fmt: skip
+        (stats, scale, unit), signs = centring, positive_first(components.T)
+        in_range = (unit**2 > 1e3 * jnp.finfo(unit).tiny) | stats.constant.all()
+        status = flag(run is not None and run.state.residual > self.tol, Status.MAX_ITER)
+        status = flag(~in_range, Status.OVERFLOW, status)
+        info = direct_info(error * unit**2, status, 0 if run is None else run.n_iter)
+        model = PCA(
+            components.T * signs[:, None], kept * unit**2, total * unit**2, stats.mean, scale,
+            self.whiten, info=info,
+        )  # fmt: skip
+        return model if run is None else implicit.no_derivative(model, rows, "The iterative PCA")
+
+    def _rounding(self, centring: _Centring) -> Float[Array, " d"]:
+        return rounding_of(centring.stats, self.rounded_by) / centring.divisor
+
+    def _estimated(self, rows: Rows, measured: _Measured) -> _Measured:
+        return measured._replace(estimate=self._search(rows, measured).estimate())
+
+    def _search(self, rows: Rows, measured: _Measured) -> AxisSearch:
+        centring, span = measured.centring, measured.span
+        seen, rounding = rows.through(centring.apply), self._rounding(centring)
+        if span is not None:
+            seen = rows.through(lambda X: centring.apply(X) @ span)
+            rounding = rounding @ jnp.abs(span)
+        hardware.require_memory(24 * len(rounding) ** 2, "The covariance", "Ask for a smaller k.")
+
+        def wanted(variances: Array) -> Array:
+            enough = self.k if self.share is None else _enough(jnp, variances, self.share)
+            # The next one leads the error.
+            return jnp.minimum(_rank(rows, centring), enough + (measured.iteration is None))
+
+        return AxisSearch(seen, rounding, wanted)
+
+    def _axes(self, rows: Rows, measured: _Measured) -> Axes:
+        assert measured.estimate is not None
+        variances, vectors = self._search(rows, measured).in_order(measured.estimate.axes)
+        real = jnp.arange(len(variances)) < _rank(rows, measured.centring)
+        vectors = vectors if measured.span is None else measured.span @ vectors
+        return Axes(jnp.where(real, variances, 0 * variances), vectors)
 
 
-def _decompose(rows: Rows, options: _Options) -> PCA:
-    frame, k = moments.frame(rows), options.k
-    scale = _scale(rows, frame, options.scaling)
-    # A common power of two keeps the squares in range, and changes no direction.
-    unit = lax.stop_gradient(jnp.where(frame.constant, 1e-30, frame.unit / scale).max())
-    axes, found = _axes(*lax.stop_gradient((rows, frame, scale * unit, options)))
-    components, kept = axes.vectors[:, :k], axes.variances[:k]
-    total, error = axes.variances.sum(), axes.variances[k:].sum()
-    live = rows.through(lambda X: (X - frame.mean[None]) * (1 / (scale * unit))[None])
-    if found is not None:
-        error = _mean_square(live, lambda X: left_out(found.deflate(X), components.T)).sum()
-        total = kept.sum() + error
-    elif rows.traced:
-        components = _differentiable(live, axes, k)
-        along, spread = (
-            _mean_square(live, lambda X: X @ components),
-            _mean_square(live, lambda X: X),
-        )
-        rest = _mean_square(live, lambda X: X - X @ components @ components.T)
-        kept, total, error = derivatives.with_derivatives_of(
-            (kept, total, error), (along, spread.sum(), rest.sum())
-        )
-    in_range = (unit**2 > 1e3 * jnp.finfo(unit).tiny) | frame.constant.all()
-    status = flag(found is not None and found.residual > options.tol, Status.MAX_ITER)
-    status = flag(~in_range, Status.OVERFLOW, status)
-    model = PCA(
-        components.T * positive_first(components.T)[:, None], kept * unit**2, total * unit**2,
-        frame.mean, scale, options.whiten,
-        info=direct_info(error * unit**2, status, 0 if found is None else found.turns),
-    )  # fmt: skip
-    return model if found is None else implicit.no_derivative(model, rows, "The iterative PCA")
+def _rank(rows: Rows, centring: _Centring) -> Array:
+    """Centring leaves one direction fewer than there are rows, and constant columns have none."""
+    return jnp.minimum(rows.count() - 1, (~centring.stats.constant).sum())
 
 
-def _scale(rows: Rows, frame: moments.Frame, scaling: str | None) -> Float[Array, " d"]:
+@full_precision
+def _with_derivatives(scaling: str | None, found: Any, rows: Rows, axes: Axes) -> Any:
+    """`found`, as a function of the rows."""
+    (_, components, spreads), axes = lax.stop_gradient((found, axes))
+    centring = _Centring.of(rows, scaling)
+    live = rows.through(centring.apply)
+    components = _differentiable(live, axes, components.shape[1])
+    along, whole = _mean_square(live, lambda X: X @ components), _mean_square(live, lambda X: X)
+    rest = _mean_square(live, lambda X: X - X @ components @ components.T)
+    spreads = derivatives.with_derivatives_of(spreads, (along, whole.sum(), rest.sum()))
+    return centring, components, spreads
+
+
+def _scale(rows: Rows, stats: moments.ColumnStatistics, scaling: str | None) -> Float[Array, " d"]:
     if scaling == "deviation":
-        return moments.deviations(rows, frame)
+        return moments.deviations(rows, stats)
     if scaling == "range":
-        return jnp.where(frame.constant, 1, frame.high - frame.low)
+        return jnp.where(stats.constant, 1, stats.high - stats.low)
     return jnp.ones(rows.n_features)
-
-
-def _axes(
-    rows: Rows, frame: moments.Frame, divisor: Array, options: _Options
-) -> tuple[Axes, Subspace | None]:
-    """The axes of `(x - mean) / divisor`, and the iteration that narrowed them down, if any."""
-
-    def centred(X: Array) -> Array:
-        return (X - frame.mean[None]) * (1 / divisor)[None]
-
-    d, k, seen = rows.n_features, options.k, rows.through(centred)
-    rounding, side = rounding_of(frame, options.grain) / divisor, min(d, rows.size * rows.n_devices)
-    span, found = None, None
-    if side > _MAX_EXACT_SIDE and 12 * k < side:
-        found = leading_subspace(seen, k, rounding, options.tol, options.max_iter)
-        span = found.vectors
-    elif d > max(side, 256):
-        span = row_space(seen, complete=True)
-    if span is not None:
-        seen, rounding = rows.through(lambda X: centred(X) @ span), rounding @ jnp.abs(span)
-    hardware.require_memory(24 * len(rounding) ** 2, "The covariance", "Ask for a smaller k.")
-    # Centring leaves one direction fewer than there are rows, and constant columns have none.
-    rank = jnp.minimum(rows.count() - 1, (~frame.constant).sum())
-
-    def wanted(variances: Array) -> Array:
-        enough = k if options.share is None else _enough(jnp, variances, options.share)
-        return jnp.minimum(rank, enough + (found is None))  # the next one leads the error
-
-    variances, vectors = principal_axes(seen, rounding, wanted)
-    variances = jnp.where(jnp.arange(len(variances)) < rank, variances, 0 * variances)
-    return Axes(variances, vectors if span is None else span @ vectors), found
 
 
 def _mean_square(rows: Rows, features: Callable[[Array], Array]) -> Array:

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
-from jaxclassic._core.errors import InputError, import_extra
-from jaxclassic._core.frames import as_frame
-from jaxclassic._core.host_copy import require_finite
-from jaxclassic._core.tables import Table
+from jaxclassic._base.errors import InputError, import_extra
+from jaxclassic._data.frames import as_frame
+from jaxclassic._data.host_copy import require_finite
+from jaxclassic._data.tables import Table
 from jaxclassic.features.chaining import Chain
 
 if TYPE_CHECKING:

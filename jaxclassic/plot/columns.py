@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from jaxclassic import features
-from jaxclassic._core import settings
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.frames import as_frame, column_names
-from jaxclassic._core.tables import column_name, column_places, read_table
+from jaxclassic._base.errors import InputError
+from jaxclassic._data import settings
+from jaxclassic._data.frames import as_frame, column_names
+from jaxclassic._data.tables import column_indices, column_name, read_table
 from jaxclassic.pca.model import PCA
 from jaxclassic.plot.canvas import Axes, axes, colour, last_step, literal, require
 
@@ -49,7 +49,7 @@ def histograms(X: Any, only: Any = None, *, ax: Axes | None = None) -> Axes:
     if only is not None and (frame := as_frame(X)) is not None and column_names(frame):
         X, only = features.select(X, only).transform(X), None  # the others may be text
     table, ax = read_table(X), axes(ax)
-    places, values = column_places(only, table.columns, table.shape[1]), table.take(slice(None))
+    places, values = column_indices(only, table.columns, table.shape[1]), table.take(slice(None))
     edges = np.linspace(-4, 6, 51)
     for row, place in enumerate(places):
         column = values[np.isfinite(values[:, place]), place].astype(float)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.info import Info
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.info import Info
 from jaxclassic.diagnose.learning import LearningCurve
 from jaxclassic.diagnose.validation import Scores, ValidationCurve
 from jaxclassic.kmeans import Elbow

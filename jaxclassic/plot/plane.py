@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.frames import align_rows, index_of
-from jaxclassic._core.labels import distinct, read_labels
-from jaxclassic._core.tables import read_table
+from jaxclassic._base.errors import InputError
+from jaxclassic._data.frames import align_rows, index_of
+from jaxclassic._data.labels import distinct, read_labels
+from jaxclassic._data.tables import read_table
 from jaxclassic.kmeans import KMeans
 from jaxclassic.plot.canvas import (
     Axes,

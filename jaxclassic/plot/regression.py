@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.frames import align_rows, index_of
-from jaxclassic._core.tables import Columns, read_table
-from jaxclassic._core.targets import read_numbers
+from jaxclassic._base.errors import InputError
+from jaxclassic._data.frames import align_rows, index_of
+from jaxclassic._data.tables import Columns, read_table
+from jaxclassic._data.targets import read_numbers
 from jaxclassic.linear.model import Linear
 from jaxclassic.plot.canvas import Axes, axes, colour, finite_rows, literal, require
 

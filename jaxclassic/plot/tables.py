@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxclassic import metrics
-from jaxclassic._core.labels import distinct, read_labels
+from jaxclassic._data.labels import distinct, read_labels
 from jaxclassic.diagnose.ceiling import Ceiling
 from jaxclassic.plot.canvas import Axes, axes, colour, literal, require
 

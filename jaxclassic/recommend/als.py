@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxclassic._core import random, settings
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.loop import OneStart
-from jaxclassic._core.precision import compiled
-from jaxclassic._core.pytree import pytree, static
-from jaxclassic._core.rows import Rows
-from jaxclassic._core.status import RUNNING, Status, flag
+from jaxclassic._backend.stages import compiled
+from jaxclassic._base import random
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.pytree import pytree, static
+from jaxclassic._base.status import RUNNING, Status, flag
+from jaxclassic._data import settings
+from jaxclassic._data.rows import Rows
+from jaxclassic._exec.loop import OneStart
 from jaxclassic.recommend.factors import Factors, Lists, Prior, RatingArrays
 from jaxclassic.recommend.ratings import Ratings, require_ratings
 from jaxclassic.recommend.regressions import update_items, update_users

@@ -7,17 +7,18 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclassic._core import settings
-from jaxclassic._core.driver import direct_info
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.frames import align_rows, index_of
-from jaxclassic._core.info import check
-from jaxclassic._core.precision import compiled, working_dtype
-from jaxclassic._core.pytree import take
-from jaxclassic._core.status import Status, flag
-from jaxclassic._core.tables import read_table
-from jaxclassic._core.targets import read_numbers
-from jaxclassic._core.trainable import hold
+from jaxclassic._backend.stages import compiled
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.info import check
+from jaxclassic._base.precision import working_dtype
+from jaxclassic._base.pytree import take
+from jaxclassic._base.status import Status, flag
+from jaxclassic._base.trainable import hold
+from jaxclassic._data import settings
+from jaxclassic._data.frames import align_rows, index_of
+from jaxclassic._data.tables import read_table
+from jaxclassic._data.targets import read_numbers
+from jaxclassic._exec.driver import direct_info
 from jaxclassic.recommend.als import BIAS_L2
 from jaxclassic.recommend.factors import Factors, Prior
 from jaxclassic.recommend.ids import look_up_all, number_ids, read_distinct_ids
@@ -107,9 +108,9 @@ def _aligned(ratings: Ratings, features: Any, ids: Any, name: str) -> tuple[Rati
                 f"{name}. Pass ids=."
             )
         return ratings, rows
-    given, places = number_ids(read_distinct_ids(ids, len(rows), "ids"))
+    given, indices = number_ids(read_distinct_ids(ids, len(rows), "ids"))
     look_up_all(given, getattr(ratings, own), f"{name} with features")
-    return ratings.including(**{own: given}), rows[np.argsort(places)]
+    return ratings.including(**{own: given}), rows[np.argsort(indices)]
 
 
 @compiled("given")

@@ -8,10 +8,10 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Array, Float, Int
 
-from jaxclassic._core.boundary import pad_rows
-from jaxclassic._core.precision import working_dtype
-from jaxclassic._core.pytree import pytree, static, stored_as
-from jaxclassic._core.rows import padded_size
+from jaxclassic._base.precision import working_dtype
+from jaxclassic._base.pytree import pytree, static, stored_as
+from jaxclassic._data.boundary import pad_rows
+from jaxclassic._data.rows import padded_size
 
 
 @stored_as("Factors")
@@ -28,8 +28,8 @@ class Factors:
     def predict(self, users: Int[Array, " n"], items: Int[Array, " n"]) -> Float[Array, " n"]:
         """Unclipped ratings, by place and not by id. A place that is out of range gives NaN."""
 
-        def rows(table: Array, places: Array) -> Array:
-            return jnp.asarray(table).at[places].get(mode="fill", wrap_negative_indices=False)
+        def rows(table: Array, indices: Array) -> Array:
+            return jnp.asarray(table).at[indices].get(mode="fill", wrap_negative_indices=False)
 
         taste = (rows(self.users, users) * rows(self.items, items)).sum(-1)
         return self.offset + rows(self.user_bias, users) + rows(self.item_bias, items) + taste

@@ -14,11 +14,11 @@ from jax import lax
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Float, Int
 
-from jaxclassic._core import random
-from jaxclassic._core.loop import OneStart
-from jaxclassic._core.pytree import pytree, static
-from jaxclassic._core.rows import Rows
-from jaxclassic._core.status import RUNNING, Status, flag
+from jaxclassic._base import random
+from jaxclassic._base.pytree import pytree, static
+from jaxclassic._base.status import RUNNING, Status, flag
+from jaxclassic._data.rows import Rows
+from jaxclassic._exec.loop import OneStart
 from jaxclassic.recommend.als import baseline_cost
 from jaxclassic.recommend.factors import Factors, Lists, Prior, RatingArrays
 from jaxclassic.recommend.regressions import update_users

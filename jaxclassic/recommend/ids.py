@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxclassic._core.errors import InputError, TracingError
-from jaxclassic._core.labels import distinct, read_labels
-from jaxclassic._core.pytree import is_traced
+from jaxclassic._base.errors import InputError, TracingError
+from jaxclassic._base.pytree import is_traced
+from jaxclassic._data.labels import distinct, read_labels
 
 
 def read_ids(ids: Any, name: str) -> NDArray[Any]:
@@ -41,8 +41,8 @@ def number_ids(ids: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
     if ids.dtype.kind == "i" and len(ids) and ids.min() >= 0 and ids.max() < 4 * len(ids):
         used = np.bincount(ids) > 0  # a count is many times quicker than a sort
         return np.flatnonzero(used), (np.cumsum(used, dtype=np.int32) - 1)[ids]
-    found, places = distinct(ids)
-    return found, places.astype(np.int32)
+    found, indices = distinct(ids)
+    return found, indices.astype(np.int32)
 
 
 def look_up(known: NDArray[Any], ids: NDArray[Any], name: str) -> NDArray[Any]:
@@ -51,18 +51,18 @@ def look_up(known: NDArray[Any], ids: NDArray[Any], name: str) -> NDArray[Any]:
         return np.zeros(0, int)
     _require_same_kind(known, ids, name)
     cast = ids.astype(known.dtype)
-    places = np.minimum(np.searchsorted(known, cast), len(known) - 1)
-    return np.where(known[places] == ids, places, -1)
+    indices = np.minimum(np.searchsorted(known, cast), len(known) - 1)
+    return np.where(known[indices] == ids, indices, -1)
 
 
 def look_up_all(known: NDArray[Any], ids: Any, name: str) -> NDArray[Any]:
     """The same, where an unknown id is an error."""
     array = read_ids(ids, name)
-    places = look_up(known, array, name)
-    if (places < 0).any():
+    indices = look_up(known, array, name)
+    if (indices < 0).any():
         remedy = " For a new user, call recommend_for." * (name == "users")
-        raise InputError(f"{array.tolist()[places.argmin()]!r} is not one of the {name}.{remedy}")
-    return places
+        raise InputError(f"{array.tolist()[indices.argmin()]!r} is not one of the {name}.{remedy}")
+    return indices
 
 
 def joined(known: NDArray[Any], ids: NDArray[Any], name: str) -> NDArray[Any]:

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core.pytree import pytree
-from jaxclassic._core.rows import Block
+from jaxclassic._base.pytree import pytree
+from jaxclassic._data.rows import Block
 from jaxclassic.optimize.problem import Layout, TreeProblem
 from jaxclassic.recommend.als import penalty
 from jaxclassic.recommend.factors import Factors, RatingArrays

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxclassic._core import frames
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.tables import as_array, as_numbers, column_places, read_table
+from jaxclassic._base.errors import InputError
+from jaxclassic._data import frames
+from jaxclassic._data.tables import as_array, as_numbers, column_indices, read_table
 from jaxclassic.recommend.ids import read_distinct_ids
 
 _ID_NAME = re.compile(r"(.*[_ ])?id|(user|item|movie|film|product)(id)?|__index_level_0__", re.I)
@@ -34,11 +34,11 @@ class Matrix(NamedTuple):
             if own.ids is None or wanted.ids is None or cells.shape != other.cells.shape:
                 continue
             given = read_distinct_ids(own.ids, cells.shape[axis], f"The labels of {name}")
-            places = {label: place for place, label in enumerate(given.tolist())}
+            indices = {label: place for place, label in enumerate(given.tolist())}
             labels = read_distinct_ids(wanted.ids, len(given), "The labels of Y").tolist()
-            if missing := [label for label in labels if label not in places]:
+            if missing := [label for label in labels if label not in indices]:
                 raise InputError(f"{name} lacks the label {missing[0]!r}, which Y has.")
-            cells = cells.take([places[label] for label in labels], axis)
+            cells = cells.take([indices[label] for label in labels], axis)
         return cells
 
 
@@ -58,12 +58,12 @@ def split_row_ids(values: Any, name: str, column: str | None = None) -> tuple[An
     if column is None and index is not None and not frames.is_default_index(index):
         return values, Axis(index, str(index.name or ""))
     names = frames.column_names(frame, name) or ()
-    places = _id_columns(frame, names) if column is None else column_places(column, names, 0)
-    if len(places) != 1:
+    indices = _id_columns(frame, names) if column is None else column_indices(column, names, 0)
+    if len(indices) != 1:
         return values, Axis()
-    others = [place for place in range(len(names)) if place not in places]
-    ids = frames.series_values(frame[:, places[0]])
-    return frame[:, others].to_native(), Axis(ids, names[places[0]])
+    others = [place for place in range(len(names)) if place not in indices]
+    ids = frames.series_values(frame[:, indices[0]])
+    return frame[:, others].to_native(), Axis(ids, names[indices[0]])
 
 
 def in_order_of(values: Any, ids: NDArray[Any]) -> Any:

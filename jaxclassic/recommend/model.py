@@ -8,19 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxclassic._core import settings
-from jaxclassic._core.boundary import Data
-from jaxclassic._core.devices import Devices
-from jaxclassic._core.errors import InputError, TracingError
-from jaxclassic._core.frames import align_rows, index_of, labelled_values
-from jaxclassic._core.info import HISTORIES, Info, report
-from jaxclassic._core.precision import compiled
-from jaxclassic._core.pytree import is_traced, pytree, static, stored_as, take
-from jaxclassic._core.rows import Block, Rows
-from jaxclassic._core.tables import as_array
-from jaxclassic._core.targets import read_numbers
-from jaxclassic._core.trainable import Trainable, hold, in_own_precision
-from jaxclassic._core.user_input import read_arrays
+from jaxclassic._backend.stages import compiled
+from jaxclassic._base.errors import InputError, TracingError
+from jaxclassic._base.info import HISTORIES, Info, report
+from jaxclassic._base.pytree import is_traced, pytree, static, stored_as, take
+from jaxclassic._base.trainable import Trainable, hold, in_own_precision
+from jaxclassic._data import settings
+from jaxclassic._data.boundary import Data
+from jaxclassic._data.frames import align_rows, index_of, labelled_values
+from jaxclassic._data.rows import Block, Rows
+from jaxclassic._data.shards import Devices
+from jaxclassic._data.tables import as_array
+from jaxclassic._data.targets import read_numbers
+from jaxclassic._data.user_input import read_arrays
 from jaxclassic.recommend import serving
 from jaxclassic.recommend.factors import Factors, Prior
 from jaxclassic.recommend.ids import look_up, look_up_all, read_ids
@@ -158,7 +158,7 @@ class Recommender(Trainable):
             scores = products / np.sqrt(np.where(informed, lengths * lengths[place], 1))
         else:
             scores = -np.sqrt(np.square(table - table[:, place, None]).sum(2).mean(0))
-        best = serving.top_places(scores, np.append(np.flatnonzero(~informed), place), n)
+        best = serving.top_indices(scores, np.append(np.flatnonzero(~informed), place), n)
         return Ranking(
             self.ratings.item_ids[best], scores[best] * (1 if metric == "cosine" else -1)
         )
@@ -195,13 +195,13 @@ class Recommender(Trainable):
         return hold(Recommender(draws, prior, means, None, None, False, ratings))
 
     def _pairs(self, users: Any, items: Any) -> tuple[tuple[int, ...], Any]:
-        def places(known: Any, ids: Any, name: str) -> Any:
+        def indices(known: Any, ids: Any, name: str) -> Any:
             ids = ids if is_traced(ids) else as_array(ids, name)[()]
             found = look_up(known, read_ids(ids if np.ndim(ids) else [ids], name), name)
             return found.reshape(np.shape(ids)[:1])
 
-        user = places(self.ratings.user_ids, users, "users")
-        item = places(self.ratings.item_ids, items, "items")
+        user = indices(self.ratings.user_ids, users, "users")
+        item = indices(self.ratings.item_ids, items, "items")
         if user.ndim == item.ndim == 1 and len(user) != len(item):
             raise InputError(f"There are {len(user)} users and {len(item)} items. Give pairs.")
         user, item = np.broadcast_arrays(user, item)
@@ -223,7 +223,7 @@ class Recommender(Trainable):
         return self._on_host()
 
     def _best(self, scores: Any, seen: Any, n: int) -> Ranking:
-        best = serving.top_places(scores, seen, n)
+        best = serving.top_indices(scores, seen, n)
         ranking = Ranking(self.ratings.item_ids[best], np.clip(scores[best], *self.ratings.scale))
         ranking.fallback = not len(seen)
         return ranking

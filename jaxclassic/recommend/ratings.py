@@ -9,13 +9,13 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from jaxclassic._core import settings
-from jaxclassic._core.categories import are_missing, is_time, numpy_time
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.frames import align_rows, index_of
-from jaxclassic._core.pytree import stored_as
-from jaxclassic._core.tables import as_array, as_numbers, as_vector, sparse_rows
-from jaxclassic._core.targets import read_numbers
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.pytree import stored_as
+from jaxclassic._data import settings
+from jaxclassic._data.categories import are_missing, is_time, numpy_time
+from jaxclassic._data.frames import align_rows, index_of
+from jaxclassic._data.tables import as_array, as_numbers, as_vector, sparse_rows
+from jaxclassic._data.targets import read_numbers
 from jaxclassic.recommend.factors import RatingArrays
 from jaxclassic.recommend.ids import joined, look_up, number_ids, read_distinct_ids, read_ids
 from jaxclassic.recommend.labelled import read_matrix
@@ -109,8 +109,8 @@ class Ratings:
         users, items = (down, across) if by_user else (across, down)
         user_ids = users.ids if user_ids is None else user_ids
         item_ids = items.ids if item_ids is None else item_ids
-        places = np.nonzero(rated)
-        return _from_cells(table.shape, places, table[places], rows, user_ids, item_ids)
+        indices = np.nonzero(rated)
+        return _from_cells(table.shape, indices, table[indices], rows, user_ids, item_ids)
 
     @staticmethod
     def from_sparse(
@@ -248,13 +248,13 @@ def _read_times(times: Any, count: int) -> Any:
 
 
 def _from_cells(
-    shape: Any, places: Any, values: Any, rows: str, user_ids: Any, item_ids: Any
+    shape: Any, indices: Any, values: Any, rows: str, user_ids: Any, item_ids: Any
 ) -> Ratings:
     if settings.choice("rows", rows, ("users", "items")) == "items":
-        shape, places = shape[::-1], places[::-1]
-    user_ids, user_places = number_ids(read_distinct_ids(user_ids, shape[0], "user_ids"))
-    item_ids, item_places = number_ids(read_distinct_ids(item_ids, shape[1], "item_ids"))
-    users, items = user_places[places[0]], item_places[places[1]]
+        shape, indices = shape[::-1], indices[::-1]
+    user_ids, user_indices = number_ids(read_distinct_ids(user_ids, shape[0], "user_ids"))
+    item_ids, item_indices = number_ids(read_distinct_ids(item_ids, shape[1], "item_ids"))
+    users, items = user_indices[indices[0]], item_indices[indices[1]]
     values = as_numbers(values, "The matrix").astype(float)
     for bad in np.flatnonzero(~np.isfinite(values))[:1]:
         raise InputError(

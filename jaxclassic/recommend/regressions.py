@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import hardware
+from jaxclassic._backend import hardware
 from jaxclassic.recommend.factors import Factors, Lists, Prior
 from jaxclassic.recommend.small_systems import solve_each, times
 
@@ -48,7 +48,7 @@ def update_users(
     def solve_tier(first: Array, end: Array, tier: "_Tier") -> Any:
         _, width, size = tier
 
-        def turn(state: Any) -> Any:
+        def body(state: Any) -> Any:
             first, table, error = state
             pieces = task.pieces(lists.count[lists.by_length[first]], width)
             slot, piece = jnp.divmod(jnp.arange(size, dtype=jnp.int32), pieces)
@@ -61,7 +61,7 @@ def update_users(
 
         start = (first, jnp.zeros_like(table), jnp.zeros_like(factors.offset))
         with jax.named_scope("batches"):
-            return lax.while_loop(lambda state: state[0] < end, turn, start)[1:]
+            return lax.while_loop(lambda state: state[0] < end, body, start)[1:]
 
     tiers = task.tiers()
     ends = [(lists.count > tier.longer).sum(dtype=jnp.int32) for tier in tiers]
@@ -145,7 +145,7 @@ class _Iterative(_Task):
     """Conjugate gradients. A row of a batch is a piece, and a user's rows all carry their state."""
 
     def tiers(self) -> list[_Tier]:
-        more, longest = 3 if hardware.on_cpu() else 16, self.lists.longest
+        more, longest = hardware.tuning().als_batch, self.lists.longest
         tiers = [
             _Tier(2048, longest // 128, 128 * more),
             _Tier(128, 64, 64 * more),
@@ -179,8 +179,8 @@ class _Iterative(_Task):
             after = total(slope**2)
             direction = slope + jnp.where(before > 0, after / before, 0) * direction
             change = predict(direction)
-            bend = over_pieces(total(change**2)) + total(penalty * direction**2)
-            length = jnp.where(bend > 0, after / bend, 0)
+            curvature = over_pieces(total(change**2)) + total(penalty * direction**2)
+            length = jnp.where(curvature > 0, after / curvature, 0)
             return x + length * direction, errors - length * change, direction, after
 
         start = (x, target - predict(x), jnp.zeros_like(x), jnp.zeros_like(x[:, :1]))

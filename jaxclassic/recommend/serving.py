@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxclassic._core import settings
+from jaxclassic._data import settings
 from jaxclassic.recommend.factors import Factors, Prior
 
 BLOCK_CELLS = 2**22
@@ -44,10 +44,10 @@ def new_user(draws: Factors, prior: Prior, biases: bool, items: Any, values: Any
     return found[..., :-1], found[..., -1] * biases
 
 
-def top_places(scores: Any, left_out: Any, n: int) -> Any:
+def top_indices(scores: Any, left_out: Any, n: int) -> Any:
     """The places of the n highest, without those left out. A tie goes to the lower place."""
-    open_places = np.delete(np.arange(len(scores)), left_out)
-    if settings.count("n", n) < len(open_places):
-        candidates = scores[open_places]
-        open_places = open_places[candidates >= np.partition(candidates, -n)[-n]]
-    return open_places[np.argsort(-scores[open_places], kind="stable")[:n]]
+    open_indices = np.delete(np.arange(len(scores)), left_out)
+    if settings.count("n", n) < len(open_indices):
+        candidates = scores[open_indices]
+        open_indices = open_indices[candidates >= np.partition(candidates, -n)[-n]]
+    return open_indices[np.argsort(-scores[open_indices], kind="stable")[:n]]

@@ -4,9 +4,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxclassic._core import factorisations
-from jaxclassic._core.precision import epsilon
-from jaxclassic._core.pytree import repair
+from jaxclassic._base.precision import epsilon
+from jaxclassic._base.pytree import repair
+from jaxclassic._linalg import factorisations
 
 
 def solve_each(

@@ -8,14 +8,18 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
-from jaxclassic._core import driver, hardware, implicit, loop, settings
-from jaxclassic._core.boundary import read_rows
-from jaxclassic._core.checkpoints import Place
-from jaxclassic._core.devices import Devices
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.precision import working_dtype
-from jaxclassic._core.pytree import pytree, static, take
-from jaxclassic._core.rows import Rows
+from jaxclassic._backend import hardware
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.precision import working_dtype
+from jaxclassic._base.pytree import pytree, static, take
+from jaxclassic._data import settings
+from jaxclassic._data.boundary import read_rows
+from jaxclassic._data.rows import Rows
+from jaxclassic._data.shards import Devices
+from jaxclassic._exec import driver, loop
+from jaxclassic._exec.checkpoints import Place
+from jaxclassic._exec.plan import Plan
+from jaxclassic._linalg import implicit
 from jaxclassic.optimize.problem import flatten
 from jaxclassic.optimize.solvers import Lbfgs
 from jaxclassic.recommend.als import BIAS_L2, Alternating, random_factors
@@ -110,7 +114,7 @@ def fit(
                 min(_MAX_KEPT_DRAWS, room, max_iter - max_iter // 10),
             )
         plan = _Plan(solver, start, None, l2, bias_l2, max_iter=max_iter)
-    return dataclasses.replace(driver.iterate(plan, data, progress, checkpoint), ratings=ratings)
+    return dataclasses.replace(driver.run(plan, data, progress, checkpoint), ratings=ratings)
 
 
 def item_means(ratings: Ratings, shrinkage: float, normalize: bool) -> NDArray[np.float64]:
@@ -141,22 +145,22 @@ class _Start:
 
 
 @pytree
-class _Plan(loop.Plan):
+class _Plan(Plan):
     solver: Any
     start: _Start
     arrays: Any  # unless the solver has them
     l2: Float[Array, ""]
     bias_l2: Float[Array, ""]
 
-    def runs_lanes_apart(self, rows: Rows) -> bool:
+    def runs_apart(self, rows: Rows) -> bool:
         return True
 
     def prepare(self, rows: Rows) -> tuple[Any, Any]:
-        return self.solver, take(self.start.factors(self.solver.arrays), None)
+        return None, take(self.start.factors(self.solver.arrays), None)
 
-    def finish(self, rows: Rows, solver: Any, runs: loop.Run) -> Recommender:
+    def finish(self, rows: Rows, _: None, runs: loop.Run) -> Recommender:
         run = take(runs, 0)
-        if isinstance(solver, Gibbs):
+        if isinstance(self.solver, Gibbs):
             draws, prior, noise = run.state.kept
         else:
             found = self._factors(run.state), Prior.plain(self.start.k, self.l2, self.bias_l2)
@@ -175,7 +179,7 @@ class _JointPlan(_Plan):
     def prepare(self, rows: Rows) -> tuple[Any, Any]:
         start = self.start.factors(self.arrays)
         problem = Joint.of(start, self.arrays, self.l2, self.bias_l2, self.start.biases)
-        return self.solver, take((problem, 0 * flatten(start)), None)
+        return None, take((problem, 0 * flatten(start)), None)
 
     def _factors(self, state: Any) -> Factors:
         return state.problem.params(state.theta)

@@ -11,7 +11,7 @@ jaxclassic model.
 0.98
 """
 
-from jaxclassic._core.errors import import_extra
+from jaxclassic._base.errors import import_extra
 
 import_extra("sklearn", "sklearn")
 

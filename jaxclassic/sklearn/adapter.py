@@ -15,9 +15,9 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxclassic._core import errors
-from jaxclassic._core.tables import sparse_rows
-from jaxclassic._core.trainable import hold, release
+from jaxclassic._base import errors
+from jaxclassic._base.trainable import hold, release
+from jaxclassic._data.tables import sparse_rows
 
 ANY = None
 _FAR = 100  # deviations from zero

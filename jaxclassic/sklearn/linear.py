@@ -6,7 +6,7 @@ import numpy as np
 from sklearn import linear_model
 
 from jaxclassic import linear, logistic
-from jaxclassic._core.errors import InputError
+from jaxclassic._base.errors import InputError
 from jaxclassic.sklearn.adapter import ANY, Adapter, Probabilistic, far_offset, origin_of
 
 
@@ -21,7 +21,9 @@ class _LeastSquares(Adapter):
         )
         weights = model.weights.astype(float).reshape(X.shape[1], -1)
         bias = (
-            model.target_origin.on_host() + model.level.astype(float) - origin_of(model) @ weights
+            model.target_origin.on_host()
+            + model.intercept.astype(float)
+            - origin_of(model) @ weights
         )
         self.coef_ = (
             weights.T if y.ndim == 2 and (keeps_column or y.shape[1] > 1) else weights[:, 0]
@@ -81,7 +83,7 @@ class LogisticRegression(Probabilistic, linear_model.LogisticRegression):
             n_classes=len(self.classes_), sample_weight=sample_weight, progress=bool(self.verbose),
         )  # fmt: skip
         self.coef_ = np.atleast_2d(model.weights.T).astype(float)
-        self.intercept_ = model.level - self.coef_ @ origin_of(model)
+        self.intercept_ = model.intercept - self.coef_ @ origin_of(model)
         self.n_iter_ = np.array([model.info.n_iter])
         return self
 

@@ -10,7 +10,7 @@ from sklearn import neural_network
 from sklearn.utils import column_or_1d
 
 from jaxclassic import mlp
-from jaxclassic._core.origin import Origin
+from jaxclassic._data.origin import Origin
 from jaxclassic.sklearn.adapter import (
     ANY,
     Adapter,

@@ -8,7 +8,7 @@ from scipy.sparse import issparse
 from sklearn.utils import compute_class_weight
 
 from jaxclassic import kernels, svm
-from jaxclassic._core.errors import InputError
+from jaxclassic._base.errors import InputError
 from jaxclassic.sklearn.adapter import ANY, Adapter, origin_of
 from jaxclassic.svm.model import class_signs
 
@@ -52,7 +52,7 @@ class SVC(Adapter, sklearn.svm.SVC):
         coefficients = model.dual_coefficients.reshape(len(order), -1)[order].astype(float)
         self.dual_coef_ = sign * np.take_along_axis(coefficients, involved[own], 1).T
         shift = origin_of(model) @ model.plane if self.kernel == "linear" else 0
-        self.intercept_ = sign * (model.level.astype(float) - shift)
+        self.intercept_ = sign * (model.intercept.astype(float) - shift)
         self.n_iter_ = np.full(len(self.intercept_), model.info.n_iter)
         self.fit_status_ = int(not model.info.converged)
         return self

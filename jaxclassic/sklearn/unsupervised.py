@@ -8,8 +8,8 @@ from sklearn import cluster, decomposition
 from sklearn.base import OutlierMixin
 
 from jaxclassic import anomaly, ica, kmeans, pca
-from jaxclassic._core import settings
-from jaxclassic._core.errors import InputError
+from jaxclassic._base.errors import InputError
+from jaxclassic._data import settings
 from jaxclassic.sklearn.adapter import ANY, Adapter, origin_of
 
 
@@ -34,7 +34,7 @@ class KMeans(Adapter, cluster.KMeans):
             max_iter=self.max_iter, tol=self.tol, sample_weight=sample_weight,
             progress=bool(self.verbose),
         )  # fmt: skip
-        self.cluster_centers_ = model.offsets + origin_of(model)[None]
+        self.cluster_centers_ = model.shifted_centers + origin_of(model)[None]
         self.inertia_, self.n_iter_ = float(model.inertia), model.info.n_iter
         self.labels_, self._n_features_out = self._call("predict", X, False), self.n_clusters
         return self

@@ -7,9 +7,9 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxclassic import kernels
-from jaxclassic._core import hardware
-from jaxclassic._core.boundary import pad_rows
-from jaxclassic._core.rows import Block, Rows
+from jaxclassic._backend import hardware
+from jaxclassic._data.boundary import pad_rows
+from jaxclassic._data.rows import Block, Rows
 
 _MAX_CACHE_CELLS = 2**28
 _MIN_CACHED_FEATURES = 48  # below this, a kernel row is computed as quickly as it is read
@@ -23,14 +23,14 @@ class Cache(NamedTuple):
     slot: Int[Array, " m"]  # where a row was last put; `owner` says whether it is still there
     next: Int[Array, ""]
 
-    def storing(self, K: Float[Array, "m n"], places: Array, used: Array) -> "Cache":
+    def storing(self, K: Float[Array, "m n"], indices: Array, used: Array) -> "Cache":
         """With the columns of K, of which the first are `used`, as the rows of `places`."""
-        start = jnp.where(self.next + len(places) > len(self.owner), 0, self.next)
-        slots = start + jnp.arange(len(places), dtype=jnp.int32)
+        start = jnp.where(self.next + len(indices) > len(self.owner), 0, self.next)
+        slots = start + jnp.arange(len(indices), dtype=jnp.int32)
         return Cache(
             lax.dynamic_update_slice_in_dim(self.rows, K.T, start, 0),
-            lax.dynamic_update_slice_in_dim(self.owner, jnp.where(used, places, -1), start, 0),
-            self.slot.at[jnp.where(used, places, len(self.slot))].set(slots, mode="drop"),
+            lax.dynamic_update_slice_in_dim(self.owner, jnp.where(used, indices, -1), start, 0),
+            self.slot.at[jnp.where(used, indices, len(self.slot))].set(slots, mode="drop"),
             start + used.sum(dtype=jnp.int32),
         )
 
@@ -66,10 +66,10 @@ def kernel_times(
     order = jnp.argsort(step == 0)
     queue, steps = (jnp.pad(x[order], (0, size)) for x in (chosen, step))
 
-    def compute(turn: Array, carry: Any) -> Any:
-        places, moves = (lax.dynamic_slice_in_dim(x, turn * size, size) for x in (queue, steps))
-        places = jnp.where(moves != 0, places, places[0])
-        points, (total, cache) = rows.take(places).X, carry
+    def compute(chunk: Array, carry: Any) -> Any:
+        indices, moves = (lax.dynamic_slice_in_dim(x, chunk * size, size) for x in (queue, steps))
+        indices = jnp.where(moves != 0, indices, indices[0])
+        points, (total, cache) = rows.take(indices).X, carry
 
         def of_block(block: Block) -> Array:
             return kernel._matrix(block.X, points) @ moves
@@ -77,11 +77,11 @@ def kernel_times(
         if cache is None:
             return total + rows.map(of_block, width=4 * size), None
         K = kernel._matrix(rows.X, points)
-        return total + K @ moves, cache.storing(K, places, moves != 0)
+        return total + K @ moves, cache.storing(K, indices, moves != 0)
 
     # The hits are read before the ring is written, or XLA would copy it.
-    turns = -(-(step != 0).sum() // size) * (total[0] == total[0])
-    return lax.fori_loop(0, turns, compute, (total, cache))
+    n_chunks = -(-(step != 0).sum() // size) * (total[0] == total[0])
+    return lax.fori_loop(0, n_chunks, compute, (total, cache))
 
 
 def _from_cache(cache: Cache, chosen: Array, step: Array) -> tuple[Array, Array]:
@@ -89,13 +89,13 @@ def _from_cache(cache: Cache, chosen: Array, step: Array) -> tuple[Array, Array]
     slots = jnp.take(cache.slot, chosen, mode="clip")
     hit = (step != 0) & (cache.owner[slots] == chosen)
     order = jnp.argsort(~hit)
-    places, moves = slots[order], step[order]
+    indices, moves = slots[order], step[order]
 
     def add(i: Array, total: Array) -> Array:
-        return total + moves[i] * cache.rows[places[i]]
+        return total + moves[i] * cache.rows[indices[i]]
 
     return lax.fori_loop(0, hit.sum(), add, jnp.zeros(len(cache.slot))), jnp.where(hit, 0, step)
 
 
 def _chunk(rows: Rows) -> int:
-    return 32 if hardware.on_cpu() else min(256, rows.size)
+    return min(hardware.tuning().kernel_rows, rows.size)

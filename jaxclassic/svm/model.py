@@ -10,16 +10,17 @@ from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
 from jaxclassic import kernels
-from jaxclassic._core import settings
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.frames import names_across, names_down
-from jaxclassic._core.labels import Labels
-from jaxclassic._core.model import Classifier, best_index
-from jaxclassic._core.origin import bias_from_zero, origin_of_points
-from jaxclassic._core.precision import compiled, working_dtype
-from jaxclassic._core.pytree import is_traced, pytree, static, stored_as
-from jaxclassic._core.rows import Block
-from jaxclassic._core.trainable import hold, in_own_precision
+from jaxclassic._backend.stages import compiled
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.precision import working_dtype
+from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
+from jaxclassic._base.trainable import hold, in_own_precision
+from jaxclassic._data import settings
+from jaxclassic._data.frames import names_across, names_down
+from jaxclassic._data.labels import Labels
+from jaxclassic._data.origin import bias_from_zero, origin_of_points
+from jaxclassic._data.rows import Block
+from jaxclassic._exec.model import Classifier, best_index
 
 MULTICLASS = ("one_vs_one", "one_vs_all")
 
@@ -32,14 +33,14 @@ class SVM(Classifier):
     vectors: Any  # n by d, from the origin; None where `plane` stands for them
     coefficients: Float[Array, "n p"]  # y α, for each classifier; 0 for padding
     # Each vector's row, in two parts that a float holds exactly. None if vector i is row i.
-    places: Float[Array, "n 2"] | None
+    indices: Float[Array, "n 2"] | None
     plane: Float[Array, "d p"] | None  # for the linear and the precomputed kernel
-    level: Float[Array, " p"]
+    intercept: Float[Array, " p"]
     kernel: kernels.Kernel
     multiclass: str = static()
     n_classes: int = static()
 
-    _constants = ("places", "kernel")
+    _constants = ("indices", "kernel")
 
     @property
     @in_own_precision
@@ -53,17 +54,17 @@ class SVM(Classifier):
     @in_own_precision
     def bias(self) -> Float[Array, " *p"]:
         return self._squeezed(
-            self.level
+            self.intercept
             if self.plane is None
-            else bias_from_zero(self.level, self.plane, self.origin)
+            else bias_from_zero(self.intercept, self.plane, self.origin)
         )
 
     @property
     def support(self) -> NDArray[Any]:
         """The numbers of the training rows that are support vectors."""
-        if self.places is None:
+        if self.indices is None:
             return np.flatnonzero(self._used)
-        return np.asarray(self.places, int)[self._used] @ [PLACE_BASE, 1]
+        return np.asarray(self.indices, int)[self._used] @ [PLACE_BASE, 1]
 
     @property
     def dual_coefficients(self) -> NDArray[Any]:
@@ -94,7 +95,7 @@ class SVM(Classifier):
 
     def _width(self) -> int:
         # The cost of packing the vectors for a product is spread over a block's rows.
-        return self.level.size + (0 if self.vectors is None else len(self.vectors) // 4)
+        return self.intercept.size + (0 if self.vectors is None else len(self.vectors) // 4)
 
     def _summary(self) -> dict[str, Any]:
         return {
@@ -105,8 +106,8 @@ class SVM(Classifier):
 
     def _scores(self, X: Array) -> Float[Array, "n p"]:
         if self.plane is not None:
-            return X @ self.plane + self.level[None]
-        return self.kernel._matrix(X, self.vectors) @ self.coefficients + self.level[None]
+            return X @ self.plane + self.intercept[None]
+        return self.kernel._matrix(X, self.vectors) @ self.coefficients + self.intercept[None]
 
     def _class_scores(self, X: Array) -> Array:
         scores, k = self._scores(X), self.n_classes
@@ -138,24 +139,24 @@ class SVM(Classifier):
 
         They weigh the features or, given `vectors` and a `kernel`, the similarities to the vectors.
         """
-        table, level = (
+        table, intercept = (
             jnp.asarray(settings.parameter("weights", weights)),
             settings.parameter("bias", bias),
         )
         if (
             table.ndim not in (1, 2)
             or table.shape[1:] in ((1,), (2,))
-            or level.shape not in ((), table.shape[1:])
+            or intercept.shape not in ((), table.shape[1:])
         ):
             raise InputError(
                 f"weights must have shape (n,), or (n, K) for over two classes; not {table.shape}."
             )
         table = table.reshape(len(table), -1)
-        level, k = jnp.broadcast_to(level, table.shape[1:]), max(2, table.shape[1])
+        intercept, k = jnp.broadcast_to(intercept, table.shape[1:]), max(2, table.shape[1])
         labels = Labels.given(classes, k)
         columns = names_down(weights) if vectors is None else names_across(vectors)
         if vectors is None and kernel is None:
-            parts = (None, table[:0], jnp.zeros((0, 2)), table, level, kernels.Linear())
+            parts = (None, table[:0], jnp.zeros((0, 2)), table, intercept, kernels.Linear())
             return hold(SVM(*parts, "one_vs_all", k, labels=labels, columns=columns))
         points = settings.parameter("vectors", vectors, np.float64)
         if points.ndim != 2 or len(points) != len(table) or getattr(kernel, "sigma", 1) is None:
@@ -165,7 +166,7 @@ class SVM(Classifier):
         origin = origin_of_points(points) if isinstance(kernel, kernels.Gaussian) else None
         offsets = jnp.asarray(points, float) if origin is None else origin.measure(points)
         kernel, origin = jax.device_put((kernels.read_kernel(kernel, points.shape[1]), origin))
-        expansion = (offsets, table, None, None, level, kernel)
+        expansion = (offsets, table, None, None, intercept, kernel)
         return hold(SVM(*expansion, "one_vs_all", k, labels=labels, origin=origin, columns=columns))
 
 
@@ -200,7 +201,7 @@ def class_signs(n_classes: int, multiclass: str) -> NDArray[Any]:
     return identity[second] - identity[first]
 
 
-def row_places(numbers: Any) -> Float[Array, "n 2"]:
+def row_indices(numbers: Any) -> Float[Array, "n 2"]:
     xp = numbers.__array_namespace__()
     return xp.stack(divmod(numbers, PLACE_BASE), 1).astype(working_dtype())
 
@@ -210,6 +211,6 @@ def _squared_length(model: SVM) -> Array:
     if model.plane is not None:
         return jnp.square(model.plane).sum()
     scores = lax.map(
-        lambda x: model._scores(x[None])[0] - model.level, model.vectors, batch_size=256
+        lambda x: model._scores(x[None])[0] - model.intercept, model.vectors, batch_size=256
     )
     return (scores * model.coefficients).sum()

@@ -15,16 +15,16 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxclassic._core import moments
-from jaxclassic._core.chart import Affine, penalised_frame
-from jaxclassic._core.cholesky import damped_cholesky, inverse_transpose, jitter, solve_factored
-from jaxclassic._core.loop import OneStart
-from jaxclassic._core.outliers import usual_deviations
-from jaxclassic._core.precision import epsilon
-from jaxclassic._core.pytree import pytree, repair
-from jaxclassic._core.rows import Block, Rows
-from jaxclassic._core.status import RUNNING, Status, flag, poison
-from jaxclassic._core.whitening import least_norm_projection, whiten
+from jaxclassic._base.precision import epsilon
+from jaxclassic._base.pytree import pytree, repair
+from jaxclassic._base.status import RUNNING, Status, flag
+from jaxclassic._data.rows import Block, Rows
+from jaxclassic._exec.loop import OneStart
+from jaxclassic._linalg import moments
+from jaxclassic._linalg.cholesky import damped_cholesky, inverse_transpose, jitter, solve_factored
+from jaxclassic._linalg.outliers import usual_deviations
+from jaxclassic._linalg.preconditioning import Affine, measure
+from jaxclassic._linalg.whitening import Covariance, least_norm_projection, repaired
 
 _NARROWING = 5
 # A step that proves nothing by itself is believed once this many in a row have gained nothing.
@@ -55,27 +55,28 @@ class Newton(NamedTuple):
 class Primal(OneStart):
     mean: Float[Array, " d"]
     scale: Float[Array, " d"]  # of a weight; 0 for a constant column
-    least_norm: Float[Array, "d d"] | None  # takes from weights their part along exact relations
+    least_norm: Float[Array, "d d"]  # takes from weights their part along exact relations
     C: Float[Array, ""]
     tol: Float[Array, ""]
     first_stiffness: Float[Array, ""]
 
     @staticmethod
-    def of(rows: Rows, C: Array, tol: Array) -> "Primal":
-        rows = rows if rows.hasty else _without_leverage(rows)
-        plain = moments.frame(rows)
-        frame, ridge = penalised_frame(plain, 1 / (C * plain.weight))
-        covariance = moments.covariance(rows, frame)
-        spread = jnp.where(frame.constant, 0, jnp.diag(covariance) * jnp.square(frame.unit)).sum()
+    def of(measured: Covariance, C: Array, tol: Array) -> "Primal":
+        stats = measured.stats
+        assert measured.matrix is not None
+        variances = jnp.where(stats.constant, 0, jnp.diag(measured.matrix) * jnp.square(stats.unit))
         # Rows that the penalty would hardly hold back start softer, in case they are separable.
-        stiffness = jnp.minimum(C, 1e3 / spread)
-        found, least_norm = whiten(rows, frame, covariance, ridge), None
-        if not rows.hasty:
-            least_norm = least_norm_projection(found.relations, frame.unit) / frame.unit[:, None]
-            least_norm *= frame.unit[None]
-        scale = jnp.where(frame.constant, 0, 1 / frame.unit)
-        scale = poison(scale, jnp.isnan(found.basis).any())  # a hasty fit met dependent columns
-        return Primal(frame.mean, scale, least_norm, C, tol, stiffness)
+        stiffness = jnp.minimum(C, 1e3 / variances.sum())
+        scale = jnp.where(stats.constant, 0, 1 / stats.unit)
+        return Primal(stats.mean, scale, jnp.eye(len(scale)), C, tol, stiffness)
+
+    @staticmethod
+    def of_dependent_columns(rows: Rows, C: Array, tol: Array) -> "Primal":
+        rows = _without_leverage(rows)
+        measured = repaired(rows, measure_columns(rows, C))
+        unit = measured.stats.unit
+        least_norm = least_norm_projection(measured.whitening.relations, unit) / unit[:, None]
+        return dataclasses.replace(Primal.of(measured, C, tol), least_norm=least_norm * unit[None])
 
     def init(self, rows: Rows, signs: Array) -> Newton:
         shortfall = jnp.abs(signs[rows.y])
@@ -100,12 +101,12 @@ class Primal(OneStart):
             return rows.across_devices((weight * values).sum())
 
         def pushes(block: Block, params: Affine) -> Affine:
-            return jax.grad(lambda p: p.scores(block.X)[0] @ block.notes)(params)
+            return jax.grad(lambda p: p.scores(block.X)[0] @ block.per_row)(params)
 
         alpha, now = pull(state.shortfall), state.params.weights[0]
-        push = rows.noting(weight * alpha * y).sum(pushes, state.params)
+        push = rows.with_per_row(weight * alpha * y).sum(pushes, state.params)
         rounded = (alpha > 0) & (alpha < self.C) & (weight > 0)
-        descent = jnp.append(self._free(push.weights[0] - now), push.level)
+        descent = jnp.append(self._free(push.weights[0] - now), push.intercept)
         direction, basis, doubtful = self._newton_step(rows, state, rounded, descent)
         change = self._free(direction[:-1])
         move = Affine(change[None], direction[-1:])
@@ -146,7 +147,7 @@ class Primal(OneStart):
 
     def _free(self, weights: Array) -> Array:
         """Along a relation, only rounding would move the weights."""
-        return weights if self.least_norm is None else self.least_norm @ weights
+        return self.least_norm @ weights
 
     def _newton_step(
         self, rows: Rows, state: Newton, rounded: Array, descent: Array
@@ -186,9 +187,13 @@ class Primal(OneStart):
         return jnp.where(jnp.abs(fresh - kept) > self.tol + 2 * epsilon() * terms, fresh, kept)
 
 
+def measure_columns(rows: Rows, C: Array) -> Covariance:
+    return measure(rows, 1 / (C * rows.total_weight()), most_whitened=rows.n_features)
+
+
 def _without_leverage(rows: Rows) -> Rows:
     """With far rows weighed down. A row of sentinels would make the columns look like copies."""
-    unit = usual_deviations(rows, moments.deviations(rows, moments.frame(rows)))
+    unit = usual_deviations(rows, moments.deviations(rows, moments.column_statistics(rows)))
     reach = rows.map(lambda block: jnp.abs(block.X / jnp.where(unit > 0, unit, 1)[None]).max(1))
     return dataclasses.replace(rows, weight=rows.weight / jnp.square(jnp.clip(reach / 30, 1, 1e12)))
 

@@ -16,12 +16,12 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxclassic import kernels
-from jaxclassic._core import hardware
-from jaxclassic._core.loop import OneStart
-from jaxclassic._core.precision import epsilon
-from jaxclassic._core.pytree import is_traced, pytree, repair, select, static
-from jaxclassic._core.rows import Block, Rows, padded_size
-from jaxclassic._core.status import RUNNING, Status, flag
+from jaxclassic._backend import hardware
+from jaxclassic._base.precision import epsilon
+from jaxclassic._base.pytree import is_traced, pytree, repair, select, static
+from jaxclassic._base.status import RUNNING, Status, flag
+from jaxclassic._data.rows import Block, Rows, padded_size
+from jaxclassic._exec.loop import OneStart
 from jaxclassic.svm.kernel_rows import Cache, is_cached, kernel_times, new_cache
 
 
@@ -41,7 +41,7 @@ class Progress(NamedTuple):
     cache: Cache | None
     current: Int[Array, ""]
     coefficients: Float[Array, "p m"]
-    level: Float[Array, " p"]
+    intercept: Float[Array, " p"]
     values: Float[Array, " p"]
     doubtful: Bool[Array, ""]
     objective: Float[Array, ""]  # the dual's, which rises to the primal's
@@ -84,13 +84,15 @@ class Smo(OneStart):
         low, high = (self.C * seen.weight * bound(y, 0) for bound in (jnp.minimum, jnp.maximum))
         dual, K, cache = self._round(seen, state.dual, low, high, state.cache)
         beta, (top, bottom) = dual.beta, _extremes(dual.beta, dual.g, low, high)
-        blur = epsilon() * jnp.linalg.norm(beta) * jnp.abs(K).max()
-        optimal = top - bottom <= jnp.maximum(self.tol, blur)
+        rounding_error = epsilon() * jnp.linalg.norm(beta) * jnp.abs(K).max()
+        optimal = top - bottom <= jnp.maximum(self.tol, rounding_error)
         ended = optimal | (dual.rounds >= self.max_rounds)
-        doubtful = state.doubtful | (ended & ~(optimal & (blur <= jnp.maximum(self.tol, 0.02))))
+        doubtful = state.doubtful | (
+            ended & ~(optimal & (rounding_error <= jnp.maximum(self.tol, 0.02)))
+        )
         place = state.current if own is None else (state.current, own.number)
         coefficients = state.coefficients.at[place].set(beta, mode="drop")
-        level = state.level.at[state.current].set(_level(dual, low, high))
+        intercept = state.intercept.at[state.current].set(_intercept(dual, low, high))
         values = state.values.at[state.current].set((beta * (y + dual.g)).sum() / 2 + 0 * K.sum())
         index = state.current + ended
         if own is not None:
@@ -99,7 +101,7 @@ class Smo(OneStart):
         dual = select(ended, self._fresh(_as_rows(own, rows), index), dual)
         status = flag(index < len(self.signs), RUNNING, flag(doubtful, Status.BADLY_SCALED))
         return Progress(
-            dual, own, cache, index, coefficients, level, values, doubtful, values.sum(), status
+            dual, own, cache, index, coefficients, intercept, values, doubtful, values.sum(), status
         )
 
     def conclude(self, rows: Rows, state: Progress) -> Progress:
@@ -109,9 +111,11 @@ class Smo(OneStart):
         if self.pair_size is None:
             return None
         member = (self.signs[index][rows.y] != 0) & (rows.weight > 0)
-        places = jnp.nonzero(member, size=self.pair_size, fill_value=rows.size)[0].astype(jnp.int32)
-        block = rows.take(places)
-        return block._replace(weight=jnp.where(places < rows.size, block.weight, 0))
+        indices = jnp.nonzero(member, size=self.pair_size, fill_value=rows.size)[0].astype(
+            jnp.int32
+        )
+        block = rows.take(indices)
+        return block._replace(weight=jnp.where(indices < rows.size, block.weight, 0))
 
     def _fresh(self, rows: Rows, index: Array) -> Dual:
         y, half = self.signs[index][rows.y], _set_size() // 2 * (rows.size > _set_size())
@@ -150,7 +154,7 @@ def _extremes(beta: Array, g: Array, low: Array, high: Array) -> tuple[Array, Ar
     return jnp.where(beta < high, g, -jnp.inf).max(), jnp.where(beta > low, g, jnp.inf).min()
 
 
-def _level(dual: Dual, low: Array, high: Array) -> Array:
+def _intercept(dual: Dual, low: Array, high: Array) -> Array:
     """The bias: the mean g of the rows on the margin or, with none, midway between the rest."""
     free = (low < dual.beta) & (dual.beta < high)
     top, bottom = _extremes(dual.beta, dual.g, low, high)
@@ -160,7 +164,7 @@ def _level(dual: Dual, low: Array, high: Array) -> Array:
 
 
 def _set_size() -> int:
-    return 512 if hardware.on_cpu() else 1024
+    return hardware.tuning().smo_working_set
 
 
 def _working_set(dual: Dual, low: Array, high: Array) -> Array:
@@ -173,8 +177,8 @@ def _working_set(dual: Dual, low: Array, high: Array) -> Array:
         jnp.where(dual.beta < high, dual.g, -jnp.inf),
         jnp.where(dual.beta > low, -dual.g, -jnp.inf),
     ):
-        worst, places = lax.top_k(score.at[chosen].set(-jnp.inf, mode="drop"), _set_size() // 4)
-        chosen = jnp.concatenate([chosen, jnp.where(worst > -jnp.inf, places, m)])
+        worst, indices = lax.top_k(score.at[chosen].set(-jnp.inf, mode="drop"), _set_size() // 4)
+        chosen = jnp.concatenate([chosen, jnp.where(worst > -jnp.inf, indices, m)])
     return chosen
 
 
@@ -183,22 +187,22 @@ def _solve_set(K: Array, beta: Array, g: Array, low: Array, high: Array, tol: Ar
     """SMO with second-order choice of the pair (Fan, Chen and Lin 2005)."""
     diagonal, place = jnp.diag(K), jnp.arange(len(K))
 
-    def turn(state: Any) -> Any:
-        beta, g, turns, _ = state
+    def body(state: Any) -> Any:
+        beta, g, n_iter, _ = state
         i = jnp.where(beta < high, g, -jnp.inf).argmax()
         lead = jnp.where(beta > low, jnp.maximum(g[i] - g, 0), 0)
-        bend = jnp.maximum(diagonal[i] + diagonal - 2 * K[i], floor)
-        j = (lead * lead / bend).argmax()
+        curvature = jnp.maximum(diagonal[i] + diagonal - 2 * K[i], floor)
+        j = (lead * lead / curvature).argmax()
         up, down = high[i] - beta[i], beta[j] - low[j]
-        step = jnp.minimum(lead[j] / bend[j], jnp.minimum(up, down))
+        step = jnp.minimum(lead[j] / curvature[j], jnp.minimum(up, down))
         beta = jnp.where(place == i, jnp.where(step == up, high, beta + step), beta)
         beta = jnp.where(place == j, jnp.where(step == down, low, beta - step), beta)
-        return beta, g - step * (K[i] - K[j]), turns + 1, lead.max()
+        return beta, g - step * (K[i] - K[j]), n_iter + 1, lead.max()
 
     floor = jnp.maximum(epsilon() * jnp.abs(diagonal).max(), 1e-30)
     # The rest of the rows will move the optimum, so a tenth of the way there is near enough.
     first = jnp.subtract(*_extremes(beta, g, low, high))
     enough = jnp.maximum(tol / 2, first / 10)
     return lax.while_loop(
-        lambda s: (s[3] > enough) & (s[2] < 8 * len(K)), turn, (beta, g, 0, first)
+        lambda s: (s[3] > enough) & (s[2] < 8 * len(K)), body, (beta, g, 0, first)
     )[0]

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,24 +10,28 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxclassic import kernels
-from jaxclassic._core import driver, hardware, implicit, loop, processes, settings
-from jaxclassic._core.boundary import Data, pad_rows, read_rows
-from jaxclassic._core.checkpoints import Place
-from jaxclassic._core.class_weights import (
+from jaxclassic._backend import hardware, processes
+from jaxclassic._base.errors import InputError, SizeError
+from jaxclassic._base.info import Info
+from jaxclassic._base.pytree import is_traced, pytree, static, take
+from jaxclassic._base.status import Status
+from jaxclassic._data import settings
+from jaxclassic._data.boundary import Data, pad_rows, read_rows
+from jaxclassic._data.class_weights import (
     ClassWeights,
     read_class_weights,
     requiring_two_classes,
     with_class_weights,
 )
-from jaxclassic._core.devices import Devices
-from jaxclassic._core.errors import InputError, SizeError
-from jaxclassic._core.info import Info
-from jaxclassic._core.labels import find_classes
-from jaxclassic._core.pytree import is_traced, pytree, static, take
-from jaxclassic._core.rows import Rows, padded_size
-from jaxclassic._core.status import Status
-from jaxclassic.svm.model import MULTICLASS, SVM, class_signs, row_places
-from jaxclassic.svm.primal import Primal
+from jaxclassic._data.labels import find_classes
+from jaxclassic._data.rows import Rows, padded_size
+from jaxclassic._data.shards import Devices
+from jaxclassic._exec import driver, loop
+from jaxclassic._exec.checkpoints import Place
+from jaxclassic._exec.plan import Iterate, Plan, Step, When
+from jaxclassic._linalg import implicit
+from jaxclassic.svm.model import MULTICLASS, SVM, class_signs, row_indices
+from jaxclassic.svm.primal import Primal, measure_columns
 from jaxclassic.svm.smo import Smo, pair_size
 
 MAX_KERNEL_ROWS = 1_000_000
@@ -101,7 +105,7 @@ def fit(
         pair_size(kernel, data.rows, k) if in_pairs and not primal else None,
         max_iter=rounds if primal else rounds * n_classifiers,
     )  # fmt: skip
-    model = driver.with_fields(driver.iterate(plan, data, progress, checkpoint), labels=labels)
+    model = driver.with_fields(driver.run(plan, data, progress, checkpoint), labels=labels)
     return model if is_traced(model.coefficients) else _support_only(model)
 
 
@@ -121,18 +125,18 @@ def _support_only(model: SVM) -> SVM:
     used = np.flatnonzero(model._used)
     size = padded_size(max(len(used), 1))
     chosen = np.resize(used if len(used) else [0], size)
-    vectors, places = jax.tree.map(
-        lambda leaf: hardware.in_place(leaf)[chosen], (model.vectors, model.places)
+    vectors, indices = jax.tree.map(
+        lambda leaf: hardware.in_place(leaf)[chosen], (model.vectors, model.indices)
     )
-    places = row_places(chosen) if places is None else places
-    vectors, places, coefficients = jax.device_put(
-        (vectors, places, pad_rows(np.asarray(model.coefficients)[used], size))
+    indices = row_indices(chosen) if indices is None else indices
+    vectors, indices, coefficients = jax.device_put(
+        (vectors, indices, pad_rows(np.asarray(model.coefficients)[used], size))
     )
-    return dataclasses.replace(model, vectors=vectors, places=places, coefficients=coefficients)
+    return dataclasses.replace(model, vectors=vectors, indices=indices, coefficients=coefficients)
 
 
 @pytree
-class _Plan(loop.Plan):
+class _Plan(Plan):
     kernel: kernels.Kernel
     C: Float[Array, ""]
     tol: Float[Array, ""]
@@ -145,7 +149,7 @@ class _Plan(loop.Plan):
     def reading(self, rows: Rows) -> Rows:
         return with_class_weights(rows, self.class_weights)
 
-    def runs_lanes_apart(self, rows: Rows) -> bool:
+    def runs_apart(self, rows: Rows) -> bool:
         return True
 
     def _signs(self) -> Array:
@@ -171,25 +175,43 @@ class _DualPlan(_Plan):
         elif isinstance(self.kernel, kernels.Precomputed):
             plane = beta[: rows.n_features]
         else:  # a user's kernel may not be finite at the zeros that pad the rows
-            places = jnp.where(rows.weight > 0, jnp.arange(rows.size), rows.weight.argmax())
-            vectors = rows.X[places]
-        parts = (vectors, beta, None, plane, run.state.level, solver.kernel)
+            indices = jnp.where(rows.weight > 0, jnp.arange(rows.size), rows.weight.argmax())
+            vectors = rows.X[indices]
+        parts = (vectors, beta, None, plane, run.state.intercept, solver.kernel)
         return self._finished(rows, SVM(*parts, self.multiclass, self.n_classes), run.info())
+
+
+class _Measured(NamedTuple):
+    solver: Primal
+    ill_conditioned: Array
 
 
 @pytree
 class _PrimalPlan(_Plan):
-    def prepare(self, rows: Rows) -> tuple[Primal, Any]:
-        return Primal.of(rows, self.C, self.tol), self._signs()
+    def steps(self, rows: Rows) -> tuple[Step, ...]:
+        remeasure = When("ill_conditioned", (_PrimalPlan.remeasure,), "solver")
+        return _PrimalPlan.measure, remeasure, _PrimalPlan.start, Iterate(), _PrimalPlan.finish
+
+    def measure(self, rows: Rows) -> _Measured:
+        measured = measure_columns(rows, self.C)
+        return _Measured(Primal.of(measured, self.C, self.tol), measured.ill_conditioned)
+
+    def remeasure(self, rows: Rows, _: _Measured) -> Primal:
+        return Primal.of_dependent_columns(rows, self.C, self.tol)
+
+    def start(self, rows: Rows, measured: _Measured) -> tuple[Primal, Array]:
+        return measured.solver, self._signs()
 
     def finish(self, rows: Rows, solver: Primal, runs: loop.Run) -> SVM:
         state, info = runs.state, driver.combined(jax.vmap(loop.Run.info)(runs))
         code = jnp.where(info.code == Status.MAX_ITER, Status.BADLY_SCALED, info.code)
         own = (state.alpha * state.signs[:, rows.y] * rows.weight[None]).T
-        beta, places = rows.merge_devices(
-            (own, None if rows.axis is None else row_places(rows.numbers())),
+        beta, indices = rows.merge_devices(
+            (own, None if rows.axis is None else row_indices(rows.numbers())),
             lambda a, b: jax.tree.map(lambda *x: jnp.concatenate(x), a, b),
         )
-        plane, level = state.params.weights[:, 0].T, state.params.level[:, 0]
-        model = SVM(None, beta, places, plane, level, self.kernel, self.multiclass, self.n_classes)
+        plane, intercept = state.params.weights[:, 0].T, state.params.intercept[:, 0]
+        model = SVM(
+            None, beta, indices, plane, intercept, self.kernel, self.multiclass, self.n_classes
+        )
         return self._finished(rows, model, dataclasses.replace(info, code=code))

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import jaxclassic as jc
-from jaxclassic._core import batching, hardware
+from jaxclassic._backend import hardware
+from jaxclassic._exec import batching
 from tests.helpers import close, f32, planned_bytes, rng
 
 MEMORY = 2**26

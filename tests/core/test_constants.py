@@ -65,13 +65,13 @@ read_under_jit = jax.jit(lambda detector: detector.log_epsilon)
 
 def test_changing_a_model_or_its_gradient_keeps_the_protection(model):
     def frozen_bias(gradient, state, params=None):
-        return dataclasses.replace(gradient, level=0 * gradient.level), state
+        return dataclasses.replace(gradient, intercept=0 * gradient.intercept), state
 
     freeze = optax.GradientTransformation(lambda _: (), frozen_bias)
     optimizer = optax.chain(freeze, optax.adamw(0.01, weight_decay=0.1))
     changed = dataclasses.replace(model, weights=2 * model.weights)
     assert_only_parameters_moved(trained(changed, cost, optimizer, 100), model)
-    gradient = dataclasses.replace(jax.jit(jax.grad(cost))(changed), level=jnp.zeros(()))
+    gradient = dataclasses.replace(jax.jit(jax.grad(cost))(changed), intercept=jnp.zeros(()))
     close(optax.tree.norm(gradient), np.linalg.norm(gradient.weights))
 
 

@@ -75,5 +75,5 @@ def test_a_float32_program_keeps_the_origins_digits():
         model = jc.linear.fit(TIMES, Y)
     close(jax.jit(lambda model: model.predict(TIMES))(model), Y, 0, 1e-4)
     close(jax.jit(lambda: model.predict(TIMES))(), Y, 0, 1e-4)
-    slope = jax.jit(jax.grad(lambda model: jc.linear.loss(model, TIMES, Y + 1)))(model).level
+    slope = jax.jit(jax.grad(lambda model: jc.linear.loss(model, TIMES, Y + 1)))(model).intercept
     assert np.isclose(float(slope), -1, 1e-4)

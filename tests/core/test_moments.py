@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxclassic._core.moments import power_of_two_below
+from jaxclassic._linalg.moments import power_of_two_below
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -4,8 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from jaxclassic._core.boundary import read_rows
-from jaxclassic._core.origin import origin_of_points
+from jaxclassic._data.boundary import read_rows
+from jaxclassic._data.origin import origin_of_points
 
 N = 600
 EPS = np.finfo(np.float32).eps

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import jaxclassic as jc
-from jaxclassic._core import cache_folder, program_cache, stages
+from jaxclassic._backend import cache_folder, program_cache, stages
 from tests.helpers import close, compilations, rng
 
 X = rng().normal(size=(40, 2))

@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import jaxclassic as jc
-from jaxclassic._core import storage
-from jaxclassic._core.stored_values import FORMS, form_name
+from jaxclassic._base import storage
+from jaxclassic._base.stored_values import FORMS, form_name
 
 pytestmark = pytest.mark.interface
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxclassic as jc
-from jaxclassic._core.boundary import read_rows
-from jaxclassic._core.rows import padded_size
+from jaxclassic._data.boundary import read_rows
+from jaxclassic._data.rows import padded_size
 from tests.helpers import close, rng
 
 

@@ -9,8 +9,8 @@ import safetensors
 import safetensors.numpy
 
 import jaxclassic as jc
-from jaxclassic._core import storage
-from jaxclassic._core.pytree import STORED_TYPES
+from jaxclassic._base import storage
+from jaxclassic._base.pytree import STORED_TYPES
 
 SAMPLES = sorted(Path(__file__).with_name("saved").glob("*.safetensors"))
 

@@ -9,13 +9,13 @@ from scipy.spatial.distance import cdist
 
 import jaxclassic as jc
 from jaxclassic.pca import training as pca_training
-from tests.differential.awkward import Tally, cases
+from tests.differential.awkward import ClusterSums, cases
 
 EPS = np.finfo(np.float32).eps
 
 
 def centres_of(model):
-    return np.asarray(model.offsets, float) + model.origin.on_host()
+    return np.asarray(model.shifted_centers, float) + model.origin.on_host()
 
 
 def is_a_fixed_point_of_lloyd(model, X):
@@ -24,7 +24,7 @@ def is_a_fixed_point_of_lloyd(model, X):
     own = squared[np.arange(len(X)), labels]
     apart = np.sort(cdist(centres, centres), 1)[:, 1]
     means = np.array([X[labels == j].mean(0) for j in range(len(centres))])
-    lag = (np.abs(means - centres) - EPS * np.abs(model.offsets)).clip(0)
+    lag = (np.abs(means - centres) - EPS * np.abs(model.shifted_centers)).clip(0)
     return (
         (own - squared.min(1) <= 1e-3 * apart[labels] ** 2).all()
         and (np.linalg.norm(lag, axis=1) <= 0.02 * apart).all()
@@ -38,7 +38,7 @@ def is_a_fixed_point_of_lloyd(model, X):
     ids=["plain", "running sums", "bounds"],
 )
 def test_kmeans_ends_at_a_fixed_point_with_its_inertia(shape, count):
-    tally = Tally()
+    tally = ClusterSums()
     for case in cases(count, *shape):
 
         def is_right(case=case):
@@ -51,7 +51,7 @@ def test_kmeans_ends_at_a_fixed_point_with_its_inertia(shape, count):
 
 
 def test_kmeans_gives_new_far_rows_their_nearest_centre():
-    tally = Tally()
+    tally = ClusterSums()
     for case in cases(24):
 
         def is_right(case=case):
@@ -66,7 +66,7 @@ def test_kmeans_gives_new_far_rows_their_nearest_centre():
 
 
 def test_mini_batch_kmeans_keeps_the_running_means():
-    tally = Tally()
+    tally = ClusterSums()
     for case in cases(24):
 
         def is_right(X=case.X):
@@ -78,7 +78,9 @@ def test_mini_batch_kmeans_keeps_the_running_means():
                 members = np.eye(5)[cdist(batch, centres).argmin(1)]
                 masses += members.sum(0)
                 centres += (members.T @ (batch - members @ centres)) / masses[:, None]
-            lag = np.abs(centres_of(state.model) - centres) - EPS * np.abs(state.model.offsets)
+            lag = np.abs(centres_of(state.model) - centres) - EPS * np.abs(
+                state.model.shifted_centers
+            )
             apart = np.sort(cdist(centres, centres), 1)[:, 1]
             return (np.linalg.norm(lag.clip(0), axis=1) <= 0.02 * apart).all()
 
@@ -112,14 +114,14 @@ def has_the_axes_of_the_svd(model, X, rounding=8 * EPS):
 def test_pca_has_the_axes_of_the_svd(route, shape, k, monkeypatch):
     if route == "iterative":
         monkeypatch.setattr(pca_training, "_MAX_EXACT_SIDE", 64)
-    tally = Tally()
+    tally = ClusterSums()
     for case in cases(24, *shape):
         tally.judge(case, lambda case=case: has_the_axes_of_the_svd(jc.pca.fit(case.X, k), case.X))
     tally.assert_none_wrong(0.9)
 
 
 def test_online_pca_has_the_axes_of_the_svd():
-    tally = Tally()
+    tally = ClusterSums()
     for case in cases(24):
 
         def is_right(case=case):
@@ -134,7 +136,7 @@ def test_online_pca_has_the_axes_of_the_svd():
 
 
 def test_ica_ends_at_a_fixed_point_of_float64_fastica():
-    tally = Tally()
+    tally = ClusterSums()
     for case in cases(24):
         r = np.random.default_rng(case.seed)
         sources = r.laplace(size=case.X.shape) * r.exponential(size=case.X.shape)
@@ -176,7 +178,7 @@ def test_the_detector_has_the_gaussian_density(covariance, online):
             state = jc.online.anomaly.update(state, batch)
         return state.model
 
-    tally = Tally()
+    tally = ClusterSums()
     for case in cases(24):
 
         def is_right(X=case.X):

@@ -6,7 +6,7 @@ import string
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from jaxclassic._core.errors import InputError
+from jaxclassic._base.errors import InputError
 from jaxclassic.ocr.alphabet import PUNCTUATION
 
 # SCOWL files each word under the size of the smallest dictionary that has it.

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxclassic._core import random
+from jaxclassic._base import random
 
 
 class Dice:

@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxclassic._core import random, settings
-from jaxclassic._core.errors import InputError
-from jaxclassic._core.precision import compiled
+from jaxclassic._backend.stages import compiled
+from jaxclassic._base import random
+from jaxclassic._base.errors import InputError
+from jaxclassic._data import settings
 from jaxclassic.ocr.synthesis.dice import Dice
 
 Image = Float[Array, "height width"]

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.ndimage
 from jaxtyping import Bool, Float, UInt8
 
-from jaxclassic._core.errors import InputError, import_extra
+from jaxclassic._base.errors import InputError, import_extra
 from jaxclassic.ocr.alphabet import SYMBOLS
 
 # A glyph's cell, in the pixels that pages are measured in.

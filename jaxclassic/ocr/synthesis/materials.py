@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int, UInt8
 
-from jaxclassic._core.errors import InputError
+from jaxclassic._base.errors import InputError
 from jaxclassic.ocr.alphabet import SPACE, encode
 from jaxclassic.ocr.synthesis.corpus import make_text
 from jaxclassic.ocr.synthesis.glyphs import Glyphs, read_fonts

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxclassic._core import settings
-from jaxclassic._core.precision import compiled
+from jaxclassic._backend.stages import compiled
+from jaxclassic._data import settings
 from jaxclassic.ocr.alphabet import SPACE
 from jaxclassic.ocr.synthesis import distortions, pages
 from jaxclassic.ocr.synthesis.dice import Dice

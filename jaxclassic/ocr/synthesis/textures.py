@@ -6,7 +6,7 @@ import numpy as np
 import scipy.ndimage
 from jaxtyping import UInt8
 
-from jaxclassic._core.errors import import_extra
+from jaxclassic._base.errors import import_extra
 
 SIDE = 256
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from jaxclassic._core.errors import JaxClassicError
+from jaxclassic._base.errors import JaxClassicError
 from jaxclassic.ocr.language import LanguageModel
 from jaxclassic.ocr.synthesis.corpus import read_words
 from jaxclassic.ocr.train.course import prepared, taught

@@ -12,8 +12,8 @@ from jax import lax
 from jaxtyping import Array
 from tqdm import tqdm
 
-from jaxclassic._core.errors import StorageError
-from jaxclassic._core.storage import load, save
+from jaxclassic._base.errors import StorageError
+from jaxclassic._base.storage import load, save
 from jaxclassic.ocr import networks, synthesis
 from jaxclassic.ocr.synthesis import Materials
 from jaxclassic.ocr.synthesis.glyphs import Glyphs

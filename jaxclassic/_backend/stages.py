@@ -1,0 +1,186 @@
+"""A compiled stage: `jax.jit` under a trace, and otherwise a program from the library's caches."""
+
+import collections
+import functools
+import inspect
+import os
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, ParamSpec, TypeVar, cast
+
+import jax
+import numpy as np
+from jax.extend.core import get_opaque_trace_state
+
+from jaxclassic._backend import program_cache
+from jaxclassic._backend.program_cache import Entry, Program
+from jaxclassic._base.precision import full_precision
+
+P = ParamSpec("P")
+R = TypeVar("R")
+# Called with the shapes of a stage's result, if and while the stage is being compiled.
+Meanwhile = Callable[[Any], None] | None
+
+# A program holds some 240 memory mappings, and Linux allows a process 65,530.
+MAX_PROGRAMS = 128
+_SMALL_CELLS = 2**16
+_QUICK_COMPILATION: dict[str, Any] = {"xla_backend_optimization_level": 1}
+if jax.__version_info__ < (0, 11):
+    _QUICK_COMPILATION["xla_cpu_use_fusion_emitters"] = False
+
+_programs: collections.OrderedDict[Hashable, Future[Program]] = collections.OrderedDict()
+_lock = threading.Lock()
+_compilers = ThreadPoolExecutor(os.cpu_count(), "jaxclassic-compiler")
+with jax.core.eval_context():
+    _UNTRACED = get_opaque_trace_state()
+
+
+def compiled(*static_names: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Make a function a `Stage`, with the same signature."""
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        return cast(Callable[P, R], Stage(function, static_names))
+
+    return decorate
+
+
+class Stage:
+    """`function` at full precision, compiled for each structure and shape of its arguments."""
+
+    def __init__(
+        self, function: Callable[..., Any], static_names: Sequence[str], donate_last: bool = False
+    ) -> None:
+        functools.update_wrapper(self, function)
+        names = list(inspect.signature(function).parameters)
+        self._function, self._donate_last = full_precision(function), donate_last
+        self._name = (function.__module__, function.__qualname__)
+        self._static = [names.index(name) for name in static_names]
+        self._jitted = jax.jit(
+            self._function, static_argnames=static_names, donate_argnames=names[-1:] * donate_last
+        )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._jitted(*args, **kwargs) if kwargs else self.run(args)
+
+    def run(self, args: tuple[Any, ...], meanwhile: Meanwhile = None) -> Any:
+        if (found := self.program(args, meanwhile)) is None:
+            return self._jitted(*args)
+        program, leaves = found[0].result(), found[1]
+        return jax.tree.unflatten(program.structure, program.call(*leaves))
+
+    def program(
+        self, args: tuple[Any, ...], meanwhile: Meanwhile = None
+    ) -> tuple[Future[Program], list[Any]] | None:
+        """The program for `args`, and their leaves. None for a call that is left to `jit`."""
+        if get_opaque_trace_state() != _UNTRACED:
+            return None
+        statics = {index: args[index] for index in self._static if index < len(args)}
+        dynamic = [None if index in statics else arg for index, arg in enumerate(args)]
+        leaves, structure = jax.tree.flatten(dynamic)
+        kinds, settings = tuple(map(_kind, leaves)), _settings()
+        if None in kinds or not settings.usual:
+            return None
+        signature = (tuple(statics.items()), structure, kinds)
+        key = (self, settings, signature)
+        with _lock:
+            if future := _programs.get(key):
+                _programs.move_to_end(key)
+                return future, leaves
+        future, shapes = self._load_or_compile(signature, dynamic)
+        with _lock:
+            _programs[key] = future
+            if len(_programs) > MAX_PROGRAMS:
+                _programs.popitem(last=False)
+        if meanwhile is not None and shapes is not None:
+            meanwhile(shapes)
+        return future, leaves
+
+    def _load_or_compile(
+        self, signature: tuple[Any, ...], dynamic: list[Any]
+    ) -> tuple[Future[Program], Any]:
+        options = _QUICK_COMPILATION if _settings().on_cpu and _is_brief(dynamic) else {}
+        entry, described = None, (self._name, self._donate_last, options, signature)
+        if "<" not in self._name[1]:  # a function that is made at run time has no name of its own
+            entry = program_cache.entry_for(described, dynamic)
+        if entry and (program := entry.load()):
+            future: Future[Program] = Future()
+            future.set_result(program)
+            return future, None
+        lowered, shapes = self._lower(dict(signature[0]), dynamic)
+        structure = jax.tree.structure(shapes)
+        return _compilers.submit(_compile, lowered, structure, options, entry), shapes
+
+    def _lower(self, statics: dict[int, Any], dynamic: list[Any]) -> tuple[jax.stages.Lowered, Any]:
+        (leaves, structure), returned = jax.tree.flatten(dynamic), []
+
+        # JAX's own caches last only as long as this function, so dropping the program frees it.
+        def flat(*leaves: Any) -> list[Any]:
+            args = enumerate(jax.tree.unflatten(structure, leaves))
+            results, form = jax.tree.flatten(self._function(*(statics.get(i, x) for i, x in args)))
+            returned.append(jax.tree.unflatten(form, map(_shape_of, results)))
+            return results
+
+        flat.__name__ = flat.__qualname__ = self._function.__name__
+        n_donated = len(jax.tree.leaves(dynamic[-1])) * self._donate_last
+        donated = range(len(leaves) - n_donated, len(leaves))
+        return jax.jit(flat, donate_argnums=donated).lower(*leaves), returned[0]
+
+
+def _compile(
+    lowered: jax.stages.Lowered, structure: Any, options: dict[str, Any], entry: Entry | None
+) -> Program:
+    program = Program(lowered.compile(options), structure)
+    if entry:
+        entry.store(program)
+    return program
+
+
+def _shape_of(leaf: Any) -> jax.ShapeDtypeStruct:
+    kind = jax.typeof(leaf)
+    return jax.ShapeDtypeStruct(kind.shape, kind.dtype, weak_type=kind.weak_type)
+
+
+def _kind(leaf: Any) -> Hashable:
+    """All of a leaf that shapes a program. None for one that is left to `jit`."""
+    if isinstance(leaf, np.ndarray | np.generic):
+        return leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype), False
+    if isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer):
+        known = leaf.aval
+        return None if leaf.committed else (known.shape, known.dtype, known.weak_type)
+    if isinstance(leaf, jax.ShapeDtypeStruct):
+        return leaf.shape, leaf.dtype, leaf.weak_type
+    return type(leaf).__name__ if type(leaf) in (bool, int, float) else None
+
+
+def cells_in(arguments: Any) -> int:
+    """How many numbers they hold. Rows count their own, which may not be in memory."""
+    parts = jax.tree.leaves(arguments, is_leaf=lambda node: hasattr(node, "cells"))
+    return sum(getattr(part, "cells", None) or getattr(part, "size", 1) for part in parts)
+
+
+def _is_brief(arguments: Any) -> bool:
+    """Whether this is a program on a few rows, which takes far longer to compile than to run."""
+
+    def describes_itself(node: Any) -> bool:
+        return hasattr(node, "cells") or hasattr(node, "runs_long")
+
+    parts = jax.tree.leaves(arguments, is_leaf=describes_itself)
+    if any(hasattr(part, "runs_long") for part in parts) or not any(map(describes_itself, parts)):
+        return False
+    return cells_in(arguments) <= _SMALL_CELLS
+
+
+@jax.tree_util.register_static
+class _Settings:
+    """JAX's settings. `jit` makes one of these for each state of those that shape a program."""
+
+    def __init__(self) -> None:
+        config: Any = jax.config
+        debugging = config.jax_debug_nans or config.jax_debug_infs or config.jax_disable_jit
+        self.usual = not debugging and jax.sharding.get_abstract_mesh().empty
+        device = config.jax_default_device
+        self.on_cpu = (getattr(device, "platform", device) or jax.default_backend()) == "cpu"
+
+
+_settings = jax.jit(lambda: _Settings())

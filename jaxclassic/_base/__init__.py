@@ -1,0 +1,1 @@
+"""What everything else stands on: errors, statuses, pytrees, precision and storage."""

@@ -1,1 +1,0 @@
-"""What every model shares: the host boundary, the fold over rows, the driver and storage."""

@@ -1,0 +1,1 @@
+"""The one reader: users' data becomes checked, shifted and padded rows, and the fold."""

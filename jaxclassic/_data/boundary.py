@@ -1,0 +1,335 @@
+"""The host boundary, inwards: users' data becomes checked, shifted and padded `Rows`.
+
+Tracing is judged for each argument. A concrete one is checked here and raises. A traced one is
+checked by the program, and leaves its fault in the rows.
+"""
+
+import dataclasses
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+from numpy.typing import NDArray
+
+from jaxclassic._backend import hardware, processes
+from jaxclassic._backend.stages import compiled
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.precision import working_dtype
+from jaxclassic._base.pytree import is_traced, opaque
+from jaxclassic._base.status import Status, flag
+from jaxclassic._data.batches import Batches
+from jaxclassic._data.frames import Index, align_rows, index_of
+from jaxclassic._data.host_copy import aligned_zeros
+from jaxclassic._data.large_input import in_memory, make_source, open_batches
+from jaxclassic._data.origin import Origin, host_origin, traced_origin
+from jaxclassic._data.rows import Rows, padded_size
+from jaxclassic._data.shards import Devices, Shard, check_devices, shard_of
+from jaxclassic._data.shared_copy import shifted_copy
+from jaxclassic._data.sources import Reader, Source
+from jaxclassic._data.tables import (
+    Columns,
+    Table,
+    as_array,
+    as_numbers,
+    as_vector,
+    column_dtypes,
+    read_table,
+    require_matrix,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    """Rows for a core, beside what stays on the host."""
+
+    rows: Rows
+    n_rows: int
+    origin: Origin | None = None
+    columns: Columns = None
+    devices: tuple[Any, ...] | None = None
+    live: NDArray[np.bool_] | None = None  # the rows of positive weight, where that is known
+    others: int = 0  # the rows that other processes have
+    batches: Batches | None = None
+    reader: Reader | None = None
+    index: Index = None  # X's row labels, which those of y are matched with
+
+    @property
+    def total_rows(self) -> int:
+        return self.n_rows + self.others
+
+    def targets(self, y: Any) -> Any:
+        """`y`, or what the batches held beside their rows."""
+        paired = None if self.batches is None else self.batches.y
+        if (y is None) == (paired is None):
+            raise InputError(
+                "y is missing. Pass it, or let X be a function that yields pairs (X, y)."
+                if y is None
+                else "X yields pairs (X, y), so y must be left out."
+            )
+        return paired if y is None else y
+
+    def check_reading(self, result: Any) -> None:
+        """Raise what went wrong while `result` was being read from the batches."""
+        if self.reader is not None:
+            jax.block_until_ready(result)
+            self.reader.check()
+        processes.gather(self.devices, None)
+
+    def with_targets(self, y: Any, fault: Any = None) -> "Data":
+        """Add one checked value for each row, and the fault found in them if they are traced."""
+        rows = dataclasses.replace(self.rows, y=pad_rows(y, self.rows.size))
+        if fault is not None:
+            rows = dataclasses.replace(rows, fault=jnp.maximum(rows.fault, fault))
+        return dataclasses.replace(self, rows=rows)
+
+
+def read_rows(
+    X: Any,
+    sample_weight: Any = None,
+    *,
+    shift: bool = True,
+    only_far: bool = False,
+    streams: bool = False,
+    devices: Devices = None,
+    axis_name: Hashable | None = None,
+) -> Data:
+    """Training rows, measured from an origin of their own unless `shift` is false.
+
+    With `streams`, rows beyond memory are left where they are.
+    """
+    placement = check_devices(devices, axis_name, X, sample_weight)
+    if _stays_on_device(X) and placement is None:
+        X = jnp.asarray(X)
+        _require_real_matrix(X)
+        _require_room_for_a_copy(X)
+        weight = read_weights(sample_weight, len(X))
+        shifted, origin, fault = shift_traced(X, opaque(weight), None, shift, axis_name)
+        if is_traced(fault) or not fault:  # otherwise the host names the cell
+            return assemble(shifted, len(X), weight, fault, axis_name, origin=origin)
+    traced = axis_name is not None or is_traced(sample_weight)
+    batches = open_batches(X, traced) if streams else None
+    table = read_table(X) if batches is None else batches.table
+    n_rows, width = table.shape
+    shard = shard_of(n_rows, table.columns or width, placement)
+    index = index_of(X)
+    sample_weight = align_rows(sample_weight, index, "sample_weight")
+    weight = read_weights(sample_weight, n_rows, part=processes.are_several(placement))
+    known = None if is_traced(weight) else weight
+    passing = None if batches is None else batches.passing
+    origin = host_origin(table, known, only_far, placement, passing) if shift else None
+    shifted, reader = _shifted(X, table, batches, origin, known, shard.size, placement)
+    return assemble(
+        shifted, n_rows, weight, None, axis_name, shard,
+        origin=origin, columns=table.columns, devices=placement, batches=batches, reader=reader,
+        index=index,
+    )  # fmt: skip
+
+
+def _shifted(
+    X: Any, table: Table, batches: Batches | None, origin: Any, weight: Any, size: int, devices: Any
+) -> tuple[Any, Reader | None]:
+    if batches is not None:
+        return make_source(X, batches, origin, weight, size, devices)
+    if devices is not None and hardware.is_on_accelerator(X):
+        shifted, finite = _shift_new_rows(X, origin, weight, size)
+        if finite:
+            return shifted, None
+    return shifted_copy(X, table, origin, weight, size), None
+
+
+def read_new_rows(
+    X: Any,
+    origin: Origin | None,
+    columns: Columns,
+    n_features: int,
+    sample_weight: Any = None,
+    streams: bool = False,
+) -> Data:
+    """Rows for a fitted model. Under a trace, a row that is not finite becomes NaN."""
+    if _stays_on_device(X):
+        X = jnp.asarray(X)
+        _require_real_matrix(X)
+        _require_width(X.shape[1], n_features)
+        weight = read_weights(sample_weight, len(X), allow_empty=True)
+        shifted, finite = _shift_new_rows(X, origin, weight, traced_size(len(X)))
+        if is_traced(finite) or finite:
+            return assemble(shifted, len(X), weight, None, None)
+    batches = open_batches(X, is_traced(origin, sample_weight), columns) if streams else None
+    table = read_table(X, columns) if batches is None else batches.table
+    _require_width(table.shape[1], n_features)
+    index = index_of(X)
+    sample_weight = align_rows(sample_weight, index, "sample_weight")
+    weight = read_weights(sample_weight, table.shape[0], allow_empty=True)
+    known = None if is_traced(weight) else weight
+    size = padded_size(max(table.shape[0], 1))
+    if is_traced(origin) and table.shape[0]:
+        # The host cannot see the model's origin, so it goes there by way of one that it can.
+        nearby = host_origin(table, known)
+        shifted = shifted_copy(X, table, nearby, known, size) + nearby.minus(origin)[None]
+        return assemble(shifted, table.shape[0], weight, None, None, index=index)
+    origin = None if is_traced(origin) else origin
+    shifted, reader = _shifted(X, table, batches, origin, known, size, None)
+    return assemble(
+        shifted, table.shape[0], weight, None, None, batches=batches, reader=reader, index=index
+    )
+
+
+def with_derivatives(data: Data, *inputs: Any) -> Data:
+    """`data`, marked for a core that may be differentiated because one of `inputs` is traced."""
+    traced = data.rows.traced or is_traced(inputs, data.rows)
+    X = in_memory(data.reader, data.rows.size) if traced and data.reader else data.rows.X
+    X, y = (part if is_traced(part) else opaque(part) for part in (X, data.rows.y))
+    rows = dataclasses.replace(data.rows, X=X, y=y, weight=opaque(data.rows.weight), traced=traced)
+    return dataclasses.replace(data, rows=rows)
+
+
+def pad_rows(values: Any, size: int) -> Any:
+    """`values` followed by rows of zeros."""
+    if isinstance(values, jax.Array):
+        return (
+            jnp.pad(values, [(0, size - len(values))] + [(0, 0)] * (values.ndim - 1))
+            if size > len(values)
+            else values
+        )
+    padded = aligned_zeros((size, *values.shape[1:]), values.dtype)
+    padded[: len(values)] = values
+    return padded
+
+
+def _stays_on_device(X: Any) -> bool:
+    # On a CPU the host path is as fast, and compiles nothing for a new number of rows.
+    if isinstance(X, Iterator):
+        return False
+    return is_traced(X) or hardware.is_on_accelerator(X)
+
+
+def traced_size(n_rows: int) -> int:
+    """A traced shape is compiled for anyway, so it is padded only if it may need blocks."""
+    return n_rows if 0 < n_rows <= 1024 else padded_size(max(n_rows, 1))
+
+
+def _require_real_matrix(X: Array) -> None:
+    require_matrix(X.shape)
+    if jnp.iscomplexobj(X):
+        raise InputError("X is complex. Pass its real and imaginary parts as columns.")
+
+
+def _require_room_for_a_copy(X: Array) -> None:
+    # Under a trace, the rows may yet be spread over any number of devices.
+    if not is_traced(X):
+        hardware.require_memory(
+            X.nbytes + X.size * working_dtype().itemsize,
+            f"X, of shape {X.shape}, with its shifted copy",
+            "Pass it from the host, or spread it over more devices.",
+            hardware.memory_for_rows(),
+        )
+
+
+def _require_width(found: int, expected: int) -> None:
+    if found != expected:
+        raise InputError(f"X has {found} columns, but the model has {expected}.")
+
+
+def read_weights(
+    sample_weight: Any,
+    n_rows: int,
+    allow_empty: bool = False,
+    dtype: Any = None,
+    part: bool = False,
+) -> Any:
+    """A weight for each row, or None. A `part` of the data need have no rows that count."""
+    if n_rows == 0 and not (allow_empty or part):
+        raise InputError("There are no rows.")
+    if sample_weight is None:
+        return None
+    if is_traced(sample_weight):
+        weight = jnp.asarray(sample_weight, working_dtype())
+        return as_vector(weight, n_rows, "sample_weight")
+    given = as_vector(as_array(sample_weight, "sample_weight"), n_rows, "sample_weight")
+    with np.errstate(over="ignore"):
+        values = as_numbers(given, "sample_weight").astype(dtype or working_dtype())
+    bad = np.flatnonzero(~(np.isfinite(values) & (values >= 0)))
+    if bad.size:
+        raise InputError(
+            f"sample_weight must be finite and not negative, but row {bad[0]} has {given[bad[0]]}."
+        )
+    if not (part or values.any()):
+        raise InputError("Every sample_weight is 0, which leaves no rows.")
+    return values
+
+
+def assemble(
+    X: Any,
+    n_rows: int,
+    weight: Any,
+    fault: Any,
+    axis: Hashable | None,
+    shard: Shard | None = None,
+    **host: Any,
+) -> Data:
+    """Padded X with its weights, and the faults of whatever was traced."""
+    size = X.shape[0] if isinstance(X, Source) else len(jax.tree.leaves(X)[0])
+    shard = shard or Shard(size, 0, n_rows)
+    live = None if weight is None or is_traced(weight) else weight > 0
+    fault = np.int32(0) if fault is None else fault
+    if is_traced(weight):
+        valid = jnp.all(jnp.isfinite(weight) & (weight >= 0))
+        used = jnp.any(weight > 0) if axis is None else lax.psum(jnp.sum(weight > 0), axis) > 0
+        fault = jnp.maximum(fault, flag(~(valid & used), Status.BAD_WEIGHTS))
+    weight = pad_rows(
+        np.broadcast_to(working_dtype().type(1), n_rows) if weight is None else weight, size
+    )
+    first: Any = np.int32(shard.first) if axis is None else lax.axis_index(axis) * n_rows
+    rows = Rows(X, weight, fault, first, axis=axis)
+    if axis is not None:
+        rows = rows.varying(jax.tree.map(jnp.asarray, rows))
+    return Data(rows, n_rows, live=live, others=shard.total - n_rows, **host)
+
+
+@compiled("shift", "axis")
+def shift_traced(
+    X: Array, weight: Array | None, origin: Any, shift: bool, axis: Hashable | None
+) -> tuple[Any, Any, Array]:
+    """Padded rows from `origin` or from one of their own, that origin, and their fault."""
+    live = None if weight is None else weight > 0
+    if shift and origin is None:
+        origin = traced_origin(X, live)
+        origin = origin if axis is None else _nearest_to_zero(origin, live, axis)
+    shifted = X.astype(working_dtype()) if origin is None else origin.subtract_from(X)
+    finite = jnp.isfinite(shifted)
+    non_finite = ~finite.all(1) if live is None else ~finite.all(1) & live
+    padded = pad_rows(jnp.where(finite, shifted, 0), traced_size(len(X)))
+    return padded, origin, flag(non_finite.any(), Status.NOT_FINITE)
+
+
+def _nearest_to_zero(origin: Origin, live: Array | None, axis: Hashable) -> Origin:
+    """Of the devices' origins, column by column, since one device may hold only sentinels."""
+    size = jnp.where(live is None or live.any(), jnp.abs(origin.coarse), jnp.inf)
+    point = lax.pmax(jnp.where(size == lax.pmin(size, axis), origin.coarse, -jnp.inf), axis)
+    return Origin(point, jnp.zeros(point.shape, point.dtype))
+
+
+@compiled("size")
+def _shift_new_rows(
+    X: Array, origin: Origin | None, weight: Array | None, size: int
+) -> tuple[Array, Array]:
+    shifted = X.astype(working_dtype()) if origin is None else origin.subtract_from(X)
+    filler = jnp.nan if weight is None else jnp.where(weight[:, None] > 0, jnp.nan, 0)
+    shifted = jnp.where(jnp.isfinite(shifted), shifted, filler)
+    return pad_rows(shifted, size), ~jnp.isnan(shifted).any()
+
+
+def input_rounding(X: Any, data: Data) -> Any:
+    """The rounding that each column came with, which shifting it does not take away."""
+    assert data.origin is not None
+    if data.batches is not None and callable(X):
+        X = next(iter(X()))
+        X = X[0] if isinstance(X, tuple) else X
+    steps: Any = np.array(
+        [np.finfo(np.float32 if "float32" in kind else float).eps for kind in column_dtypes(X)]
+    )
+    return abs(data.origin.coarse) * (steps / 2).astype(working_dtype())

@@ -1,0 +1,78 @@
+"""The host boundary for rows beyond memory: a large `np.memmap`, or a source of batches."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxclassic._backend import hardware
+from jaxclassic._base.errors import InputError, SizeError, TracingError
+from jaxclassic._base.precision import working_dtype
+from jaxclassic._base.pytree import under_trace
+from jaxclassic._data.batches import Batches, of_table, survey
+from jaxclassic._data.host_copy import ALIGNMENT, require_finite
+from jaxclassic._data.origin import Origin
+from jaxclassic._data.sources import Mapped, Reader, Source, Streamed
+from jaxclassic._data.tables import Columns, read_table
+
+_LEAST_MAPPED_BYTES = 2**26  # a smaller file is copied, and shares its programs with other arrays
+_UNTRACEABLE = "A function that yields batches cannot be read under jit, vmap or grad."
+_MAX_ROWS = 2**30  # rows are numbered in 32 bits, padding included
+
+
+def open_batches(X: Any, traced: bool, columns: Columns = None) -> Batches | None:
+    """X as batches, or None if it is to be copied into memory."""
+    if isinstance(X, Iterator):
+        raise InputError(
+            "X is an iterator, which can be read only once. Pass the function that makes it."
+        )
+    if not (callable(X) or isinstance(X, np.memmap)):
+        return None
+    traced = traced or under_trace()
+    if callable(X) and traced:
+        raise TracingError(_UNTRACEABLE)
+    if callable(X):
+        batches = survey(X, columns)
+    elif not traced and X.nbytes >= _least_bytes():
+        batches = of_table(read_table(X))
+    else:
+        return None
+    if batches.table.shape[0] > _MAX_ROWS:
+        raise SizeError(f"X has {batches.table.shape[0]:,} rows, and the limit is {_MAX_ROWS:,}.")
+    return batches
+
+
+def make_source(
+    X: Any, batches: Batches, origin: Origin | None, weight: Any, size: int, devices: Any
+) -> tuple[Source, Reader | None]:
+    """What stands in for X, and the reader that must live as long as it is in use."""
+    shape = (size, batches.table.shape[1])
+    if devices is None and _readable_in_place(X):
+        require_finite(batches.table, weight)
+        return Mapped(shape, jax.device_put(np.asarray(X)), origin), None
+    reader = Reader(batches, origin, weight, len(devices or [None]))
+    return Streamed(shape, np.int32(reader.number), np.int32(0)), reader  # type: ignore[arg-type]
+
+
+def in_memory(reader: Reader, size: int) -> Any:
+    """The rows whole, for a program that may be run again after the reader has gone."""
+    if reader.batches.surveyed:
+        raise TracingError(_UNTRACEABLE)
+    return next(reader.blocks(0, size))
+
+
+def _least_bytes() -> float:
+    # An accelerator reads its own memory far faster than the host's, so what fits there goes there.
+    room = min(hardware.memory_for_rows(), hardware.host_bytes())  # it is copied on its way
+    return _LEAST_MAPPED_BYTES if hardware.tuning().reads_host_memory else room / 3
+
+
+def _readable_in_place(X: Any) -> bool:
+    return (
+        hardware.tuning().reads_host_memory
+        and isinstance(X, np.memmap)
+        and X.dtype == working_dtype()
+        and X.flags.c_contiguous
+        and X.ctypes.data % ALIGNMENT == 0
+    )

@@ -1,0 +1,234 @@
+"""Rows beyond memory. A `Source` stands in for X, and gives the fold its blocks, shifted."""
+
+import collections
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxclassic._backend import hardware
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.precision import working_dtype
+from jaxclassic._base.pytree import pytree, static
+from jaxclassic._data.batches import Batches
+from jaxclassic._data.host_copy import shift_into
+from jaxclassic._data.origin import Origin
+
+_AHEAD_BYTES = 2**26
+_CURSORS_PER_DEVICE = 3  # a program may run independent passes side by side
+
+
+@pytree
+class Source:
+    shape: tuple[int, int] = static()  # with padding
+
+    def block(self, start: Any, weight: Float[Array, " n"]) -> Float[Array, "n d"]:
+        """The rows from `start`, which have these weights. Those of weight 0 are zeros."""
+        raise NotImplementedError
+
+    def take(self, indices: Int[Array, " n"], weight: Float[Array, " n"]) -> Float[Array, "n d"]:
+        raise NotImplementedError
+
+
+@pytree
+class Mapped(Source):
+    """A file's own pages, which a CPU reads in place while the system fetches the next ones."""
+
+    array: Float[Array, "rows d"]
+    origin: Origin | None
+
+    def block(self, start: Any, weight: Array) -> Array:
+        size = len(weight)
+
+        def sliced() -> Array:
+            return self._shifted(lax.dynamic_slice_in_dim(self.array, start, size), weight)
+
+        def past_the_end() -> Array:
+            return self.take(start + jnp.arange(size), weight)
+
+        if size > len(self.array):
+            return past_the_end()
+        return lax.cond(start + size <= len(self.array), sliced, past_the_end)
+
+    def take(self, indices: Array, weight: Array) -> Array:
+        return self._shifted(jnp.take(self.array, indices, 0, mode="clip"), weight)
+
+    def _shifted(self, X: Array, weight: Array) -> Array:
+        shifted = X if self.origin is None else self.origin.subtract_from(X)
+        return jnp.where(weight[:, None] > 0, shifted, 0)
+
+
+@pytree
+class Streamed(Source):
+    """Blocks from a `Reader` on the host, by the library's only callback.
+
+    The reader is named by a number, so that another source of this shape compiles nothing.
+    """
+
+    reader: Int[Array, ""]
+    first: Int[Array, ""]  # where this device's shard begins
+
+    def block(self, start: Any, weight: Array) -> Array:
+        return self._fetched(start, len(weight))
+
+    def take(self, indices: Array, weight: Array) -> Array:
+        return self._fetched(jnp.minimum(indices, self.shape[0] - 1), len(indices))
+
+    def _fetched(self, where: Any, size: int) -> Array:
+        # The callback may run on a thread where float64 is off, so the numbers travel as words.
+        def fetch(reader: Any, where: Any) -> Any:
+            rows = _READERS[int(reader)].fetch(np.asarray(where), size)
+            if in_pairs:
+                rows = np.stack([high := rows.astype(np.float32), rows - high], 2, dtype=np.float32)
+            return rows.reshape(size, -1).view(np.uint32)
+
+        dtype, width = working_dtype(), self.shape[1]
+        in_pairs = dtype.itemsize == 8 and hardware.emulates_float64()
+        shape = jax.ShapeDtypeStruct((size, width * dtype.itemsize // 4), np.uint32)
+        place = (self.first + where).astype(jnp.int32)
+        words = jax.pure_callback(fetch, shape, self.reader, place, vmap_method="sequential")
+        if in_pairs:
+            pairs = lax.bitcast_convert_type(words, np.float32).reshape(size, width, 2)
+            return pairs.astype(dtype).sum(2)
+        return lax.bitcast_convert_type(
+            words.reshape(size, width, 2) if dtype.itemsize == 8 else words, dtype
+        )
+
+
+_READERS: "weakref.WeakValueDictionary[int, Reader]" = weakref.WeakValueDictionary()
+_numbers = itertools.count()
+
+
+class Reader:
+    """Serves the blocks that a program asks for. A thread reads the following ones meanwhile."""
+
+    def __init__(
+        self, batches: Batches, origin: Origin | None, weight: Any, n_devices: int
+    ) -> None:
+        self.number, self.batches = next(_numbers), batches
+        self.failure: BaseException | None = None
+        self._weight, self._dtype = weight, working_dtype()
+        self._point = (
+            np.zeros(batches.table.shape[1], self._dtype) if origin is None else origin.on_host()
+        )
+        self._most_cursors, self._lock = _CURSORS_PER_DEVICE * n_devices, threading.Lock()
+        # A program that the source starts would wait for the one that is waiting for its rows.
+        self._guard = (
+            "allow"
+            if n_devices == 1 and hardware.tuning().reads_host_memory and jax.process_count() == 1
+            else "disallow_explicit"
+        )
+        self._cursors: list[_Cursor] = []
+        self._thread = ThreadPoolExecutor(1)
+        weakref.finalize(self, self._thread.shutdown, wait=False, cancel_futures=True)
+        _READERS[self.number] = self
+
+    def fetch(self, where: Any, size: int) -> Any:
+        """After a failure it gives NaN, which ends the program; `check` then raises the cause."""
+        if self.failure is None:
+            try:
+                if where.ndim:
+                    return _guarded(self._guard, self._scattered, where)
+                return self._following(int(where), size)
+            except BaseException as error:
+                self.failure = error
+        return np.full((size, len(self._point)), np.nan, self._dtype)
+
+    def check(self) -> None:
+        if self.failure is not None:
+            raise self.failure
+
+    def blocks(self, start: int, size: int) -> Iterator[Any]:
+        return _blocks(self.batches, self._point, self._weight, self._dtype, start, size)
+
+    def _following(self, start: int, size: int) -> Any:
+        with self._lock:
+            waiting = [cursor for cursor in self._cursors if cursor.next == (start, size)]
+            cursor = (
+                waiting[0]
+                if waiting
+                else _Cursor(self.blocks(start, size), self._guard, start, size)
+            )
+            others = [other for other in self._cursors if other is not cursor]
+            self._cursors = [*others[1 - self._most_cursors :], cursor]
+            block_bytes = size * len(self._point) * self._dtype.itemsize
+            left = -(-(self.batches.table.shape[0] - start) // size)
+            # The block that is wanted now, and at least the next one.
+            block = cursor.advance(self._thread, min(left, max(2, _AHEAD_BYTES // block_bytes)))
+        return block.result()
+
+    def _scattered(self, indices: Any) -> Any:
+        live = indices < self.batches.table.shape[0]
+        if self._weight is not None:
+            live[live] = self._weight[indices[live]] > 0
+        rows = np.zeros((len(indices), len(self._point)), self._dtype)
+        rows[live] = self.batches.table.take(indices[live]) - self._point[None]
+        return rows
+
+
+def _guarded(guard: str, read: Callable[[Any], Any], argument: Any) -> Any:
+    try:
+        with jax.transfer_guard_host_to_device(guard):
+            return read(argument)
+    except Exception as error:
+        if "Disallowed host-to-device transfer" in str(error):
+            raise InputError(
+                "X uses JAX to make its batches, and the fit has the devices. Use NumPy there, "
+                "or write the batches to a file first."
+            ) from error
+        if not isinstance(error, InputError):
+            error.add_note(
+                "X is called on another thread, so it must open its own files and connections."
+            )
+        raise
+
+
+class _Cursor:
+    """One pass, and the blocks of it that have been ordered."""
+
+    def __init__(self, blocks: Iterator[Any], guard: str, start: int, size: int) -> None:
+        self.next, self._blocks, self._guard = (start, size), blocks, guard
+        self._ordered: collections.deque[Future[Any]] = collections.deque()
+        self._failure: BaseException | None = None
+
+    def advance(self, thread: ThreadPoolExecutor, wanted: int) -> Future[Any]:
+        while len(self._ordered) < max(wanted, 1):
+            self._ordered.append(thread.submit(self._read))
+        self.next = (sum(self.next), self.next[1])
+        return self._ordered.popleft()
+
+    def _read(self) -> Any:
+        """A failure is that of every later block too, since any of them may be reported first."""
+        if self._failure is None:
+            try:
+                return _guarded(self._guard, next, self._blocks)
+            except BaseException as error:
+                self._failure = error
+        raise self._failure
+
+
+def _blocks(
+    batches: Batches, point: Any, weight: Any, dtype: Any, start: int, size: int
+) -> Iterator[Any]:
+    """Shifted blocks from `start` on, and then zeros for ever."""
+    shape, filled = (size, len(point)), 0
+    block = np.empty(shape, dtype)
+    for first, table in batches.passing() if start < batches.table.shape[0] else ():
+        while (low := start + filled - first) < table.shape[0]:
+            rows = slice(low, min(low + size - filled, table.shape[0]))
+            shift_into(block[filled:][: rows.stop - low], table, rows, point, weight, first)
+            filled += rows.stop - low
+            if filled == size:
+                yield block
+                block, start, filled = np.empty(shape, dtype), start + size, 0
+    block[filled:] = 0
+    yield block
+    yield from itertools.repeat(np.zeros(shape, dtype))

@@ -1,0 +1,151 @@
+"""The eager runner of every fit. Each step is a compiled stage, and the loop runs in slices.
+
+Between two slices the host sees Ctrl-C, draws the progress bar and writes a checkpoint.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from jaxclassic._backend import processes, stages
+from jaxclassic._data.boundary import Data
+from jaxclassic._data.rows import Rows
+from jaxclassic._exec import loop
+from jaxclassic._exec.checkpoints import Checkpoint, Place
+from jaxclassic._exec.launcher import Launcher
+from jaxclassic._exec.plan import Iterate, Plan, Step, When, finalised, traced
+
+_SLICE_SECONDS = 0.25
+_LEAST_SECONDS = _SLICE_SECONDS / 16  # so that slices grow by degrees: iterations may slow down
+_FIRST_SLICE, _FIRST_SLICE_CELLS = 16, 2**18
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """Steps that are compiled together."""
+
+    steps: tuple[Step, ...]
+
+    def __call__(self, rows: Rows, shared: tuple[Any, ...], state: Any) -> Any:
+        plan, *extra = shared
+        result = traced(self.steps, plan, plan.reading(rows), (state, *extra) if extra else state)
+        # A loop makes weak types strong, and its next slice would then compile again.
+        return jax.tree.map(_strongly_typed, result)
+
+
+Operation = Program | Iterate | When
+_NEXT_SLICE, _NEXT_GROUP = Program((loop.next_slice,)), Program((loop.next_group,))
+
+
+class Runner:
+    """Runs one plan on one data set."""
+
+    def __init__(self, plan: Plan, data: Data, progress: bool, checkpoint: Place) -> None:
+        self._data, self._progress, self._checkpoint = data, progress, checkpoint
+        self._launcher = Launcher(data.rows, data.devices)
+        self._plan, self._shared = plan, self._launcher.shared(plan)
+        processes.require_same(
+            data.devices, checkpoint is None, "must all be given a checkpoint, or none of them."
+        )
+
+    def run(self) -> Any:
+        operations = _operations(self._plan.steps(self._data.rows), (finalised,))
+        return self._launcher.agreed(self._perform(operations, ()))
+
+    def _perform(self, operations: tuple[Operation, ...], state: Any) -> Any:
+        for number, operation in enumerate(operations):
+            if isinstance(operation, Program):
+                later = functools.partial(self._compile_ahead, operations[number + 1 :])
+                state = self._launcher(operation, (self._shared,), state, meanwhile=later)
+            elif isinstance(operation, Iterate):
+                state = self._iterate(state)
+            elif self._read(operation.flag_in(state)).any():
+                part = self._perform(_operations(operation.steps, ()), state)
+                state = operation.with_part(state, part)
+        return state
+
+    def _compile_ahead(self, operations: tuple[Operation, ...], shapes: Any) -> None:
+        """Trace the stages that are sure to follow, while other threads compile."""
+        compile_soon = self._launcher.compile_soon
+        for number, operation in enumerate(operations):
+            if isinstance(operation, Program):
+                later = functools.partial(self._compile_ahead, operations[number + 1 :])
+                compile_soon(operation, (self._shared,), shapes, meanwhile=later)
+                return
+            if isinstance(operation, Iterate):
+                compile_soon(_NEXT_SLICE, (self._shared, np.int32(0)), shapes, donate=True)
+                if shapes.n_groups > 1:
+                    compile_soon(_NEXT_GROUP, (self._shared,), shapes, donate=True)
+
+    def _iterate(self, paused: loop.Paused) -> loop.Paused:
+        checkpoint, group, n_iter, limit = None, 0, 0, self._plan.max_iter
+        if self._checkpoint is not None and not paused.resumes:
+            program = self._launcher.traced(_NEXT_SLICE, (self._plan, np.int32(0)), paused)
+            checkpoint = Checkpoint(self._checkpoint, self._data, self._plan, program)
+            paused, (group, n_iter) = checkpoint.restore(paused)
+        cells = stages.cells_in((self._data.rows, self._plan))
+        length = first = 1 if checkpoint else min(max(_FIRST_SLICE_CELLS // cells, 1), _FIRST_SLICE)
+        with _bar(limit * paused.n_groups, self._progress and not paused.resumes) as bar:
+            while True:
+                began, until = time.monotonic(), min(n_iter + length, limit)
+                shared = (self._shared, np.int32(until))
+                paused, summary = self._launcher(_NEXT_SLICE, shared, paused, donate=True)
+                running, reached, objective = self._read(summary)
+                seconds = max(processes.gather(self._data.devices, time.monotonic() - began))
+                length = max(int(length * _SLICE_SECONDS / max(seconds, _LEAST_SECONDS)), 1)
+                n_iter, ended = until, not running and group + 1 == paused.n_groups
+                if bar is not None:
+                    bar.set_postfix(objective=f"{objective:.6g}", refresh=False)
+                    bar.update(group * limit + int(reached) - bar.n)
+                if checkpoint is not None:
+                    checkpoint.keep(paused, (group, n_iter), last=ended)
+                if ended:
+                    return paused
+                if not running:
+                    paused = self._launcher(_NEXT_GROUP, (self._shared,), paused, donate=True)
+                    group, n_iter, length = group + 1, 0, first
+
+    def _read(self, value: Array) -> np.ndarray[Any, Any]:
+        found = self._launcher.on_host(value)
+        self._data.check_reading(found)
+        return found
+
+
+@functools.cache
+def _operations(steps: tuple[Step, ...], ending: tuple[Step, ...]) -> tuple[Operation, ...]:
+    """A program for each step. The two ends of a loop join the steps beside it."""
+    operations: list[Any] = []
+    opening: tuple[Step, ...] = ()
+    for step in steps:
+        if isinstance(step, Iterate):
+            operations[-1] = Program((*operations[-1].steps, loop.first_group))
+            operations.append(step)
+        else:
+            operations.append(step if isinstance(step, When) else Program((*opening, step)))
+        opening = (loop.after_last_group,) if isinstance(step, Iterate) else ()
+    return (*operations[:-1], Program(operations[-1].steps + ending))
+
+
+def _strongly_typed(leaf: Any) -> Array:
+    kind = jax.typeof(leaf)
+    return lax.convert_element_type(leaf, kind.dtype) if kind.weak_type else leaf
+
+
+@contextlib.contextmanager
+def _bar(total: int, shown: bool) -> Iterator[Any]:
+    if not shown:
+        yield None
+        return
+    from tqdm import tqdm  # slow to import, and seldom needed
+
+    with tqdm(total=total, unit="iteration") as bar:
+        yield bar
+        bar.total = bar.n

@@ -1,0 +1,1 @@
+"""Numerical building blocks: statistics, factorisations, distances and derivatives."""

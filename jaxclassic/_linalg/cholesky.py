@@ -1,0 +1,62 @@
+"""Cholesky factors of matrices in any units, damped just enough to exist."""
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxclassic._base.precision import epsilon
+from jaxclassic._linalg import factorisations
+
+Matrix = Float[Array, "d d"]
+
+
+def inverse_transpose(lower: Matrix) -> Matrix:
+    identity = jnp.eye(len(lower), dtype=lower.dtype)
+    return factorisations.solve_triangular(lower, identity, left_side=True, lower=True).T
+
+
+def inverse_factor(matrix: Matrix) -> Matrix:
+    """T with Tᵀ M T close to the identity, for a positive semi-definite M in any units."""
+    factor, scale = damped_cholesky(matrix)
+    return inverse_transpose(factor) * scale[:, None]
+
+
+def damped_cholesky(matrix: Matrix) -> tuple[Matrix, Float[Array, " d"]]:
+    """L and s with L Lᵀ = diag(s) M diag(s) + δ I, for about the least δ that has a factor."""
+    diagonal = jnp.abs(jnp.diag(matrix))
+    scale = lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
+    scaled = matrix * scale[:, None] * scale[None]
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+
+    def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        damping = carry[1]
+        return factorisations.cholesky(scaled + damping * identity), 10 * damping
+
+    def failed(carry: tuple[Array, Array]) -> Array:
+        return jnp.isnan(carry[0][-1, -1]) & (carry[1] <= limit)
+
+    # Past this the matrix is diagonally dominant. It is NaN, and ends the loop, if the matrix is.
+    limit = 10 * (1 + jnp.abs(scaled).sum(1).max()) + 0 * scaled.sum()
+    start = (scaled * jnp.nan, jitter(len(matrix)) + 0 * limit)
+    return lax.while_loop(failed, attempt, start)[0], scale
+
+
+def jitter(d: int) -> float:
+    return 4 * d**0.5 * epsilon()
+
+
+def damped_solve(hessian: Matrix, gradient: Float[Array, " d"]) -> Float[Array, " d"]:
+    """H⁻¹ g, by `damped_cholesky`."""
+    return solve_factored(*damped_cholesky(hessian), gradient)
+
+
+def solve_factored(
+    factor: Matrix, scale: Float[Array, " d"], gradient: Float[Array, " d"]
+) -> Float[Array, " d"]:
+    """The same, from what `damped_cholesky` gave."""
+    column = (scale * gradient)[:, None]
+    for transposed in (False, True):
+        column = factorisations.solve_triangular(
+            factor, column, left_side=True, lower=True, transpose_a=transposed
+        )
+    return scale * column[:, 0]

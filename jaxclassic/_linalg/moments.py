@@ -1,0 +1,129 @@
+"""Means, spreads and covariances of weighted rows, safe from overflow and from offsets."""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxclassic._backend import hardware
+from jaxclassic._data.rows import Block, Rows
+
+_TILE = 112  # columns; narrower products lose more speed than they save work
+
+
+class ColumnStatistics(NamedTuple):
+    """Where the columns lie. `(x - mean) / unit` is of order 1 at most, so its square is safe."""
+
+    weight: Float[Array, ""]
+    mean: Float[Array, " d"]
+    unit: Float[Array, " d"]  # a power of two, so dividing by it rounds nothing
+    low: Float[Array, " d"]
+    high: Float[Array, " d"]
+
+    @property
+    def constant(self) -> Array:
+        """True for a column with one value."""
+        return self.low >= self.high
+
+    def standard(self, X: Float[Array, "n d"]) -> Float[Array, "n d"]:
+        """Rows in this frame."""
+        return (X - self.mean[None]) * (1 / self.unit)[None]
+
+
+def column_statistics(rows: Rows) -> ColumnStatistics:
+    """One pass for the mean and the range of each column."""
+    weight = rows.total_weight()
+
+    def of_block(block: Block) -> tuple[Array, Array, Array]:
+        live, X = block.weight[:, None] > 0, block.X
+        low, high = jnp.where(live, X, jnp.inf).min(0), jnp.where(live, X, -jnp.inf).max(0)
+        return ((block.weight / weight)[:, None] * block.X).sum(0), low, high
+
+    def of_large_block(block: Block) -> tuple[Array, Array, Array]:
+        def unweighted(block: Block) -> tuple[Array, Array, Array]:
+            found = block.X.sum(0) / weight, block.X.min(0), block.X.max(0)
+            return lax.cond(jnp.isfinite(found[0]).all(), lambda _: found, of_block, block)
+
+        return lax.cond((block.weight == 1).all(), unweighted, of_block, block)
+
+    # Most blocks need no masked copies. Under `vmap`, both branches of the choice would run.
+    shortcut = not rows.traced and rows.cells > hardware.block_cells()
+    mean, low, high = rows.fold(
+        of_large_block if shortcut else of_block,
+        lambda a, b: (a[0] + b[0], jnp.minimum(a[1], b[1]), jnp.maximum(a[2], b[2])),
+    )
+    constant = low >= high
+    mean = jnp.where(constant, lax.stop_gradient(low) + (mean - lax.stop_gradient(mean)), mean)
+    unit = power_of_two_below(jnp.where(constant, 1, high / 2 - low / 2))
+    return ColumnStatistics(weight, mean, unit, low, high)
+
+
+def power_of_two_below(x: Array) -> Array:
+    """Kept where its reciprocal is a normal number too. Unlike `frexp`, it compiles quickly."""
+    limits = jnp.finfo(x.dtype)
+    x = jnp.clip(lax.stop_gradient(x), limits.tiny, limits.max / 4)
+    if limits.bits <= 32:
+        bits = lax.bitcast_convert_type(x, f"int{limits.bits}")
+        return lax.bitcast_convert_type(bits >> limits.nmant << limits.nmant, x.dtype)
+    # A TPU emulates float64, and cannot show its bits.
+    powers = np.ldexp(1.0, np.arange(limits.minexp, limits.maxexp))
+    nearest = jnp.take(powers, jnp.rint(jnp.log2(x)).astype(jnp.int32) - limits.minexp, mode="clip")
+    return jnp.where(nearest > x, nearest / 2, nearest)
+
+
+def variances(rows: Rows, stats: ColumnStatistics) -> Float[Array, " d"]:
+    """Each column's variance, in the columns' units."""
+
+    def of_block(block: Block) -> Array:
+        # A reduction adds in a tree, and keeps digits that a product with a vector would lose.
+        return (block.weight[:, None] * jnp.square(stats.standard(block.X))).sum(0)
+
+    return rows.sum(of_block) / stats.weight
+
+
+def deviations(rows: Rows, stats: ColumnStatistics) -> Float[Array, " d"]:
+    """Each column's standard deviation, or 1 for a constant."""
+    return jnp.sqrt(jnp.where(stats.constant, 1, variances(rows, stats))) * stats.unit
+
+
+def covariance(rows: Rows, stats: ColumnStatistics) -> Float[Array, "d d"]:
+    """The covariance, in the columns' units."""
+    return second_moments(rows, lambda block: stats.standard(block.X), stats.weight)
+
+
+def second_moments(rows: Rows, features: Callable[[Block], Array], weight: Array) -> Array:
+    """The weighted mean of z zᵀ over the rows, where z is a row of `features(block)`."""
+
+    def of_block(block: Block) -> list[list[Array]]:
+        return _upper_tiles(features(block), block.weight)
+
+    return _symmetric(rows.sum(of_block)) / weight
+
+
+def gram(Z: Float[Array, "n d"], weight: Float[Array, " n"]) -> Float[Array, "d d"]:
+    """Zᵀ diag(weight) Z."""
+    return _symmetric(_upper_tiles(Z, weight))
+
+
+def _upper_tiles(Z: Array, weight: Array) -> list[list[Array]]:
+    """The product on and above the diagonal, at little over half of the work."""
+    d = Z.shape[1]
+    count = min(hardware.tuning().gram_tiles, max(1, d // _TILE))
+    if count == 1:
+        return [[(Z.T * weight[None]) @ Z]]
+    edges = [-(-d * tile // count // 16) * 16 for tile in range(count)] + [d]
+    parts = [Z[:, low:high] for low, high in itertools.pairwise(edges)]
+    # Each part is transposed once. Left to itself, XLA would do it again for every product.
+    lefts = [lax.optimization_barrier((part * weight[:, None]).T) for part in parts]
+    return [[left @ part for part in parts[row:]] for row, left in enumerate(lefts)]
+
+
+def _symmetric(tiles: list[list[Array]]) -> Array:
+    strips = [jnp.concatenate(row, 1) for row in tiles]
+    d = strips[0].shape[1]
+    upper = jnp.concatenate([jnp.pad(strip, ((0, 0), (d - strip.shape[1], 0))) for strip in strips])
+    return jnp.triu(upper) + jnp.triu(upper, 1).T

@@ -1,0 +1,37 @@
+"""For more features than rows: the few directions in which the rows lie."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxclassic._base import random
+from jaxclassic._base.precision import epsilon
+from jaxclassic._base.pytree import take
+from jaxclassic._data.rows import Block, Rows
+from jaxclassic._linalg import factorisations, moments
+
+_MIXED_ROWS = 32
+
+
+def row_space(rows: Rows, complete: bool = False) -> Float[Array, "d m"]:
+    """An orthonormal basis of the rows. Unless it is `complete`, the unused columns are zero."""
+    stats = moments.column_statistics(rows)
+    centred = rows.map(lambda block: _centred(block, stats))
+    centred = rows.merge_devices(centred, lambda a, b: jnp.concatenate([a, b]))
+    # Householder's QR keeps the digits of small columns if the large ones come first.
+    spread = jnp.where(stats.constant, 0, stats.unit)
+    order = jnp.argsort(-spread)
+    if complete:
+        # It also needs the first rows to reach along every large column, which mixtures do.
+        m, few = len(centred), min(len(centred), _MIXED_ROWS)
+        shards = random.uniform(None, jnp.arange(few * m)).reshape(few, m) - 0.5
+        centred = centred.at[:few].add(jnp.triu(shards, 1) @ centred / m**0.5)
+    span, factor = factorisations.qr(centred.T[order])
+    span = take(span, jnp.argsort(order))
+    if complete:
+        return span
+    noise = 8 * epsilon() * (spread @ jnp.abs(span))
+    return jnp.where((jnp.abs(factor).max(1) > noise)[None], span, 0)
+
+
+def _centred(block: Block, stats: moments.ColumnStatistics) -> Array:
+    return jnp.where(block.weight[:, None] > 0, block.X - stats.mean[None], 0)

@@ -1,0 +1,230 @@
+"""The problem of any linear model: a cost of each row's scores, plus `l2 / 2m * sum(w²)`."""
+
+import dataclasses
+import functools
+from typing import ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxclassic._base.precision import epsilon, full_precision
+from jaxclassic._base.pytree import pytree, static, take
+from jaxclassic._data.rows import Block, Rows
+from jaxclassic._exec import batching
+from jaxclassic._linalg import implicit
+from jaxclassic._linalg.costs import ridge_penalty
+from jaxclassic._linalg.preconditioning import (
+    MAX_WHITENED_FEATURES,
+    Affine,
+    Conditioning,
+    Preconditioner,
+    from_covariance,
+    measure,
+    plain_coordinates,
+)
+from jaxclassic._linalg.whitening import repaired
+from jaxclassic.optimize.problem import LocalPreconditioner, Problem, Vector
+
+MAX_CURVATURE_CELLS = 2**25  # in the preconditioners of all the outputs
+
+
+class Columns(NamedTuple):
+    """What the first preconditioner showed of the columns, to judge the solver's end by."""
+
+    extent: Float[Array, " d"]  # from the lowest value to the highest
+    resolved: Bool[Array, ""]
+    rank: Int[Array, ""]
+
+
+@pytree
+class GlmProblem(Problem):
+    """θ moves in a preconditioner's coordinates. A family gives `row_costs`."""
+
+    preconditioner: Preconditioner
+    l2: Float[Array, ""]
+    _: dataclasses.KW_ONLY
+    columns: Columns | None = None
+    plain: bool = static(default=False)  # θ is `params.flat()`, and is not centred
+
+    well_scaled: ClassVar[bool] = True
+
+    def row_costs(self, scores: Float[Array, "k n"], y: Array) -> Float[Array, " n"]:
+        raise NotImplementedError
+
+    def score_gradients(self, block: Block, scores: Float[Array, "k n"]) -> Float[Array, "k n"]:
+        """The objective's derivative in each row's scores."""
+
+        def cost(scores: Array) -> Array:
+            return (block.weight / self.weight * self.row_costs(scores, block.y)).sum()
+
+        return jax.grad(cost)(scores)
+
+    def curvatures(self, block: Block, params: Affine) -> Float[Array, " n k"]:
+        """Each row's weight in each output's block of the Hessian, or in all if they are alike.
+
+        This default is for outputs whose costs are apart.
+        """
+        scores, gradients = params.scores(block.X), functools.partial(self.score_gradients, block)
+        return jax.jvp(gradients, (scores,), (jnp.ones_like(scores),))[1].T
+
+    def rescalable(self, rows: Rows) -> Self:
+        """The same problem, with `rescaled` on offer if the family has it."""
+        return self
+
+    def separable(self, rows: Rows, theta: Vector, last_step: Vector | None) -> Bool[Array, ""]:
+        """Whether, with no penalty, the cost falls for ever in some direction."""
+        return jnp.zeros_like(theta[0], bool)
+
+    def step(self, theta: Vector) -> Affine:
+        """The change in the model that θ stands for."""
+        step = self.preconditioner.step(theta)
+        return step if self.plain else self.centred(step)
+
+    def centred(self, params: Affine, shares: Float[Array, "k d"] | None = None) -> Affine:
+        """Less any part that changes no cost. A weight with a larger share is changed less."""
+        return params
+
+    def params(self, theta: Vector) -> Affine:
+        return jax.tree.map(jnp.add, self.preconditioner.anchor, self.step(theta))
+
+    def costs(self, params: Affine, block: Block) -> Array:
+        return self.row_costs(params.scores(block.X), block.y)
+
+    def penalty(self, params: Affine) -> Array:
+        weights = (self.centred(params) if self.plain else params).weights
+        return ridge_penalty(weights, self.l2, self.weight)
+
+    def width(self) -> int:
+        return len(self.preconditioner.anchor.intercept)
+
+    def gradient_and_hessian(self, rows: Rows, theta: Vector) -> tuple[Vector, Array]:
+        """A row's cost depends on its own k scores alone, so k tangents give the whole Hessian."""
+        k = self.width()
+
+        def of_block(block: Block, params: Affine) -> tuple[Array, Array]:
+            scores, Z = params.scores(block.X), self.preconditioner.inputs(block.X)
+            first, times = jax.linearize(functools.partial(self.score_gradients, block), scores)
+            second = jax.vmap(lambda unit: times(jnp.zeros_like(scores) + unit[:, None]))(
+                jnp.eye(k)
+            )
+            if Z.ndim == 2:
+                left = second[:, :, None] * Z[None, None]
+                return first @ Z.T, jnp.einsum("abin,jn->aibj", left, Z)
+            left = second[:, :, None] * Z[:, None]
+            return jnp.einsum("an,ain->ai", first, Z), jnp.einsum("abin,bjn->aibj", left, Z)
+
+        gradient, hessian = rows.sum(of_block, self.params(theta), width=k * len(theta))
+        of_penalty, ridge = self.penalty_derivatives(theta)
+        return gradient.ravel() + of_penalty, hessian.reshape(ridge.shape) + ridge
+
+    def in_plain_coordinates(self) -> Self:
+        """The same problem, with θ = `params.flat()`."""
+        preconditioner = plain_coordinates(
+            jnp.zeros_like(self.preconditioner.centre[0]), self.width()
+        )
+        return dataclasses.replace(self, preconditioner=preconditioner, plain=True)
+
+    def preconditioner_at(
+        self,
+        rows: Rows,
+        params: Affine,
+        least_ridge: float,
+        most_whitened: int = MAX_WHITENED_FEATURES,
+    ) -> tuple[Preconditioner, Conditioning]:
+        """What whitens each output's block of the Hessian at `params`, and its reports.
+
+        A far row that the model is sure of has no curvature, and so no say in it.
+        """
+        curvatures, d = rows.map(self.curvatures, params, width=self.width()).T, rows.n_features
+        if d > most_whitened or len(curvatures) * d * d > MAX_CURVATURE_CELLS:
+            curvatures = curvatures.mean(0, keepdims=True)
+
+        def of_output(curvature: Array) -> tuple[Preconditioner, Conditioning]:
+            mass = rows.across_devices(curvature.sum())
+            flat = mass < 1e-30
+            weighted = dataclasses.replace(
+                rows, weight=jnp.where(flat, rows.weight, curvature / mass)
+            )
+            mass = jnp.where(flat, 1, mass)
+            ridge = self.l2 / self.weight / mass
+            measured = repaired(weighted, measure(weighted, ridge, most_whitened), least_ridge)
+            preconditioner, found = from_covariance(measured, params.intercept, ridge, least_ridge)
+            gain = lax.rsqrt(mass)
+            found = found._replace(left_out=found.left_out | (flat & (self.l2 == 0)))
+            return Preconditioner(
+                params, preconditioner.centre, gain[None], gain * preconditioner.basis
+            ), found
+
+        if len(curvatures) == 1:
+            preconditioner, found = of_output(curvatures[0])
+            return preconditioner, take(found, None)
+        preconditioners, found = lax.map(of_output, curvatures)
+        return Preconditioner(params, *(part[:, 0] for part in preconditioners[1:])), found
+
+    def local_preconditioner(
+        self, rows: Rows, theta: Vector, least_ridge: float
+    ) -> LocalPreconditioner:
+        """For a problem in plain coordinates."""
+        preconditioner, found = self.preconditioner_at(rows, self.params(theta), least_ridge)
+        rank = jax.vmap(lambda each: each.rank)(found).min()
+        return LocalPreconditioner(self._plain_steps(preconditioner), found.resolved.all(), rank)
+
+    def _plain_steps(self, preconditioner: Preconditioner) -> implicit.LinearMap:
+        """From θ of `preconditioner` to a step in plain coordinates.
+
+        Classes that are tied on a far row must not be moved to centre another's weight: they would
+        lose the digits of their difference.
+        """
+        shares = None
+        if preconditioner.basis.ndim == 3 and len(preconditioner.basis) > 1:
+            reach = jnp.abs(preconditioner.basis).max(2)
+            shares = jnp.where(reach > 0, jnp.square(reach.min(0, keepdims=True) / reach), 1)
+        return lambda theta: self.centred(preconditioner.step(theta), shares).flat()
+
+    def differentiable(
+        self, rows: Rows, l2: Array, params: Affine, objective: Array
+    ) -> tuple[Affine, Array]:
+        """The optimum and its objective, as functions of the rows and `l2`.
+
+        New rows move the weights out of the old rows' span, so the derivative needs all of space.
+        Where only the least norm settles a weight, the fit jumps with its column, and has none.
+        """
+        if not rows.traced:
+            return params, objective
+        found, plain = lax.stop_gradient(((params, objective), self.in_plain_coordinates()))
+        return batching.with_derivatives_of(self._as_root, found, plain, rows, l2)
+
+    @staticmethod
+    @full_precision
+    def _as_root(
+        optimum: tuple[Affine, Array], plain: "GlmProblem", rows: Rows, l2: Array
+    ) -> tuple[Affine, Array]:
+        plain, params, fixed = lax.stop_gradient((plain, optimum[0], rows))
+        preconditioner, found = plain.preconditioner_at(fixed, params, epsilon() ** 1.5)
+        undetermined = jax.vmap(lambda each: each.undetermined)(found).any(0)
+        if preconditioner.basis.ndim == 1 and rows.n_features > rows.size * rows.n_devices:
+            # One scale for all keeps the ridge's many eigenvalues equal, and the norm least.
+            scale = jnp.where(
+                preconditioner.basis > 0, preconditioner.basis, preconditioner.basis.max()
+            ).min()
+            preconditioner = preconditioner._replace(
+                basis=jnp.full_like(preconditioner.basis, scale)
+            )
+            undetermined |= plain.l2 == 0
+        rows = dataclasses.replace(rows, X=implicit.undefined_in(rows.X, 1.0 * undetermined))
+        live = dataclasses.replace(
+            plain,
+            preconditioner=plain.preconditioner._replace(anchor=params),
+            l2=l2,
+            weight=rows.total_weight(),
+        )
+        theta = implicit.optimum(
+            lambda t: live.value_and_gradient(rows, t)[1],
+            live.preconditioner.zero(),
+            plain._plain_steps(preconditioner),
+        )
+        return jax.tree.map(jnp.add, params, live.centred(live.step(theta))), live.value(
+            rows, theta
+        )

@@ -1,0 +1,118 @@
+"""Standard errors of a linear model, from the autodiff Hessian at its optimum."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxclassic._backend import hardware
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.precision import epsilon
+from jaxclassic._base.pytree import is_traced, take
+from jaxclassic._base.status import Status, poison, report_status
+from jaxclassic._data import settings
+from jaxclassic._data.frames import align_rows, index_of
+from jaxclassic._data.origin import Origin
+from jaxclassic._data.rows import Rows
+from jaxclassic._exec.model import Model
+from jaxclassic._linalg import implicit
+from jaxclassic._linalg.cholesky import inverse_factor
+from jaxclassic._linalg.preconditioning import Affine, Conditioning, plain_coordinates
+from jaxclassic.glm.problem import GlmProblem
+from jaxclassic.optimize.uncertainty import StandardErrors
+
+M = TypeVar("M", bound=Model)
+
+
+class Spread(NamedTuple):
+    """What the Hessian says, for a cost that is minus the log likelihood."""
+
+    errors: Affine  # its intercept is the bias's
+    rank: Array
+    distance: Array  # from the model to the optimum, in standard errors
+    resolved: Array  # false if rounding hides a direction
+
+
+def spread_of(
+    rows: Rows, make_problem: Callable[..., GlmProblem], at: Affine, origin: Origin | None
+) -> Spread:
+    """`make_problem(weight, preconditioner)` gives the model's problem."""
+    n_outputs, d = at.weights.shape
+    hardware.require_memory(24 * (n_outputs * (d + 1)) ** 2, "The Hessian", "Use fewer features.")
+    weight = rows.total_weight()
+    problem: GlmProblem = make_problem(weight, plain_coordinates(jnp.zeros(d), n_outputs))
+    preconditioner, found = problem.preconditioner_at(rows, at, epsilon(), most_whitened=d)
+    problem = dataclasses.replace(problem, preconditioner=preconditioner)
+    gradient, hessian = problem.gradient_and_hessian(rows, preconditioner.zero())
+    # Steps that change no parameter have no curvature, and rounding must not make them count.
+    slack = 30 * epsilon() * jnp.diag(hessian).max() * jnp.eye(len(hessian))
+    factor = inverse_factor(hessian + slack) / jnp.sqrt(weight)
+    steps = jax.vmap(problem.step, 1)(factor)
+    zero = jnp.zeros(d) if origin is None else -origin.minus(None)
+    weights, bias = (_length(x) for x in (steps.weights, steps.intercept + steps.weights @ zero))
+    open_weights, open_bias = jax.vmap(_left_open, (0, None))(found, zero)
+    errors = Affine(
+        jnp.where(open_weights.any(0, keepdims=True), jnp.inf, weights),
+        jnp.where(open_bias.any(), jnp.inf, bias),
+    )
+    one = take(found, 0)
+    rank = one.rank - (one.stats.constant & ~one.left_out).sum()
+    return Spread(errors, rank, weight * jnp.abs(gradient @ factor).max(), found.resolved.all())
+
+
+def _left_open(found: Conditioning, zero: Float[Array, " d"]) -> tuple[Array, Array]:
+    """The weights that neither the rows nor the penalty settle, and whether the bias is one."""
+    centre, relations = (found.stats.mean - zero) / found.stats.unit, found.relations
+    shifts = jnp.abs(centre @ relations) > 1e-3 * (jnp.abs(centre) @ jnp.abs(relations))
+    return found.undetermined, shifts.any() | (found.left_out & (centre != 0)).any()
+
+
+def last_step(
+    kind: type[M], model: Any, X: Any, y: Any, sample_weight: Any
+) -> tuple[M, Any, Any, Any]:
+    """The model that ends a chain, and the data as it gets them. A plain model is its own end."""
+    while hasattr(type(model), "prepare"):
+        y = align_rows(y, index_of(X), "y")
+        sample_weight = align_rows(sample_weight, index_of(X), "sample_weight")
+        model, X = model.model, model.prepare(X)
+    if not isinstance(model, kind):
+        raise InputError(
+            f"These standard errors are for a {kind.__name__} model, or a chain that ends in one, "
+            f"and not for a {type(model).__name__}."
+        )
+    return model, X, y, sample_weight
+
+
+def penalty_of(
+    model: Any, l2: settings.Scalar | None, loss: Callable[[], Array], weight: Array
+) -> Any:
+    """`l2` if it is given, and otherwise the fit's own. `loss` is the mean cost of the rows."""
+    if l2 is not None or model.info is None:
+        return settings.number("l2", 0.0 if l2 is None else l2)
+    if model.info.l2 is not None:
+        return model.info.l2
+    # A file of format 1 does not hold it, but its objective includes the penalty.
+    penalty = model.info.objective - loss()
+    real = penalty > 8 * epsilon() * model.info.objective
+    return jnp.where(real, 2 * weight.sum() * penalty / jnp.square(model.weights).sum(), 0)
+
+
+def at_optimum(errors: StandardErrors, elsewhere: Array, resolved: Array) -> StandardErrors:
+    """`errors`, unless the model was not fitted to these rows with this penalty."""
+    if not is_traced(resolved) and not resolved:
+        report_status(Status.ILL_CONDITIONED, 0)
+    if not is_traced(elsewhere) and elsewhere:
+        raise InputError(
+            "The model is not at the optimum for these rows. Pass the X, y and sample_weight that "
+            "it was fitted with, and no other l2 than its own."
+        )
+    return implicit.no_derivative(poison(errors, elsewhere | ~resolved), errors, "A standard error")
+
+
+def _length(terms: Array) -> Array:
+    """The root of the sum of squares down the first axis, in any units."""
+    size = jnp.abs(terms).max(0)
+    return size * jnp.linalg.norm(terms / jnp.where(size > 0, size, 1)[None], axis=0)
