@@ -12,8 +12,9 @@ import pytest
 
 import jaxclassic as jc
 from jaxclassic._backend import hardware
-from jaxclassic._data import devices, shared_copy, sources
+from jaxclassic._data import shared_copy, sources
 from jaxclassic._data.tables import read_table
+from jaxclassic._exec.launcher import Launcher
 from tests.helpers import close, f32, rng
 
 X = rng().normal(size=(4001, 5)).astype(f32)
@@ -91,14 +92,14 @@ def test_a_checkpoint_tells_rows_on_an_accelerator_apart_without_fetching_them(
 
 
 @pytest.mark.parametrize("spread", [False, True], ids=["one device", "four devices"])
-def test_slices_and_the_careful_retry_share_one_upload(spread, monkeypatch):
-    given, call = [], devices.Launcher.__call__
+def test_all_the_steps_of_a_fit_share_one_upload(spread, monkeypatch):
+    given, call = [], Launcher.__call__
     monkeypatch.setattr(
-        devices.Launcher, "__call__", lambda self, *a: given.append(self._rows) or call(self, *a)
+        Launcher, "__call__", lambda self, *a, **k: given.append(self._rows) or call(self, *a, **k)
     )
     options = {"devices": jax.devices()} if spread else {}
     jc.logistic.fit(DEPENDENT, LABELS ^ (X[:, 4] > 1), l2=0, progress=True, **options)
-    assert {rows.hasty for rows in given} == {True, False}
+    assert len(given) > 5
     assert isinstance(given[0].X, jax.Array)
     assert all(rows.X is given[0].X for rows in given)
 

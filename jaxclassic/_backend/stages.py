@@ -11,29 +11,32 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import jax
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
 
 from jaxclassic._backend import program_cache
 from jaxclassic._backend.program_cache import Entry, Program
 from jaxclassic._base.precision import full_precision
+from jaxclassic._base.pytree import is_transforming
 
 P = ParamSpec("P")
 R = TypeVar("R")
 # Called with the shapes of a stage's result, if and while the stage is being compiled.
 Meanwhile = Callable[[Any], None] | None
+# From a stage's arguments, the level that a CPU optimises it at; None for XLA's own, which is slow.
+Optimisation = Callable[..., int | None]
 
 # A program holds some 240 memory mappings, and Linux allows a process 65,530.
 MAX_PROGRAMS = 128
-_SMALL_CELLS = 2**16
-_QUICK_COMPILATION: dict[str, Any] = {"xla_backend_optimization_level": 1}
+SMALL_CELLS = 2**16
+_QUICK_COMPILATION: dict[str, Any] = {
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
 if jax.__version_info__ < (0, 11):
     _QUICK_COMPILATION["xla_cpu_use_fusion_emitters"] = False
 
 _programs: collections.OrderedDict[Hashable, Future[Program]] = collections.OrderedDict()
 _lock = threading.Lock()
 _compilers = ThreadPoolExecutor(os.cpu_count(), "jaxclassic-compiler")
-with jax.core.eval_context():
-    _UNTRACED = get_opaque_trace_state()
 
 
 def compiled(*static_names: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
@@ -49,8 +52,13 @@ class Stage:
     """`function` at full precision, compiled for each structure and shape of its arguments."""
 
     def __init__(
-        self, function: Callable[..., Any], static_names: Sequence[str], donate_last: bool = False
+        self,
+        function: Callable[..., Any],
+        static_names: Sequence[str],
+        donate_last: bool = False,
+        optimisation: Optimisation | None = None,
     ) -> None:
+        self._optimisation = optimisation or _by_size
         functools.update_wrapper(self, function)
         names = list(inspect.signature(function).parameters)
         self._function, self._donate_last = full_precision(function), donate_last
@@ -73,7 +81,7 @@ class Stage:
         self, args: tuple[Any, ...], meanwhile: Meanwhile = None
     ) -> tuple[Future[Program], list[Any]] | None:
         """The program for `args`, and their leaves. None for a call that is left to `jit`."""
-        if get_opaque_trace_state() != _UNTRACED:
+        if is_transforming():
             return None
         statics = {index: args[index] for index in self._static if index < len(args)}
         dynamic = [None if index in statics else arg for index, arg in enumerate(args)]
@@ -99,7 +107,10 @@ class Stage:
     def _load_or_compile(
         self, signature: tuple[Any, ...], dynamic: list[Any]
     ) -> tuple[Future[Program], Any]:
-        options = _QUICK_COMPILATION if _settings().on_cpu and _is_brief(dynamic) else {}
+        level = self._optimisation(*(dict(signature[0]).get(i, x) for i, x in enumerate(dynamic)))
+        options = {}
+        if _settings().on_cpu and level is not None:
+            options = _QUICK_COMPILATION | {"xla_backend_optimization_level": level}
         entry, described = None, (self._name, self._donate_last, options, signature)
         if "<" not in self._name[1]:  # a function that is made at run time has no name of its own
             entry = program_cache.entry_for(described, dynamic)
@@ -159,16 +170,11 @@ def cells_in(arguments: Any) -> int:
     return sum(getattr(part, "cells", None) or getattr(part, "size", 1) for part in parts)
 
 
-def _is_brief(arguments: Any) -> bool:
-    """Whether this is a program on a few rows, which takes far longer to compile than to run."""
-
-    def describes_itself(node: Any) -> bool:
-        return hasattr(node, "cells") or hasattr(node, "runs_long")
-
-    parts = jax.tree.leaves(arguments, is_leaf=describes_itself)
-    if any(hasattr(part, "runs_long") for part in parts) or not any(map(describes_itself, parts)):
-        return False
-    return cells_in(arguments) <= _SMALL_CELLS
+def _by_size(*arguments: Any) -> int | None:
+    """A program on a few rows takes far longer to compile than to run."""
+    parts = jax.tree.leaves(arguments, is_leaf=lambda node: hasattr(node, "cells"))
+    reads_rows = any(hasattr(part, "cells") for part in parts)
+    return 1 if reads_rows and cells_in(arguments) <= SMALL_CELLS else None
 
 
 @jax.tree_util.register_static

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, dataclass_transform
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 from jaxclassic._base import float64
 
@@ -16,6 +17,8 @@ T = TypeVar("T")
 
 STORED_TYPES: dict[str, type] = {}
 _TRAINABLE_TYPES: set[type] = set()  # these do more work when they are flattened
+with jax.core.eval_context():
+    _UNTRACED = get_opaque_trace_state()
 
 
 def static(**options: Any) -> Any:
@@ -71,7 +74,12 @@ def _is_trainable(node: Any) -> bool:
 
 def under_trace(*trees: Any) -> bool:
     """Whether computing on `trees` gives tracers, as it does on concrete arrays inside `jit`."""
-    return is_traced(trees) or is_traced(jax.device_put(np.int32(0)))
+    return is_traced(trees) or (is_transforming() and is_traced(jax.device_put(np.int32(0))))
+
+
+def is_transforming() -> bool:
+    """Whether the caller is inside any of JAX's transformations."""
+    return bool(get_opaque_trace_state() != _UNTRACED)
 
 
 def opaque(tree: T) -> T:

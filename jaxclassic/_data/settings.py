@@ -110,10 +110,11 @@ def random_key(key: Any) -> jax.Array:
         return jax.random.wrap_key_data(key)
     if key.ndim or not jnp.issubdtype(key.dtype, np.integer):
         raise InputError(f"key must be one integer or one JAX random key, not {key!r}.")
-    if is_traced(key) or abs(int(key)) < 2**31:
+    if is_traced(key) or -(2**31) < int(key) < 0:
         return jax.random.key(key)
-    # Without float64 enabled, JAX would drop the seed's upper half.
-    return jax.random.wrap_key_data(jnp.array(divmod(int(key) % 2**64, 2**32), np.uint32))
+    # The same key with nothing to compile. And without float64, JAX would drop the upper half.
+    words = np.array(divmod(int(key) % 2**64, 2**32), np.uint32)
+    return jax.random.wrap_key_data(jax.device_put(words), impl="threefry2x32")
 
 
 def parameter(name: str, value: Any, dtype: Any = None) -> Any:

@@ -4,12 +4,11 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import scipy.sparse
 
 from jaxclassic._base.errors import InputError, TracingError
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._data import frames
-from jaxclassic._data.tables import as_array, count_axes, refuse_column_name, sparse_rows
+from jaxclassic._data.tables import as_array, count_axes, is_sparse, refuse_column_name, sparse_rows
 
 
 class Split(NamedTuple):
@@ -35,7 +34,7 @@ def take_rows(values: Any, rows: Any) -> Any:
     labelled = _frame_or_series(values, "X")
     if labelled is not None:
         return labelled[rows if isinstance(rows, slice) else np.asarray(rows)].to_native()
-    if scipy.sparse.issparse(values):
+    if is_sparse(values):
         return sparse_rows(values)[rows]
     return (values if isinstance(values, np.ndarray | jax.Array) else as_array(values, "X"))[rows]
 
@@ -51,7 +50,7 @@ def _length(values: Any, name: str) -> int:
         return len(values)
     shaped = _frame_or_series(values, name)
     if shaped is None:
-        unread = isinstance(values, jax.Array) or scipy.sparse.issparse(values)
+        unread = isinstance(values, jax.Array) or is_sparse(values)
         shaped = values if unread else as_array(values, name)
     if not shaped.shape:
         if name == "y":

@@ -3,13 +3,14 @@
 import dataclasses
 import numbers
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, ValuesView
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
+import scipy
 from numpy.typing import NDArray
 
 from jaxclassic._backend import hardware
@@ -47,6 +48,11 @@ def column_name(columns: Columns, index: int) -> str:
     return f"column {columns[index]!r}" if columns else f"column {index}"
 
 
+def is_sparse(values: object) -> bool:
+    """Whether it is one of SciPy's sparse arrays, without the slow import if there can be none."""
+    return "scipy.sparse" in sys.modules and scipy.sparse.issparse(values)
+
+
 def read_table(X: Any, columns: Columns = None, name: str = "X") -> Table:
     """An array, a list, a frame or a sparse matrix. Named `columns` are picked from a frame.
 
@@ -55,7 +61,7 @@ def read_table(X: Any, columns: Columns = None, name: str = "X") -> Table:
     if (frame := frames.as_frame(X, name)) is not None:
         frame = frame if columns else frames.without_saved_index(frame)
         table = _from_frame(frames.pick_columns(frame, columns, name), name)
-    elif scipy.sparse.issparse(X):
+    elif is_sparse(X):
         table = _from_sparse(X, name)
     elif hardware.is_on_accelerator(X):
         require_matrix(X.shape, name)
@@ -115,7 +121,7 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
     if (frame := frames.as_frame(values, name)) is not None:
         columns = [frames.series_values(column) for column in frame.iter_columns()]
         return side_by_side(columns) if columns else np.empty(frame.shape)
-    if scipy.sparse.issparse(values):
+    if is_sparse(values):
         return _from_sparse(values, name).take(slice(None))
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         return np.ma.filled(values.astype(float if values.dtype.kind in "biuf" else object), np.nan)

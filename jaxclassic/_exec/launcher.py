@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxclassic._backend import hardware, processes
-from jaxclassic._backend.stages import Meanwhile, Stage
+from jaxclassic._backend.stages import SMALL_CELLS, Meanwhile, Stage, cells_in
 from jaxclassic._base.precision import full_precision
 from jaxclassic._base.pytree import checksum, under_trace
 from jaxclassic._data.rows import Rows
@@ -96,7 +96,13 @@ def _call(core: Core, rows: Rows, shared: Any, own: Any) -> Any:
     return core(rows, shared, own)
 
 
-_STAGES = {False: Stage(_call, ["core"]), True: Stage(_call, ["core"], donate_last=True)}
+def _optimisation(core: Core, rows: Rows, shared: Any, _: Any) -> int | None:
+    if cells_in((rows, shared)) > SMALL_CELLS:
+        return None
+    return getattr(core, "optimisation", 1)
+
+
+_STAGES = {donate: Stage(_call, ["core"], donate, _optimisation) for donate in (False, True)}
 
 
 def _at_full_precision(core: Core) -> Core:

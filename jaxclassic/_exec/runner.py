@@ -40,6 +40,11 @@ class Program:
         # A loop makes weak types strong, and its next slice would then compile again.
         return jax.tree.map(_strongly_typed, result)
 
+    @property
+    def optimisation(self) -> int:
+        """On a few rows, only the loop runs for long enough to repay the compiler's work."""
+        return int(loop.next_slice in self.steps)
+
 
 Operation = Program | Iterate | When
 _NEXT_SLICE, _NEXT_GROUP = Program((loop.next_slice,)), Program((loop.next_group,))

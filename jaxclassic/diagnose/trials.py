@@ -1,7 +1,8 @@
 """Many fits of the same rows, each with its own weights and settings."""
 
 import functools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from jaxclassic._base.pytree import take
 from jaxclassic._base.trainable import release
 from jaxclassic._data.shared_copy import SharedCopy
 
+_FEW_TRIALS = 256
 _CPU_GROUP_CELLS = 2**27
 _MEMORY_PER_CELL = 40  # bytes: a group takes a tenth of an accelerator, whose fits need the rest
 _NEEDS_CONCRETE = (TracingError, jax.errors.JAXTypeError, jax.errors.JAXIndexError)
@@ -28,7 +30,12 @@ class Trial(NamedTuple):
 
 
 def run_trials(
-    fit: Callable[..., Any], X: Any, y: Any, trials: list[Trial], observe: Callable[[Any], Any]
+    fit: Callable[..., Any],
+    X: Any,
+    y: Any,
+    trials: list[Trial],
+    observe: Callable[[Any], Any],
+    eagerly: bool = False,
 ) -> Iterator[tuple[int, Any]]:
     """Each trial's number with `observe(model)`. Float settings are traced; others set shapes."""
 
@@ -37,26 +44,34 @@ def run_trials(
         nodes = jax.tree.leaves(release(model), is_leaf=lambda node: isinstance(node, Info))
         return observe(model), [node for node in nodes if isinstance(node, Info)]
 
+    def in_turn(numbers: Iterable[int]) -> Iterator[tuple[int, Any]]:
+        return ((n, one(trials[n].options, trials[n].weight(), {})[0]) for n in numbers)
+
+    if eagerly:
+        yield from in_turn(range(len(trials)))
+        return
     copy = SharedCopy(X)
     for numbers in _groups(trials, X):
         fixed = _split(trials[numbers[0]].options)[0]
-        lanes = [(trials[n].weight(), _split(trials[n].options)[1]) for n in numbers]
+        batch = [(trials[n].weight(), _split(trials[n].options)[1]) for n in numbers]
         try:
-            stacked = jax.tree.map(lambda *each: np.stack(each).astype(working_dtype()), *lanes)
+            stacked = jax.tree.map(lambda *each: np.stack(each).astype(working_dtype()), *batch)
             with copy.in_use():
                 seen, infos = jax.device_get(jax.vmap(functools.partial(one, fixed))(*stacked))
             sound = not any(info.failed.any() for info in infos)
         except _NEEDS_CONCRETE:
             sound = False
-        # One at a time, a fit that cannot be traced runs, and one that fails names its cause.
-        results = (
-            (take(seen, lane) for lane in range(len(lanes)))
-            if sound
-            else (one(fixed, *lane)[0] for lane in lanes)
-        )
         if sound:
             check(infos)
-        yield from zip(numbers, results, strict=True)
+            yield from ((number, take(seen, index)) for index, number in enumerate(numbers))
+        else:  # a fit that cannot be traced then runs, and one that fails names its cause
+            yield from in_turn(numbers)
+
+
+def are_few(trials: list[Trial], X: Any) -> bool:
+    """Whether plain fits, which share their stages, end sooner than a `vmap` would compile."""
+    small = len(trials) <= _FEW_TRIALS and math.prod(np.shape(X)) <= 2 * hardware.block_cells()
+    return small and hardware.tuning().batch_in_turn
 
 
 def _split(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -72,7 +87,7 @@ def _groups(trials: list[Trial], X: Any) -> Iterator[list[int]]:
             number
         )
     m, d = (*np.shape(X), 1)[:2]
-    # A lane may hold a transformed copy of the rows, and a few matrices of features by features.
+    # A fit may hold a transformed copy of the rows, and a few matrices of features by features.
     cells = (
         _CPU_GROUP_CELLS
         if hardware.tuning().reads_host_memory

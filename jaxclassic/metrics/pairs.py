@@ -4,14 +4,13 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 
 from jaxclassic._base.errors import InputError, TracingError
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._data import frames
 from jaxclassic._data.boundary import read_weights
 from jaxclassic._data.labels import distinct, read_labels
-from jaxclassic._data.tables import as_vector
+from jaxclassic._data.tables import as_vector, is_sparse
 from jaxclassic._data.targets import read_numbers
 
 
@@ -39,7 +38,7 @@ def read_pairs(y_true: Any, y_pred: Any, sample_weight: Any, kinds: tuple[str, s
     """Each side as "labels", as "scores" (which may be infinite) or as "numbers" in columns."""
     if not hasattr(y_true, "__len__") or getattr(y_true, "shape", None) == ():
         raise InputError(f"y_true must hold one value for each row, not {y_true!r}.")
-    n_rows = np.shape(y_true)[0] if scipy.sparse.issparse(y_true) else len(y_true)
+    n_rows = np.shape(y_true)[0] if is_sparse(y_true) else len(y_true)
     y_pred = matched(y_true, y_pred, columns=kinds[0] == kinds[1])
     index = frames.index_of(y_pred if frames.index_of(y_true) is None else y_true)
     sample_weight = frames.align_rows(sample_weight, index, "sample_weight", "y_true")

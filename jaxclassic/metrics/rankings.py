@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import scipy.sparse
+import scipy
 from numpy.typing import NDArray
 
 from jaxclassic._base.errors import InputError, TracingError
 from jaxclassic._data import frames
-from jaxclassic._data.tables import as_array, as_numbers
+from jaxclassic._data.tables import as_array, as_numbers, is_sparse
 from jaxclassic.metrics.pairs import matched
 
 _FORMS = (
@@ -35,7 +35,7 @@ def read_rankings(y_true: Any, y_pred: Any, k: int | None) -> Iterator[Ranked]:
         raise TracingError("The ranking metrics run on the host. Call them outside jit and vmap.")
     if (tables := _as_tables(y_true, y_pred)) is not None:
         return (_from_scores(gains, scores, k) for gains, scores in zip(*tables, strict=True))
-    if scipy.sparse.issparse(y_true):
+    if is_sparse(y_true):
         rows = scipy.sparse.lil_array(y_true)
         y_true = [dict(zip(*row, strict=True)) for row in zip(rows.rows, rows.data, strict=True)]
     users = _users(_plain(y_true, "y_true"), _without_scores(y_pred))
@@ -50,7 +50,7 @@ def _as_tables(y_true: Any, y_pred: Any) -> tuple[Iterable[Any], Iterable[Any]] 
     by_item = (index := frames.index_of(y_pred)) is not None and not frames.is_default_index(index)
     if by_item and frames.index_of(y_true) is None and y_pred.ndim == 1:
         return None
-    if scipy.sparse.issparse(y_true):
+    if is_sparse(y_true):
         if y_true.shape != scores.shape or scores.dtype.kind != "f":
             return None
         return (row.toarray()[0] for row in scipy.sparse.csr_matrix(y_true)), scores

@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import optax
-
 from jaxclassic._backend import hardware
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.precision import epsilon
@@ -89,6 +87,8 @@ def read_optimizer(optimizer: Any, learning_rate: Any) -> tuple[Any, Any]:
 def _stochastic(
     data: Data, max_iter: int | None, tol: Any, rate: Any, batching: Batching, whitened: bool
 ) -> Stochastic:
+    import optax  # slow to import, and the other solvers may not need it
+
     optimizer, rate = read_optimizer(batching.optimizer, rate)
     if rate is None and not whitened:
         if optimizer not in (None, optax.adam):

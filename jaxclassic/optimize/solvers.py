@@ -1,10 +1,9 @@
 """Batch gradient descent, L-BFGS and Newton's method, as steps for the driver."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Float, Int
 
 from jaxclassic._backend import hardware
@@ -15,6 +14,9 @@ from jaxclassic._data.rows import Rows
 from jaxclassic._exec import loop
 from jaxclassic._linalg.cholesky import damped_solve
 from jaxclassic.optimize.problem import Problem, Vector, has_exploded
+
+if TYPE_CHECKING:
+    import optax  # slow to import, so that is left until a program is traced
 
 _LBFGS_MEMORY = 10
 # L-BFGS gains fastest in its first iterations, and the curvature is not worth measuring before.
@@ -125,8 +127,7 @@ class GradientDescent(Method):
         return self.learning_rate
 
     def step(self, rows: Rows, state: Search) -> Search:
-        descent = optax.sgd(self.learning_rate)
-        theta = state.theta + descent.update(state.gradient, descent.init(state.theta))[0]
+        theta = state.theta - self.learning_rate * state.gradient
         objective, gradient = state.problem.value_and_gradient(rows, theta)
         costs = state.memory._replace(lowest=jnp.minimum(state.memory.lowest, objective))
         moved = state._replace(theta=theta, objective=objective, gradient=gradient, memory=costs)
@@ -206,6 +207,8 @@ class Newton(Method):
         return state._replace(memory=state.memory[0])  # the last direction
 
     def step(self, rows: Rows, state: Search) -> Search:
+        import optax
+
         problem = state.problem
         gradient, hessian = problem.gradient_and_hessian(rows, state.theta)
         direction = -damped_solve(hessian, gradient)
@@ -240,7 +243,9 @@ class Newton(Method):
         return moved._replace(status=flag(converged, Status.CONVERGED, status))
 
 
-def _lbfgs() -> optax.GradientTransformationExtraArgs:
+def _lbfgs() -> "optax.GradientTransformationExtraArgs":
+    import optax
+
     # The last 1e-7 of each loss is rounding, and the search must not take it for a rise.
     search = optax.scale_by_zoom_linesearch(
         40, initial_guess_strategy="one", approx_dec_rtol=8 * epsilon(), stepsize_precision=0.0

@@ -2,11 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import lax
 from jaxtyping import Array, Float, Int
 
@@ -19,6 +18,9 @@ from jaxclassic._data import settings
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic.optimize.problem import Problem, has_exploded
 
+if TYPE_CHECKING:
+    import optax  # slow to import, so that is left until a program is traced
+
 _FIRST_COST_ROWS = 4096  # the cost at the start is not worth a pass over more
 _PATIENT_EPOCHS, _PATIENT_UPDATES = 10, 300
 
@@ -27,7 +29,7 @@ _PATIENT_EPOCHS, _PATIENT_UPDATES = 10, 300
 def batch_update(
     cost: Callable[[Any], tuple[Array, Any]],
     params: Any,
-    optimizer: optax.GradientTransformation,
+    optimizer: "optax.GradientTransformation",
     state: Any,
 ) -> tuple[Any, Any, Any]:
     """Take one step of an optax optimiser, as a pure function.
@@ -54,10 +56,12 @@ def batch_update(
 def _update(
     cost: Callable[[Any], tuple[Array, Any]],
     params: Any,
-    optimizer: optax.GradientTransformation,
+    optimizer: "optax.GradientTransformation",
     state: Any,
 ) -> tuple[Any, Any, Any]:
     """At the precision of the loop that calls it."""
+    import optax
+
     (value, extra), gradient = jax.value_and_grad(cost, has_aux=True)(params)
     optimizer = optax.with_extra_args_support(optimizer)
     update, state = optimizer.update(gradient, state, params, value=value)
@@ -125,8 +129,6 @@ class Stochastic:
     window: int = static()
     capped: bool = static()  # whether `epochs` is a limit that it should stop short of
 
-    runs_long: ClassVar[bool] = True  # even on a few rows, so it is worth compiling in full
-
     @property
     def detail(self) -> Any:
         return self.rate(0) if callable(self.rate) else 0.1 if self.rate is None else self.rate
@@ -191,6 +193,8 @@ class Stochastic:
         return hardware.group_size(n_starts, 2 * rows.size, 2**25)
 
     def _optimizer(self, count: Array, problem: Problem, theta: Any) -> Any:
+        import optax
+
         optimizer, unit = self.optimizer(self._rate(count, theta)), problem.unit()
         if unit is None:
             return optimizer

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import scipy
 from jaxtyping import Array, Float
 
 from jaxclassic._base.pytree import pytree, stored_as
@@ -21,8 +22,6 @@ class StandardErrors:
 
     def intervals(self, level: float = 0.95) -> tuple[Any, Any]:
         """Confidence intervals for the weights and the bias, with a last axis of (low, high)."""
-        import scipy.special  # slow to import, and seldom needed
-
         level = settings.number("level", level, high=1, strict=True, dtype=np.float64)
         reach = scipy.special.stdtrit(np.asarray(self.degrees_of_freedom, float), (1 + level) / 2)
         weights, bias = (
