@@ -30,6 +30,7 @@ _INTERFACE = {
     "test_storage", "test_transforms", "test_mlp", "test_online", "test_optimize",
     "test_stochastic", "test_batching", "test_accelerators", "test_placement", "test_benchmarks",
     "test_bootstrap", "test_metric_inputs", "test_scoring", "test_splits", "test_program_cache",
+    "test_modes", "test_runner",
 }  # fmt: skip
 
 

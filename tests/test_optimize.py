@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -131,3 +133,31 @@ def test_a_wrong_custom_vjp_is_caught():
     sine.defvjp(lambda x: (jnp.sin(x), x), lambda x, slope: (-jnp.cos(x) * slope,))
     with pytest.raises(jc.GradientError, match=r"params\[1\]"):
         jc.optimize.check_gradients(lambda p: p[0] ** 2 + sine(p[1]), (1.0, 0.5))
+
+
+def test_a_lambda_that_is_made_anew_compiles_only_if_it_computes_something_else():
+    def fit(centre=None):
+        if centre is None:
+            return jc.optimize.minimize(lambda p: (p - 1.0) ** 2, 0.0).params
+        return jc.optimize.minimize(lambda p: (p - centre) ** 2, 0.0).params
+
+    fit()
+    with compilations() as seen:
+        close(fit(), 1)
+    assert seen == []
+    close([fit(2.0), fit(3.0)], [2, 3])
+
+
+def test_a_minimum_is_differentiable_inside_shard_map():
+    def slope(y, **options):
+        fit = functools.partial(jc.optimize.minimize, lambda p, y: (p - y) ** 2, 0.0, **options)
+        return jax.grad(lambda y: fit(y).params)(y)
+
+    mesh = jax.sharding.Mesh(np.array(jax.devices()), ("rows",))
+    spread = jax.shard_map(
+        functools.partial(slope, axis_name="rows"),
+        mesh=mesh,
+        in_specs=jax.P("rows"),
+        out_specs=jax.P("rows"),
+    )
+    close(jax.jit(spread)(np.arange(8.0)), np.full(8, 1 / 8))

@@ -16,6 +16,7 @@ from jax.experimental import multihost_utils
 
 from jaxclassic._backend import hardware
 from jaxclassic._base import errors
+from jaxclassic._base.modes import in_any_mode
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -58,7 +59,7 @@ def together(fit: Callable[P, R]) -> Callable[P, R]:
             _joined.reset(token)
         return result
 
-    return placed
+    return in_any_mode(placed)
 
 
 def _own(devices: Any) -> list[Any]:

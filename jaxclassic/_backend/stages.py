@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, Literal, ParamSpec, TypeVar, cast
 
 import jax
 import numpy as np
@@ -21,18 +21,20 @@ P = ParamSpec("P")
 R = TypeVar("R")
 # Called with the shapes of a stage's result, if and while the stage is being compiled.
 Meanwhile = Callable[[Any], None] | None
-# From a stage's arguments, the level that a CPU optimises it at; None for XLA's own, which is slow.
-Optimisation = Callable[..., int | None]
+# How much of a CPU compiler's time a stage is worth. "full" is XLA's own choice.
+Effort = Literal["least", "little", "some", "full"]
 
 # A program holds some 240 memory mappings, and Linux allows a process 65,530.
 MAX_PROGRAMS = 128
 SMALL_CELLS = 2**16
-_QUICK_COMPILATION: dict[str, Any] = {
-    "xla_llvm_disable_expensive_passes": True,
-    "xla_cpu_parallel_codegen_split_count": 1,
+_CHEAP = {"xla_llvm_disable_expensive_passes": True, "xla_cpu_parallel_codegen_split_count": 1}
+_OLD_EMITTERS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+_CPU_OPTIONS: dict[Effort, dict[str, Any]] = {
+    "least": _CHEAP | _OLD_EMITTERS | {"xla_backend_optimization_level": 0},
+    "little": _CHEAP | _OLD_EMITTERS | {"xla_backend_optimization_level": 1},
+    "some": _CHEAP | {"xla_backend_optimization_level": 1},
+    "full": {},
 }
-if jax.__version_info__ < (0, 11):
-    _QUICK_COMPILATION["xla_cpu_use_fusion_emitters"] = False
 
 _programs: collections.OrderedDict[Hashable, Future[Program]] = collections.OrderedDict()
 _lock = threading.Lock()
@@ -56,12 +58,12 @@ class Stage:
         function: Callable[..., Any],
         static_names: Sequence[str],
         donate_last: bool = False,
-        optimisation: Optimisation | None = None,
+        effort: Callable[..., Effort] | None = None,
     ) -> None:
-        self._optimisation = optimisation or _by_size
         functools.update_wrapper(self, function)
         names = list(inspect.signature(function).parameters)
         self._function, self._donate_last = full_precision(function), donate_last
+        self._effort = effort or _by_size
         self._name = (function.__module__, function.__qualname__)
         self._static = [names.index(name) for name in static_names]
         self._jitted = jax.jit(
@@ -107,10 +109,9 @@ class Stage:
     def _load_or_compile(
         self, signature: tuple[Any, ...], dynamic: list[Any]
     ) -> tuple[Future[Program], Any]:
-        level = self._optimisation(*(dict(signature[0]).get(i, x) for i, x in enumerate(dynamic)))
-        options = {}
-        if _settings().on_cpu and level is not None:
-            options = _QUICK_COMPILATION | {"xla_backend_optimization_level": level}
+        statics = dict(signature[0])
+        effort = self._effort(*(statics.get(index, x) for index, x in enumerate(dynamic)))
+        options = _CPU_OPTIONS[effort] if _settings().on_cpu else {}
         entry, described = None, (self._name, self._donate_last, options, signature)
         if "<" not in self._name[1]:  # a function that is made at run time has no name of its own
             entry = program_cache.entry_for(described, dynamic)
@@ -118,7 +119,7 @@ class Stage:
             future: Future[Program] = Future()
             future.set_result(program)
             return future, None
-        lowered, shapes = self._lower(dict(signature[0]), dynamic)
+        lowered, shapes = self._lower(statics, dynamic)
         structure = jax.tree.structure(shapes)
         return _compilers.submit(_compile, lowered, structure, options, entry), shapes
 
@@ -170,11 +171,11 @@ def cells_in(arguments: Any) -> int:
     return sum(getattr(part, "cells", None) or getattr(part, "size", 1) for part in parts)
 
 
-def _by_size(*arguments: Any) -> int | None:
+def _by_size(*arguments: Any) -> Effort:
     """A program on a few rows takes far longer to compile than to run."""
     parts = jax.tree.leaves(arguments, is_leaf=lambda node: hasattr(node, "cells"))
     reads_rows = any(hasattr(part, "cells") for part in parts)
-    return 1 if reads_rows and cells_in(arguments) <= SMALL_CELLS else None
+    return "little" if reads_rows and cells_in(arguments) <= SMALL_CELLS else "full"
 
 
 @jax.tree_util.register_static

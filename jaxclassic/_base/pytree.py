@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import importlib
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar, dataclass_transform
@@ -48,13 +49,26 @@ def _set_state(node: Any, state: dict[str, Any]) -> None:
 
 
 def stored_as(name: str) -> Callable[[type[T]], type[T]]:
-    """Let `save` write a dataclass. The name and the field names are part of the file format."""
+    """Let `save` and `jax.export` write a type. Its name and fields are part of the file format."""
 
     def register(cls: type[T]) -> type[T]:
         STORED_TYPES[name] = cls
+        if hasattr(cls, "_fields"):
+            jax.export.register_namedtuple_serialization(cls, serialized_name=f"jaxclassic.{name}")
+        elif jax.tree_util.is_tree_node(cls):
+            jax.export.register_pytree_node_serialization(
+                cls,
+                serialized_name=f"jaxclassic.{name}",
+                serialize_auxdata=lambda statics: _storage().as_bytes(statics),
+                deserialize_auxdata=lambda contents: _storage().from_bytes(contents),
+            )
         return cls
 
     return register
+
+
+def _storage() -> Any:
+    return importlib.import_module("jaxclassic._base.storage")  # it imports this module
 
 
 def is_traced(*trees: Any) -> bool:

@@ -93,6 +93,18 @@ def load(path: str | os.PathLike[str]) -> Any:
     return decode(json.loads(metadata["manifest"] or tensors["manifest"].tobytes()), tensors)
 
 
+def as_bytes(value: Any) -> bytes:
+    """A model's static fields, as `jax.export` keeps them."""
+    tensors: Tensors = {}
+    manifest = json.dumps(encode(value, "model", tensors)).encode()
+    return safetensors.numpy.save(tensors | {"manifest": np.frombuffer(manifest, np.uint8)})
+
+
+def from_bytes(contents: bytes) -> Any:
+    tensors = safetensors.numpy.load(bytes(contents))
+    return decode(json.loads(tensors["manifest"].tobytes()), tensors)
+
+
 def _require_known_format(path: Any, metadata: dict[str, str]) -> None:
     version = metadata.get("jaxclassic_format")
     if version is None:

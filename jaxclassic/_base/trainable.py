@@ -10,6 +10,7 @@ from jax.extend.core import get_opaque_trace_state
 
 from jaxclassic._base import constants
 from jaxclassic._base.float64 import precision_of
+from jaxclassic._base.modes import in_any_mode
 from jaxclassic._base.pytree import is_traced, pytree
 
 P = ParamSpec("P")
@@ -158,7 +159,7 @@ def in_own_precision(function: Callable[P, T]) -> Callable[P, T]:
         with precision_of(first_leaf(model), args, kwargs):
             return function(*args, **kwargs)
 
-    return run
+    return in_any_mode(run)
 
 
 def hold(tree: T) -> T:

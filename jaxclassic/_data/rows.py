@@ -222,6 +222,11 @@ class Rows:
 
         return jax.tree.map(mark, tree)
 
+    def agreed(self, value: Array) -> Array:
+        """Undo `varying`, for a value that is the same on every device."""
+        varies = self.axis is not None and jax.typeof(value).manual_axis_type.varying
+        return lax.pmean(value, self.axis) if varies else value
+
     def block_size(self, width: int) -> int:
         """The rows in a block, which divide `size`."""
         most, size = hardware.block_rows(self.cells // self.size + width), self.size

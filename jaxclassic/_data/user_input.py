@@ -1,6 +1,7 @@
 """The host boundary for a function that the user wrote, and for the arrays that it reads."""
 
 import dataclasses
+import types
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -27,7 +28,8 @@ class UserFunction:
     `jit` knows a function by identity alone, and would miss a global that has since changed.
     """
 
-    function: Callable[..., Any]
+    function: Callable[..., Any] = dataclasses.field(compare=False)
+    identity: tuple[int, ...]
     fingerprint: Hashable
     result: Any = dataclasses.field(compare=False)  # the shapes that it returns
     captured: Any = dataclasses.field(compare=False, default=None)  # tracers that it closes over
@@ -37,14 +39,24 @@ class UserFunction:
         """Trace `function` on arguments like `example`."""
         program, result = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*example)
         if is_traced(program.consts):
-            return UserFunction(function, object(), result, program.consts)
-        return UserFunction(function, checksum(program.consts, program), result)
+            return UserFunction(function, (), object(), result, program.consts)
+        return UserFunction(
+            function, _identity(function), checksum(program.consts, program), result
+        )
 
     def __hash__(self) -> int:
         return hash(self.fingerprint)  # a callable object need not be hashable
 
     def __call__(self, *args: Any) -> Any:
         return self.function(*args)
+
+
+def _identity(function: Callable[..., Any]) -> tuple[int, ...]:
+    """A lambda that closes over nothing is the same function each time that it is made."""
+    if not isinstance(function, types.FunctionType) or function.__closure__:
+        return (id(function),)
+    defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+    return tuple(map(id, (function.__code__, function.__globals__, *defaults)))
 
 
 def read_arrays(

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxclassic._backend import hardware, processes
-from jaxclassic._backend.stages import SMALL_CELLS, Meanwhile, Stage, cells_in
+from jaxclassic._backend.stages import SMALL_CELLS, Effort, Meanwhile, Stage, cells_in
 from jaxclassic._base.precision import full_precision
 from jaxclassic._base.pytree import checksum, under_trace
 from jaxclassic._data.rows import Rows
@@ -96,13 +96,13 @@ def _call(core: Core, rows: Rows, shared: Any, own: Any) -> Any:
     return core(rows, shared, own)
 
 
-def _optimisation(core: Core, rows: Rows, shared: Any, _: Any) -> int | None:
+def _effort(core: Core, rows: Rows, shared: Any, own: Any) -> Effort:
     if cells_in((rows, shared)) > SMALL_CELLS:
-        return None
-    return getattr(core, "optimisation", 1)
+        return "full"
+    return core.effort(own) if hasattr(core, "effort") else "little"
 
 
-_STAGES = {donate: Stage(_call, ["core"], donate, _optimisation) for donate in (False, True)}
+_STAGES = {donate: Stage(_call, ["core"], donate, _effort) for donate in (False, True)}
 
 
 def _at_full_precision(core: Core) -> Core:

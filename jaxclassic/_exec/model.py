@@ -14,6 +14,7 @@ from jaxclassic._backend import hardware
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError, NumericalError
 from jaxclassic._base.info import HISTORIES, Info, report
+from jaxclassic._base.precision import full_precision
 from jaxclassic._base.pytree import is_traced, pytree, static
 from jaxclassic._base.status import poison
 from jaxclassic._base.trainable import Trainable, in_own_precision, release
@@ -70,12 +71,18 @@ class Model(Trainable):
     @in_own_precision
     def _per_row(self, f: Callable[[Any, Array], Array], X: Any) -> Any:
         """`f(model, rows)` a block at a time. `f` must be a plain function, to be cached."""
+        if is_traced(X) and jax.export.is_symbolic_dim(np.shape(X)[0]):
+            return jax.vmap(lambda row: self._of_one_row(f, row))(X)
         with hardware.using(hardware.devices_of(X)):
             data = self._read(X, streams=True)
             data = with_derivatives(data, self) if data.reader else data
             result = _map_rows(f, *_marked(self._bare(), data.rows))
         data.check_reading(result)
         return deliver(result, data.n_rows, X)
+
+    def _of_one_row(self, f: Callable[[Any, Array], Array], row: Array) -> Array:
+        """For a program that is exported for any number of rows, which cannot be cut in blocks."""
+        return full_precision(f)(self._bare(), self._read(row[None]).rows.X)[0]
 
     @in_own_precision
     def _back(self, f: Callable[[Any, Array], Array], Z: Any, width: int) -> Any:

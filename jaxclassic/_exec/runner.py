@@ -40,10 +40,11 @@ class Program:
         # A loop makes weak types strong, and its next slice would then compile again.
         return jax.tree.map(_strongly_typed, result)
 
-    @property
-    def optimisation(self) -> int:
+    def effort(self, state: Any) -> stages.Effort:
         """On a few rows, only the loop runs for long enough to repay the compiler's work."""
-        return int(loop.next_slice in self.steps)
+        if loop.next_slice not in self.steps:
+            return "least"
+        return "some" if hasattr(state.solver, "runs_long") else "little"
 
 
 Operation = Program | Iterate | When

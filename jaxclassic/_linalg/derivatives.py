@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 from jaxclassic._base.precision import full_precision
 
 T = TypeVar("T")
+Map = Callable[[Array], Array]
 Matrix = Float[Array, "d d"]
 
 
@@ -32,15 +33,15 @@ def _(primals: tuple[T, T], tangents: tuple[T, T]) -> tuple[T, T]:
     return _with_derivatives_of(*primals), tangents[1]
 
 
-def root(
-    residual: Callable[[Array], Array], found: Array, solve: Callable[[Array], Array]
-) -> Array:
-    """`found` as the root of `residual`, whose Jacobian there is symmetric and has this inverse."""
+def root(residual: Map, found: Array, solve: Callable[[Map, Array], Array]) -> Array:
+    """`found` as the root of `residual`, whose Jacobian there is symmetric.
 
-    def tangent_solve(jacobian_times: Callable[[Array], Array], b: Array) -> Array:
-        return lax.custom_linear_solve(
-            jacobian_times, b, full_precision(lambda _, b: solve(b)), symmetric=True
-        )
+    `solve(times, b)` inverts that Jacobian. Inside `shard_map`, all that these read must vary as
+    the rows do.
+    """
+
+    def tangent_solve(jacobian_times: Map, b: Array) -> Array:
+        return lax.custom_linear_solve(jacobian_times, b, full_precision(solve), symmetric=True)
 
     found = lax.stop_gradient(found)
     return lax.custom_root(full_precision(residual), found, lambda _, x: x, tangent_solve)
@@ -67,7 +68,7 @@ def eigenvectors(
         gauge = (V.T @ V - jnp.eye(k) + found.T @ V - V.T @ found) / 2
         return rest + V @ jnp.where(block, gauge - V.T @ rest, 0)
 
-    def solve(b: Array) -> Array:
+    def solve(_: Map, b: Array) -> Array:
         along = vectors.T @ b
         step = vectors @ (along / jnp.where(tied, 1, values[:, None] - values[None, :k]))
         if vectors.shape[0] == vectors.shape[1]:
@@ -80,7 +81,9 @@ def eigenvectors(
 def inverse_square_root_at_identity(change: Matrix) -> Matrix:
     """(I + change) ** -1/2, for a symmetric `change` whose value is 0."""
     identity = jnp.eye(len(change), dtype=change.dtype)
-    return root(lambda Y: Y @ Y + Y @ change @ Y - identity, identity + 0 * change, lambda b: b / 2)
+    return root(
+        lambda Y: Y @ Y + Y @ change @ Y - identity, identity + 0 * change, lambda _, b: b / 2
+    )
 
 
 @jax.custom_jvp

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxclassic._base.errors import TracingError
 from jaxclassic._base.precision import epsilon, full_precision
+from jaxclassic._linalg.derivatives import root
 
 T = TypeVar("T")
 Vector = Float[Array, " n"]
@@ -26,11 +27,7 @@ def optimum(gradient: Callable[[Vector], Vector], found: Vector, basis: LinearMa
         solution, residual = solve(times, b, basis, 30 * epsilon(), 100 + 5 * len(b))
         return solution * jnp.where(residual < 1e-3, 1, jnp.nan)
 
-    def tangent_solve(hessian_times: LinearMap, b: Vector) -> Vector:
-        return lax.custom_linear_solve(hessian_times, b, solve_or_nan, symmetric=True)
-
-    found = lax.stop_gradient(found)
-    return lax.custom_root(full_precision(gradient), found, lambda _, root: root, tangent_solve)
+    return root(gradient, found, solve_or_nan)
 
 
 @full_precision

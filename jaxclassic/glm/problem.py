@@ -220,11 +220,11 @@ class GlmProblem(Problem):
             l2=l2,
             weight=rows.total_weight(),
         )
+        own, zero, steps = rows.varying((live, live.preconditioner.zero(), preconditioner))
         theta = implicit.optimum(
-            lambda t: live.value_and_gradient(rows, t)[1],
-            live.preconditioner.zero(),
-            plain._plain_steps(preconditioner),
+            lambda t: own.value_and_gradient(rows, t)[1], zero, plain._plain_steps(steps)
         )
+        theta = rows.agreed(theta)
         return jax.tree.map(jnp.add, params, live.centred(live.step(theta))), live.value(
             rows, theta
         )

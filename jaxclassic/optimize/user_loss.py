@@ -204,8 +204,10 @@ class _Plan(Plan):
         run = run.having(status=flag(merged, Status.UNCONFIRMED, run.state.status))
         theta = flatten(run.state.theta)
         if rows.traced:
-            basis = lax.stop_gradient(problem).local_preconditioner(fixed, theta, 0).basis
-            theta = implicit.optimum(lambda t: problem.value_and_gradient(rows, t)[1], theta, basis)
+            own, theta = rows.varying((problem, theta))
+            basis = lax.stop_gradient(own).local_preconditioner(fixed, theta, 0).basis
+            theta = implicit.optimum(lambda t: own.value_and_gradient(rows, t)[1], theta, basis)
+            theta = rows.agreed(theta)
             run = run.having(objective=problem.value(rows, theta))
         return Minimum(problem.params(theta), run.info(lax.stop_gradient(self.method).detail))
 

@@ -280,4 +280,4 @@ def _differentiable(rows: Rows, axes: Axes, k: int) -> Float[Array, "d k"]:
 
     each, kept = axes.variances[:, None], axes.variances[None, :k]
     tied = jnp.abs(each - kept) <= 10 * epsilon() * (each + kept)
-    return derivatives.eigenvectors(covariance_times, *axes, tied)
+    return rows.agreed(derivatives.eigenvectors(covariance_times, *rows.varying((*axes, tied))))

@@ -1,0 +1,73 @@
+"""Public calls under JAX's ways of running: its guards, explicit meshes and `shard_map`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+from jax import lax
+
+from jaxclassic._base.errors import TracingError
+from jaxclassic._base.pytree import is_traced, is_transforming
+
+P = ParamSpec("P")
+R = TypeVar("R")
+OfTracers = Callable[[list[Any]], Any]
+
+
+def in_any_mode(function: Callable[P, R]) -> Callable[P, R]:
+    """The user's guards are for their own code: the library's transfers and casts are meant."""
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        with jax.transfer_guard("allow"), jax.numpy_dtype_promotion("standard"):
+            if not is_transforming():
+                return function(*args, **kwargs)
+            return _on_any_mesh(function, args, kwargs)
+
+    return run
+
+
+def _on_any_mesh(function: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
+    traced = {str(name): x for name, x in (*enumerate(args), *kwargs.items()) if is_traced(x)}
+    leaves, structure = jax.tree.flatten(traced)
+    tracers = [leaf for leaf in leaves if isinstance(leaf, jax.core.Tracer)]
+
+    def of_tracers(tracers: list[Any]) -> R:
+        new = iter(tracers)
+        filled = [next(new) if isinstance(leaf, jax.core.Tracer) else leaf for leaf in leaves]
+        given = jax.tree.unflatten(structure, filled)
+        return function(
+            *(given.get(str(index), x) for index, x in enumerate(args)),
+            **{name: given.get(name, x) for name, x in kwargs.items()},
+        )
+
+    kinds = [jax.typeof(tracer) for tracer in tracers]
+    meshes = [kind.sharding.mesh for kind in kinds if kind.sharding.mesh.explicit_axes]
+    if meshes:  # the compiler places the work, as it does on a mesh of automatic axes
+        whole, axes = jax.NamedSharding(meshes[0], jax.P()), meshes[0].explicit_axes
+        return jax.sharding.auto_axes(of_tracers, axes=axes, out_sharding=whole)(tracers)
+    varying = frozenset().union(*(kind.manual_axis_type.varying for kind in kinds))
+    if varying and kwargs.get("axis_name") is None:
+        return _for_each_shard(of_tracers, tracers, tuple(varying))
+    return function(*args, **kwargs)
+
+
+def _for_each_shard(f: OfTracers, tracers: list[Any], axes: tuple[Any, ...]) -> Any:
+    """Work that no shard shares. The loops of optax could not pass `shard_map`'s check of types."""
+    unchecked = jax.shard_map(
+        f, in_specs=jax.P(), out_specs=jax.P(), axis_names=set(), check_vma=False
+    )
+
+    @jax.custom_jvp
+    def each(tracers: list[Any]) -> Any:
+        return jax.tree.map(lambda leaf: lax.pcast(leaf, axes, to="varying"), unchecked(tracers))
+
+    @each.defjvp
+    def _(primals: Any, tangents: Any) -> Any:
+        raise TracingError(
+            "To differentiate a separate fit or prediction on each shard, give shard_map "
+            "check_vma=False. For one fit of all the shards' rows, pass axis_name=."
+        )
+
+    return each(tracers)
