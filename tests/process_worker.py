@@ -56,7 +56,7 @@ def main(address, index, folder):
             progress=index == 0,
         )
         if index:  # as if it had been killed between the two processes' saves
-            max(folder.glob("kmeans.1*"), key=lambda path: jc.load(path)["turns"]).unlink()
+            max(folder.glob("kmeans.1*"), key=lambda path: jc.load(path)["position"]).unlink()
     jc.save(folder / f"result{index}", (models, errors))
 
 

@@ -20,7 +20,7 @@ ROWS = 2400
 @pytest.fixture
 def small_blocks(monkeypatch):
     """So that a test's rows make several of an accelerator's blocks."""
-    monkeypatch.setattr(hardware, "_ACCELERATOR_BLOCK_ROWS", 640)
+    monkeypatch.setattr(hardware, "_ACCELERATOR", hardware._ACCELERATOR._replace(block_rows=640))
 
 
 @pytest.fixture

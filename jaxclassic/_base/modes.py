@@ -1,5 +1,6 @@
 """Public calls under JAX's ways of running: its guards, explicit meshes and `shard_map`."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -20,7 +21,10 @@ def in_any_mode(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
-        with jax.transfer_guard("allow"), jax.numpy_dtype_promotion("standard"):
+        # A guard on explicit transfers too keeps JAX out of a function of batches, and stays.
+        strictest = jax.transfer_guard_host_to_device.value == "disallow_explicit"
+        guard = contextlib.nullcontext() if strictest else jax.transfer_guard("allow")
+        with guard, jax.numpy_dtype_promotion("standard"):
             if not is_transforming():
                 return function(*args, **kwargs)
             return _on_any_mesh(function, args, kwargs)

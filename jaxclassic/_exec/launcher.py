@@ -92,7 +92,7 @@ class Launcher:
         return jax.device_put(jax.tree.map(self.on_host, result))
 
 
-def _call(core: Core, rows: Rows, shared: Any, own: Any) -> Any:
+def fit_stage(core: Core, rows: Rows, shared: Any, own: Any) -> Any:
     return core(rows, shared, own)
 
 
@@ -102,7 +102,7 @@ def _effort(core: Core, rows: Rows, shared: Any, own: Any) -> Effort:
     return core.effort(own) if hasattr(core, "effort") else "little"
 
 
-_STAGES = {donate: Stage(_call, ["core"], donate, _effort) for donate in (False, True)}
+_STAGES = {donate: Stage(fit_stage, ["core"], donate, _effort) for donate in (False, True)}
 
 
 def _at_full_precision(core: Core) -> Core:

@@ -26,7 +26,7 @@ jax.monitoring.register_event_duration_secs_listener(
 )
 X = np.random.default_rng(0).normal(size=(40, 2))
 found = jc.linear.fit(X, X @ [2, 3]).predict([[1, 1]])  # it calls LAPACK
-print(json.dumps([round(float(found[0]), 3), any("_direct" in name for name in compiled)]))
+print(json.dumps([round(float(found[0]), 3), any("fit_stage" in name for name in compiled)]))
 """
 
 
@@ -43,7 +43,7 @@ def compiles_afresh(scale=1.0):
     stages._programs.clear()
     with compilations() as seen:
         close(jc.features.standardize(scale * X).scale, scale * X.std(0))
-    return any("_direct" in name for name in seen)
+    return any("fit_stage" in name for name in seen)
 
 
 def test_a_new_process_reuses_programs_until_the_source_changes(tmp_path):
