@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend import processes
 from jaxclassic._base.precision import working_dtype
@@ -24,7 +25,7 @@ __all__ = ["map_reduce"]
 def map_reduce(
     f: Callable[..., Any],
     *arrays: Any,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Any:

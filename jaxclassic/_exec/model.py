@@ -14,6 +14,7 @@ from jaxclassic._backend import hardware
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError, NumericalError
 from jaxclassic._base.info import HISTORIES, Info, report
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import full_precision
 from jaxclassic._base.pytree import is_traced, pytree, static
 from jaxclassic._base.status import poison
@@ -126,11 +127,11 @@ class Classifier(Model):
         """The labels, in the order of the scores' columns."""
         return self._labels.array
 
-    def predict_index(self, X: Any) -> Any:
+    def predict_index(self, X: Features) -> Any:
         """Each row's place in `classes`. Under a trace, a NaN score gives -1."""
         raise NotImplementedError
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Features) -> Any:
         """Each row's label, of the type that the fit was given."""
         return self._labels.decode(self.predict_index(X))
 
@@ -156,7 +157,7 @@ class Regressor(Model):
 
     _constants: ClassVar[tuple[str, ...]] = ("target_origin",)
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Features) -> Any:
         """A number for each row of X, or for each row and target.
 
         For host input they are in float64 if the targets lie far from zero, as timestamps do.

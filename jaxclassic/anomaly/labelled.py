@@ -5,9 +5,11 @@ from typing import Any, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxclassic import metrics
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._data import frames, settings
 from jaxclassic._data.boundary import read_weights
@@ -23,7 +25,12 @@ _PLAINLY_STRANGER = 0.9  # an area under the ROC curve
 
 
 def select_threshold(
-    model: T, X_val: Any, y_val: Any, *, positive: Any = None, sample_weight: Any = None
+    model: T,
+    X_val: Any,
+    y_val: Any,
+    *,
+    positive: Any = None,
+    sample_weight: ArrayLike | None = None,
 ) -> T:
     """The detector, or a chain that ends in one, cut midway in the interval with the best F1.
 
@@ -86,7 +93,7 @@ def _with_anomalies_as_one(y: Any, scores: Any, sample_weight: Any) -> Any:
     return y * xp.where(minus, -1, xp.where(plus, 1, np.nan))
 
 
-def split(X: Any, y: Any, *, positive: Any = None, key: settings.Key = 0) -> Split:
+def split(X: Features, y: ArrayLike, *, positive: Any = None, key: settings.Key = 0) -> Split:
     """Normal rows go 60/20/20, and the anomalies are halved between validation and test.
 
     Args:

@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import full_precision
 from jaxclassic._base.pytree import is_traced, pytree, stored_as
 from jaxclassic._base.trainable import hold, in_own_precision
@@ -72,18 +74,18 @@ class Detector(Model):
     def n_features(self) -> int:
         return self.density.centre.shape[-1]
 
-    def log_density(self, X: Any) -> Any:
+    def log_density(self, X: Features) -> Any:
         return self._per_row(Detector._log_density, X)
 
-    def score(self, X: Any) -> Any:
+    def score(self, X: Features) -> Any:
         """Minus the log density: higher is stranger."""
         return -self.log_density(X)
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Features) -> Any:
         """True for an anomaly. Under a trace, a row with a NaN is one."""
         return self._per_row(Detector._flagged, X)
 
-    def explain(self, X: Any) -> Any:
+    def explain(self, X: Features) -> Any:
         """Each feature's share of each row's strangeness. A row's shares add up to 1."""
         return self._per_row(Detector._shares, X)
 
@@ -163,7 +165,7 @@ from_params = Detector.from_params
 
 
 @in_own_precision
-def loss(model: Detector, X: Any, *, sample_weight: Any = None) -> Array:
+def loss(model: Detector, X: Features, *, sample_weight: ArrayLike | None = None) -> Array:
     """Minus the mean log density."""
     settings.fitted(model, Detector)
     return model._mean_cost(Detector._costs, model._read(X, sample_weight))[0]

@@ -1,15 +1,17 @@
 """`fit`: the host boundary, and a threshold that holds on fresh rows."""
 
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware, processes
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import pytree, static, take
 from jaxclassic._base.status import RUNNING, Status, flag
 from jaxclassic._data import settings
@@ -35,13 +37,13 @@ _AMPLE_ROWS = 1000
 
 @processes.together
 def fit(
-    X: Any,
+    X: Features,
     *,
-    covariance: str = "full",
+    covariance: Literal["full", "diagonal"] = "full",
     shrinkage: settings.Scalar | None = None,
     false_alarm_rate: settings.Scalar = 0.001,
     components: int = 1,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     key: settings.Key = 0,
     max_iter: int = 1000,
     tol: settings.Scalar = 1e-4,

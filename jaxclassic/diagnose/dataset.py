@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._data import frames
 from jaxclassic._data.boundary import read_weights
 from jaxclassic._data.categories import are_missing
@@ -72,7 +73,7 @@ def read_dataset(
     return Dataset(X, y, weight, _classes(y, stratify) if chosen else strata, *numbers)
 
 
-def row_codes(values: Any, X: Any, weight: NDArray[np.float64], name: str) -> Indices:
+def row_codes(values: Any, X: Features | None, weight: NDArray[np.float64], name: str) -> Indices:
     """Each row's place among the sorted distinct `values`, which may name a column of X."""
     if isinstance(values, str):
         values = _named_column(X, values, name)
@@ -88,7 +89,7 @@ def row_codes(values: Any, X: Any, weight: NDArray[np.float64], name: str) -> In
         raise InputError(f"{name} must hold single values of one kind: {error}.") from None
 
 
-def without_columns(X: Any, *keywords: Any) -> Any:
+def without_columns(X: Features, *keywords: Any) -> Any:
     """X less the columns that keywords such as `groups` name: they are not features."""
     names = {keyword for keyword in keywords if isinstance(keyword, str)}
     frame = frames.as_frame(X) if names else None

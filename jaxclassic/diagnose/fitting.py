@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxclassic._base.errors import InputError, JaxClassicError, TracingError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import is_traced
 from jaxclassic.diagnose.dataset import without_columns
 
@@ -25,7 +26,7 @@ def require_function(fit: object) -> None:
         )
 
 
-def checked_fit(fit: Fit, X: Any, keywords: Sequence[object]) -> Fit:
+def checked_fit(fit: Fit, X: Features, keywords: Sequence[object]) -> Fit:
     """`fit`, for X without the columns that `keywords` name. It gets those back if it asks."""
     named = [word for word in keywords if isinstance(word, str)]
 

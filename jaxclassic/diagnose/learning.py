@@ -4,8 +4,10 @@ import functools
 from typing import Any, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import pytree, static, stored_as
 from jaxclassic._data import settings
 from jaxclassic.diagnose.dataset import Dataset, Indices
@@ -46,8 +48,8 @@ class LearningCurve(Scores):
 
 def learning_curve(
     fit: Fit,
-    X: Any,
-    y: Any,
+    X: Features,
+    y: ArrayLike,
     sizes: Any = None,
     *,
     desired: float | None = None,

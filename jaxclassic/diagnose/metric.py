@@ -8,6 +8,8 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from jaxclassic import metrics
 from jaxclassic._base.errors import InputError
 
@@ -111,7 +113,9 @@ def read_metric(metric: object) -> Metric:
     return Metric(function, keywords, parameters, needs, sign, calls)
 
 
-def error_rate(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> Any:
+def error_rate(
+    y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> Any:
     return 1 - metrics.accuracy(y_true, y_pred, sample_weight=sample_weight)
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from jaxclassic import metrics
 from jaxclassic._base.errors import InputError, JaxClassicError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import is_traced, pytree, static
 from jaxclassic._data.labels import Labels, distinct, read_labels
 from jaxclassic._data.origin import Origin
@@ -79,7 +80,7 @@ class Scorer:
     def metric(self) -> Metric:
         return self._metric or _usual_metric(self.classes is not None)
 
-    def predict(self, model: Any, X: Any) -> Prediction:
+    def predict(self, model: Any, X: Features) -> Prediction:
         """What the metric needs of the model, which may be traced."""
         classes = getattr(model, "classes", getattr(model, "classes_", None))
         labels = None if classes is None else Labels.of(np.asarray(classes))

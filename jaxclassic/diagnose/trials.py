@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware
 from jaxclassic._base.errors import TracingError
 from jaxclassic._base.info import Info, check
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import take
 from jaxclassic._base.trainable import release
@@ -31,8 +33,8 @@ class Trial(NamedTuple):
 
 def run_trials(
     fit: Callable[..., Any],
-    X: Any,
-    y: Any,
+    X: Features,
+    y: ArrayLike,
     trials: list[Trial],
     observe: Callable[[Any], Any],
     eagerly: bool = False,

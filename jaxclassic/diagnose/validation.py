@@ -9,8 +9,10 @@ from typing import Any, Unpack
 import jax
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError, NumericalError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import pytree, static, stored_as
 from jaxclassic.diagnose.evaluator import Choices, Evaluator
 from jaxclassic.diagnose.fitting import Fit
@@ -79,7 +81,7 @@ class GridSearch(Scores):
         return f"GridSearch(best {self.best}{tested})"
 
 
-def cross_validate(fit: Fit, X: Any, y: Any, **choices: Unpack[Choices]) -> Scores:
+def cross_validate(fit: Fit, X: Features, y: ArrayLike, **choices: Unpack[Choices]) -> Scores:
     """Fit without each fold, and measure on it.
 
     Args:
@@ -116,8 +118,8 @@ def cross_validate(fit: Fit, X: Any, y: Any, **choices: Unpack[Choices]) -> Scor
 
 def validation_curve(
     fit: Fit,
-    X: Any,
-    y: Any,
+    X: Features,
+    y: ArrayLike,
     name: str = "l2",
     values: Any = None,
     **choices: Unpack[Choices],
@@ -138,8 +140,8 @@ def validation_curve(
 
 def grid_search(
     fit: Fit,
-    X: Any,
-    y: Any,
+    X: Features,
+    y: ArrayLike,
     grid: Mapping[str, Any],
     *,
     test: float | tuple[Any, Any] | None = 0.2,

@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.info import Info
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import pytree, stored_as
 from jaxclassic._base.trainable import first_leaf, hold, in_own_precision
 from jaxclassic._data import frames
@@ -57,7 +59,7 @@ class Chain:
         return self._undo(self.model.centers)
 
     @in_own_precision
-    def prepare(self, X: Any) -> Any:
+    def prepare(self, X: Features) -> Any:
         """The rows as the model gets them."""
         return functools.reduce(lambda rows, step: step.transform(rows), self.transforms, X)
 
@@ -123,7 +125,7 @@ def chain(*fits: Callable[..., Any]) -> Callable[..., Chain]:
         )
     keywords = [inspect.signature(fit).parameters for fit in fits]
 
-    def fit(X: Any, y: Any = None, **options: Any) -> Chain:
+    def fit(X: Features, y: ArrayLike | None = None, **options: Any) -> Chain:
         # The steps may turn X into an array, so its labels are used while it has them.
         y = frames.align_rows(y, index := frames.index_of(X), "y")
         if "sample_weight" in options:

@@ -10,9 +10,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._base.errors import InputError, SizeError, TracingError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._base.trainable import Trainable
 from jaxclassic._data import frames, settings
@@ -53,7 +54,7 @@ class Selection(_OnHost):
         """The names of the columns that are kept, if the fit saw names."""
         return self.columns and tuple(self.columns[place] for place in self.indices)
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Features) -> Any:
         """The chosen columns of X, in the same kind of frame or array."""
         sheet = self._read(X, self.names)
         by_name = self.names and sheet.is_frame and sheet.names
@@ -69,7 +70,7 @@ class Filler(_OnHost):
 
     _constants = ("values",)
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Features) -> Any:
         """X with its blanks filled, in the same kind of frame or array."""
         sheet = self._read(X, self.columns)
         if is_traced(self.values) or sheet.on_device:
@@ -94,7 +95,7 @@ class OneHot(_OnHost):
         """The names of the result's columns, if the fit saw names."""
         return self.columns and tuple(self._labels(self.columns))
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Features) -> Any:
         """X with each coded column replaced by its indicators, in the same kind of container."""
         sheet = self._read(X, self.columns)
         columns: list[Any] = []
@@ -131,11 +132,11 @@ class OneHot(_OnHost):
 
 
 def select(
-    X: Any,
+    X: Features,
     only: Any = None,
     *,
     drop: Any = (),
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     axis_name: Hashable | None = None,
 ) -> Selection:
     """Keep some of the columns. A frame keeps its index and its dtypes.
@@ -161,7 +162,7 @@ def select(
     return Selection(sheet.width, sheet.names, indices)
 
 
-def fill(X: Any, value: Any = "median", *, sample_weight: Any = None) -> Filler:
+def fill(X: Features, value: Any = "median", *, sample_weight: ArrayLike | None = None) -> Filler:
     """Find a value for the blanks of each numeric column.
 
     Columns of text, categories or times are left as they are, whatever type their categories have:
@@ -197,7 +198,7 @@ def fill(X: Any, value: Any = "median", *, sample_weight: Any = None) -> Filler:
 
 
 def one_hot(
-    X: Any, only: Any = None, *, unknown: str = "zeros", sample_weight: Any = None
+    X: Features, only: Any = None, *, unknown: str = "zeros", sample_weight: ArrayLike | None = None
 ) -> OneHot:
     """Find the categories of some columns, to code each as a column of 0 and 1.
 

@@ -10,9 +10,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware
 from jaxclassic._base.errors import SizeError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._data import settings
 from jaxclassic._data.subsets import count_rows
@@ -69,7 +71,11 @@ class Polynomial(Model):
 
 
 def polynomial(
-    X: Any, degree: int = 2, *, sample_weight: Any = None, axis_name: Hashable | None = None
+    X: Features,
+    degree: int = 2,
+    *,
+    sample_weight: ArrayLike | None = None,
+    axis_name: Hashable | None = None,
 ) -> Polynomial:
     """Polynomial features, which depend on X's columns and not on its rows.
 

@@ -9,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend import processes
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import epsilon, full_precision
 from jaxclassic._base.pytree import pytree, stored_as
 from jaxclassic._data.boundary import read_rows
@@ -99,10 +101,10 @@ class YeoJohnson(OnSomeColumns):
 
 @processes.together
 def yeo_johnson(
-    X: Any,
+    X: Features,
     *,
     only: Any = None,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> YeoJohnson:

@@ -7,10 +7,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._backend import processes
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._data import settings
@@ -51,7 +52,7 @@ class Scaler(Model):
     def n_features(self) -> int:
         return self.scale.shape[-1]
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Features) -> Any:
         """The rows of X, centred and scaled."""
         Z = self._per_row(Scaler._scaled, X)
         if not (self.in_float64 and isinstance(Z, np.ndarray)) or callable(X):
@@ -81,11 +82,11 @@ class Scaler(Model):
 
 @processes.together
 def standardize(
-    X: Any,
+    X: Features,
     *,
     only: Any = None,
     ddof: int = 0,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Scaler:
@@ -118,7 +119,11 @@ def standardize(
 
 @processes.together
 def scale_by_range(
-    X: Any, *, sample_weight: Any = None, devices: Devices = None, axis_name: Hashable | None = None
+    X: Features,
+    *,
+    sample_weight: ArrayLike | None = None,
+    devices: Devices = None,
+    axis_name: Hashable | None = None,
 ) -> Scaler:
     """Scale by the largest value less the smallest: the course's mean normalisation.
 

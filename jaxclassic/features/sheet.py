@@ -8,9 +8,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._backend import hardware
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._data import frames
 from jaxclassic._data.boundary import read_weights
@@ -32,7 +33,7 @@ class Sheet:
     names: Columns
 
     @staticmethod
-    def of(X: Any, wanted: Columns = None) -> "Sheet":
+    def of(X: Features, wanted: Columns = None) -> "Sheet":
         """All of X, or the `wanted` columns if it is a frame with names."""
         frame = frames.as_frame(X)
         if frame is not None:
@@ -78,7 +79,7 @@ class Sheet:
             return kind == "String"
         return any(isinstance(cell, str) for cell in self.values(j))
 
-    def weights(self, sample_weight: Any) -> Any:
+    def weights(self, sample_weight: ArrayLike | None) -> Any:
         """A weight for each row, matched by label."""
         index = frames.index_of(self.table.to_native()) if self.is_frame else None
         aligned = frames.align_rows(sample_weight, index, "sample_weight")

@@ -7,9 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic import kernels
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._data import settings
@@ -42,7 +44,7 @@ class Landmarks(Model):
     def n_features(self) -> int:
         return self.points.shape[-1]
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Features) -> Any:
         return self._per_row(Landmarks._similarities, X)
 
     def _width(self) -> int:
@@ -54,12 +56,12 @@ class Landmarks(Model):
 
 
 def landmarks(
-    X: Any,
+    X: Features,
     landmarks: Any = 300,
     *,
     kernel: Any = None,
     whiten: bool = True,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     key: settings.Key = 0,
     axis_name: Hashable | None = None,
 ) -> Landmarks:

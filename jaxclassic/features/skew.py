@@ -7,9 +7,11 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._data import settings
 from jaxclassic._data.frames import reordered
@@ -25,7 +27,7 @@ class OnSomeColumns(Model):
     def n_features(self) -> int:
         return len(self.chosen)
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Features) -> Any:
         """The chosen columns transformed, and the others as they were."""
         Z = self._per_row(_on_chosen, X)
         if isinstance(Z, np.ndarray) and not all(self.chosen) and not callable(X):
@@ -106,11 +108,11 @@ class Root(OnSomeColumns):
 
 
 def log(
-    X: Any,
+    X: Features,
     c: settings.Scalar = 1.0,
     *,
     only: Any = None,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     axis_name: Hashable | None = None,
 ) -> Log:
     """log(x + c), for a long right tail."""
@@ -119,11 +121,11 @@ def log(
 
 
 def root(
-    X: Any,
+    X: Features,
     degree: settings.Scalar = 2.0,
     *,
     only: Any = None,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     axis_name: Hashable | None = None,
 ) -> Root:
     """The square root, or another. It is milder than the logarithm."""
@@ -133,7 +135,7 @@ def root(
     )
 
 
-def choose_columns(X: Any, only: Any) -> tuple[tuple[bool, ...], Columns]:
+def choose_columns(X: Features, only: Any) -> tuple[tuple[bool, ...], Columns]:
     n_columns, columns = read_header(X)
     indices = column_indices(only, columns, n_columns)
     return tuple(place in indices for place in range(n_columns)), columns

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import is_traced, take
 from jaxclassic._base.status import Status, poison, report_status
@@ -71,7 +73,7 @@ def _left_open(found: Conditioning, zero: Float[Array, " d"]) -> tuple[Array, Ar
 
 
 def last_step(
-    kind: type[M], model: Any, X: Any, y: Any, sample_weight: Any
+    kind: type[M], model: Any, X: Features, y: ArrayLike, sample_weight: ArrayLike | None
 ) -> tuple[M, Any, Any, Any]:
     """The model that ends a chain, and the data as it gets them. A plain model is its own end."""
     while hasattr(type(model), "prepare"):

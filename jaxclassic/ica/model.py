@@ -5,9 +5,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import full_precision
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._base.status import poison
@@ -39,7 +41,7 @@ class ICA(Model):
     def n_features(self) -> int:
         return self.unmixing.shape[-1]
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Features) -> Any:
         """The sources."""
         return self._per_row(ICA._sources, X)
 
@@ -73,7 +75,7 @@ from_params = ICA.from_params
 
 
 @in_own_precision
-def loss(model: ICA, X: Any, *, sample_weight: Any = None) -> Array:
+def loss(model: ICA, X: Features, *, sample_weight: ArrayLike | None = None) -> Array:
     """Minus the sources' summed negentropy, as the contrast approximates it."""
     settings.fitted(model, ICA)
     return _loss(model._bare(), model._read(X, sample_weight).rows)

@@ -1,14 +1,16 @@
 """`fit`: whitening, and FastICA's fixed-point iteration on all the sources at once."""
 
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware, processes
 from jaxclassic._base import random
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import pytree, static, take
 from jaxclassic._base.status import Status, flag
 from jaxclassic._data import settings
@@ -27,12 +29,12 @@ from jaxclassic.ica.model import ICA
 
 @processes.together
 def fit(
-    X: Any,
+    X: Features,
     k: int | None = None,
     *,
     contrast: str = "smooth_abs",
     restarts: int = 1,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     key: settings.Key = 0,
     max_iter: int = 1000,
     tol: settings.Scalar = 1e-6,

@@ -2,14 +2,16 @@
 
 import dataclasses
 from collections.abc import Hashable, Iterable
-from typing import Any
+from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend import processes
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._data import settings
 from jaxclassic._data.shards import Devices
@@ -56,12 +58,12 @@ class Elbow:
 
 @processes.together
 def elbow(
-    X: Any,
+    X: Features,
     ks: Iterable[int] = range(1, 11),
     *,
     restarts: int | None = None,
-    metric: str = "euclidean",
-    sample_weight: Any = None,
+    metric: Literal["euclidean", "cosine"] = "euclidean",
+    sample_weight: ArrayLike | None = None,
     key: settings.Key = 0,
     max_iter: int = 1000,
     tol: settings.Scalar = 1e-4,

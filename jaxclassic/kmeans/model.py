@@ -1,15 +1,17 @@
 """The fitted centres, and their objective."""
 
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.info import as_integer
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import pytree, static, stored_as
 from jaxclassic._base.trainable import hold, in_own_precision
 from jaxclassic._data import settings
@@ -62,11 +64,11 @@ class KMeans(Model):
     def n_features(self) -> int:
         return self.shifted_centers.shape[-1]
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Features) -> Any:
         """The number of each row's nearest centre. Under a trace, a row with a NaN gets -1."""
         return self._per_row(KMeans._labels, X)
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Features) -> Any:
         """Each row's distance to each centre."""
         return self._per_row(KMeans._distances, X)
 
@@ -91,7 +93,9 @@ class KMeans(Model):
         return {"k": len(self.shifted_centers), "metric": self.metric}
 
     @staticmethod
-    def from_params(centers: Any, *, metric: str = "euclidean") -> "KMeans":
+    def from_params(
+        centers: Any, *, metric: Literal["euclidean", "cosine"] = "euclidean"
+    ) -> "KMeans":
         """A model with given centres, k by d. It has seen no rows, so its clusters are empty."""
         points = read_centers("centers", centers, settings.choice("metric", metric, METRICS))
         origin = origin_of_points(points) if metric == "euclidean" else None
@@ -106,7 +110,7 @@ from_params = KMeans.from_params
 
 
 @in_own_precision
-def loss(model: KMeans, X: Any, *, sample_weight: Any = None) -> Array:
+def loss(model: KMeans, X: Features, *, sample_weight: ArrayLike | None = None) -> Array:
     """The distortion of X: the mean squared distance from a row to its nearest centre."""
     settings.fitted(model, KMeans)
     return model._mean_cost(KMeans._costs, model._read(X, sample_weight))[0]

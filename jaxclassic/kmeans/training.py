@@ -2,16 +2,18 @@
 
 import dataclasses
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend import processes
 from jaxclassic._base.errors import DataWarning, InputError, warn
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import MATMUL_PRECISION, Precision, epsilon
 from jaxclassic._base.pytree import is_traced, pytree, static, take
 from jaxclassic._base.status import FIRST_FAILURE, Status, flag
@@ -38,14 +40,14 @@ _DOMINANT_SHARE = 0.99
 
 @processes.together
 def fit(
-    X: Any,
+    X: Features,
     k: int | None = None,
     *,
     restarts: int | None = None,
     init: Any = "k-means++",
-    metric: str = "euclidean",
-    empty: str = "reseed",
-    sample_weight: Any = None,
+    metric: Literal["euclidean", "cosine"] = "euclidean",
+    empty: Literal["reseed", "drop"] = "reseed",
+    sample_weight: ArrayLike | None = None,
     key: settings.Key = 0,
     max_iter: int = 1000,
     tol: settings.Scalar = 1e-4,
@@ -99,7 +101,9 @@ def fit(
     return _without_empty_clusters(model) if empty == "drop" else model
 
 
-def read_points(X: Any, sample_weight: Any, metric: str, devices: Devices, axis_name: Any) -> Data:
+def read_points(
+    X: Features, sample_weight: ArrayLike | None, metric: str, devices: Devices, axis_name: Any
+) -> Data:
     """The rows. A shift would change their directions, so the cosine metric has none."""
     shift = settings.choice("metric", metric, METRICS) == "euclidean"
     return read_rows(

@@ -4,8 +4,10 @@ from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import pytree, stored_as
 from jaxclassic._base.trainable import in_own_precision
 from jaxclassic._data import settings
@@ -73,7 +75,12 @@ from_params = Linear.from_params
 
 @in_own_precision
 def loss(
-    model: Linear, X: Any, y: Any, l2: settings.Scalar = 0.0, *, sample_weight: Any = None
+    model: Linear,
+    X: Features,
+    y: ArrayLike,
+    l2: settings.Scalar = 0.0,
+    *,
+    sample_weight: ArrayLike | None = None,
 ) -> Array:
     """`sum(r²) / 2m`, plus `l2 / 2m * sum(w²)`."""
     settings.fitted(model, Linear)

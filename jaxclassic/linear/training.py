@@ -3,14 +3,16 @@
 import dataclasses
 import math
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend import processes
 from jaxclassic._base.errors import InputError, NumericalError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import epsilon, working_dtype
 from jaxclassic._base.pytree import is_traced, pytree, static, take
 from jaxclassic._base.status import Status, flag
@@ -36,12 +38,12 @@ from jaxclassic.optimize.refining import falls_short
 
 @processes.together
 def fit(
-    X: Any,
-    y: Any = None,
+    X: Features,
+    y: ArrayLike | None = None,
     *,
     l2: settings.Scalar = 0.0,
-    solver: str = "direct",
-    sample_weight: Any = None,
+    solver: Literal["direct", "gd", "sgd"] = "direct",
+    sample_weight: ArrayLike | None = None,
     learning_rate: Any = None,
     scale: bool = True,
     optimizer: Any = None,
@@ -104,11 +106,11 @@ def fit(
 
 @processes.together
 def path(
-    X: Any,
-    y: Any,
+    X: Features,
+    y: ArrayLike,
     l2: Any,
     *,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Linear:

@@ -6,9 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import is_traced, take
 from jaxclassic._base.trainable import in_own_precision
@@ -31,11 +33,11 @@ from jaxclassic.optimize.uncertainty import StandardErrors
 
 def standard_errors(
     model: Linear | Chain,
-    X: Any,
-    y: Any,
+    X: Features,
+    y: ArrayLike,
     l2: settings.Scalar | None = None,
     *,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
 ) -> StandardErrors:
     """The classical standard errors of a fit's weights and bias.
 

@@ -1,13 +1,15 @@
 """The fitted model, and its objective."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import pytree, static, stored_as
 from jaxclassic._base.trainable import hold, in_own_precision
 from jaxclassic._data import settings
@@ -43,15 +45,15 @@ class Logistic(Classifier):
     def n_features(self) -> int:
         return self.weights.shape[0]
 
-    def decision_function(self, X: Any) -> Any:
+    def decision_function(self, X: Features) -> Any:
         """The scores x·w + b: one for each row, or one for each row and class."""
         return self._per_row(Logistic._scores, X)
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Features) -> Any:
         """Rows by `classes`. Each row sums to 1."""
         return self._per_row(Logistic._probabilities, X)
 
-    def predict_index(self, X: Any) -> Any:
+    def predict_index(self, X: Features) -> Any:
         return self._per_row(Logistic._index, X)
 
     @in_own_precision
@@ -91,7 +93,7 @@ class Logistic(Classifier):
         bias: Any = 0.0,
         *,
         classes: Any = None,
-        multiclass: str = "softmax",
+        multiclass: Literal["softmax", "one_vs_all"] = "softmax",
         threshold: settings.Scalar = 0.5,
     ) -> "Logistic":
         """A model with given `weights`: d of them for two classes, or d by K."""
@@ -123,7 +125,12 @@ from_params = Logistic.from_params
 
 @in_own_precision
 def loss(
-    model: Logistic, X: Any, y: Any, l2: settings.Scalar = 0.0, *, sample_weight: Any = None
+    model: Logistic,
+    X: Features,
+    y: ArrayLike,
+    l2: settings.Scalar = 0.0,
+    *,
+    sample_weight: ArrayLike | None = None,
 ) -> Array:
     """The mean log loss, plus `l2 / 2m * sum(w²)`. One-vs-all sums its classifiers' losses."""
     settings.fitted(model, Logistic)

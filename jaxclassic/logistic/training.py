@@ -2,13 +2,15 @@
 
 import dataclasses
 from collections.abc import Hashable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware, processes
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import MATMUL_PRECISION, Precision, epsilon
 from jaxclassic._base.pytree import pytree, static, take
 from jaxclassic._data import settings
@@ -41,16 +43,16 @@ _CURVATURE = 0.25
 
 @processes.together
 def fit(
-    X: Any,
-    y: Any = None,
+    X: Features,
+    y: ArrayLike | None = None,
     *,
     l2: settings.Scalar = 1.0,
-    multiclass: str = "softmax",
-    solver: str = "auto",
+    multiclass: Literal["softmax", "one_vs_all"] = "softmax",
+    solver: Literal["auto", "newton", "lbfgs", "gd", "sgd"] = "auto",
     class_weight: Any = None,
     threshold: settings.Scalar = 0.5,
     n_classes: int | None = None,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     learning_rate: Any = None,
     scale: bool = True,
     optimizer: Any = None,

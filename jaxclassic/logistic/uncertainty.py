@@ -6,8 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend.stages import compiled
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import take
 from jaxclassic._base.trainable import in_own_precision
 from jaxclassic._data import settings
@@ -30,11 +32,11 @@ from jaxclassic.optimize.uncertainty import StandardErrors
 
 def standard_errors(
     model: Logistic | Chain,
-    X: Any,
-    y: Any,
+    X: Features,
+    y: ArrayLike,
     l2: settings.Scalar | None = None,
     *,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
 ) -> StandardErrors:
     """Wald's standard errors of a fit's weights and bias.
 

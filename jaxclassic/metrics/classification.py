@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError, SizeError, TracingError
 from jaxclassic._base.pytree import is_traced
@@ -17,7 +18,9 @@ _MAX_TABLE_CELLS = 2**30
 _BLOCK_ROWS = 1024
 
 
-def accuracy(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> Any:
+def accuracy(
+    y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> Any:
     """The share of labels that are right. With skewed classes it misleads: compare by `f1`.
 
     >>> import jaxclassic as jc
@@ -29,7 +32,11 @@ def accuracy(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> Any:
 
 
 def confusion_matrix(
-    y_true: Any, y_pred: Any, *, classes: Any = None, sample_weight: Any = None
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    classes: Any = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Any:
     """Count the rows of each true class that were given each predicted class.
 
@@ -53,13 +60,13 @@ def confusion_matrix(
 
 
 def precision(
-    y_true: Any,
-    y_pred: Any,
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
     *,
     positive: Any = None,
     average: str | None = "binary",
     classes: Any = None,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Any:
     """Of the rows predicted positive, the share that are. It is 0 if there are none.
 
@@ -71,13 +78,13 @@ def precision(
 
 
 def recall(
-    y_true: Any,
-    y_pred: Any,
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
     *,
     positive: Any = None,
     average: str | None = "binary",
     classes: Any = None,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Any:
     """Of the positive rows, the share that are found. The keywords are those of `precision`."""
     counts = _count(y_true, y_pred, positive, average, classes, sample_weight)
@@ -85,20 +92,26 @@ def recall(
 
 
 def f1(
-    y_true: Any,
-    y_pred: Any,
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
     *,
     positive: Any = None,
     average: str | None = "binary",
     classes: Any = None,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Any:
     """2PR / (P + R). The keywords are those of `precision`."""
     counts = _count(y_true, y_pred, positive, average, classes, sample_weight)
     return counts.share((counts.predicted + counts.actual) / 2, average)
 
 
-def log_loss(y_true: Any, y_pred: Any, *, classes: Any = None, sample_weight: Any = None) -> Any:
+def log_loss(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    classes: Any = None,
+    sample_weight: ArrayLike | None = None,
+) -> Any:
     """The mean of -log p(y), from a probability for each of `classes`, or for the second of two.
 
     Args:

@@ -5,8 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend.stages import compiled
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.status import poison
 from jaxclassic._data.boundary import read_rows
 from jaxclassic._data.class_weights import class_totals
@@ -18,7 +20,9 @@ _PAIRED_WIDTH = 2048  # sizes both blocks, so that their table of distances is a
 _FEW_CLUSTERS = 128  # up to here, a product with a table of members is as quick as a scatter
 
 
-def silhouette(X: Any, labels: Any, *, k: int | None = None, sample_weight: Any = None) -> Array:
+def silhouette(
+    X: Features, labels: Any, *, k: int | None = None, sample_weight: ArrayLike | None = None
+) -> Array:
     """The mean of (b - a) / max(a, b), from -1 to 1. Time grows with the square of the rows.
 
     a is a row's mean distance to the rest of its cluster, and b that to the nearest other cluster.

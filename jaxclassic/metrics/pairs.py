@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError, TracingError
 from jaxclassic._base.pytree import is_traced
@@ -58,7 +59,7 @@ def read_pairs(y_true: Any, y_pred: Any, sample_weight: Any, kinds: tuple[str, s
     return Pairs(true, pred, weight, jnp).nan_unless(valid, "The input holds a NaN.")
 
 
-def matched(y_true: Any, y_pred: Any, columns: bool = True) -> Any:
+def matched(y_true: ArrayLike, y_pred: ArrayLike, columns: bool = True) -> Any:
     """`y_pred` with its rows, and its columns, in the order of `y_true`'s labels."""
     y_pred = frames.align_rows(y_pred, frames.index_of(y_true), "y_pred", "y_true")
     true, pred = frames.as_frame(y_true, "y_true"), frames.as_frame(y_pred, "y_pred")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.pytree import is_traced, stored_as
@@ -33,7 +34,11 @@ class BestThreshold(NamedTuple):
 
 
 def precision_recall_curve(
-    y_true: Any, y_pred: Any, *, positive: Any = None, sample_weight: Any = None
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    positive: Any = None,
+    sample_weight: ArrayLike | None = None,
 ) -> PrecisionRecall:
     """A point for each distinct score. Under a trace there is one for each row, and ties repeat."""
     ranks = _rank(y_true, y_pred, positive, sample_weight, needs_negatives=False)
@@ -41,14 +46,24 @@ def precision_recall_curve(
 
 
 def average_precision(
-    y_true: Any, y_pred: Any, *, positive: Any = None, sample_weight: Any = None
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    positive: Any = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Any:
     """The area under the precision-recall curve, in steps."""
     ranks = _rank(y_true, y_pred, positive, sample_weight, needs_negatives=False)
     return (ranks.xp.diff(ranks.hits, prepend=0) * ranks.precision()).sum() / ranks.hits[-1]
 
 
-def roc_auc(y_true: Any, y_pred: Any, *, positive: Any = None, sample_weight: Any = None) -> Any:
+def roc_auc(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    positive: Any = None,
+    sample_weight: ArrayLike | None = None,
+) -> Any:
     """The chance that a positive row outscores a negative one. A tie counts a half.
 
     >>> import jaxclassic as jc
@@ -59,7 +74,11 @@ def roc_auc(y_true: Any, y_pred: Any, *, positive: Any = None, sample_weight: An
 
 
 def best_f1_threshold(
-    y_true: Any, y_pred: Any, *, positive: Any = None, sample_weight: Any = None
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    positive: Any = None,
+    sample_weight: ArrayLike | None = None,
 ) -> BestThreshold:
     """The exact best F1, cut midway between the last score flagged and the next.
 

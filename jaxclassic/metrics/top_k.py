@@ -11,14 +11,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._base.errors import InputError
 from jaxclassic._data import settings
 from jaxclassic.metrics.rankings import Ranked, read_rankings
 
 
-def precision_at_k(y_true: Any, y_pred: Any, k: int | None = 10) -> float:
+def precision_at_k(y_true: ArrayLike, y_pred: ArrayLike, k: int | None = 10) -> float:
     """The share of the k places that hold a relevant item. The arguments are those of `ndcg`.
 
     >>> import jaxclassic as jc
@@ -28,12 +28,12 @@ def precision_at_k(y_true: Any, y_pred: Any, k: int | None = 10) -> float:
     return _mean(lambda user: user.hits.sum() / (k or len(user.hits) or 1), y_true, y_pred, k)
 
 
-def recall_at_k(y_true: Any, y_pred: Any, k: int | None = 10) -> float:
+def recall_at_k(y_true: ArrayLike, y_pred: ArrayLike, k: int | None = 10) -> float:
     """The share of the relevant items in the first k places. The arguments are those of `ndcg`."""
     return _mean(lambda user: user.hits.sum() / len(user.best), y_true, y_pred, k)
 
 
-def ndcg(y_true: Any, y_pred: Any, k: int | None = 10) -> float:
+def ndcg(y_true: ArrayLike, y_pred: ArrayLike, k: int | None = 10) -> float:
     """The gains in the first k places, each over log2(place + 1), as a share of the best.
 
     Args:

@@ -7,8 +7,10 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import pytree, static, stored_as
 from jaxclassic._base.trainable import hold, in_own_precision
 from jaxclassic._data import settings
@@ -90,15 +92,15 @@ class MLPClassifier(Network, Classifier):
 
     output: str = static(default="softmax")
 
-    def decision_function(self, X: Any) -> Any:
+    def decision_function(self, X: Features) -> Any:
         """The last layer's values, before the softmax or the sigmoids."""
         return self._per_row(MLPClassifier._scores, X)
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Features) -> Any:
         """Rows by `classes`. Each row sums to 1."""
         return self._per_row(MLPClassifier._probabilities, X)
 
-    def predict_index(self, X: Any) -> Any:
+    def predict_index(self, X: Features) -> Any:
         return self._per_row(MLPClassifier._index, X)
 
     def _scores(self, X: Array) -> Array:
@@ -141,11 +143,11 @@ class MLPRegressor(Network, Regressor):
 @in_own_precision
 def loss(
     model: MLPClassifier | MLPRegressor,
-    X: Any,
-    y: Any,
+    X: Features,
+    y: ArrayLike,
     l2: settings.Scalar = 0.0,
     *,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Array:
     """The mean cost, plus `l2 / 2m * sum(w²)`. Sigmoid outputs sum their log losses."""
     if isinstance(model, MLPClassifier):

@@ -2,13 +2,15 @@
 
 import dataclasses
 from collections.abc import Hashable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend import processes
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import MATMUL_PRECISION, Precision
 from jaxclassic._base.pytree import pytree, static, take
 from jaxclassic._data import settings
@@ -37,17 +39,17 @@ from jaxclassic.optimize.stochastic import Stochastic, hold_out
 
 @processes.together
 def fit_classifier(
-    X: Any,
-    y: Any,
+    X: Features,
+    y: ArrayLike,
     *,
     hidden: int | Sequence[int] = (100,),
     activation: str = "relu",
     l2: settings.Scalar = 0.01,
-    solver: str = "sgd",
+    solver: Literal["sgd", "lbfgs", "gd"] = "sgd",
     output: str = "softmax",
     class_weight: Any = None,
     n_classes: int | None = None,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     learning_rate: Any = None,
     scale: bool = True,
     optimizer: Any = None,
@@ -103,14 +105,14 @@ def fit_classifier(
 
 @processes.together
 def fit_regressor(
-    X: Any,
-    y: Any,
+    X: Features,
+    y: ArrayLike,
     *,
     hidden: int | Sequence[int] = (100,),
     activation: str = "relu",
     l2: settings.Scalar = 0.01,
-    solver: str = "sgd",
-    sample_weight: Any = None,
+    solver: Literal["sgd", "lbfgs", "gd"] = "sgd",
+    sample_weight: ArrayLike | None = None,
     learning_rate: Any = None,
     scale: bool = True,
     optimizer: Any = None,

@@ -1,13 +1,15 @@
 """The Gaussian detector of all the rows so far, from their running moments."""
 
-from typing import Any
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
 import scipy.special
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend.stages import compiled
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import pytree, stored_as
 from jaxclassic._data import settings
 from jaxclassic._data.rows import Rows
@@ -35,7 +37,7 @@ class DetectorLearner(MomentLearner):
 def init(
     features: Any,
     *,
-    covariance: str = "full",
+    covariance: Literal["full", "diagonal"] = "full",
     shrinkage: settings.Scalar | None = None,
     false_alarm_rate: float = 0.001,
     forgetting: settings.Scalar = 0.0,
@@ -59,7 +61,9 @@ def init(
     )
 
 
-def update(state: DetectorLearner, X: Any, *, sample_weight: Any = None) -> DetectorLearner:
+def update(
+    state: DetectorLearner, X: Features, *, sample_weight: ArrayLike | None = None
+) -> DetectorLearner:
     """Merge in some normal rows, or one example."""
     require_kind(state, DetectorLearner)
     return state.after(X, sample_weight)

@@ -9,9 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._base.status import Status, flag
@@ -59,11 +61,11 @@ def read_features(features: Any) -> tuple[int, Columns]:
 
 
 def read_batch(
-    X: Any,
-    sample_weight: Any,
+    X: Features,
+    sample_weight: ArrayLike | None,
     n_features: int,
     columns: Columns,
-    y: Any = None,
+    y: ArrayLike | None = None,
     targets: Labels | int | None = None,
 ) -> Batch:
     """Rows, or one row as a vector or a dict, with `targets` numbers or one label for each."""

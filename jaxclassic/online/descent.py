@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import pytree, static, stored_as
 from jaxclassic._base.status import Status, flag
@@ -77,7 +79,7 @@ class Descent(State):
         memory = tuple(jax.tree.leaves(state._optimizer().init(layers)))
         return jax.tree.map(jnp.asarray, dataclasses.replace(state, memory=memory))
 
-    def after(self, X: Any, y: Any, sample_weight: Any) -> Self:
+    def after(self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None) -> Self:
         d, outputs = self.inputs.unit.shape[-1], self.layers[-1].bias.shape[-1]
         batch = read_batch(X, sample_weight, d, self.columns, y, self.labels or outputs)
         return advance(self, batch)

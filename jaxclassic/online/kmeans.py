@@ -7,11 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic import kmeans
 from jaxclassic._backend import hardware
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import pytree, stored_as
 from jaxclassic._base.status import Status, report_status
 from jaxclassic._data import settings
@@ -63,7 +65,7 @@ class KMeansLearner(State):
 
 
 def init(
-    X: Any,
+    X: Features,
     k: int | None = None,
     *,
     init: Any = "k-means++",
@@ -79,7 +81,9 @@ def init(
     return _started(model, read_forgetting(forgetting))
 
 
-def update(state: KMeansLearner, X: Any, *, sample_weight: Any = None) -> KMeansLearner:
+def update(
+    state: KMeansLearner, X: Features, *, sample_weight: ArrayLike | None = None
+) -> KMeansLearner:
     """Assign some rows, or one example, and move the centres that they go to."""
     require_kind(state, KMeansLearner)
     return advance(state, read_batch(X, sample_weight, state.origin.shape[-1], state.columns))

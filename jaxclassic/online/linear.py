@@ -3,8 +3,10 @@
 from typing import Any
 
 import optax
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend.stages import compiled
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import pytree, stored_as
 from jaxclassic._data import settings
 from jaxclassic.linear import Linear
@@ -50,7 +52,9 @@ def init(
     return LinearLearner.start(layers, None, columns, l2, optimizer, learning_rate)
 
 
-def update(state: LinearLearner, X: Any, y: Any, *, sample_weight: Any = None) -> LinearLearner:
+def update(
+    state: LinearLearner, X: Features, y: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> LinearLearner:
     """One step, on rows or on one example. `cost` is then their cost just before it."""
     require_kind(state, LinearLearner)
     return state.after(X, y, sample_weight)

@@ -4,8 +4,10 @@ from typing import Any
 
 import jax.numpy as jnp
 import optax
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend.stages import compiled
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import pytree, stored_as
 from jaxclassic._data import settings
 from jaxclassic.logistic import Logistic
@@ -46,7 +48,9 @@ def init(
     )
 
 
-def update(state: LogisticLearner, X: Any, y: Any, *, sample_weight: Any = None) -> LogisticLearner:
+def update(
+    state: LogisticLearner, X: Features, y: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> LogisticLearner:
     """One step, on rows or on one example. `cost` is then their log loss just before it."""
     require_kind(state, LogisticLearner)
     return state.after(X, y, sample_weight)

@@ -6,9 +6,11 @@ from typing import Any
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import pytree, stored_as
 from jaxclassic._data import settings
@@ -56,7 +58,9 @@ def init(
     return NetworkLearner.start(layers, labels, columns, l2, optimizer, learning_rate, activation)
 
 
-def update(state: NetworkLearner, X: Any, y: Any, *, sample_weight: Any = None) -> NetworkLearner:
+def update(
+    state: NetworkLearner, X: Features, y: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> NetworkLearner:
     """One step, on rows or on one example. `cost` is then their cost just before it."""
     require_kind(state, NetworkLearner)
     return state.after(X, y, sample_weight)

@@ -4,10 +4,12 @@ import dataclasses
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxclassic import pca
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import pytree, static, stored_as
 from jaxclassic._data import settings
 from jaxclassic.online import wide
@@ -59,7 +61,7 @@ def init(
     )
 
 
-def update(state: PCALearner, X: Any, *, sample_weight: Any = None) -> PCALearner:
+def update(state: PCALearner, X: Features, *, sample_weight: ArrayLike | None = None) -> PCALearner:
     """Merge in some rows, or one example."""
     require_kind(state, PCALearner)
     return state.after(X, sample_weight)

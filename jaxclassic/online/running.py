@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware
 from jaxclassic._base.errors import DataWarning, warn
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import is_traced, pytree, stored_as
 from jaxclassic._data.boundary import pad_rows
@@ -140,7 +142,7 @@ class MomentLearner(State):
     moments: Moments
     log_kept: Float[Array, ""]
 
-    def after(self, X: Any, sample_weight: Any) -> Self:
+    def after(self, X: Features, sample_weight: ArrayLike | None) -> Self:
         d = self.moments.unit.shape[-1]
         return advance(self, read_batch(X, sample_weight, d, self.columns))
 

@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend import processes
 from jaxclassic._base.errors import DataWarning, InputError, warn
@@ -53,14 +54,14 @@ def minimize(
     data: Any = None,
     *,
     penalty: Callable[[Any], Any] | None = None,
-    solver: str = "lbfgs",
+    solver: Literal["lbfgs", "newton", "gd", "sgd"] = "lbfgs",
     learning_rate: Any = None,
     optimizer: Any = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     window: int = 1000,
     key: settings.Key = 0,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     max_iter: int | None = None,
     tol: settings.Scalar | None = None,
     record: bool = False,

@@ -6,8 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._base.trainable import hold, in_own_precision
 from jaxclassic._data import settings
@@ -49,7 +51,7 @@ class PCA(Model):
     def n_features(self) -> int:
         return self.components.shape[-1]
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Features) -> Any:
         """Each row along each component. Whitened, one with no variance gives 0."""
         return self._per_row(PCA._projected, X)
 
@@ -57,7 +59,7 @@ class PCA(Model):
         """The approximate rows, in the original units."""
         return self._back(PCA._recovered, Z, len(self.components))
 
-    def projection_error(self, X: Any) -> Any:
+    def projection_error(self, X: Features) -> Any:
         """Each row's squared distance from its approximation, in the scaled units."""
         return self._per_row(PCA._errors, X)
 
@@ -121,7 +123,7 @@ from_params = PCA.from_params
 
 
 @in_own_precision
-def loss(model: PCA, X: Any, *, sample_weight: Any = None) -> Array:
+def loss(model: PCA, X: Features, *, sample_weight: ArrayLike | None = None) -> Array:
     """The mean projection error."""
     settings.fitted(model, PCA)
     return model._mean_cost(PCA._costs, model._read(X, sample_weight))[0]

@@ -10,9 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware, processes
 from jaxclassic._base.errors import InputError, TracingError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import epsilon, full_precision
 from jaxclassic._base.pytree import pytree, static, take, under_trace
 from jaxclassic._base.status import Status, flag
@@ -42,13 +44,13 @@ _MAX_EXACT_SIDE = 2048
 
 @processes.together
 def fit(
-    X: Any,
+    X: Features,
     k: int | None = None,
     *,
     variance: settings.Scalar | None = None,
     standardize: bool | str = False,
     whiten: bool = False,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     max_iter: int = 200,
     tol: settings.Scalar = 1e-4,
     devices: Devices = None,

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxclassic import features
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._data import settings
 from jaxclassic._data.frames import as_frame, column_names
 from jaxclassic._data.tables import column_indices, column_name, read_table
@@ -44,7 +45,7 @@ def components(model: PCA, shape: tuple[int, int], n: int = 16, *, ax: Axes | No
     return ax
 
 
-def histograms(X: Any, only: Any = None, *, ax: Axes | None = None) -> Axes:
+def histograms(X: Features, only: Any = None, *, ax: Axes | None = None) -> Axes:
     """Each column's histogram in standard deviations, under the Gaussian that fits it."""
     if only is not None and (frame := as_frame(X)) is not None and column_names(frame):
         X, only = features.select(X, only).transform(X), None  # the others may be text

@@ -3,8 +3,10 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._data.frames import align_rows, index_of
 from jaxclassic._data.labels import distinct, read_labels
 from jaxclassic._data.tables import read_table
@@ -23,7 +25,7 @@ from jaxclassic.plot.canvas import (
 _GRID = 256
 
 
-def clusters(model: KMeans, X: Any, *, ax: Axes | None = None) -> Axes:
+def clusters(model: KMeans, X: Features, *, ax: Axes | None = None) -> Axes:
     """The rows in their clusters' colours, and the centres' paths if the fit had `record=True`."""
     require(model, "the result of kmeans.fit", "centers", "predict")
     ax, points = start_plane(model, X, ax)
@@ -35,7 +37,9 @@ def clusters(model: KMeans, X: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def decision_boundary(model: Any, X: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
+def decision_boundary(
+    model: Any, X: Features, y: ArrayLike | None = None, *, ax: Axes | None = None
+) -> Axes:
     """The region that a classifier gives to each class, under the rows."""
     require(model, "a fitted classifier", "predict_index", "classes")
     y = align_rows(y, index_of(X), "y")
@@ -55,7 +59,7 @@ def decision_boundary(model: Any, X: Any, y: Any = None, *, ax: Axes | None = No
     return ax
 
 
-def start_plane(model: Any, X: Any, ax: Axes | None) -> tuple[Axes, Any]:
+def start_plane(model: Any, X: Features, ax: Axes | None) -> tuple[Axes, Any]:
     """Axes named after the two columns, and the rows as an array."""
     table = read_table(X, model.columns)
     if table.shape[1] != 2:
@@ -72,7 +76,7 @@ def grid_around(points: Any) -> Any:
     return np.array(np.meshgrid(*np.linspace(low - margin, high + margin, _GRID).T))
 
 
-def density_contours(model: Any, X: Any, *, ax: Axes | None = None) -> Axes:
+def density_contours(model: Any, X: Features, *, ax: Axes | None = None) -> Axes:
     """A detector's density, with its threshold in red and a ring around each row that it flags."""
     require(model, "the result of anomaly.fit", "log_density")
     ax, points = start_plane(model, X, ax)
@@ -93,7 +97,7 @@ def density_contours(model: Any, X: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def projection(model: Any, X: Any, labels: Any = None, *, ax: Axes | None = None) -> Axes:
+def projection(model: Any, X: Features, labels: Any = None, *, ax: Axes | None = None) -> Axes:
     """The rows along the first two components, coloured by their `labels`."""
     require(model, "a fitted model with a transform, such as pca.fit gives", "transform", "columns")
     labels = align_rows(labels, index_of(X), "labels")

@@ -3,8 +3,10 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._data.frames import align_rows, index_of
 from jaxclassic._data.tables import Columns, read_table
 from jaxclassic._data.targets import read_numbers
@@ -12,7 +14,7 @@ from jaxclassic.linear.model import Linear
 from jaxclassic.plot.canvas import Axes, axes, colour, finite_rows, literal, require
 
 
-def fitted_curve(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
+def fitted_curve(model: Any, X: Features, y: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """The rows, and the model's predictions across and a little beyond them."""
     require(model, "a fitted regression", "predict", "columns")
     (x, y), ax = _one_feature(X, y, model.columns), axes(ax)
@@ -26,7 +28,7 @@ def fitted_curve(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def cost_contours(model: Linear, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
+def cost_contours(model: Linear, X: Features, y: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """The squared error's contours, with the descent's path if the fit had `record=True`."""
     ax, (grid, costs, route) = axes(ax), _bowl(model, X, y)
     ax.contour(
@@ -38,7 +40,7 @@ def cost_contours(model: Linear, X: Any, y: Any, *, ax: Axes | None = None) -> A
     return ax
 
 
-def cost_surface(model: Linear, X: Any, y: Any, *, ax: Any = None) -> Axes:
+def cost_surface(model: Linear, X: Features, y: ArrayLike, *, ax: Any = None) -> Axes:
     """The same bowl in three dimensions. A given `ax` needs `projection="3d"`."""
     ax, (grid, costs, route) = axes(ax, projection="3d"), _bowl(model, X, y)
     ax.plot_surface(*grid, costs, cmap="viridis", alpha=0.6, linewidth=0)

@@ -1,8 +1,7 @@
 """Numbers by name: confusions between classes, and gains by stage."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxclassic import metrics
 from jaxclassic._data.labels import distinct, read_labels
@@ -10,7 +9,7 @@ from jaxclassic.diagnose.ceiling import Ceiling
 from jaxclassic.plot.canvas import Axes, axes, colour, literal, require
 
 
-def confusion_matrix(y_true: Any, y_pred: Any, *, ax: Axes | None = None) -> Axes:
+def confusion_matrix(y_true: ArrayLike, y_pred: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """How many rows of each true class got each prediction."""
     table, ax = metrics.confusion_matrix(y_true, y_pred), axes(ax)
     classes = distinct(np.concatenate([read_labels(y, None) for y in (y_true, y_pred)]))[0]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Array, Float
@@ -39,7 +39,7 @@ def fit(
     *,
     factors: int = 16,
     l2: settings.Scalar | None = None,
-    method: str = "als",
+    method: Literal["als", "joint", "bayes"] = "als",
     biases: bool = True,
     normalize: bool = True,
     shrinkage: float = BIAS_L2,

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic import kernels
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._base.trainable import hold, in_own_precision
@@ -75,15 +76,15 @@ class SVM(Classifier):
     def n_features(self) -> int:
         return self.plane.shape[-2] if self.plane is not None else self.vectors.shape[-1]
 
-    def decision_function(self, X: Any) -> Any:
+    def decision_function(self, X: Features) -> Any:
         """The second class's score, or a score for each class: for one-vs-one, about its votes."""
         return self._per_row(SVM._class_scores, X)
 
-    def classifier_scores(self, X: Any) -> Any:
+    def classifier_scores(self, X: Features) -> Any:
         """f(x) for each classifier. One-vs-one scores 1 against 0, 2 against 0, and so on."""
         return self._per_row(SVM._scores, X)
 
-    def predict_index(self, X: Any) -> Any:
+    def predict_index(self, X: Features) -> Any:
         return self._per_row(SVM._index, X)
 
     @property
@@ -177,7 +178,12 @@ PLACE_BASE = 2**16
 
 @in_own_precision
 def loss(
-    model: SVM, X: Any, y: Any, l2: settings.Scalar = 0.0, *, sample_weight: Any = None
+    model: SVM,
+    X: Features,
+    y: ArrayLike,
+    l2: settings.Scalar = 0.0,
+    *,
+    sample_weight: ArrayLike | None = None,
 ) -> Array:
     """The mean hinge loss plus `l2 / 2m * |w|²`. With `l2=1/C`, Cm times it is the objective."""
     settings.fitted(model, SVM)

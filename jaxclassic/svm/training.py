@@ -2,17 +2,19 @@
 
 import dataclasses
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic import kernels
 from jaxclassic._backend import hardware, processes
 from jaxclassic._base.errors import InputError, SizeError
 from jaxclassic._base.info import Info
+from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import is_traced, pytree, static, take
 from jaxclassic._base.status import Status
 from jaxclassic._data import settings
@@ -39,15 +41,15 @@ MAX_KERNEL_ROWS = 1_000_000
 
 @processes.together
 def fit(
-    X: Any,
-    y: Any,
+    X: Features,
+    y: ArrayLike,
     *,
     C: settings.Scalar = 1.0,
     kernel: Any = None,
-    multiclass: str = "one_vs_one",
+    multiclass: Literal["one_vs_one", "one_vs_all"] = "one_vs_one",
     class_weight: Any = None,
     n_classes: int | None = None,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     max_iter: int | None = None,
     tol: settings.Scalar = 1e-3,
     progress: bool = False,
