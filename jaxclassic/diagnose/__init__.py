@@ -1,7 +1,7 @@
 """Choosing between models, and deciding what to try next.
 
 These take any `fit(X, y, sample_weight=...)`, your own too. A fold is a set of weights, so folds,
-sizes and settings share one compiled program, in turn or under `vmap`. Errors leave the penalty out.
+sizes and settings share compiled programs, in turn or under `vmap`. Errors leave the penalty out.
 Choose on validation rows, and report on test rows. If rows are related, pass `groups` or `times`.
 """
 
