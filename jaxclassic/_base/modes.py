@@ -1,6 +1,5 @@
 """Public calls under JAX's ways of running: its guards, explicit meshes and `shard_map`."""
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -21,15 +20,20 @@ def in_any_mode(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
-        # A guard on explicit transfers too keeps JAX out of a function of batches, and stays.
-        strictest = jax.transfer_guard_host_to_device.value == "disallow_explicit"
-        guard = contextlib.nullcontext() if strictest else jax.transfer_guard("allow")
-        with guard, jax.numpy_dtype_promotion("standard"):
-            if not is_transforming():
-                return function(*args, **kwargs)
+        if _is_guarded():
+            with jax.transfer_guard("allow"), jax.numpy_dtype_promotion("standard"):
+                return run(*args, **kwargs)
+        if is_transforming():
             return _on_any_mesh(function, args, kwargs)
+        return function(*args, **kwargs)
 
     return run
+
+
+def _is_guarded() -> bool:
+    # A guard on explicit transfers too keeps JAX out of a function of batches, and stays.
+    transfers = jax.transfer_guard_host_to_device.value, jax.transfer_guard_device_to_host.value
+    return "disallow" in transfers or jax.numpy_dtype_promotion.value == "strict"
 
 
 def _on_any_mesh(function: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.float64 import precision_of
 from jaxclassic._base.info import Rejections, as_integer
+from jaxclassic._base.precision import full_precision
 from jaxclassic._base.pytree import is_traced, pytree, select, static
 from jaxclassic._base.status import Status, flag, report_status
 from jaxclassic._base.trainable import hold
@@ -97,7 +97,9 @@ def _as_wide_as(part: Array, other: Array) -> Array:
     return part.astype(jnp.result_type(part, other)) if part.dtype.kind == "f" else part
 
 
-@compiled()
+# An update takes microseconds, and jit finds its program sooner than a stage does.
+@jax.jit
+@full_precision
 def _advance(state: S, batch: Batch) -> tuple[S, Array]:
     # A float64 learner may be given a batch that was read with float64 disabled.
     batch, fault = jax.tree.map(lambda part: _as_wide_as(part, state.seen), batch).checked()
