@@ -21,6 +21,7 @@ def fit_all(rows, **options):
         "linear": jc.linear.fit(X[rows], NUMBERS[rows], **options),
         "logistic": jc.logistic.fit(X[rows], WORDS[rows], **options),
         "kmeans": jc.kmeans.fit(X[rows], 5, restarts=2, **options),
+        "minimum": jc.optimize.minimize(lambda p, y: (p - y) ** 2, 0.0, GROUPS[rows], **options),
         "pca": jc.pca.fit(lambda: halves, **options),
     }
 

@@ -89,3 +89,9 @@ def test_a_checkpoint_of_other_data_or_settings_is_refused_and_kept(tmp_path):
         fit(checkpoint=tmp_path / "model")
     with pytest.raises(jc.TracingError, match="checkpoint"):
         jax.jit(fit)(X)
+
+
+def test_a_checkpoint_of_another_start_is_refused(tmp_path):
+    jc.kmeans.fit(X, 5, init="random", checkpoint=tmp_path / "checkpoint")
+    with pytest.raises(jc.StorageError, match="other settings"):
+        jc.kmeans.fit(X, 5, checkpoint=tmp_path / "checkpoint")

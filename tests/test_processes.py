@@ -34,6 +34,7 @@ def test_every_process_gets_the_model_of_all_the_rows(outcomes):
             ("linear", "weights"),
             ("logistic", "weights"),
             ("kmeans", "shifted_centers"),
+            ("minimum", "params"),
             ("pca", "components"),
         ]:
             close(getattr(models[name], field), getattr(expected[name], field), 1e-4, 1e-5)

@@ -82,3 +82,41 @@ def test_the_loop_leaves_a_users_arrays_alone():
     jc.optimize.minimize(lambda p, x: ((p - x) ** 2).sum(), start, X)
     jc.kmeans.fit(X, 4, init=centers)
     assert not start.is_deleted() and not centers.is_deleted()
+
+
+def test_a_folds_model_has_every_class_even_if_its_rows_lack_one():
+    y = np.where(np.arange(60) == 0, 0, 1 + Y[:60])
+    found = jc.diagnose.cross_validate(
+        functools.partial(jc.logistic.fit, class_weight=[1, 1, 1]),
+        X[:60],
+        y,
+        predict=lambda model, X: model.predict_proba(X)[:, 0],
+        metric=lambda y, p: float(np.mean(p)),
+        folds=np.arange(60) % 2,
+    )
+    assert 0 <= found.validation.max() < 0.1  # the chance of class 0, and never that of class 1
+
+
+def test_a_fit_that_compiles_at_every_call_is_validated_under_vmap():
+    calls = []
+
+    def fit(X, y, sample_weight, l2):
+        calls.append(l2)
+        cost = lambda p, y: (p - y) ** 2 + l2 * p**2  # noqa: E731
+        mean = jc.optimize.minimize(cost, 0.0, y, sample_weight=sample_weight, solver="newton")
+        return jc.linear.from_params(jax.numpy.zeros(7), mean.params)
+
+    jc.diagnose.validation_curve(fit, X[:64], X[:64, 0], "l2", np.linspace(0.1, 1, 6), folds=2)
+    assert len(calls) == 4
+
+
+def test_a_bound_method_compiles_once():
+    class Job:
+        def term(self, x):
+            return x
+
+    job = Job()
+    jc.parallel.map_reduce(job.term, X)
+    with compilations() as seen:
+        jc.parallel.map_reduce(job.term, X)
+    assert seen == []

@@ -22,17 +22,18 @@ R = TypeVar("R")
 # Called with the shapes of a stage's result, if and while the stage is being compiled.
 Meanwhile = Callable[[Any], None] | None
 # How much of a CPU compiler's time a stage is worth. "full" is XLA's own choice.
-Effort = Literal["least", "little", "some", "full"]
+Effort = Literal["least", "little", "full"]
 
 # A program holds some 240 memory mappings, and Linux allows a process 65,530.
 MAX_PROGRAMS = 128
 SMALL_CELLS = 2**16
-_CHEAP = {"xla_llvm_disable_expensive_passes": True, "xla_cpu_parallel_codegen_split_count": 1}
-_OLD_EMITTERS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+_CHEAP: dict[str, Any] = {"xla_llvm_disable_expensive_passes": True}
+if jax.__version_info__ < (0, 11):
+    _CHEAP["xla_cpu_use_fusion_emitters"] = False
+_LEVEL, _THREADS = "xla_backend_optimization_level", "xla_cpu_parallel_codegen_split_count"
 _CPU_OPTIONS: dict[Effort, dict[str, Any]] = {
-    "least": _CHEAP | _OLD_EMITTERS | {"xla_backend_optimization_level": 0},
-    "little": _CHEAP | _OLD_EMITTERS | {"xla_backend_optimization_level": 1},
-    "some": _CHEAP | {"xla_backend_optimization_level": 1},
+    "least": _CHEAP | {_LEVEL: 0, _THREADS: 1},
+    "little": _CHEAP | {_LEVEL: 1, _THREADS: 2},
     "full": {},
 }
 
@@ -52,6 +53,8 @@ def compiled(*static_names: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
 
 class Stage:
     """`function` at full precision, compiled for each structure and shape of its arguments."""
+
+    n_compiled = 0  # by all stages
 
     def __init__(
         self,
@@ -94,7 +97,7 @@ class Stage:
         signature = (tuple(statics.items()), structure, kinds)
         key = (self, settings, signature)
         with _lock:
-            if future := _programs.get(key):
+            if (future := _programs.get(key)) and not (future.done() and future.exception()):
                 _programs.move_to_end(key)
                 return future, leaves
         future, shapes = self._load_or_compile(signature, dynamic)
@@ -116,12 +119,13 @@ class Stage:
         if "<" not in self._name[1]:  # a function that is made at run time has no name of its own
             entry = program_cache.entry_for(described, dynamic)
         if entry and (program := entry.load()):
-            future: Future[Program] = Future()
-            future.set_result(program)
-            return future, None
+            return _ready(program), None
         lowered, shapes = self._lower(statics, dynamic)
-        structure = jax.tree.structure(shapes)
-        return _compilers.submit(_compile, lowered, structure, options, entry), shapes
+        job = (lowered, jax.tree.structure(shapes), options, entry)
+        Stage.n_compiled += 1
+        if not threading.main_thread().is_alive():  # Python has then shut every pool down
+            return _ready(_compile(*job)), None
+        return _compilers.submit(_compile, *job), shapes
 
     def _lower(self, statics: dict[int, Any], dynamic: list[Any]) -> tuple[jax.stages.Lowered, Any]:
         (leaves, structure), returned = jax.tree.flatten(dynamic), []
@@ -146,6 +150,12 @@ def _compile(
     if entry:
         entry.store(program)
     return program
+
+
+def _ready(program: Program) -> Future[Program]:
+    future: Future[Program] = Future()
+    future.set_result(program)
+    return future
 
 
 def _shape_of(leaf: Any) -> jax.ShapeDtypeStruct:

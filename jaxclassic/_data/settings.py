@@ -110,7 +110,9 @@ def random_key(key: Any) -> jax.Array:
         return jax.random.wrap_key_data(key)
     if key.ndim or not jnp.issubdtype(key.dtype, np.integer):
         raise InputError(f"key must be one integer or one JAX random key, not {key!r}.")
-    if is_traced(key) or -(2**31) < int(key) < 0:
+    config: Any = jax.config
+    usual = config.jax_default_prng_impl == "threefry2x32" and not config.jax_random_seed_offset
+    if is_traced(key) or (abs(int(key)) < 2**31 and (key < 0 or not usual)):
         return jax.random.key(key)
     # The same key with nothing to compile. And without float64, JAX would drop the upper half.
     words = np.array(divmod(int(key) % 2**64, 2**32), np.uint32)

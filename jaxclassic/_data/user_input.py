@@ -29,7 +29,7 @@ class UserFunction:
     """
 
     function: Callable[..., Any] = dataclasses.field(compare=False)
-    identity: tuple[int, ...]
+    identity: tuple[int, ...] = dataclasses.field(repr=False)  # it differs between processes
     fingerprint: Hashable
     result: Any = dataclasses.field(compare=False)  # the shapes that it returns
     captured: Any = dataclasses.field(compare=False, default=None)  # tracers that it closes over
@@ -52,7 +52,9 @@ class UserFunction:
 
 
 def _identity(function: Callable[..., Any]) -> tuple[int, ...]:
-    """A lambda that closes over nothing is the same function each time that it is made."""
+    """A method, or a lambda that closes over nothing, is the same each time that it is made."""
+    if isinstance(function, types.MethodType):
+        return id(function.__func__), id(function.__self__)
     if not isinstance(function, types.FunctionType) or function.__closure__:
         return (id(function),)
     defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())

@@ -38,7 +38,9 @@ class Checkpoint:
             self._paths = [Path(f"{path}.{jax.process_index()}{copy}") for copy in "ab"]
         self._marks = {
             "data": _data_checksum(data),
-            "settings": checksum((settings, program.consts), program),
+            "settings": checksum(
+                (settings, program.consts), (jax.tree.structure(settings), program)
+            ),
         }
 
     def restore(self, fresh: T) -> tuple[T, Position]:
@@ -59,6 +61,7 @@ class Checkpoint:
             return
         began, leaves = time.monotonic(), jax.tree.leaves(state)
         save(self._paths[0], {"checkpoint": self._marks, "position": position, "state": leaves})
+        processes.gather(self._devices, None)  # another may have failed to save
         self._paths.reverse()
         self._due = time.monotonic() + _WORK_PER_SAVE * (time.monotonic() - began)
 

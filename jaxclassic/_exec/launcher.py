@@ -97,9 +97,7 @@ def fit_stage(core: Core, rows: Rows, shared: Any, own: Any) -> Any:
 
 
 def _effort(core: Core, rows: Rows, shared: Any, own: Any) -> Effort:
-    if cells_in((rows, shared)) > SMALL_CELLS:
-        return "full"
-    return core.effort(own) if hasattr(core, "effort") else "little"
+    return "full" if cells_in((rows, shared)) > SMALL_CELLS else getattr(core, "effort", "little")
 
 
 _STAGES = {donate: Stage(fit_stage, ["core"], donate, _effort) for donate in (False, True)}

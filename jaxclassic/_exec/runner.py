@@ -40,11 +40,10 @@ class Program:
         # A loop makes weak types strong, and its next slice would then compile again.
         return jax.tree.map(_strongly_typed, result)
 
-    def effort(self, state: Any) -> stages.Effort:
+    @property
+    def effort(self) -> stages.Effort:
         """On a few rows, only the loop runs for long enough to repay the compiler's work."""
-        if loop.next_slice not in self.steps:
-            return "least"
-        return "some" if hasattr(state.solver, "runs_long") else "little"
+        return "little" if loop.next_slice in self.steps else "least"
 
 
 Operation = Program | Iterate | When

@@ -75,7 +75,9 @@ def fit(
         raise InputError(
             f"A detector needs at least {3 * components} rows, and X has {data.total_rows}."
         )
-    copies = 15 if components == 1 else 100 * components  # a mixture keeps those of every start
+    # A mixture keeps the matrices of every start, and on few rows each fold has its own starts.
+    few = data.total_rows < _AMPLE_ROWS * components * d
+    copies = components * (15 if components == 1 else 80 if few else 25)
     hardware.require_memory(
         full * 4 * copies * d**2, "The covariance", "Use covariance='diagonal'."
     )

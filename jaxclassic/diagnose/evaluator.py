@@ -16,7 +16,7 @@ from jaxclassic.diagnose.dataset import Indices, read_dataset, row_codes, withou
 from jaxclassic.diagnose.fitting import Fit, checked_fit, require_function
 from jaxclassic.diagnose.folds import Fold, Folds, make_folds, set_aside
 from jaxclassic.diagnose.scoring import Predict, Prediction, Sample, Scorer, pool
-from jaxclassic.diagnose.trials import Trial, are_few, run_trials
+from jaxclassic.diagnose.trials import Trial, run_trials, suit_plain_fits
 
 _SCIKIT_LEARN_KEYWORDS = {"cv": "folds", "scoring": "metric", "random_state": "key"}
 
@@ -180,7 +180,7 @@ class Evaluator:
             for place, predictions in run_trials(
                 self.fit, self._own.X, self.data.y, chosen,
                 lambda model: [self.scorer.predict(model, each.X) for each in sets],
-                are_few(chosen, self._own.X),
+                suit_plain_fits(chosen, self._own.X, self._own.y),
             ):  # fmt: skip
                 if place not in seen:
                     seen.add(place)

@@ -2,14 +2,15 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._backend import hardware
+from jaxclassic._backend.stages import Stage
 from jaxclassic._base.errors import TracingError
 from jaxclassic._base.info import Info, check
 from jaxclassic._base.inputs import Features
@@ -18,7 +19,7 @@ from jaxclassic._base.pytree import take
 from jaxclassic._base.trainable import release
 from jaxclassic._data.shared_copy import SharedCopy
 
-_FEW_TRIALS = 256
+_FEW_TRIALS, _MOST_COMPILING = 256, 3
 _CPU_GROUP_CELLS = 2**27
 _MEMORY_PER_CELL = 40  # bytes: a group takes a tenth of an accelerator, whose fits need the rest
 _NEEDS_CONCRETE = (TracingError, jax.errors.JAXTypeError, jax.errors.JAXIndexError)
@@ -46,14 +47,20 @@ def run_trials(
         nodes = jax.tree.leaves(release(model), is_leaf=lambda node: isinstance(node, Info))
         return observe(model), [node for node in nodes if isinstance(node, Info)]
 
-    def in_turn(numbers: Iterable[int]) -> Iterator[tuple[int, Any]]:
-        return ((n, one(trials[n].options, trials[n].weight(), {})[0]) for n in numbers)
+    def plain(number: int) -> tuple[int, Any]:
+        return number, one(trials[number].options, trials[number].weight(), {})[0]
 
-    if eagerly:
-        yield from in_turn(range(len(trials)))
-        return
     copy = SharedCopy(X)
     for numbers in _groups(trials, X):
+        if eagerly:
+            numbers, n_compiling = list(dict.fromkeys(numbers)), 0
+            # A fit that closes over its data or settings compiles at every call.
+            while numbers and n_compiling < _MOST_COMPILING:
+                before = Stage.n_compiled
+                yield plain(numbers.pop(0))
+                n_compiling = n_compiling + 1 if Stage.n_compiled > before else 0
+            if not numbers:
+                continue
         fixed = _split(trials[numbers[0]].options)[0]
         batch = [(trials[n].weight(), _split(trials[n].options)[1]) for n in numbers]
         try:
@@ -67,13 +74,22 @@ def run_trials(
             check(infos)
             yield from ((number, take(seen, index)) for index, number in enumerate(numbers))
         else:  # a fit that cannot be traced then runs, and one that fails names its cause
-            yield from in_turn(numbers)
+            yield from map(plain, numbers)
 
 
-def are_few(trials: list[Trial], X: Any) -> bool:
-    """Whether plain fits, which share their stages, end sooner than a `vmap` would compile."""
+def suit_plain_fits(trials: list[Trial], X: Any, y: NDArray[Any]) -> bool:
+    """Whether plain fits, which share their stages, end sooner than a `vmap` would compile.
+
+    They must give the same models, so no trial may lack a class: a plain fit would leave it out.
+    """
     small = len(trials) <= _FEW_TRIALS and math.prod(np.shape(X)) <= 2 * hardware.block_cells()
-    return small and hardware.tuning().batch_in_turn
+    if not (small and hardware.tuning().batch_in_turn):
+        return False
+    if y.ndim > 1 or (y.dtype.kind == "f" and (y != np.round(y)).any()):
+        return True
+    n_values = len(set(y.tolist()))
+    kept = (y[weight() > 0].tolist() for weight in {trial.weight for trial in trials})
+    return all(len(set(own)) == n_values <= max(20, len(own) / 4) for own in kept)
 
 
 def _split(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

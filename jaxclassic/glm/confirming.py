@@ -117,7 +117,7 @@ def _judged(
     converged = runs.state.status == Status.CONVERGED
     # A far row on its own side looks like a class that can be separated.
     status = flag(separable & ~far, Status.SEPARABLE, runs.state.status)
-    doubtful = jnp.where(separable, far, unbalanced | ~runs.state.problem.columns.resolved)
+    doubtful = jnp.where(separable, far, unbalanced | ~runs.state.problem.measured.resolved)
     if not isinstance(solver, Newton | Lbfgs):
         status = flag(doubtful & (converged | separable), Status.UNCONFIRMED, status)
     needs_refining = (doubtful & converged) | (status == Status.STALLED)
@@ -144,8 +144,8 @@ def _take_back(
         run, params, before, verdict = each
         end, plain, needed = run.state, run.state.problem, verdict.needs_refining
         # If a direction has lost all of its curvature, the rows that gave it some are separated.
-        lost = (end.rank < plain.columns.rank) | (end.objective < plain.negligible())
-        lost |= verdict.separable & plain.columns.resolved & (end.status == Status.UNCONFIRMED)
+        lost = (end.rank < plain.measured.rank) | (end.objective < plain.negligible())
+        lost |= verdict.separable & plain.measured.resolved & (end.status == Status.UNCONFIRMED)
         status = flag(needed & lost & (plain.l2 == 0), Status.SEPARABLE, end.status)
         found = plain.centred(plain.params(end.theta))
         if plain.width() > 1:  # centring rounds the weights, which a far row magnifies
@@ -240,8 +240,8 @@ class _Sampled(NamedTuple):
 
 
 def _extent(problem: GlmProblem) -> Float[Array, "1 d"]:
-    assert problem.columns is not None
-    return problem.columns.extent[None]
+    assert problem.measured is not None
+    return problem.measured.extent[None]
 
 
 def _exceeds(problem: GlmProblem, times: int, gap: Float[Array, "k d"]) -> Bool[Array, "k d"]:

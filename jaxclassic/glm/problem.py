@@ -45,7 +45,7 @@ class GlmProblem(Problem):
     preconditioner: Preconditioner
     l2: Float[Array, ""]
     _: dataclasses.KW_ONLY
-    columns: Columns | None = None
+    measured: Columns | None = None
     plain: bool = static(default=False)  # θ is `params.flat()`, and is not centred
 
     well_scaled: ClassVar[bool] = True

@@ -75,7 +75,7 @@ class GlmPlan(Plan):
                 measured, intercepts[0], self._ridge(rows)
             )
             columns = Columns(found.stats.high - found.stats.low, found.resolved, found.rank)
-        shared = {"weight": rows.total_weight(), "l2": self.l2, "columns": columns}
+        shared = {"weight": rows.total_weight(), "l2": self.l2, "measured": columns}
 
         def of_fit(number: Array, intercept: Array) -> tuple[GlmProblem, Array]:
             own = _anchored(coordinates, intercept)

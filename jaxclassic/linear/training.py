@@ -217,8 +217,8 @@ def _is_doubtful(rows: Rows, solver: Any, run: loop.Run) -> Array:
     """Whether a descent has stopped short. In whitened coordinates, the gradient tells how far."""
     problem, theta = run.state.problem, run.state.theta
     if isinstance(problem, SquaredLoss):
-        assert problem.columns is not None
-        resolved, scale = problem.columns.resolved, 10 * problem.ordinary_spread**2
+        assert problem.measured is not None
+        resolved, scale = problem.measured.resolved, 10 * problem.ordinary_spread**2
     else:
         whitened, found = problem.preconditioner_at(rows, problem.params(theta), math.inf)
         problem, theta = dataclasses.replace(problem, preconditioner=whitened), whitened.zero()

@@ -4,6 +4,7 @@ import dataclasses
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxclassic._backend import hardware
@@ -207,22 +208,14 @@ class Newton(Method):
         return state._replace(memory=state.memory[0])  # the last direction
 
     def step(self, rows: Rows, state: Search) -> Search:
-        import optax
-
         problem = state.problem
         gradient, hessian = problem.gradient_and_hessian(rows, state.theta)
         direction = -damped_solve(hessian, gradient)
         rounding_error = _rounding_error(state)
-        backtrack = optax.scale_by_backtracking_linesearch(
-            60, decrease_factor=0.5, atol=rounding_error
-        )
-        update, kept = backtrack.update(
-            direction, backtrack.init(direction), state.theta, value=state.objective, grad=gradient,
-            value_fn=lambda theta: problem.value(rows, theta),
-        )  # fmt: skip
-        usable = kept.value <= state.objective + rounding_error
-        theta = jnp.where(usable, state.theta + update, state.theta)
-        objective = jnp.where(usable, kept.value, state.objective)
+        length, value = _backtrack(rows, state, direction, gradient @ direction, rounding_error)
+        usable = value <= state.objective + rounding_error
+        theta = jnp.where(usable, state.theta + length * direction, state.theta)
+        objective = jnp.where(usable, value, state.objective)
         steps = state.memory[1] + 1
         moved = state._replace(
             theta=theta, objective=objective, gradient=gradient, memory=(direction, steps)
@@ -241,6 +234,22 @@ class Newton(Method):
             status = flag(~stuck & (status == Status.CONVERGED), RUNNING, status)
         status = flag((steps >= _MAX_NEWTON_STEPS) & (status == RUNNING), Status.STALLED, status)
         return moved._replace(status=flag(converged, Status.CONVERGED, status))
+
+
+def _backtrack(
+    rows: Rows, state: Search, direction: Vector, slope: Array, slack: Array
+) -> tuple[Array, Array]:
+    """The first of the lengths 1, 1/2, 1/4, ... that meets Armijo's condition, and its value."""
+
+    def halved(trial: tuple[Array, Array]) -> tuple[Array, Array]:
+        return trial[0] / 2, state.problem.value(rows, state.theta + trial[0] / 2 * direction)
+
+    def fails(trial: tuple[Array, Array]) -> Array:
+        length, value = trial
+        falls = value <= state.objective + 1e-4 * length * slope + slack
+        return (length > 1) | (~falls & (length > 2.0**-60))
+
+    return lax.while_loop(fails, halved, (jnp.full_like(slope, 2), state.objective))
 
 
 def _lbfgs() -> "optax.GradientTransformationExtraArgs":

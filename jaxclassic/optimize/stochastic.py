@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -128,8 +128,6 @@ class Stochastic:
     batch_size: int = static()
     window: int = static()
     capped: bool = static()  # whether `epochs` is a limit that it should stop short of
-
-    runs_long: ClassVar[bool] = True  # even on a few rows
 
     @property
     def detail(self) -> Any:

@@ -7,7 +7,7 @@ of all, and otherwise sharing one cache of kernel rows.
 """
 
 import dataclasses
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -67,8 +67,6 @@ class Smo(OneStart):
     signs: Float[Array, "p classes"]
     max_rounds: int = static()  # for each classifier
     pair_size: int | None = static()
-
-    runs_long: ClassVar[bool] = True  # even on a few rows
 
     def init(self, rows: Rows, start: Any) -> Progress:
         p, zero = len(self.signs), jnp.int32(0)

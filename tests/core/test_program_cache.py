@@ -60,6 +60,12 @@ def test_a_new_process_reuses_programs_until_the_source_changes(tmp_path):
     assert run() == [5, True]
 
 
+@pytest.mark.parametrize("fit", [jc.logistic.fit, jc.svm.fit, jc.mlp.fit_classifier])
+def test_every_step_of_a_classifier_is_kept(fit, folder):
+    fit(X, X[:, 0] > X[:, 1], **({"epochs": 2} if fit is jc.mlp.fit_classifier else {}))
+    assert len(list(folder.iterdir())) == len(stages._programs) >= 3
+
+
 def test_the_key_covers_settings_and_platform_but_not_values(folder):
     assert [compiles_afresh(), compiles_afresh(3.0)] == [True, False]
     for setting in (
