@@ -21,6 +21,7 @@ _CALLS = {
     "detector": "jc.anomaly.fit(X).predict(X)",
     "cross-validation": "jc.diagnose.cross_validate(jc.logistic.fit, X, y)",
 }
+_REPEATS = 3
 _SCRIPT = """
 import time, jax, numpy as np
 jax.devices()
@@ -44,11 +45,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--beside", type=Path, help="another checkout, to time in the same run")
     beside, here = parser.parse_args().beside, Path(__file__).parent.parent
-    times = {}
-    for name, call in _CALLS.items():
+
+    def once(call):
         with tempfile.TemporaryDirectory() as cache:
-            times[name] = [_seconds(call, here, cache) for _ in range(2)]
-        times[name] += [_seconds(call, beside, "off")] if beside else []
+            ours = [_seconds(call, here, cache) for _ in range(2)]
+        return [*ours, _seconds(call, beside, "off")] if beside else ours
+
+    times = {
+        name: list(map(statistics.median, zip(*(once(call) for _ in range(_REPEATS)), strict=True)))
+        for name, call in _CALLS.items()
+    }
     times["geometric mean"] = list(
         map(statistics.geometric_mean, zip(*times.values(), strict=True))
     )
