@@ -133,7 +133,7 @@ def cases(usual: int, m: int = 512, d: int = 6, kinds: Sequence[str] = KINDS) ->
     return (make(seed, m, d, kinds) for seed in range(first, first + count))
 
 
-class ClusterSums:
+class Tally:
     """The cases that were right, those where the library said it was not, and the silent rest."""
 
     def __init__(self) -> None:

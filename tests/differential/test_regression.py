@@ -9,7 +9,7 @@ import pytest
 
 import jaxclassic as jc
 from tests.differential import reference
-from tests.differential.awkward import ClusterSums, cases
+from tests.differential.awkward import Tally, cases
 
 pytestmark = pytest.mark.interface
 
@@ -45,7 +45,7 @@ def test_linear_regression(solver, tol, least_right):
         found = np.where(np.abs(y - case.y) < 1, model.predict(case.X), expected)
         return agree(found, expected, tol * np.std(y - expected), case)
 
-    tally = ClusterSums()
+    tally = Tally()
     for case in cases(48):
         tally.judge(case, lambda case=case: is_right(case, penalty(case)))
     tally.assert_none_wrong(least_right)
@@ -77,7 +77,7 @@ def test_logistic_regression(kind, solver, tol, least_right):
             )
         return agree(model.predict_proba(case.X), reference.logistic(case.X, y, l2)[1], tol, case)
 
-    tally = ClusterSums()
+    tally = Tally()
     for case in cases(48 if solver != "gd" else 24):
         tally.judge(case, lambda case=case: is_right(case, penalty(case)))
     tally.assert_none_wrong(least_right)
@@ -96,7 +96,7 @@ def test_minimize_on_the_raw_columns(solver, least_right):
         fitted = X @ np.asarray(found["w"], float) + float(found["b"])
         return agree(fitted, reference.ridge(X, case.y, 0.0)[1], 0.02, case)
 
-    tally = ClusterSums()
+    tally = Tally()
     for case in cases(48):
         tally.judge(case, lambda case=case: is_right(case))
     tally.assert_none_wrong(least_right)

@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 from sklearn.svm import SVC
 
 import jaxclassic as jc
-from tests.differential.awkward import ClusterSums, cases
+from tests.differential.awkward import Tally, cases
 
 
 def hinge_objective(weights, scores, y, C):
@@ -53,7 +53,7 @@ def least_hinge_objective(X, y, C):
     ids=["primal", "dual"],
 )
 def test_a_linear_svm_reaches_the_least_objective(shape, count, tolerance, least_right):
-    tally = ClusterSums()
+    tally = Tally()
     for case in cases(count, *shape):
         y, C = 2 * case.binary - 1, 10.0 ** (case.seed % 5 // 2 - 1)
 
@@ -73,7 +73,7 @@ def test_a_linear_svm_reaches_the_least_objective(shape, count, tolerance, least
 
 @pytest.mark.parametrize("sigma", [2.0, None], ids=["given", "default"])
 def test_a_gaussian_svm_has_the_scores_of_libsvm(sigma):
-    tally = ClusterSums()
+    tally = Tally()
     for case in cases(24, m=640):
 
         def is_right(case=case):

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 
 import jaxclassic as jc
 from jaxclassic.pca import training as pca_training
-from tests.differential.awkward import ClusterSums, cases
+from tests.differential.awkward import Tally, cases
 
 EPS = np.finfo(np.float32).eps
 
@@ -38,7 +38,7 @@ def is_a_fixed_point_of_lloyd(model, X):
     ids=["plain", "running sums", "bounds"],
 )
 def test_kmeans_ends_at_a_fixed_point_with_its_inertia(shape, count):
-    tally = ClusterSums()
+    tally = Tally()
     for case in cases(count, *shape):
 
         def is_right(case=case):
@@ -51,7 +51,7 @@ def test_kmeans_ends_at_a_fixed_point_with_its_inertia(shape, count):
 
 
 def test_kmeans_gives_new_far_rows_their_nearest_centre():
-    tally = ClusterSums()
+    tally = Tally()
     for case in cases(24):
 
         def is_right(case=case):
@@ -66,7 +66,7 @@ def test_kmeans_gives_new_far_rows_their_nearest_centre():
 
 
 def test_mini_batch_kmeans_keeps_the_running_means():
-    tally = ClusterSums()
+    tally = Tally()
     for case in cases(24):
 
         def is_right(X=case.X):
@@ -114,14 +114,14 @@ def has_the_axes_of_the_svd(model, X, rounding=8 * EPS):
 def test_pca_has_the_axes_of_the_svd(route, shape, k, monkeypatch):
     if route == "iterative":
         monkeypatch.setattr(pca_training, "_MAX_EXACT_SIDE", 64)
-    tally = ClusterSums()
+    tally = Tally()
     for case in cases(24, *shape):
         tally.judge(case, lambda case=case: has_the_axes_of_the_svd(jc.pca.fit(case.X, k), case.X))
     tally.assert_none_wrong(0.9)
 
 
 def test_online_pca_has_the_axes_of_the_svd():
-    tally = ClusterSums()
+    tally = Tally()
     for case in cases(24):
 
         def is_right(case=case):
@@ -136,7 +136,7 @@ def test_online_pca_has_the_axes_of_the_svd():
 
 
 def test_ica_ends_at_a_fixed_point_of_float64_fastica():
-    tally = ClusterSums()
+    tally = Tally()
     for case in cases(24):
         r = np.random.default_rng(case.seed)
         sources = r.laplace(size=case.X.shape) * r.exponential(size=case.X.shape)
@@ -178,7 +178,7 @@ def test_the_detector_has_the_gaussian_density(covariance, online):
             state = jc.online.anomaly.update(state, batch)
         return state.model
 
-    tally = ClusterSums()
+    tally = Tally()
     for case in cases(24):
 
         def is_right(X=case.X):
