@@ -42,9 +42,14 @@ def _within_reach(rows: Rows, spread: Float[Array, " d"]) -> tuple[Array, Array]
         size = jnp.abs(Z)
         near = size < _REACH
         Z = jnp.where(near, Z, 0)
-        crowding = jnp.where((size > 0) & (size < 1), (size < 0.5) - _CROWDED, 0)
-        return (block.weight[None, :, None] * jnp.stack([near, Z, Z * Z, crowding])).sum(1)
+        # A second sentinel can lie within the deviation that the first makes, so look closer too.
+        crowding = [
+            jnp.where((size > 0) & (size < outer), (size < inner) - _CROWDED, 0)
+            for inner, outer in ((1 / 2, 1), (1 / 64, 1 / 4))
+        ]
+        return (block.weight[None, :, None] * jnp.stack([near, Z, Z * Z, *crowding])).sum(1)
 
-    weight, first, second, crowding = rows.sum(of_block, width=4 * rows.n_features)
+    weight, first, second, wide, close = rows.sum(of_block, width=5 * rows.n_features)
     weight = jnp.where(weight > 0, weight, 1)
-    return root(jnp.maximum(second / weight - jnp.square(first / weight), 0)) * unit, crowding > 0
+    variance = jnp.maximum(second / weight - jnp.square(first / weight), 0)
+    return root(variance) * unit, (wide > 0) | (close > 0)

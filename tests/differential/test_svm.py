@@ -93,3 +93,10 @@ def test_sentinels_do_not_set_the_default_width():
         model = jc.svm.fit(X, case.binary[:600])
         expected = np.sqrt(X.var(0, where=~case.far[:600]).sum() / 2)
         np.testing.assert_allclose(model.kernel.sigma, expected, 1e-4, err_msg=str(case))
+
+
+def test_two_sentinels_in_one_column_do_not_set_the_default_width():
+    X = np.random.default_rng(0).normal(size=(600, 6))
+    X[:180, 0], X[180:185, 0] = -999, 9999
+    expected = np.sqrt(X.var(0, where=np.abs(X) < 99).sum() / 2)
+    np.testing.assert_allclose(jc.svm.fit(X, X[:, 1] > 0).kernel.sigma, expected, 1e-4)
