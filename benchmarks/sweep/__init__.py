@@ -1,0 +1,1 @@
+"""Everyday calls on shapes drawn from a seed, beside the fastest peer."""
