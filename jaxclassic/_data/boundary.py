@@ -23,7 +23,7 @@ from jaxclassic._base.pytree import is_traced, opaque
 from jaxclassic._base.status import Status, flag
 from jaxclassic._data.batches import Batches
 from jaxclassic._data.frames import Index, align_rows, index_of
-from jaxclassic._data.host_copy import aligned_zeros
+from jaxclassic._data.host_copy import aligned_zeros, shifted_parts
 from jaxclassic._data.large_input import in_memory, make_source, open_batches
 from jaxclassic._data.origin import Origin, host_origin, traced_origin
 from jaxclassic._data.rows import Rows, padded_size
@@ -114,7 +114,7 @@ def read_rows(
     batches = open_batches(X, traced) if streams else None
     table = read_table(X) if batches is None else batches.table
     n_rows, width = table.shape
-    shard = shard_of(n_rows, table.columns or width, placement)
+    shard = shard_of(n_rows, table.columns or width, placement, width)
     index = index_of(X)
     sample_weight = align_rows(sample_weight, index, "sample_weight")
     weight = read_weights(sample_weight, n_rows, part=processes.are_several(placement))
@@ -176,6 +176,16 @@ def read_new_rows(
     return assemble(
         shifted, table.shape[0], weight, None, None, batches=batches, reader=reader, index=index
     )
+
+
+def read_in_parts(
+    X: Any, origin: Origin | None, columns: Columns, n_features: int, size: int
+) -> Iterator[Rows]:
+    """Concrete rows for a fitted model, `size` at a time. The last part is filled with old rows."""
+    table = read_table(X, columns)
+    _require_width(table.shape[1], n_features)
+    weight, zero = jax.device_put((np.ones(size, working_dtype()), np.int32(0)))
+    return (Rows(part, weight, zero, zero) for part in shifted_parts(table, origin, size))
 
 
 def with_derivatives(data: Data, *inputs: Any) -> Data:

@@ -1,8 +1,9 @@
 """The one copy that is made of concrete rows: shifted, cast, checked and padded."""
 
+import itertools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -16,6 +17,7 @@ from jaxclassic._data.origin import Origin
 from jaxclassic._data.tables import Table, column_name
 
 _CHUNK_CELLS = 2**18  # shifted and checked while it is in cache
+_LONG_ROW = 2**13  # numbers
 ALIGNMENT = 64  # JAX shares a host buffer only at this alignment, and otherwise copies it
 
 
@@ -44,6 +46,16 @@ def shift_on_host(table: Table, origin: Origin | None, weight: Any, size: int) -
     return shifted
 
 
+def shifted_parts(table: Table, origin: Origin | None, size: int) -> Iterator[Any]:
+    """The same, `size` rows at a time. A part is overwritten when the next but one is asked for."""
+    n_rows, width = table.shape
+    buffers = [aligned_zeros((size, width), working_dtype()) for _ in range(2)]
+    point = np.zeros(width, working_dtype()) if origin is None else origin.on_host()
+    for start, part in zip(range(0, n_rows, size), itertools.cycle(buffers)):
+        shift_into(part, table, slice(start, min(start + size, n_rows)), point, None)
+        yield part
+
+
 def shift_into(
     target: Any, table: Table, rows: slice, point: Any, weight: Any, first: int = 0
 ) -> None:
@@ -51,10 +63,21 @@ def shift_into(
     for chunk in _chunks(rows.start, rows.stop, table):
         source, part = table.take(chunk), target[chunk.start - rows.start : chunk.stop - rows.start]
         with np.errstate(over="ignore", invalid="ignore"):
-            np.subtract(source, point[None], out=part, casting="same_kind")
+            _subtract(source, point, part)
         if weight is not None:
             part[weight[first:][chunk] == 0] = 0
         _name_bad_cell(np.isfinite(part), source, first + chunk.start, table)
+
+
+def _subtract(source: NDArray[Any], point: NDArray[Any], out: NDArray[Any]) -> None:
+    """NumPy pays for each row that it broadcasts over, so short rows are joined end to end."""
+    joined = _LONG_ROW // len(point)
+    whole = len(source) // joined * joined if joined > 1 and source.flags.c_contiguous else 0
+    if whole:
+        long = np.tile(point, (1, joined))
+        rows, into = (part[:whole].reshape(-1, long.size) for part in (source, out))
+        np.subtract(rows, long, out=into, casting="same_kind")
+    np.subtract(source[whole:], point[None], out=out[whole:], casting="same_kind")
 
 
 def require_finite(table: Table, weight: Any) -> None:

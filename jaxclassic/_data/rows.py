@@ -23,15 +23,16 @@ T = TypeVar("T")
 
 # Up to this many terms, a plain running sum loses under a digit.
 _PLAIN_SUM_TERMS = 32
+_SHORT_ROW = 1024  # numbers
 
 
-def padded_size(n_rows: int) -> int:
-    """The next of a few sizes: powers of two to 1,024, and then eight steps an octave.
+def padded_size(n_rows: int, width: int = 1) -> int:
+    """The next of a few sizes: powers of two while rows are few and short, then eight an octave.
 
     Each can be halved down to under 16 rows, so blocks always divide it.
     """
-    bits = (n_rows - 1).bit_length()
-    step = 2 ** max(bits, 5) if bits <= 10 else 2 ** (bits - 4)
+    bits = max((n_rows - 1).bit_length(), 5)
+    step = 2**bits if bits <= 10 and width <= _SHORT_ROW else 2 ** max(bits - 4, 4)
     return -(-n_rows // step) * step
 
 

@@ -40,16 +40,15 @@ class Shard(NamedTuple):
     total: int
 
 
-def shard_of(n_rows: int, columns: Any, devices: Devices) -> Shard:
+def shard_of(n_rows: int, columns: Any, devices: Devices, width: int = 1) -> Shard:
     """Agree on the shards. `columns` is whatever describes them."""
     processes.require_same(devices, columns, "have different columns: {} and {}.")
     first, total = processes.count_before(devices, n_rows)
     if not total:
         raise InputError("There are no rows.")
     count = len(local_devices(devices)) if devices else 1
-    return Shard(
-        count * padded_size(max(processes.gather(devices, -(-n_rows // count)))), first, total
-    )
+    longest = max(processes.gather(devices, -(-n_rows // count)))
+    return Shard(count * padded_size(longest, width), first, total)
 
 
 def local_devices(devices: Sequence[Any]) -> list[Any]:

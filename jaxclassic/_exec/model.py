@@ -16,16 +16,18 @@ from jaxclassic._base.errors import InputError, NumericalError
 from jaxclassic._base.info import HISTORIES, Info, report
 from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import full_precision
-from jaxclassic._base.pytree import is_traced, pytree, static
+from jaxclassic._base.pytree import is_traced, pytree, static, under_trace
 from jaxclassic._base.status import poison
 from jaxclassic._base.trainable import Trainable, in_own_precision, release
-from jaxclassic._data.boundary import Data, read_new_rows, with_derivatives
+from jaxclassic._data.boundary import Data, read_in_parts, read_new_rows, with_derivatives
 from jaxclassic._data.labels import Labels
 from jaxclassic._data.origin import Origin
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic._data.tables import Columns
 from jaxclassic._data.targets import read_targets
 from jaxclassic._exec import batching
+
+_FEWEST_PARTS = 4  # with fewer, filling the last one would be much of the work
 
 
 @pytree
@@ -59,6 +61,10 @@ class Model(Trainable):
 
     def _read(self, X: Any, sample_weight: Any = None, streams: bool = False) -> Data:
         """Rows in this model's coordinates."""
+        self._require_one_fit()
+        return read_new_rows(X, self.origin, self.columns, self.n_features, sample_weight, streams)
+
+    def _require_one_fit(self) -> None:
         info = self.info
         if info is not None and np.ndim(info.code):
             raise InputError(
@@ -67,7 +73,6 @@ class Model(Trainable):
             )
         if info is not None and not is_traced(info) and info.failed:
             report(info)
-        return read_new_rows(X, self.origin, self.columns, self.n_features, sample_weight, streams)
 
     @in_own_precision
     def _per_row(self, f: Callable[[Any, Array], Array], X: Any) -> Any:
@@ -75,11 +80,36 @@ class Model(Trainable):
         if is_traced(X) and jax.export.is_symbolic_dim(np.shape(X)[0]):
             return jax.vmap(lambda row: self._of_one_row(f, row))(X)
         with hardware.using(hardware.devices_of(X)):
+            if size := self._part_size(X):
+                return self._in_parts(f, X, size)
             data = self._read(X, streams=True)
             data = with_derivatives(data, self) if data.reader else data
             result = _map_rows(f, *_marked(self._bare(), data.rows))
         data.check_reading(result)
         return deliver(result, data.n_rows, X)
+
+    def _part_size(self, X: Any) -> int | None:
+        """How many rows of X to take at once, if it is on the host and has many times as many."""
+        shape = getattr(X, "shape", ())
+        if len(shape) != 2 or not isinstance(shape[0], int) or shape[0] < _FEWEST_PARTS * 256:
+            return None
+        most = max(hardware.block_cells() // max(self.n_features, 32), 256)
+        size = 1 << (most.bit_length() - 1)
+        on_host = not (under_trace(self, X) or hardware.is_on_accelerator(X))
+        return size if on_host and shape[0] >= _FEWEST_PARTS * size else None
+
+    def _in_parts(self, f: Callable[[Any, Array], Array], X: Any, size: int) -> Any:
+        """The host shifts each part while the device works on the last, and X is never copied."""
+        self._require_one_fit()
+        model, n_rows = jax.device_put(self._bare()), X.shape[0]
+        parts = read_in_parts(X, self.origin, self.columns, self.n_features, size)
+        results = (_map_rows(f, model, rows) for rows in parts)
+        result = next(results)
+        values = np.empty((n_rows, *result.shape[1:]), result.dtype)
+        for start in range(0, n_rows, size):
+            ready, result = result, next(results, result)
+            values[start : start + size] = _checked(np.asarray(ready)[: n_rows - start], start)
+        return jax.device_put(values) if isinstance(X, jax.Array) else values
 
     def _of_one_row(self, f: Callable[[Any, Array], Array], row: Array) -> Array:
         """For a program that is exported for any number of rows, which cannot be cut in blocks."""
@@ -209,15 +239,19 @@ def deliver(result: Any, n_rows: int, given: Any) -> Any:
     if is_traced(result):
         return result[:n_rows]
     stays = isinstance(given, jax.Array)
-    values = (hardware.in_place(result) if stays else np.asarray(result))[:n_rows]
+    values = _checked((hardware.in_place(result) if stays else np.asarray(result))[:n_rows])
+    return jax.device_put(values) if stays else values.copy()
+
+
+def _checked(values: Any, first_row: int = 0) -> Any:
     non_finite = values < 0 if values.dtype.kind == "i" else values != values
     if non_finite.any():
-        row = np.argwhere(np.asarray(non_finite))[0, 0]
+        row = first_row + np.argwhere(np.asarray(non_finite))[0, 0]
         raise NumericalError(
             f"The result for row {row} is not a number. Either the row's values overflow the "
             f"working dtype, or the model's parameters are NaN."
         )
-    return jax.device_put(values) if stays else values.copy()
+    return values
 
 
 def _marked(model: Model, rows: Rows) -> tuple[Model, Rows]:

@@ -6,7 +6,6 @@ columns get a test with no unit: at the optimum the rows' terms in the gradient 
 sum is small beside the sum of their sizes (the backward error of Oettli and Prager 1964).
 """
 
-import dataclasses
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -170,8 +169,7 @@ def _stretched(
         params.flat(),
         far_values.sample_of(rows, _SAMPLE),
     )
-    share = sample.total_weight() / problem.weight
-    part = dataclasses.replace(plain, weight=share * problem.weight, l2=share * problem.l2)
+    part = plain.on_sample(sample)
     promising = part.value(sample, 1.5 * theta) < 0.95 * part.value(sample, theta)
 
     def search(_: tuple[Array, Array]) -> tuple[Array, Array]:

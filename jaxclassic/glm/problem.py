@@ -73,6 +73,11 @@ class GlmProblem(Problem):
         """The same problem, with `rescaled` on offer if the family has it."""
         return self
 
+    def on_sample(self, sample: Rows) -> Self:
+        """The problem whose objective on `sample` estimates this one's on all the rows."""
+        share = jnp.maximum(sample.total_weight() / self.weight, 1e-12)
+        return dataclasses.replace(self, weight=share * self.weight, l2=share * self.l2)
+
     def separable(self, rows: Rows, theta: Vector, last_step: Vector | None) -> Bool[Array, ""]:
         """Whether, with no penalty, the cost falls for ever in some direction."""
         return jnp.zeros_like(theta[0], bool)

@@ -19,6 +19,7 @@ from jaxclassic._linalg.preconditioning import MAX_WHITENED_FEATURES, Affine, Pr
 from jaxclassic._linalg.whitening import Covariance, Whitening, whiten_accurately
 from jaxclassic.glm import confirming
 from jaxclassic.glm.problem import Columns, GlmProblem
+from jaxclassic.glm.subsampled import SubsampledNewton
 from jaxclassic.optimize.solvers import Lbfgs, Method
 from jaxclassic.optimize.stochastic import Stochastic
 
@@ -57,7 +58,7 @@ class GlmPlan(Plan):
         return confirming.steps(self.method)
 
     def measure(self, rows: Rows) -> Covariance:
-        roughly = isinstance(self.method, Stochastic)
+        roughly = isinstance(self.method, Stochastic | SubsampledNewton)
         return preconditioning.measure(rows, self._ridge(rows), roughly=roughly)
 
     def whiten(self, rows: Rows, measured: Covariance) -> Whitening:

@@ -28,6 +28,7 @@ from jaxclassic._exec.checkpoints import Place
 from jaxclassic._exec.plan import Step
 from jaxclassic._linalg import far_values, preconditioning
 from jaxclassic._linalg.preconditioning import Affine
+from jaxclassic.glm import wide
 from jaxclassic.glm.training import GlmPlan
 from jaxclassic.linear import direct
 from jaxclassic.linear.model import Linear
@@ -135,7 +136,9 @@ def _read(
 
 
 def _solve(X: Any, data: Data, l2: Any, target_origin: Origin, single: bool) -> Linear:
-    solution: direct.Solution = driver.run(direct.NormalEquation(l2), data)
+    plan = direct.NormalEquation(l2)
+    found = None if l2.ndim else wide.solve_in_span(plan, data, lambda solved: solved.params)
+    solution = direct.Solution(*found, None, None) if found else driver.run(plan, data)
     if not is_traced(solution) and solution.relations is not None and np.min(l2) == 0:
         _require_exact_relations(
             X, data, np.asarray(solution.basis), np.asarray(solution.relations)

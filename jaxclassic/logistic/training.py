@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware, processes
+from jaxclassic._backend.stages import compiled
 from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import MATMUL_PRECISION, Precision, epsilon
 from jaxclassic._base.pytree import pytree, static, take
@@ -30,6 +31,7 @@ from jaxclassic._exec.checkpoints import Place
 from jaxclassic._exec.model import Model
 from jaxclassic._linalg import preconditioning
 from jaxclassic._linalg.preconditioning import Affine
+from jaxclassic.glm import subsampled, wide
 from jaxclassic.glm.training import GlmPlan
 from jaxclassic.logistic.model import MULTICLASS, Logistic, checked_threshold
 from jaxclassic.logistic.problem import LogLoss, RawLogLoss
@@ -108,13 +110,15 @@ def fit(
     data, labels = find_classes(data.targets(y), data, n_classes)
     softmax = multiclass == "softmax" and len(labels) > 2
     n_params = (data.rows.n_features + 1) * (len(labels) if softmax else 1)
-    if solver == "auto":
+    if automatic := solver == "auto":
         solver = "newton" if n_params <= _MAX_NEWTON_PARAMETERS else "lbfgs"
     method, max_iter = choose_method(
         solver, data, n_params, max_iter, tol, learning_rate,
         Batching(optimizer, epochs, batch_size, window, key),
         preconditioning.safe_rate(data.rows.n_features, scale, 2 * _CURVATURE),
     )  # fmt: skip
+    if automatic and solver == "newton" and scale and not record:
+        method = subsampled.if_tall(method, data.total_rows, n_params)
     plan = _Plan(
         method,
         settings.number("l2", l2),
@@ -127,8 +131,21 @@ def fit(
         record=record,
         precision=settings.choice("precision", precision, MATMUL_PRECISION),
     )
-    model = driver.run(plan, data, progress, checkpoint)
-    return driver.with_fields(model, labels=labels)
+    plain = automatic and scale and not (record or progress or checkpoint)
+    if plain and (found := wide.solve_in_span(plan, data, _params_of)):
+        model = dataclasses.replace(_as_model(plan, found[0]), info=found[1])
+        return driver.with_fields(model, origin=data.origin, columns=data.columns, labels=labels)
+    return driver.with_fields(driver.run(plan, data, progress, checkpoint), labels=labels)
+
+
+@compiled()
+def _params_of(model: Logistic) -> Affine:
+    return Affine(jnp.atleast_2d(model.weights.T), jnp.atleast_1d(model.intercept))
+
+
+@compiled()
+def _as_model(plan: "_Plan", params: Affine) -> Logistic:
+    return plan.model(params)
 
 
 @pytree

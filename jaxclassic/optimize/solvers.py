@@ -1,7 +1,8 @@
 """Batch gradient descent, L-BFGS and Newton's method, as steps for the driver."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
 from jax import lax
@@ -19,11 +20,13 @@ from jaxclassic.optimize.problem import Problem, Vector, has_exploded
 if TYPE_CHECKING:
     import optax  # slow to import, so that is left until a program is traced
 
+T = TypeVar("T")
+
 _LBFGS_MEMORY = 10
 # L-BFGS gains fastest in its first iterations, and the curvature is not worth measuring before.
 _FIRST_RESCALING = 12
 # If Newton's method needs more, rounding has spoiled its Hessian, and `refining` does better.
-_MAX_NEWTON_STEPS = 30
+MAX_NEWTON_STEPS = 30
 # With products rounded to 10 bits, a gradient of less than this is mostly rounding.
 _ROUGH_TOL = 3e-3
 
@@ -174,7 +177,7 @@ class Lbfgs(Method):
             theta=state.theta + update, objective=kept[-1].value, gradient=kept[-1].grad
         )
         usable = jnp.isfinite(found.gradient.sum()) & (
-            found.objective <= state.objective + _rounding_error(state)
+            found.objective <= state.objective + rounding_error(state)
         )
         found = select(usable, found, state)
         measures = _measures(found)
@@ -211,9 +214,10 @@ class Newton(Method):
         problem = state.problem
         gradient, hessian = problem.gradient_and_hessian(rows, state.theta)
         direction = -damped_solve(hessian, gradient)
-        rounding_error = _rounding_error(state)
-        length, value = _backtrack(rows, state, direction, gradient @ direction, rounding_error)
-        usable = value <= state.objective + rounding_error
+        length, (value, _) = backtrack(
+            lambda theta: (problem.value(rows, theta), None), state, direction, gradient @ direction
+        )
+        usable = value <= state.objective + rounding_error(state)
         theta = jnp.where(usable, state.theta + length * direction, state.theta)
         objective = jnp.where(usable, value, state.objective)
         steps = state.memory[1] + 1
@@ -232,24 +236,32 @@ class Newton(Method):
         status = moved.status
         if problem.well_scaled:  # a small gradient means nothing along a flat direction
             status = flag(~stuck & (status == Status.CONVERGED), RUNNING, status)
-        status = flag((steps >= _MAX_NEWTON_STEPS) & (status == RUNNING), Status.STALLED, status)
+        status = flag((steps >= MAX_NEWTON_STEPS) & (status == RUNNING), Status.STALLED, status)
         return moved._replace(status=flag(converged, Status.CONVERGED, status))
 
 
-def _backtrack(
-    rows: Rows, state: Search, direction: Vector, slope: Array, slack: Array
-) -> tuple[Array, Array]:
-    """The first of the lengths 1, 1/2, 1/4, ... that meets Armijo's condition, and its value."""
+def backtrack(
+    evaluate: Callable[[Vector], tuple[Array, T]],
+    state: Search,
+    direction: Vector,
+    slope: Array,
+    rest: T = None,  # type: ignore[assignment]
+    needed: Any = True,
+) -> tuple[Array, tuple[Array, T]]:
+    """The first of the lengths 1, 1/2, 1/4, ... that meets Armijo's condition, and what is there.
 
-    def halved(trial: tuple[Array, Array]) -> tuple[Array, Array]:
-        return trial[0] / 2, state.problem.value(rows, state.theta + trial[0] / 2 * direction)
+    `evaluate` gives the objective and something like `rest`. Unless it is `needed`, it is not run.
+    """
 
-    def fails(trial: tuple[Array, Array]) -> Array:
-        length, value = trial
-        falls = value <= state.objective + 1e-4 * length * slope + slack
-        return (length > 1) | (~falls & (length > 2.0**-60))
+    def halved(trial: tuple[Array, Any]) -> tuple[Array, Any]:
+        return trial[0] / 2, evaluate(state.theta + trial[0] / 2 * direction)
 
-    return lax.while_loop(fails, halved, (jnp.full_like(slope, 2), state.objective))
+    def fails(trial: tuple[Array, Any]) -> Array:
+        length, (value, _) = trial
+        falls = value <= state.objective + 1e-4 * length * slope + rounding_error(state)
+        return needed & ((length > 1) | (~falls & (length > 2.0**-60)))
+
+    return lax.while_loop(fails, halved, (jnp.full_like(slope, 2), (state.objective, rest)))
 
 
 def _lbfgs() -> "optax.GradientTransformationExtraArgs":
@@ -266,7 +278,7 @@ def _measures(search: Search) -> Array:
     return jnp.stack([search.objective, jnp.abs(search.gradient).sum()])
 
 
-def _rounding_error(search: Search) -> Array:
+def rounding_error(search: Search) -> Array:
     """A change in the objective that rounding alone could make."""
     return 16 * epsilon() * jnp.abs(search.objective)
 

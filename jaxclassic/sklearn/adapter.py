@@ -17,9 +17,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxclassic._base import errors
 from jaxclassic._base.trainable import hold, release
+from jaxclassic._data.labels import distinct
 from jaxclassic._data.tables import sparse_rows
 
 ANY = None
+# The library finds a NaN in X as it reads the rows, which saves a pass over them.
+_CHECKS = {"accept_sparse": "csr", "ensure_all_finite": False}
 _FAR = 100  # deviations from zero
 
 
@@ -49,15 +52,13 @@ class Adapter(BaseEstimator):
                     f"jaxclassic's {type(self).__name__} does not support {name}={value!r}. "
                     f"It can be {choices}."
                 )
-        return validate_data(
-            self, _readable(X, "X"), _readable(y, "y"), accept_sparse="csr", **options
-        )
+        return validate_data(self, _readable(X, "X"), _readable(y, "y"), **_CHECKS, **options)
 
     def _labelled(self, X: Any, y: Any) -> tuple[Any, Any]:
         """The rows, and each one's place in `classes_`."""
         X, y = self._training(X, y)
         check_classification_targets(y)
-        self.classes_, index = np.unique(y, return_inverse=True)
+        self.classes_, index = distinct(y)
         if len(self.classes_) < 2:
             raise errors.InputError(f"y has only one class, {y[0]}. A classifier needs two.")
         return X, index
@@ -101,7 +102,7 @@ class Adapter(BaseEstimator):
     def _call(self, method: str, X: Any, features: bool = True) -> Any:
         check_is_fitted(self, "model_")
         if features:
-            X = validate_data(self, _readable(X, "X"), accept_sparse="csr", reset=False)
+            X = validate_data(self, _readable(X, "X"), reset=False, **_CHECKS)
         with jax.enable_x64(self._float64):
             result = getattr(self.model_, method)(X)
         # Whatever it was computed in, it comes back in the dtype that scikit-learn would give.
@@ -136,6 +137,8 @@ class Probabilistic(Adapter):
 
     def predict_proba(self, X: Any) -> Any:
         """Each class's probability for each row of X, in the order of `classes_`."""
+        if getattr(X, "dtype", None) == np.float32:  # the result then has no more digits
+            return self._call("predict_proba", X)
         return np.exp(self.predict_log_proba(X))
 
     def predict(self, X: Any) -> Any:
