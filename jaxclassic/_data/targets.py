@@ -28,6 +28,8 @@ def read_numbers(y: Any, n_rows: int, name: str, live: Any = None, infinite: boo
     if traced:
         return values
     bad = np.isnan(values) if infinite else ~np.isfinite(values)
+    if not bad.any():
+        return values
     needed = bad if live is None else bad & live[:, None]
     if needed.any():
         row, column = np.argwhere(needed)[0]

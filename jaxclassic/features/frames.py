@@ -79,6 +79,9 @@ class Filler(_OnHost):
                 return numbers
             return jnp.where(jnp.isnan(numbers), self.values[None], numbers)
         values = np.asarray(self.values, float)
+        if isinstance(X, np.ndarray) and sheet.table.dtype.kind == "f":
+            blank = np.isnan(sheet.table)
+            return np.where(blank, values[None], sheet.table) if blank.any() else sheet.table.copy()
         return sheet.rebuilt([_filled(sheet, j, value) for j, value in enumerate(values)])
 
 
@@ -262,7 +265,10 @@ def _fill_value(sheet: Sheet, j: int, weight: NDArray[Any], value: Any) -> float
     present = ~np.isnan(numbers)
     if isinstance(value, str) and not weight[present].any():
         raise InputError(f"{sheet.name(j)} is all blank. Drop it, or give fill a number.")
-    typical = _typical(np, numbers, weight, value)
+    if isinstance(value, str) and value == "median" and weight.min() == weight.max():
+        typical = np.median(numbers[present], overwrite_input=True)  # it needs no sort
+    else:
+        typical = _typical(np, numbers, weight, value)
     boolean = isinstance(cells.flat[present.argmax()], bool | np.bool_)
     return (
         np.floor(typical) if boolean and isinstance(value, str) and value == "median" else typical

@@ -10,9 +10,11 @@ from jaxtyping import Array, Float, Int
 
 from jaxclassic._backend import hardware
 from jaxclassic._base import random
+from jaxclassic._base.precision import epsilon
+from jaxclassic._base.pytree import repair
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic._data.sources import Source
-from jaxclassic._linalg.distances import squared_distances
+from jaxclassic._linalg.distances import EXPANSION_ROUNDINGS, FEW_FEATURES, squared_distances
 from jaxclassic._linalg.sampling import TopK, draw_rows
 
 
@@ -29,34 +31,49 @@ def plus_plus(
 def _plus_plus(
     rows: Rows, key: Array, restarts: Int[Array, " restarts"], k: int, wanted: Any
 ) -> Array:
-    trials, d = 2 + int(math.log(k)), rows.n_features
+    trials = 2 + int(math.log(k))
 
     def add_center(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         centers, closest = carry
 
-        def draw(block: Block) -> tuple[Array, TopK]:
+        def draw(block: Block) -> tuple[tuple[Array, Array], TopK]:
             closest = jnp.minimum(block.per_row, squared_distances(block.X, centers[:, index - 1]))
             pull = (closest * block.weight[:, None]).T
             score = random.sampling_keys(pull, key, restarts[:, None], index, block.number[None])
-            return closest, TopK.of(score, block.X, trials)
+            return (closest, jnp.square(block.X).sum(1)), TopK.of(score, block.X, trials)
 
-        closest, top = rows.with_per_row(closest).map_and_fold(
+        (closest, lengths), top = rows.with_per_row(closest).map_and_fold(
             draw, TopK.merge, width=len(restarts)
         )
         # When every row is on a centre there is nothing to draw, and a centre is repeated.
         candidates = jnp.where(top.score[:, :1, None] > 0, top.points(), centers[:, :1])
-
-        def potential(block: Block) -> Array:
-            squared = squared_distances(block.X, candidates.reshape(-1, d))
-            return block.weight @ jnp.minimum(squared, jnp.repeat(block.per_row, trials, 1))
-
-        potentials = rows.with_per_row(closest).sum(potential, width=len(restarts) * trials)
+        potentials = rows.with_per_row((closest, lengths)).sum(
+            _potentials, candidates, width=len(restarts) * trials
+        )
         best = jax.vmap(first_lowest)(potentials.reshape(-1, trials))
         return centers.at[:, index].set(candidates[jnp.arange(len(restarts)), best]), closest
 
     centers = jnp.repeat(draw_rows(rows, key, restarts, 1), k, 1)
     closest = rows.varying(jnp.full((rows.size, len(restarts)), jnp.inf, centers.dtype))
     return lax.fori_loop(1, wanted, add_center, (centers, closest))[0]
+
+
+def _potentials(block: Block, candidates: Float[Array, "restarts trials d"]) -> Array:
+    """The block's inertia if each candidate were added. Rows run along the long axis."""
+    (closest, lengths), points = block.per_row, candidates.reshape(-1, candidates.shape[2])
+
+    def inertia(squared: Float[Array, "points n"]) -> Array:
+        each = jnp.clip(squared.reshape(*candidates.shape[:2], -1), 0, closest.T[:, None])
+        return each.reshape(squared.shape) @ block.weight
+
+    def exactly(_: Any = None) -> Array:
+        return inertia(squared_distances(block.X, points).T)
+
+    if points.shape[1] <= FEW_FEATURES:
+        return exactly()
+    rough = inertia(jnp.square(points).sum(1)[:, None] + lengths[None] - 2 * (points @ block.X.T))
+    error = 2 * EXPANSION_ROUNDINGS * epsilon() * (block.weight @ lengths)
+    return repair(~(error <= epsilon() ** 0.5 * rough.min()), exactly, rough)
 
 
 def first_lowest(values: Float[Array, " n"]) -> Int[Array, ""]:

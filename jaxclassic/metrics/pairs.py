@@ -111,7 +111,7 @@ def ratio(xp: Any, top: Any, bottom: Any) -> Any:
 
 def _read_side(values: Any, n_rows: int, name: str, kind: str, live: Any) -> Any:
     if kind == "numbers":
-        return read_numbers(values, n_rows, name, live).astype(float)
+        return read_numbers(values, n_rows, name, live).astype(float, copy=False)
     if is_traced(values):
         return as_vector(jnp.asarray(values), n_rows, name)
     if kind == "labels":
