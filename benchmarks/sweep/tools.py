@@ -3,7 +3,6 @@
 import functools
 
 import numpy as np
-import pandas as pd
 from sklearn import impute, linear_model, metrics, model_selection, preprocessing, svm
 
 import jaxclassic as jc
@@ -28,15 +27,25 @@ def _transform(ours, peer, prepare=lambda X: X):
     return contest
 
 
+def _power(problem, interface):
+    """The best power is only roughly defined, so the result is judged by its skewness."""
+    kinds = jc.features.yeo_johnson, preprocessing.PowerTransformer
+    contest = _transform(*kinds, lambda X: np.exp(X / 4))(problem, interface)
+    return contest._replace(error=lambda Z: 1 + np.abs(np.mean(np.asarray(Z) ** 3, 0)).max())
+
+
 def _with_blanks(X):
     return np.where(np.random.default_rng(0).random(X.shape) < 0.05, np.nan, X)
 
 
-def _one_hot(problem, _):
-    words = np.array([f"kind {number:02}" for number in range(12)])
-    X = pd.DataFrame(words[(7 * problem.X[:100_000, :6]).astype(int) % 12]).add_prefix("x")
+def _one_hot(problem, interface):
+    X = (7 * problem.X[:, :4]).astype(int) % 12
+    if interface == "frame":
+        X = through(interface, np.array([f"kind {number:02}" for number in range(12)])[X])
     peer = preprocessing.OneHotEncoder(sparse_output=False, dtype=np.float32)
-    return _agreeing(lambda: jc.features.one_hot(X).transform(X), lambda: peer.fit_transform(X))
+    return _agreeing(
+        lambda: jc.features.one_hot(X, range(4)).transform(X), lambda: peer.fit_transform(X)
+    )
 
 
 def _metric(ours, peer, sides, **options):
@@ -102,13 +111,11 @@ CALLS = [
     Call("polynomial", ("small",), _transform(
         jc.features.polynomial, lambda: preprocessing.PolynomialFeatures(include_bias=False)
     )),
-    Call("yeo_johnson", ("small",), _transform(
-        jc.features.yeo_johnson, preprocessing.PowerTransformer, lambda X: np.exp(X / 4, dtype=float)
-    )),
+    Call("yeo_johnson", ("small",), _power),
     Call("fill", ("middling",), _transform(
         jc.features.fill, lambda: impute.SimpleImputer(strategy="median"), _with_blanks
     )),
-    Call("one_hot", _ENDS, _one_hot, ("frame",)),
+    Call("one_hot", _ENDS, _one_hot),
     Call("accuracy", ("tall",), _metric(jc.metrics.accuracy, metrics.accuracy_score, _labels)),
     Call("f1", _ENDS, _metric(jc.metrics.f1, metrics.f1_score, _labels, average="macro")),
     Call("r2", ("tall",), _metric(jc.metrics.r2, metrics.r2_score, _numbers)),

@@ -151,6 +151,8 @@ def report(info: Info) -> None:
     if is_traced(info):
         return
     codes = np.asarray(info.code).astype(int)
+    if not codes.any():
+        return
     for code in np.unique(codes[codes != Status.CONVERGED])[::-1]:
         elements = np.argwhere(np.atleast_1d(codes) == code)
         first = tuple(elements[0]) if codes.ndim else ()

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 Category = bool | int | float | str | None
 
+_FEW_VALUES = 2**12
 _TIMES = (np.datetime64, np.timedelta64, datetime.date, datetime.timedelta)
 
 
@@ -54,7 +55,7 @@ def plain_category(cell: object) -> Category:
 def find_categories(column: NDArray[Any]) -> tuple[list[Any], NDArray[np.intp]]:
     """The distinct cells of a column, and each row's place among them."""
     if column.dtype.kind not in "OT" and column.ndim == 1:
-        found, indices = np.unique(column, return_inverse=True)
+        found, indices = unique(column)
         return list(found) if column.dtype.kind in "mM" else found.tolist(), indices
     cells = column.tolist()
     try:
@@ -63,6 +64,18 @@ def find_categories(column: NDArray[Any]) -> tuple[list[Any], NDArray[np.intp]]:
         distinct = dict.fromkeys(cells := [plain_category(cell) for cell in cells])
     numbers = {cell: number for number, cell in enumerate(distinct)}
     return list(numbers), np.fromiter(map(numbers.__getitem__, cells), np.intp, len(cells))
+
+
+def unique(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The sorted distinct values, and each entry's place among them. Small codes need no sort."""
+    if values.dtype.kind in "biu" and len(values) > _FEW_VALUES:
+        low, high = int(values.min()), int(values.max())
+        if low > -_FEW_VALUES and high < _FEW_VALUES:
+            offsets, present = values.astype(np.int32) - low, np.zeros(high - low + 1, bool)
+            present[offsets if high - low > 1 else slice(None)] = True
+            indices = offsets if present.all() else (present.cumsum(dtype=np.int32) - 1)[offsets]
+            return (np.flatnonzero(present) + low).astype(values.dtype), indices
+    return np.unique(values, return_inverse=True)
 
 
 def sorted_categories(cells: list[Any], order: Sequence[Any] = ()) -> tuple[Category, ...]:

@@ -183,6 +183,22 @@ def series_values(series: Series[Any], exact: bool = False) -> NDArray[Any]:
     return values
 
 
+def factorized(series: Series[Any]) -> tuple[NDArray[Any], NDArray[Any]] | None:
+    """The values in a long pandas column of text or categories, and each row's place among them.
+
+    pandas finds them without making a Python object for each row, which narwhals cannot ask of it.
+    """
+    if len(series) <= _SHORT_FRAME or not series.implementation.is_pandas():
+        return None
+    if _is_numpy_backed(series) or not (is_categorical(series) or str(series.dtype) == "String"):
+        return None
+    native = series.to_native()
+    indices = native.factorize(use_na_sentinel=False)[0]
+    rows = np.empty(indices.max() + 1, np.intp)
+    rows[indices] = np.arange(len(indices))
+    return series_values(series[rows], exact=True), indices
+
+
 def _is_numpy_backed(series: Series[Any]) -> bool:
     """Such a pandas column has no nulls but NumPy's own, and needs none of narwhals' checks."""
     return isinstance(getattr(series.to_native(), "dtype", None), np.dtype)

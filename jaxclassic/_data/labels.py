@@ -16,11 +16,9 @@ from jaxclassic._base.pytree import is_traced, stored_as
 from jaxclassic._base.status import Status, flag
 from jaxclassic._data import settings
 from jaxclassic._data.boundary import Data
-from jaxclassic._data.categories import are_missing, is_interval, plain_category
+from jaxclassic._data.categories import are_missing, is_interval, plain_category, unique
 from jaxclassic._data.frames import align_rows
 from jaxclassic._data.tables import as_array, as_vector
-
-_FEW_VALUES = 2**12
 
 
 @stored_as("Labels")
@@ -199,24 +197,12 @@ def read_labels(y: Any, n_rows: int | None, name: str = "y", live: Any = None) -
 
 def distinct(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """The sorted distinct labels, and each row's place among them."""
-    if labels.dtype.kind in "biu" and len(labels) > _FEW_VALUES:
-        low, high = int(labels.min()), int(labels.max())
-        if low > -_FEW_VALUES and high < _FEW_VALUES:
-            return _small_integers(labels, low, high)
     if labels.dtype.kind != "O":
-        return np.unique(labels, return_inverse=True)
+        return unique(labels)
     cells = labels.tolist()  # hashing objects is far quicker than sorting them
     indices = {label: place for place, label in enumerate(sorted(set(cells)))}
     inverse = np.fromiter(map(indices.__getitem__, cells), np.intp, len(cells))
     return np.array([str(label) for label in indices], object), inverse
-
-
-def _small_integers(labels: NDArray[Any], low: int, high: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """`distinct` without a sort."""
-    offsets, present = labels.astype(np.int32) - low, np.zeros(high - low + 1, bool)
-    present[offsets if high - low > 1 else slice(None)] = True
-    indices = offsets if present.all() else (np.cumsum(present, dtype=np.int32) - 1)[offsets]
-    return (np.flatnonzero(present) + low).astype(labels.dtype), indices
 
 
 def _of_one_kind(array: NDArray[Any], name: str) -> NDArray[Any]:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from narwhals import DataFrame
 
 SPARSE_CELL_LIMIT = 2**30
+_ROWS_IN_CACHE = 4096
 _EXACT_IN_FLOAT64 = 2.0**53
 _NUMBERS = (float, int, np.bool_, Decimal, numbers.Real)
 
@@ -154,7 +155,11 @@ def side_by_side(columns: list[NDArray[Any]]) -> NDArray[Any]:
         columns = [
             np.fromiter(c, object) if c.dtype.kind in "mM" else c.astype(object) for c in columns
         ]
-    return np.stack(columns, 1)
+    joined = np.empty((len(columns[0]), len(columns), *columns[0].shape[1:]), np.result_type(*{c.dtype for c in columns}))
+    for start in range(0, len(joined), _ROWS_IN_CACHE):
+        rows = slice(start, start + _ROWS_IN_CACHE)
+        np.stack([column[rows] for column in columns], 1, out=joined[rows])
+    return joined
 
 
 def as_numbers(values: NDArray[Any], where: str) -> NDArray[Any]:

@@ -17,7 +17,7 @@ from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._base.trainable import Trainable
 from jaxclassic._data import frames, settings
-from jaxclassic._data.categories import Category, find_categories, number_cells, sorted_categories
+from jaxclassic._data.categories import Category, number_cells, sorted_categories
 from jaxclassic._data.tables import Columns, as_numbers, column_indices
 from jaxclassic.features.sheet import Sheet
 
@@ -101,6 +101,7 @@ class OneHot(_OnHost):
     def transform(self, X: Features) -> Any:
         """X with each coded column replaced by its indicators, in the same kind of container."""
         sheet = self._read(X, self.columns)
+        numeric = not sheet.is_frame and sheet.table.dtype.kind in "biuf"
         columns: list[Any] = []
         for j, categories in enumerate(self.categories):
             if categories is None:
@@ -108,15 +109,19 @@ class OneHot(_OnHost):
                 continue
             if is_traced(sheet.table):
                 raise TracingError(_ON_HOST)
-            cells, indices = find_categories(sheet.values(j, exact=True))
-            codes = number_cells(cells, categories)[indices]
+            cells, indices = sheet.categories(j)
+            codes = number_cells(cells, categories).astype(np.int16)[indices]
             if self.unknown == "error" and (codes < 0).any():
                 raise InputError(
                     f"{sheet.name(j)} holds {cells[indices[codes.argmin()]]!r} in row "
                     f"{codes.argmin()}, which the fit did not see. Fit with unknown='zeros' to "
                     f"allow that."
                 )
-            columns += [(codes == code).astype(np.float32) for code in range(len(categories))]
+            # An array takes the widest of its columns' dtypes, so one of floats is enough.
+            columns += [
+                (codes == code).astype(bool if code and numeric else np.float32, copy=False)
+                for code in range(len(categories))
+            ]
         given = sheet.table.columns if sheet.is_frame and sheet.names else None
         names = given or self.columns or [str(j) for j in range(sheet.width)]
         return sheet.rebuilt(columns, self._labels(names))
@@ -228,7 +233,9 @@ def one_hot(
         declared = sheet.is_categorical(j)
         if only is None and not (declared or sheet.is_text(j)):
             continue
-        cells = find_categories(sheet.values(j, exact=True)[live])[0]
+        cells, indices = sheet.categories(j)
+        if not live.all():
+            cells = [cells[index] for index in np.unique(indices[live])]
         if only is None and not declared:
             _refuse_numbers_as_text(cells, sheet.name(j))
         found = sorted_categories(cells, frames.declared_order(sheet.column(j)) if declared else ())

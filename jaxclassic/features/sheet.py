@@ -15,6 +15,7 @@ from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._data import frames
 from jaxclassic._data.boundary import read_weights
+from jaxclassic._data.categories import find_categories
 from jaxclassic._data.tables import (
     Columns,
     NamedRows,
@@ -68,6 +69,12 @@ class Sheet:
         """A column on the host. With `exact`, integers stay integers beside nulls."""
         column = self.column(j)
         return frames.series_values(column, exact) if self.is_frame else np.asarray(column)
+
+    def categories(self, j: int) -> tuple[list[Any], NDArray[np.intp]]:
+        """A column's distinct cells, and each row's place among them."""
+        coded = frames.factorized(self.column(j)) if self.is_frame else None
+        cells, indices = find_categories(coded[0] if coded else self.values(j, exact=True))
+        return cells, indices[coded[1]] if coded else indices
 
     def is_categorical(self, j: int) -> bool:
         return self.is_frame and frames.is_categorical(self.column(j))

@@ -1,6 +1,6 @@
 """Newton's method on very many rows: the gradient of them all, and the Hessian of a sample.
 
-It starts from the sample's own optimum, and then needs about three passes (Byrd et al. 2011).
+It starts from the sample's own optimum, and then needs about four passes (Byrd et al. 2011).
 """
 
 import dataclasses
@@ -30,6 +30,7 @@ class _Memory(NamedTuple):
     direction: Vector
     steps: Int[Array, ""]
     decrement: Float[Array, ""]
+    shortened: Bool[Array, ""]
     exact: Bool[Array, ""]  # whether it has gone over to the Hessian of all the rows
 
 
@@ -65,7 +66,8 @@ class SubsampledNewton(Newton):
             evaluated,
             (jnp.int32(0), theta, first.objective, theta),
         )
-        memory = _Memory(0 * theta, jnp.int32(0), objective + jnp.inf, objective > jnp.inf)
+        no = jnp.asarray(False)
+        memory = _Memory(0 * theta, jnp.int32(0), objective + jnp.inf, no, no)
         running = flag(False, 0, RUNNING)
         return Search(problem, theta, objective, gradient, jnp.abs(gradient), memory, running)
 
@@ -76,15 +78,21 @@ class SubsampledNewton(Newton):
             return -damped_solve(problem.gradient_and_hessian(rows, state.theta)[1], gradient)
 
         direction = newton_direction(*self._sampled(rows, problem))
-        exact = last.exact | ~(-gradient @ direction < _SLOW * last.decrement)
+        exact = last.exact | last.shortened | ~(-gradient @ direction < _SLOW * last.decrement)
         direction = repair(exact, lambda _: newton_direction(rows, problem), direction)
         decrement = -gradient @ direction
         # A sample's Hessian is at most this many times the true one, in any direction.
         excess = jnp.where(exact, 1, rows.size * rows.n_devices / self.sample_size)
         level = jnp.maximum(jnp.abs(state.objective), problem.negligible())
-        converged = decrement <= jnp.maximum(self.tol / excess, epsilon() ** 1.5) * level
+        near = decrement <= jnp.maximum(self.tol / excess, epsilon() ** 1.5) * level
+
+        def is_flat(gradient: Vector) -> Array:
+            """A rare column's weight hardly shows in the decrement, and does in the gradient."""
+            only_rounding = last.exact & (decrement > last.decrement / 2)
+            return (jnp.abs(gradient).max() <= self.tol * level) | only_rounding
+
         # A last step whose gain is lost in rounding is not worth a pass to measure.
-        measured = ~converged | (decrement > rounding_error(state))
+        measured = ~(near & is_flat(gradient)) | (decrement > rounding_error(state))
         length, (objective, gradient) = backtrack(
             lambda theta: problem.value_and_gradient(rows, theta),
             state, direction, -decrement, gradient, measured,
@@ -92,9 +100,10 @@ class SubsampledNewton(Newton):
         theta = state.theta + jnp.minimum(length, 1) * direction
         moved = state._replace(theta=theta, objective=objective, gradient=gradient)
         usable = objective <= state.objective + rounding_error(state)
+        converged = near & is_flat(gradient)
         stalled = (exact & ~usable) | (last.steps + 1 >= MAX_NEWTON_STEPS)
         return select(usable, moved, state)._replace(
-            memory=_Memory(direction, last.steps + 1, decrement, exact | (length < 1)),
+            memory=_Memory(direction, last.steps + 1, decrement, length < 1, exact),
             status=flag(converged, Status.CONVERGED, flag(stalled, Status.STALLED, RUNNING)),
         )
 

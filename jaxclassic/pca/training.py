@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware, processes
@@ -25,8 +25,9 @@ from jaxclassic._data.shards import Devices
 from jaxclassic._exec import batching, driver, loop
 from jaxclassic._exec.driver import direct_info
 from jaxclassic._exec.plan import Iterate, Plan, Step, When
-from jaxclassic._linalg import derivatives, implicit, moments
+from jaxclassic._linalg import derivatives, factorisations, implicit, moments
 from jaxclassic._linalg.principal import (
+    RESOLVED,
     Axes,
     AxisSearch,
     Estimate,
@@ -154,6 +155,12 @@ class _Measured(NamedTuple):
     estimate: Estimate | None = None
 
 
+class _Leading(NamedTuple):
+    centring: _Centring
+    span: Float[Array, "d k"]
+    unresolved: Bool[Array, ""]  # whether rounding hides the last of the k directions
+
+
 @pytree
 class _Plan(Plan):
     rounded_by: Float[Array, " d"]
@@ -167,13 +174,33 @@ class _Plan(Plan):
         refine = When("estimate.unsettled", (_Plan.refine,), "estimate.axes")
         if self.max_iter:
             return _Plan.start, Iterate(), _Plan.in_subspace, refine, _Plan.finish
+        if self._by_gram(rows):
+            by_qr = When("unresolved", (_Plan.leading_by_qr,), "span")
+            return _Plan.leading_by_gram, by_qr, _Plan.in_leading, refine, _Plan.finish
         return _Plan.exact, refine, _Plan.finish
 
     def exact(self, rows: Rows) -> _Measured:
         centring, span = _Centring.of(rows, self.scaling), None
-        if rows.n_features > max(rows.size * rows.n_devices, 256):
+        if _is_wide(rows):
             span = row_space(rows.through(centring.apply), complete=True)
         return self._estimated(rows, _Measured(centring, span, None))
+
+    def leading_by_gram(self, rows: Rows) -> _Leading:
+        """The rows' Gram matrix has the covariance's variances, and is far smaller."""
+        centring = _Centring.of(rows, self.scaling)
+        Z = rows.map(lambda block: centring.apply(block.X) * jnp.sqrt(block.weight)[:, None])
+        variances, vectors = factorisations.eigh(Z @ Z.T)
+        span = factorisations.qr((vectors[:, : -self.k - 1 : -1].T @ Z).T)[0]
+        resolved = variances[-self.k] > RESOLVED * epsilon() * variances[-1]
+        return _Leading(centring, span, ~resolved)
+
+    def leading_by_qr(self, rows: Rows, _: _Leading) -> Float[Array, "d k"]:
+        measured = self.exact(rows)
+        estimate = Estimate(self.refine(rows, measured), jnp.asarray(False))
+        return self._axes(rows, measured._replace(estimate=estimate)).vectors[:, : self.k]
+
+    def in_leading(self, rows: Rows, leading: _Leading) -> _Measured:
+        return self._estimated(rows, _Measured(leading.centring, leading.span, None))
 
     def start(self, rows: Rows) -> tuple[Lobpcg, Array, _Centring]:
         centring = _Centring.of(rows, self.scaling)
@@ -193,8 +220,9 @@ class _Plan(Plan):
         centring, run = measured.centring, measured.iteration
         components, kept = axes.vectors[:, :k], axes.variances[:k]
         total, error = axes.variances.sum(), axes.variances[k:].sum()
-        if run is not None:
-            centred, deflate = rows.through(centring.apply), run.state.deflate
+        if run is not None or self._by_gram(rows):
+            centred = rows.through(centring.apply)
+            deflate = (lambda X: X) if run is None else run.state.deflate
             error = _mean_square(centred, lambda X: left_out(deflate(X), components.T)).sum()
             total = kept.sum() + error
         elif rows.traced:
@@ -213,6 +241,10 @@ class _Plan(Plan):
         )  # fmt: skip
         return model if run is None else implicit.no_derivative(model, rows, "The iterative PCA")
 
+    def _by_gram(self, rows: Rows) -> bool:
+        """A derivative needs all of the axes."""
+        return _is_wide(rows) and 3 * self.k < rows.size and rows.axis is None and not rows.traced
+
     def _rounding(self, centring: _Centring) -> Float[Array, " d"]:
         return rounding_of(centring.stats, self.rounded_by) / centring.divisor
 
@@ -230,7 +262,8 @@ class _Plan(Plan):
         def wanted(variances: Array) -> Array:
             enough = self.k if self.share is None else _enough(jnp, variances, self.share)
             # The next one leads the error.
-            return jnp.minimum(_rank(rows, centring), enough + (measured.iteration is None))
+            enough += measured.iteration is None
+            return jnp.minimum(jnp.minimum(_rank(rows, centring), enough), len(variances))
 
         return AxisSearch(seen, rounding, wanted)
 
@@ -240,6 +273,10 @@ class _Plan(Plan):
         real = jnp.arange(len(variances)) < _rank(rows, measured.centring)
         vectors = vectors if measured.span is None else measured.span @ vectors
         return Axes(jnp.where(real, variances, 0 * variances), vectors)
+
+
+def _is_wide(rows: Rows) -> bool:
+    return rows.n_features > max(rows.size * rows.n_devices, 256)
 
 
 def _rank(rows: Rows, centring: _Centring) -> Array:

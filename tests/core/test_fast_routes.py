@@ -1,0 +1,198 @@
+"""The routes that only large or wide tables take give the results of the general ones."""
+
+import functools
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import jaxclassic as jc
+from jaxclassic._exec import driver
+from jaxclassic.glm import wide
+
+MANY = 4 * 2**16 + 123  # rows, which are predicted in five parts
+
+
+@pytest.fixture(scope="module")
+def long_rows():
+    X = np.random.default_rng(0).normal(size=(MANY, 3)) + [0, 1e9, -5]
+    return X, jc.linear.fit(X[:200], X[:200] @ [1, 2, 3] - 2e9)
+
+
+@pytest.mark.parametrize("container", [np.asarray, np.asfortranarray, pd.DataFrame])
+def test_predictions_in_parts_are_those_of_every_row(long_rows, container):
+    X, model = long_rows
+    np.testing.assert_allclose(model.predict(container(X)), X @ [1, 2, 3] - 2e9, atol=1e-4)
+
+
+def test_predictions_in_parts_keep_the_kind_of_their_input(long_rows):
+    X = long_rows[0][:, ::2].astype(np.float32)
+    model = jc.kmeans.fit(X[:100], 3, restarts=1)
+    labels = model.predict(jax.numpy.asarray(X))
+    assert isinstance(labels, jax.Array)
+    np.testing.assert_array_equal(labels[-500:], model.predict(X[-500:]))
+
+
+def test_a_bad_cell_in_a_later_part_is_named(long_rows):
+    X, model = long_rows[0].copy(), long_rows[1]
+    X[200_000, 2] = np.nan
+    with pytest.raises(jc.InputError, match="row 200000, column 2"):
+        model.predict(X)
+    with pytest.raises(jc.InputError, match="has 2 columns"):
+        model.predict(X[:, :2])
+
+
+def wide_table(kind, m=40, d=1200):
+    rng = np.random.default_rng(1)
+    X, weight = rng.normal(size=(m, d)), np.ones(m)
+    y = X[:, :30].sum(1) + rng.normal(size=m)
+    if kind == "weights":
+        weight = rng.integers(3, size=m) * 1.0
+    elif kind == "offsets":
+        X += 1e6
+    elif kind == "repeated row":
+        X[1] = X[2]
+    elif kind == "one huge column":
+        X[:, 0] *= 1e4
+    elif kind == "sentinel":
+        X[3, 5] = 99999999
+    elif kind == "sentinel in the first row":
+        X[0, 5] = -9999
+    return X, y, weight
+
+
+ORDINARY = ["plain", "weights", "offsets"]
+WIDE = [*ORDINARY, "repeated row", "one huge column", "sentinel", "sentinel in the first row"]
+
+
+def centred_svd(X, weight):
+    mean = np.average(X, 0, weight)
+    return mean, *np.linalg.svd((X - mean) * np.sqrt(weight)[:, None], full_matrices=False)
+
+
+@pytest.mark.parametrize("l2", [0.0, 5.0])
+@pytest.mark.parametrize("kind", WIDE)
+def test_wide_ridge_is_that_of_float64(kind, l2, monkeypatch):
+    X, y, weight = wide_table(kind)
+    if kind in ORDINARY:
+        monkeypatch.delattr(driver, "run")  # the general route
+    model = jc.linear.fit(X, y, l2=l2, sample_weight=weight)
+    mean, U, s, Vt = centred_svd(X, weight)
+    level = np.average(y, weights=weight)
+    gain = np.where(s > 1e-4, s / (s**2 + l2 + 1e-30), 0)
+    expected = (np.sqrt(weight) * (y - level)) @ U * gain @ Vt
+    np.testing.assert_allclose(model.weights, expected, atol=1e-4 * np.abs(expected).max())
+    np.testing.assert_allclose(model.predict(X), (X - mean) @ expected + level, atol=2e-3)
+
+
+@pytest.mark.parametrize(("kind", "n_classes"), [("plain", 3), ("weights", 2), ("sentinel", 2)])
+def test_wide_logistic_is_that_of_the_general_route(kind, n_classes, monkeypatch):
+    X, y, weight = wide_table(kind)
+    fit = functools.partial(
+        jc.logistic.fit, X, y.argsort().argsort() % n_classes, l2=20.0, sample_weight=weight
+    )
+    general = fit(solver="lbfgs")
+    if kind in ORDINARY:
+        monkeypatch.delattr(driver, "run")
+    model, new = fit(), np.random.default_rng(2).normal(size=X.shape)
+    np.testing.assert_allclose(model.info.objective, general.info.objective, rtol=1e-4)
+    np.testing.assert_allclose(model.predict_proba(new), general.predict_proba(new), atol=1e-3)
+
+
+def test_a_wide_fit_whose_scores_disagree_is_not_used(monkeypatch):
+    X, y, _ = wide_table("plain")
+    span_of = wide._span_of
+
+    def spoilt(rows):
+        span = span_of(rows)
+        return span._replace(inverse=1.001 * span.inverse)
+
+    monkeypatch.setattr(wide, "_span_of", spoilt)
+    np.testing.assert_allclose(jc.linear.fit(X, y).predict(X), y, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", WIDE)
+def test_wide_pca_is_that_of_float64(kind):
+    X, _, weight = wide_table(kind)
+    model = jc.pca.fit(X, 4, sample_weight=weight)
+    _, _, s, Vt = centred_svd(X, weight)
+    variances = s**2 / weight.sum()
+    np.testing.assert_allclose(model.variances, variances[:4], rtol=1e-4)
+    np.testing.assert_allclose(model.info.objective, variances[4:].sum(), rtol=1e-4)
+    np.testing.assert_allclose(np.abs((model.components * Vt[:4]).sum(1)), 1, atol=1e-4)
+
+
+def tall_table(kind, m=60_000):
+    rng = np.random.default_rng(3)
+    X, weight = rng.normal(size=(m, 6)), np.ones(m)
+    if kind == "rare columns":
+        X[:, 3:] = rng.random((m, 3)) < [2e-4, 1e-3, 1e-2]
+    y = rng.random(m) < expit(X @ [1, -2, 0.5, 1, -1, 0] - 9 * (kind == "rare class"))
+    if kind == "sorted":
+        X, y = X[y.argsort()], np.sort(y)
+    elif kind == "sentinel":
+        X[[11, 22_222], 0], y[[11, 22_222]] = 99999999, [True, False]
+    elif kind == "heavy tails":
+        X[:, 5] = rng.standard_cauchy(m)
+    elif kind == "few rows count":
+        weight = 1.0 * (rng.random(m) < 0.003)
+    elif kind == "uneven weights":
+        weight = np.exp(3 * rng.normal(size=m))
+    elif kind == "dependent columns":
+        X[:, 5] = X[:, 0] - X[:, 1]
+    return X, y, weight
+
+
+@pytest.mark.parametrize("l2", [0.0, 1.0])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "plain", "sorted", "rare columns", "rare class", "sentinel", "heavy tails",
+        "few rows count", "uneven weights", "dependent columns",
+    ],
+)  # fmt: skip
+def test_a_sampled_hessian_reaches_newtons_optimum(kind, l2):
+    X, y, weight = tall_table(kind)
+    sampled, exact = (
+        jc.logistic.fit(X, y, l2=l2, sample_weight=weight, solver=solver)
+        for solver in ("auto", "newton")
+    )
+    assert sampled.info.converged
+    np.testing.assert_allclose(sampled.info.objective, exact.info.objective, rtol=2e-6)
+    np.testing.assert_allclose(sampled.weights, exact.weights, atol=5e-3)
+    assert kind != "plain" or sampled.info.n_iter < exact.info.n_iter
+
+
+def test_a_sampled_hessian_still_finds_separation():
+    X = tall_table("plain")[0]
+    X = X[np.abs(X[:, 0]) > 0.02]
+    with pytest.warns(jc.ConvergenceWarning, match="separa"):
+        jc.logistic.fit(X, X[:, 0] > 0, l2=0)
+
+
+def test_a_sampled_hessian_gives_one_model_however_the_rows_come():
+    X, y, _ = tall_table("plain")
+    model = jc.logistic.fit(X, y)
+    streamed = jc.logistic.fit(lambda: ((X[i::][:7000], y[i:][:7000]) for i in range(0, len(X), 7000)))
+    np.testing.assert_array_equal(streamed.weights, model.weights)
+    spread = jc.logistic.fit(X, y, devices=jax.devices())
+    np.testing.assert_allclose(spread.weights, model.weights, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["str", "string", "category"])
+def test_one_hot_of_a_long_column_is_that_of_its_short_pieces(dtype):
+    words = np.random.default_rng(0).choice(np.array(["b", "a", None, "c"]), 9000)
+    X = pd.DataFrame({"word": pd.Series(words, dtype=dtype)})
+    coder = jc.features.one_hot(X, sample_weight=words != "c")
+    assert coder.names == ("word=a", "word=b", "word=")
+    pieces = pd.concat([coder.transform(X[:4000]), coder.transform(X[4000:])])
+    pd.testing.assert_frame_equal(coder.transform(X), pieces)
+
+
+def test_one_hot_of_a_long_array_of_codes():
+    X = np.random.default_rng(0).choice([-3, 2, 7], (9000, 1))
+    coded = jc.features.one_hot(X, [0]).transform(X)
+    assert coded.dtype == np.float32
+    np.testing.assert_array_equal(coded, X == np.array([[-3, 2, 7]]))
