@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup $(ARGS)
 
-.PHONY: demo test test-notebooks lint bench card card-trial h100 notebooks reference
+.PHONY: demo test test-notebooks lint sweep bench card card-trial h100 notebooks reference
 
 demo: .venv/installed-base
 	$(BIN)/python -m jaxclassic
@@ -20,6 +20,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+sweep: .venv/installed-bench
+	$(BIN)/python -m benchmarks.sweep $(ARGS)
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -91,9 +91,15 @@ def _learning_curve(problem, interface):
 
 
 def _search(problem, interface):
-    X, y, l2 = through(interface, problem.X), through(interface, problem.classes), 4.0 ** np.arange(8)
+    X, y, l2 = (
+        through(interface, problem.X),
+        through(interface, problem.classes),
+        4.0 ** np.arange(8),
+    )
     options = {"metric": "accuracy", "test": None}
-    peer = model_selection.GridSearchCV(linear_model.LogisticRegression(max_iter=1000), {"C": 1 / l2})
+    peer = model_selection.GridSearchCV(
+        linear_model.LogisticRegression(max_iter=1000), {"C": 1 / l2}
+    )
     return Contest(
         lambda: jc.diagnose.grid_search(jc.logistic.fit, X, y, {"l2": l2}, **options).mean,
         {"scikit-learn": lambda: peer.fit(X, y).cv_results_["mean_test_score"]},

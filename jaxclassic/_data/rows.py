@@ -33,7 +33,7 @@ def padded_size(n_rows: int, width: int = 1) -> int:
     """
     bits = max((n_rows - 1).bit_length(), 5)
     step = 2**bits if bits <= 10 and width <= _SHORT_ROW else 2 ** max(bits - 4, 4)
-    return -(-n_rows // step) * step
+    return max(-(-n_rows // step) * step, 32)
 
 
 class Block(NamedTuple):

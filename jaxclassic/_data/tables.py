@@ -155,7 +155,10 @@ def side_by_side(columns: list[NDArray[Any]]) -> NDArray[Any]:
         columns = [
             np.fromiter(c, object) if c.dtype.kind in "mM" else c.astype(object) for c in columns
         ]
-    joined = np.empty((len(columns[0]), len(columns), *columns[0].shape[1:]), np.result_type(*{c.dtype for c in columns}))
+    joined = np.empty(
+        (len(columns[0]), len(columns), *columns[0].shape[1:]),
+        np.result_type(*{c.dtype for c in columns}),
+    )
     for start in range(0, len(joined), _ROWS_IN_CACHE):
         rows = slice(start, start + _ROWS_IN_CACHE)
         np.stack([column[rows] for column in columns], 1, out=joined[rows])

@@ -90,7 +90,7 @@ class Model(Trainable):
 
     def _part_size(self, X: Any) -> int | None:
         """How many rows of X to take at once, if it is on the host and has many times as many."""
-        shape = getattr(X, "shape", ())
+        shape: tuple[Any, ...] = getattr(X, "shape", ())
         if len(shape) != 2 or not isinstance(shape[0], int) or shape[0] < _FEWEST_PARTS * 256:
             return None
         most = max(hardware.block_cells() // max(self.n_features, 32), 256)

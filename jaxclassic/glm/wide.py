@@ -72,14 +72,17 @@ def _span_of(rows: Rows) -> _Span:
     usable = jnp.isfinite(inverse).all() & ~is_doubtful(inverse, jnp.diag(gram))
     # A triangle's columns would look like rare features with far values, so they are mixed.
     rotation = _hartley(used)
-    return _Span(rows.X[first], differences, factor @ rotation, inverse @ rotation, usable)
+    coordinates, inverse = (jnp.where(usable, part @ rotation, 0) for part in (factor, inverse))
+    return _Span(rows.X[first], differences, coordinates, inverse, usable)
 
 
 def _hartley(used: Bool[Array, " m"]) -> Float[Array, "m m"]:
     """An orthogonal matrix with even entries among the `used` indices, and zeros elsewhere."""
     index, count = jnp.cumsum(used), jnp.maximum(used.sum(), 1)
     angle = 2 * jnp.pi * (index[:, None] * index[None] % count) / count
-    return jnp.where(used[:, None] & used[None], jnp.sqrt(2 / count) * jnp.sin(angle + jnp.pi / 4), 0)
+    return jnp.where(
+        used[:, None] & used[None], jnp.sqrt(2 / count) * jnp.sin(angle + jnp.pi / 4), 0
+    )
 
 
 @compiled()

@@ -81,7 +81,8 @@ def fit(
         y: each row's label. Leave it out if the batches are pairs.
         l2: the penalty, `1 / C` in scikit-learn. It spares the bias. Too large a one underfits.
         multiclass: "softmax", or "one_vs_all" for a binary classifier of each class.
-        solver: "newton", "lbfgs", "gd" or "sgd". "auto" is Newton's method for few parameters.
+        solver: "newton", "lbfgs", "gd" or "sgd". "auto" is Newton's method for few parameters,
+            with the Hessian of a sample if the rows are very many, and otherwise L-BFGS.
         class_weight: "balanced", or a weight for each class, by label or in order.
         threshold: the probability over which the second of two classes is predicted.
         n_classes: needed if `y` is traced; its labels are then 0 to `n_classes - 1`.

@@ -101,6 +101,13 @@ def test_wide_logistic_is_that_of_the_general_route(kind, n_classes, monkeypatch
     np.testing.assert_allclose(model.predict_proba(new), general.predict_proba(new), atol=1e-3)
 
 
+def test_a_singular_gram_matrix_leaves_no_nan_to_debug():
+    X, y, _ = wide_table("one huge column")
+    X[1:4] = X[4]
+    with jax.debug_nans(True):
+        assert jc.linear.fit(X, y, l2=5.0).info.converged
+
+
 def test_a_wide_fit_whose_scores_disagree_is_not_used(monkeypatch):
     X, y, _ = wide_table("plain")
     span_of = wide._span_of
@@ -175,10 +182,23 @@ def test_a_sampled_hessian_still_finds_separation():
 def test_a_sampled_hessian_gives_one_model_however_the_rows_come():
     X, y, _ = tall_table("plain")
     model = jc.logistic.fit(X, y)
-    streamed = jc.logistic.fit(lambda: ((X[i::][:7000], y[i:][:7000]) for i in range(0, len(X), 7000)))
+    streamed = jc.logistic.fit(
+        lambda: ((X[i::][:7000], y[i:][:7000]) for i in range(0, len(X), 7000))
+    )
     np.testing.assert_array_equal(streamed.weights, model.weights)
     spread = jc.logistic.fit(X, y, devices=jax.devices())
     np.testing.assert_allclose(spread.weights, model.weights, atol=1e-4)
+
+
+def test_a_sampled_hessian_inside_shard_map():
+    X, y, _ = tall_table("plain", 100_000)
+    fit = jax.shard_map(
+        lambda X, y: jc.logistic.fit(X, y, axis_name="rows").weights,
+        mesh=jax.sharding.Mesh(jax.devices()[:2], ("rows",)),
+        in_specs=jax.P("rows"),
+        out_specs=jax.P(),
+    )
+    np.testing.assert_allclose(jax.jit(fit)(X, y), jc.logistic.fit(X, y).weights, atol=1e-4)
 
 
 @pytest.mark.parametrize("dtype", ["str", "string", "category"])
@@ -195,4 +215,4 @@ def test_one_hot_of_a_long_array_of_codes():
     X = np.random.default_rng(0).choice([-3, 2, 7], (9000, 1))
     coded = jc.features.one_hot(X, [0]).transform(X)
     assert coded.dtype == np.float32
-    np.testing.assert_array_equal(coded, X == np.array([[-3, 2, 7]]))
+    np.testing.assert_array_equal(coded, np.array([[-3, 2, 7]]) == X)
