@@ -70,11 +70,11 @@ def _scores(problem):
 
 def _cross_validation(fit, estimator, target, metric, problem, interface):
     X, y = (through(interface, part) for part in (problem.X, getattr(problem, target)))
-    folds = model_selection.PredefinedSplit(np.arange(len(y)) % 5)
+    folds = np.arange(len(y)) % 5
     return Contest(
         lambda: jc.diagnose.cross_validate(fit, X, y, folds=folds, metric=metric).mean,
         {"scikit-learn": lambda: model_selection.cross_val_score(
-            estimator, X, y, cv=folds, scoring=metric
+            estimator, X, y, cv=model_selection.PredefinedSplit(folds), scoring=metric
         ).mean()},
         lambda score: 2 - score,
     )  # fmt: skip

@@ -135,15 +135,24 @@ def by_names(values: Any, wanted: Columns, name: str) -> Any:
     return values.loc[list(wanted or ())] if names else values
 
 
+def dtype_names(frame: DataFrame[Any]) -> list[str]:
+    """In lower case. narwhals translates each column's apart, which a wide frame waits for."""
+    own = list(frame.to_native().dtypes) if frame.implementation.is_pandas() else [None]
+    if all(isinstance(dtype, np.dtype) for dtype in own):
+        names = {dtype: str(dtype) for dtype in set(own)}
+        return [names[dtype] for dtype in own]
+    return [str(dtype).lower() for dtype in frame.schema.values()]
+
+
 def short_numbers(frame: DataFrame[Any]) -> NDArray[Any] | None:
     """A short frame of numbers and booleans as one array, and None for any other."""
     if len(frame) > _SHORT_FRAME or not frame.columns:
         return None
-    kinds = {type(dtype).__name__ for dtype in frame.schema.values()}
-    if not all(re.fullmatch(r"(U?Int|Float)\d\d?|Boolean", kind) for kind in kinds):
+    kinds = set(dtype_names(frame))
+    if not all(re.fullmatch(r"(u?int|float)\d\d?|bool(ean)?", kind) for kind in kinds):
         return None
     try:
-        array = np.asarray(frame, float) if "Boolean" in kinds else frame.to_numpy()
+        array = np.asarray(frame, float) if kinds & {"bool", "boolean"} else frame.to_numpy()
     except (TypeError, ValueError):  # a null among booleans
         return None
     return array if array.dtype.kind in "iuf" else None

@@ -199,15 +199,20 @@ class _SmallValues(NamedTuple):
 
 
 def _guess(xp: ModuleType, sample: Any, unrounded: Any) -> _Guess:
-    median = _median(xp, sample)
+    if xp is np:  # comparing every pair would be most of the time of a wide fit
+        sample = np.sort(sample, axis=0)
+        median, repeated = sample[_SAMPLE // 2], np.zeros(sample.shape, bool)
+        repeated[1:] = sample[1:] == sample[:-1]
+    else:
+        median, earlier = _median(xp, sample), np.tri(_SAMPLE, k=-1, dtype=bool)[:, :, None]
+        repeated = ((unrounded[:, None] == unrounded[None]) & earlier).any(1)
     size = xp.abs(median)
-    earlier = np.tri(_SAMPLE, k=-1, dtype=bool)[:, :, None]
-    repeated = ((unrounded[:, None] == unrounded[None]) & earlier).any(1)
-    sentinels = (~repeated & ~_is_small(sample, median)).sum(0) <= _MOST_SENTINELS
+    small = _is_small(sample, median)
+    sentinels = (~repeated & ~small).sum(0) <= _MOST_SENTINELS
     far = size > _FAR * _median(xp, xp.abs(sample - median[None]))
     # Near zero a shift only centres, and is left out at any sign of sentinels or of tiny values.
     doubtful = repeated.any(0) | (xp.abs(sample).min(0) < size / _FAR**2)
-    plain = xp.where(far, sentinels & _small_values(xp, sample, median).coded, doubtful)
+    plain = xp.where(far, sentinels & (small & _is_code(sample)).any(0), doubtful)
     return _Guess(xp.where(plain, 0, median), far & ~plain, sentinels)
 
 
@@ -222,8 +227,12 @@ def _is_small(X: Any, point: Any) -> Any:
     return abs(X) < abs(point)[None] / 2
 
 
+def _is_code(X: Any) -> Any:
+    return (X == 0) | (X == -1)
+
+
 def _small_values(xp: ModuleType, X: Any, point: Any) -> _SmallValues:
-    small, code = _is_small(X, point), (X == 0) | (X == -1)
+    small, code = _is_small(X, point), _is_code(X)
     return _SmallValues(
         (small & code).any(0),
         xp.where(small & ~code, X, xp.inf).min(0, initial=xp.inf),

@@ -235,7 +235,7 @@ def column_dtypes(X: Any) -> list[str]:
     frame = frames.as_frame(X)
     if frame is None:
         return [str(getattr(X, "dtype", None))]
-    return [str(dtype).lower() for dtype in frames.without_saved_index(frame).schema.values()]
+    return frames.dtype_names(frames.without_saved_index(frame))
 
 
 def read_header(X: Any) -> tuple[int, Columns]:

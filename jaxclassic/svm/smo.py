@@ -137,7 +137,7 @@ class Smo(OneStart):
             new = self.kernel._matrix(X[half:], X)
         K = jnp.block([[dual.corner, new[:, :half].T], [new]])
         K = jnp.where((own_low < own_high)[:, None] & (own_low < own_high)[None], K, 0)
-        solved = _solve_set(K, beta, g, own_low, own_high, self.tol)
+        solved = _solve_set(K, beta, g, own_low, own_high, self.tol, whole=not half)
         change, cache = kernel_times(self.kernel, rows, chosen, solved - beta, cache)
         kept = slice(len(chosen) - half, None)
         beta = dual.beta.at[chosen].set(solved, mode="drop")
@@ -183,7 +183,9 @@ def _working_set(dual: Dual, low: Array, high: Array) -> Array:
 
 
 @jax.named_scope("pairs")
-def _solve_set(K: Array, beta: Array, g: Array, low: Array, high: Array, tol: Array) -> Array:
+def _solve_set(
+    K: Array, beta: Array, g: Array, low: Array, high: Array, tol: Array, whole: bool
+) -> Array:
     """SMO with second-order choice of the pair (Fan, Chen and Lin 2005)."""
     diagonal, place = jnp.diag(K), jnp.arange(len(K))
 
@@ -200,9 +202,9 @@ def _solve_set(K: Array, beta: Array, g: Array, low: Array, high: Array, tol: Ar
         return beta, g - step * (K[i] - K[j]), n_iter + 1, lead.max()
 
     floor = jnp.maximum(epsilon() * jnp.abs(diagonal).max(), 1e-30)
-    # The rest of the rows will move the optimum, so a tenth of the way there is near enough.
+    # Any other rows will move the optimum, so a tenth of the way there is near enough.
     first = jnp.subtract(*_extremes(beta, g, low, high))
-    enough = jnp.maximum(tol / 2, first / 10)
+    enough = jnp.maximum(tol / 2, first / (10_000 if whole else 10))
     return lax.while_loop(
         lambda s: (s[3] > enough) & (s[2] < 8 * len(K)), body, (beta, g, 0, first)
     )[0]
