@@ -59,7 +59,7 @@ def _plus_plus(
 
 
 def _potentials(block: Block, candidates: Float[Array, "restarts trials d"]) -> Array:
-    """The block's inertia if each candidate were added. Rows run along the long axis."""
+    """The block's inertia if each candidate were added. A CPU wants the rows on the last axis."""
     (closest, lengths), points = block.per_row, candidates.reshape(-1, candidates.shape[2])
 
     def inertia(squared: Float[Array, "points n"]) -> Array:
@@ -69,7 +69,7 @@ def _potentials(block: Block, candidates: Float[Array, "restarts trials d"]) -> 
     def exactly(_: Any = None) -> Array:
         return inertia(squared_distances(block.X, points).T)
 
-    if points.shape[1] <= FEW_FEATURES:
+    if points.shape[1] <= FEW_FEATURES or not hardware.tuning().scalar_loops:
         return exactly()
     rough = inertia(jnp.square(points).sum(1)[:, None] + lengths[None] - 2 * (points @ block.X.T))
     error = 2 * EXPANSION_ROUNDINGS * epsilon() * (block.weight @ lengths)
