@@ -93,6 +93,8 @@ class Model(Trainable):
         shape: tuple[Any, ...] = getattr(X, "shape", ())
         if len(shape) != 2 or not isinstance(shape[0], int) or shape[0] < _FEWEST_PARTS * 256:
             return None
+        if self._width() > max(self.n_features, 256):  # the copy is then little of the time
+            return None
         most = max(hardware.block_cells() // max(self.n_features, 32), 256)
         size = 1 << (most.bit_length() - 1)
         on_host = not (under_trace(self, X) or hardware.is_on_accelerator(X))
