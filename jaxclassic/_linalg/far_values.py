@@ -17,17 +17,26 @@ from jaxclassic._base.precision import epsilon
 from jaxclassic._data.rows import Rows
 from jaxclassic._linalg.moments import ColumnStatistics
 
+_MOST_CONSTANTS = 2**12  # a short table compiles sooner than a hash does, and a long one later
+
 
 def sample_of(rows: Rows, size: int) -> Rows:
     """Up to `size` of each device's rows, in memory: one at random from each stretch."""
     if rows.size <= size and isinstance(rows.X, jax.Array) and rows.view is None:
         return rows
-    edges = np.linspace(0, rows.size, min(size, rows.size) + 1).astype(np.int32)
-    indices = np.random.default_rng(0).integers(edges[:-1], edges[1:], dtype=np.int32)
-    block = rows.take(jnp.asarray(indices))
+    block = rows.take(_one_from_each_stretch(rows.size, min(size, rows.size)))
     return dataclasses.replace(
         rows, X=block.X, y=block.y, weight=block.weight, per_row=None, view=None
     )
+
+
+def _one_from_each_stretch(n_rows: int, size: int) -> Array:
+    if size <= _MOST_CONSTANTS:
+        edges = np.linspace(0, n_rows, size + 1).astype(np.int32)
+        return jnp.asarray(np.random.default_rng(0).integers(edges[:-1], edges[1:], dtype=np.int32))
+    (length, n_longer), stretch = divmod(n_rows, size), jnp.arange(size, dtype=jnp.int32)
+    offset = (random.bits(None, stretch) % length).astype(jnp.int32)
+    return stretch * length + jnp.minimum(stretch, n_longer) + offset
 
 
 class Gaps(NamedTuple):
