@@ -21,14 +21,14 @@ from jaxclassic._data.labels import distinct
 from jaxclassic._data.tables import sparse_rows
 
 ANY = None
-# The library finds a NaN in X as it reads the rows, which saves a pass over them.
-_CHECKS = {"accept_sparse": "csr", "ensure_all_finite": False}
 _FAR = 100  # deviations from zero
 
 
 class Adapter(BaseEstimator):
     # The parameters that may leave their defaults, each with the values that it may take.
     _supported: ClassVar[dict[str, tuple[Any, ...] | None]]
+    # The library finds a NaN in X as it reads the rows, which saves a pass over them.
+    _checks: ClassVar[dict[str, Any]] = {"accept_sparse": "csr", "ensure_all_finite": False}
     _always_float64 = False  # whether float32 rows give float64 results
 
     def __sklearn_tags__(self) -> Any:
@@ -52,7 +52,7 @@ class Adapter(BaseEstimator):
                     f"jaxclassic's {type(self).__name__} does not support {name}={value!r}. "
                     f"It can be {choices}."
                 )
-        return validate_data(self, _readable(X, "X"), _readable(y, "y"), **_CHECKS, **options)
+        return validate_data(self, _readable(X, "X"), _readable(y, "y"), **self._checks, **options)
 
     def _labelled(self, X: Any, y: Any) -> tuple[Any, Any]:
         """The rows, and each one's place in `classes_`."""
@@ -102,7 +102,7 @@ class Adapter(BaseEstimator):
     def _call(self, method: str, X: Any, features: bool = True) -> Any:
         check_is_fitted(self, "model_")
         if features:
-            X = validate_data(self, _readable(X, "X"), reset=False, **_CHECKS)
+            X = validate_data(self, _readable(X, "X"), reset=False, **self._checks)
         with jax.enable_x64(self._float64):
             result = getattr(self.model_, method)(X)
         # Whatever it was computed in, it comes back in the dtype that scikit-learn would give.

@@ -21,6 +21,7 @@ _FREE = (
 class SVC(Adapter, sklearn.svm.SVC):
     """By `jc.svm.fit`. `max_iter` and `n_iter_` count rounds of many updates each."""
 
+    _checks: ClassVar = {"accept_sparse": "csr"}  # gamma="scale" reads X before the library does
     _supported: ClassVar = {
         **dict.fromkeys(_FREE.split(), ANY),
         "kernel": ("linear", "poly", "precomputed"),
