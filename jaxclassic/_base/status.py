@@ -54,8 +54,9 @@ _REPORTS: dict[Status, tuple[type[Exception], str]] = {
     Status.UNCONFIRMED: (
         errors.ConvergenceWarning,
         "The fit may be far from its optimum. Some values are far beyond the rest of their column "
-        "(a code such as 99999999?), or the columns are badly scaled or nearly dependent. Replace "
-        "such codes, scale the columns, use the default solver, or work in float64.",
+        "(a code such as 99999999?), the columns are badly scaled or nearly dependent, or the "
+        "classes are nearly separable. Replace such codes, scale the columns, use the default "
+        "solver, or work in float64.",
     ),
     Status.SEPARABLE: (
         errors.ConvergenceWarning,

@@ -8,11 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxclassic._base import random
 from jaxclassic._base.pytree import repair, take
 from jaxclassic._data.origin import Origin
 from jaxclassic._data.rows import Rows
-from jaxclassic._linalg import moments
+from jaxclassic._linalg import far_values, moments
 from jaxclassic._linalg.cholesky import inverse_factor
 from jaxclassic._linalg.whitening import Covariance, Whitening, is_doubtful, whiten
 
@@ -140,7 +139,7 @@ def _rough_covariance(rows: Rows, stats: moments.ColumnStatistics) -> Float[Arra
     size = max(2**14, 64 * rows.n_features)
     if rows.size < 8 * size:
         return moments.covariance(rows, stats)
-    sample = rows.take((random.bits(None, jnp.arange(size)) % rows.size).astype(jnp.int32))
+    sample = far_values.sample_of(rows, size)
     total, weight = rows.across_devices(
         (moments.gram(stats.standard(sample.X), sample.weight), sample.weight.sum())
     )

@@ -29,6 +29,9 @@ _SAMPLE = 2048  # rows, at most
 _FAR, _VERY_FAR = 100, 1000  # a column's extent, in its typical gaps
 _RARE = 0.01  # a column that differs in less of the weight than this cannot be judged by a sample
 _STRICT, _LENIENT = 1e-3, 0.05  # the share of a gradient's terms that may be left uncancelled
+# Of the first objective. Below it few rows are in doubt, and a stochastic descent crawls.
+_NEARLY_SEPARABLE = 0.1
+_LEAST_GAIN = 1e-3  # in the mean cost, which moves probabilities by about 0.02
 
 
 class Verdict(NamedTuple):
@@ -83,6 +86,8 @@ def _audit(plan: _Settings, rows: Rows, solver: Method | Stochastic, runs: loop.
             run = run.having(objective=objective)
         seen = _Sampled.of(rows, problem, solver, params)
         far, suspect = seen.far.any(), jnp.isfinite(seen.allowed).any()
+        if _claims_optimum(solver):
+            suspect |= run.state.objective < _NEARLY_SEPARABLE * run.history[0]
         return params, run, far, seen.may_hide(problem, solver), suspect
 
     params, runs, far, hidden, suspect = loop.each_start(of_fit, runs, solver, rows)
@@ -103,11 +108,21 @@ def _test_balance(plan: _Settings, rows: Rows, audit: Audit) -> Verdict:
     def of_fit(ending: tuple[Affine, Any]) -> Array:
         params, state = ending
         seen = _Sampled.of(rows, state.problem, plan.method, params)
-        return seen.is_unbalanced(rows, state.problem, params, state.objective)
+        unbalanced = seen.is_unbalanced(rows, state.problem, params, state.objective)
+        if not _claims_optimum(plan.method):
+            return unbalanced
+        local = state.problem.whitened_at(rows, params)[0]
+        gain = local.gain(rows, local.preconditioner.zero())
+        return unbalanced | (gain > _LENIENT * state.objective + _LEAST_GAIN)
 
     found = loop.each_start(of_fit, (audit.params, audit.runs.state), plan.method, rows)
     far, unbalanced, separable = audit.verdict[:3]
     return _judged(plan.method, audit.runs, far, unbalanced | found, separable)
+
+
+def _claims_optimum(solver: Method | Stochastic) -> bool:
+    """A stochastic fit that is told how many epochs to run claims no more than to have run them."""
+    return isinstance(solver, Stochastic) and solver.capped
 
 
 def _judged(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import ClassVar, NamedTuple, Self
 
 import jax
@@ -167,6 +168,15 @@ class GlmProblem(Problem):
             return preconditioner, take(found, None)
         preconditioners, found = lax.map(of_output, curvatures)
         return Preconditioner(params, *(part[:, 0] for part in preconditioners[1:])), found
+
+    def whitened_at(self, rows: Rows, params: Affine) -> tuple[Self, Bool[Array, ""]]:
+        """With θ = 0 at `params` and a curvature near 1 there, and whether that was resolved."""
+        whitened, found = self.preconditioner_at(rows, params, math.inf)
+        return dataclasses.replace(self, preconditioner=whitened), found.resolved.all()
+
+    def gain(self, rows: Rows, theta: Vector) -> Array:
+        """How far the objective could still fall, if the curvature is near 1."""
+        return jnp.square(self.value_and_gradient(rows, theta)[1]).sum() / 2
 
     def local_preconditioner(
         self, rows: Rows, theta: Vector, least_ridge: float

@@ -1,7 +1,6 @@
 """`fit` and `path`: the host boundary, and the plan for descent."""
 
 import dataclasses
-import math
 from collections.abc import Hashable
 from typing import Any, Literal, NamedTuple
 
@@ -223,8 +222,6 @@ def _is_doubtful(rows: Rows, solver: Any, run: loop.Run) -> Array:
         assert problem.measured is not None
         resolved, scale = problem.measured.resolved, 10 * problem.ordinary_spread**2
     else:
-        whitened, found = problem.preconditioner_at(rows, problem.params(theta), math.inf)
-        problem, theta = dataclasses.replace(problem, preconditioner=whitened), whitened.zero()
-        resolved, scale = found.resolved[0], run.history[0]
-    gain = jnp.square(problem.value_and_gradient(rows, theta)[1]).sum() / 2
-    return ~resolved | falls_short(solver, gain, run.state.objective, scale)
+        problem, resolved = problem.whitened_at(rows, problem.params(theta))
+        theta, scale = problem.preconditioner.zero(), run.history[0]
+    return ~resolved | falls_short(solver, problem.gain(rows, theta), run.state.objective, scale)

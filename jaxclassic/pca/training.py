@@ -157,8 +157,9 @@ class _Measured(NamedTuple):
 
 class _Leading(NamedTuple):
     centring: _Centring
-    span: Float[Array, "d k"]
-    unresolved: Bool[Array, ""]  # whether rounding hides the last of the k directions
+    axes: Axes  # the first k
+    error: Float[Array, ""]  # the variance that they leave
+    unresolved: Bool[Array, ""]  # whether the Gram matrix's rounding hides one that matters
 
 
 @pytree
@@ -174,9 +175,9 @@ class _Plan(Plan):
         refine = When("estimate.unsettled", (_Plan.refine,), "estimate.axes")
         if self.max_iter:
             return _Plan.start, Iterate(), _Plan.in_subspace, refine, _Plan.finish
-        if self._by_gram(rows):
-            by_qr = When("unresolved", (_Plan.leading_by_qr,), "span")
-            return _Plan.leading_by_gram, by_qr, _Plan.in_leading, refine, _Plan.finish
+        # A derivative needs all of the axes.
+        if _is_wide(rows) and 3 * self.k < rows.size and rows.axis is None and not rows.traced:
+            return _Plan.by_gram, When("unresolved", (_Plan.by_qr,)), _Plan.from_leading
         return _Plan.exact, refine, _Plan.finish
 
     def exact(self, rows: Rows) -> _Measured:
@@ -185,22 +186,28 @@ class _Plan(Plan):
             span = row_space(rows.through(centring.apply), complete=True)
         return self._estimated(rows, _Measured(centring, span, None))
 
-    def leading_by_gram(self, rows: Rows) -> _Leading:
+    def by_gram(self, rows: Rows) -> _Leading:
         """The rows' Gram matrix has the covariance's variances, and is far smaller."""
         centring = _Centring.of(rows, self.scaling)
         Z = rows.map(lambda block: centring.apply(block.X) * jnp.sqrt(block.weight)[:, None])
         variances, vectors = factorisations.eigh(Z @ Z.T)
         span = factorisations.qr((vectors[:, : -self.k - 1 : -1].T @ Z).T)[0]
-        resolved = variances[-self.k] > RESOLVED * epsilon() * variances[-1]
-        return _Leading(centring, span, ~resolved)
+        axes = self._axes(rows, self._estimated(rows, _Measured(centring, span, None)))
+        error = _mean_square(rows.through(centring.apply), lambda X: left_out(X, span.T)).sum()
+        # The next one leads the error.
+        resolved = variances[-self.k - 1] > RESOLVED * epsilon() * variances[-1]
+        return _Leading(centring, axes, error, ~resolved)
 
-    def leading_by_qr(self, rows: Rows, _: _Leading) -> Float[Array, "d k"]:
+    def by_qr(self, rows: Rows, leading: _Leading) -> _Leading:
         measured = self.exact(rows)
-        estimate = Estimate(self.refine(rows, measured), jnp.asarray(False))
-        return self._axes(rows, measured._replace(estimate=estimate)).vectors[:, : self.k]
+        estimate = Estimate(self.refine(rows, measured), leading.unresolved)
+        variances, vectors = self._axes(rows, measured._replace(estimate=estimate))
+        first = Axes(variances[: self.k], vectors[:, : self.k])
+        return leading._replace(axes=first, error=variances[self.k :].sum())
 
-    def in_leading(self, rows: Rows, leading: _Leading) -> _Measured:
-        return self._estimated(rows, _Measured(leading.centring, leading.span, None))
+    def from_leading(self, rows: Rows, leading: _Leading) -> PCA:
+        centring, (kept, components), error, _ = leading
+        return self._model(centring, components, (kept, kept.sum() + error, error), None)
 
     def start(self, rows: Rows) -> tuple[Lobpcg, Array, _Centring]:
         centring = _Centring.of(rows, self.scaling)
@@ -220,9 +227,8 @@ class _Plan(Plan):
         centring, run = measured.centring, measured.iteration
         components, kept = axes.vectors[:, :k], axes.variances[:k]
         total, error = axes.variances.sum(), axes.variances[k:].sum()
-        if run is not None or self._by_gram(rows):
-            centred = rows.through(centring.apply)
-            deflate = (lambda X: X) if run is None else run.state.deflate
+        if run is not None:
+            centred, deflate = rows.through(centring.apply), run.state.deflate
             error = _mean_square(centred, lambda X: left_out(deflate(X), components.T)).sum()
             total = kept.sum() + error
         elif rows.traced:
@@ -230,20 +236,22 @@ class _Plan(Plan):
                 functools.partial(_with_derivatives, self.scaling),
                 (centring, components, (kept, total, error)), rows, axes,
             )  # fmt: skip
+        model = self._model(centring, components, (kept, total, error), run)
+        return model if run is None else implicit.no_derivative(model, rows, "The iterative PCA")
+
+    def _model(
+        self, centring: _Centring, components: Array, spreads: tuple[Array, ...], run: Any
+    ) -> PCA:
+        kept, total, error = spreads
         (stats, scale, unit), signs = centring, positive_first(components.T)
         in_range = (unit**2 > 1e3 * jnp.finfo(unit).tiny) | stats.constant.all()
         status = flag(run is not None and run.state.residual > self.tol, Status.MAX_ITER)
         status = flag(~in_range, Status.OVERFLOW, status)
         info = direct_info(error * unit**2, status, 0 if run is None else run.n_iter)
-        model = PCA(
+        return PCA(
             components.T * signs[:, None], kept * unit**2, total * unit**2, stats.mean, scale,
             self.whiten, info=info,
         )  # fmt: skip
-        return model if run is None else implicit.no_derivative(model, rows, "The iterative PCA")
-
-    def _by_gram(self, rows: Rows) -> bool:
-        """A derivative needs all of the axes."""
-        return _is_wide(rows) and 3 * self.k < rows.size and rows.axis is None and not rows.traced
 
     def _rounding(self, centring: _Centring) -> Float[Array, " d"]:
         return rounding_of(centring.stats, self.rounded_by) / centring.divisor
@@ -262,8 +270,7 @@ class _Plan(Plan):
         def wanted(variances: Array) -> Array:
             enough = self.k if self.share is None else _enough(jnp, variances, self.share)
             # The next one leads the error.
-            enough += measured.iteration is None
-            return jnp.minimum(jnp.minimum(_rank(rows, centring), enough), len(variances))
+            return jnp.minimum(_rank(rows, centring), enough + (measured.iteration is None))
 
         return AxisSearch(seen, rounding, wanted)
 

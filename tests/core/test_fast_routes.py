@@ -131,6 +131,14 @@ def test_wide_pca_is_that_of_float64(kind):
     np.testing.assert_allclose(np.abs((model.components * Vt[:4]).sum(1)), 1, atol=1e-4)
 
 
+def test_wide_pca_gives_no_variance_that_is_only_rounding():
+    X = wide_table("plain")[0]
+    X[7] = 99999999
+    few, every = jc.pca.fit(X, 4), jc.pca.fit(X)
+    np.testing.assert_allclose(few.variances, every.variances[:4], rtol=1e-4)
+    np.testing.assert_allclose(few.info.objective, every.variances[4:].sum(), rtol=1e-4)
+
+
 def tall_table(kind, m=60_000):
     rng = np.random.default_rng(3)
     X, weight = rng.normal(size=(m, 6)), np.ones(m)

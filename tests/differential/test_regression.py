@@ -9,7 +9,7 @@ import pytest
 
 import jaxclassic as jc
 from tests.differential import reference
-from tests.differential.awkward import Tally, cases
+from tests.differential.awkward import Tally, cases, make
 
 pytestmark = pytest.mark.interface
 
@@ -81,6 +81,13 @@ def test_logistic_regression(kind, solver, tol, least_right):
     for case in cases(48 if solver != "gd" else 24):
         tally.judge(case, lambda case=case: is_right(case, penalty(case)))
     tally.assert_none_wrong(least_right)
+
+
+@pytest.mark.parametrize("seed", [20437, 21457, 22348, 23029])
+def test_sgd_that_stops_short_on_nearly_separable_classes_says_so(seed):
+    case = make(seed)
+    with pytest.warns(jc.ConvergenceWarning, match="nearly separable"):
+        jc.logistic.fit(case.X, case.binary, l2=penalty(case), solver="sgd")
 
 
 def squared_error(params, x, y):
