@@ -30,6 +30,7 @@ from jaxclassic._linalg.whitening import is_doubtful
 
 _LEAST_FEATURES = 1024  # with fewer, the fit is quick as it is
 _SCORE_ROUNDINGS = 500  # of the scores' usual spread, by which the real rows' scores may differ
+_WEIGHT_ROUNDINGS = 800  # a larger correction is itself rounding, which a penalty would have damped
 
 
 class _Span(NamedTuple):
@@ -88,11 +89,17 @@ def _hartley(used: Bool[Array, " m"]) -> Float[Array, "m m"]:
 @compiled()
 def _in_features(rows: Rows, span: _Span, found: Affine) -> tuple[Affine, Bool[Array, ""]]:
     """The same model of the real rows, and whether it gives them the same scores."""
+    scores = found.weights @ span.coordinates.T
     weights = (found.weights @ span.inverse.T) @ span.differences
+    # One step of iterative refinement takes out the Gram matrix's rounding, which grows with m.
+    missed = scores - weights @ span.differences.T
+    correction = (missed @ span.inverse @ span.inverse.T) @ span.differences
+    slight = jnp.linalg.norm(correction) <= _WEIGHT_ROUNDINGS * epsilon() * jnp.linalg.norm(weights)
+    weights += correction
     params = Affine(weights, found.intercept - (weights * span.reference[None]).sum(1))
     live = (rows.weight > 0)[None]
-    expected = jnp.where(live, found.scores(span.coordinates), jnp.nan)
+    expected = jnp.where(live, scores + found.intercept[:, None], jnp.nan)
     error = jnp.where(live, jnp.abs(params.scores(rows.X) - expected), 0).max(1)
     # Medians, so that a far target does not excuse an error in the others.
     spread = jnp.nanmedian(jnp.abs(expected - jnp.nanmedian(expected, 1, keepdims=True)), 1)
-    return params, (error <= _SCORE_ROUNDINGS * epsilon() * spread).all()
+    return params, slight & (error <= _SCORE_ROUNDINGS * epsilon() * spread).all()

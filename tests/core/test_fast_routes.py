@@ -101,6 +101,22 @@ def test_wide_logistic_is_that_of_the_general_route(kind, n_classes, monkeypatch
     np.testing.assert_allclose(model.predict_proba(new), general.predict_proba(new), atol=1e-3)
 
 
+def test_many_hundreds_of_wide_rows_stay_in_their_span(monkeypatch):
+    X, y, _ = wide_table("plain", 900, 3000)
+    monkeypatch.delattr(driver, "run")
+    np.testing.assert_allclose(jc.linear.fit(X, y).predict(X), y, atol=2e-4)
+
+
+def test_a_strong_penalty_on_nearly_dependent_wide_rows():
+    rng = np.random.default_rng(4)
+    X = (rng.normal(size=(40, 40)) * np.geomspace(0.01, 3e-4, 40)) @ rng.normal(size=(40, 1200))
+    y = rng.normal(size=40)
+    _, U, s, Vt = centred_svd(X, np.ones(40))
+    expected = (y - y.mean()) @ U * (s / (s**2 + 10)) @ Vt
+    error = jc.linear.fit(X, y, l2=10.0).weights - expected
+    assert np.linalg.norm(error) < 1e-4 * np.linalg.norm(expected)
+
+
 def test_a_singular_gram_matrix_leaves_no_nan_to_debug():
     X, y, _ = wide_table("one huge column")
     X[1:4] = X[4]
@@ -108,13 +124,14 @@ def test_a_singular_gram_matrix_leaves_no_nan_to_debug():
         assert jc.linear.fit(X, y, l2=5.0).info.converged
 
 
-def test_a_wide_fit_whose_scores_disagree_is_not_used(monkeypatch):
+@pytest.mark.parametrize("factor", [1.001, 1.1])
+def test_a_wide_fit_whose_scores_disagree_is_mended_or_not_used(factor, monkeypatch):
     X, y, _ = wide_table("plain")
     span_of = wide._span_of
 
     def spoilt(rows):
         span = span_of(rows)
-        return span._replace(inverse=1.001 * span.inverse)
+        return span._replace(inverse=factor * span.inverse)
 
     monkeypatch.setattr(wide, "_span_of", spoilt)
     np.testing.assert_allclose(jc.linear.fit(X, y).predict(X), y, atol=1e-4)
