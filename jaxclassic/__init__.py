@@ -1,8 +1,7 @@
 """Classical machine learning as pure, jitted JAX functions over pytrees."""
 
 import importlib
-from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jaxclassic._backend import program_cache  # noqa: F401, it notes when the source was imported
 from jaxclassic._backend.hardware import tuned_for
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
         datasets,
         diagnose,
         features,
+        glm,
         ica,
         kernels,
         kmeans,
@@ -45,6 +45,7 @@ if TYPE_CHECKING:
         recommend,
         svm,
     )
+    from jaxclassic.inference import Summary, summary
 
 __version__ = "0.4.0"
 
@@ -61,12 +62,14 @@ __all__ = [
     "SizeError",
     "Status",
     "StorageError",
+    "Summary",
     "TracingError",
     "anomaly",
     "check",
     "datasets",
     "diagnose",
     "features",
+    "glm",
     "ica",
     "kernels",
     "kmeans",
@@ -83,16 +86,19 @@ __all__ = [
     "plot",
     "recommend",
     "save",
+    "summary",
     "svm",
     "tuned_for",
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     """Each module is imported when it is first used."""
     # `import *` leaves sklearn out, since it needs an extra.
     if name not in (*__all__, "sklearn"):
         raise AttributeError(f"module 'jaxclassic' has no attribute {name!r}")
+    if name in ("Summary", "summary"):
+        return getattr(importlib.import_module("jaxclassic.inference"), name)
     return importlib.import_module(f"jaxclassic.{name}")
 
 

@@ -8,6 +8,7 @@ import sklearn.datasets
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
@@ -222,3 +223,21 @@ def test_landmarks_give_the_kernel_and_a_linear_machine_on_them_its_answers():
     landmarks = functools.partial(jc.features.landmarks, landmarks=100, kernel=wide)
     model = jc.features.chain(landmarks, svm.fit)(Z, y, kernel=LINEAR)
     assert (model.predict(Z) == svm.fit(Z, y, kernel=wide).predict(Z)).mean() >= 0.995
+
+
+@pytest.mark.parametrize("k", [2, 4])
+def test_probabilities_are_calibrated_and_never_disagree_with_the_labels(k):
+    labels, centres = np.arange(3000) % k, rng().normal(size=(k, 4))
+    X = centres[labels] + rng(1).normal(size=(3000, 4))
+    true = np.exp(-np.square(X[:, None] - centres[None]).sum(2) / 2)
+    true /= true.sum(1, keepdims=True)
+    # With so large a C the training margins are sure of every row, and only held-out ones are not.
+    for C in (1, 300):
+        model = svm.fit(X[:500], labels[:500], C=C, kernel=kernels.Gaussian(2), probability=True)
+        found, peer = model.predict_proba(X[500:]), SVC(C=C, gamma=1 / 8)
+        peer = CalibratedClassifierCV(peer, ensemble=False).fit(X[:500], labels[:500])
+        errors = [np.abs(each - true[500:]).mean() for each in (found, peer.predict_proba(X[500:]))]
+        assert errors[0] < 1.1 * errors[1]
+        assert (model.predict(X[500:]) == found.argmax(1)).all()
+        close(found.sum(1), 1)
+    assert not hasattr(jc.svm.fit(X[:500], labels[:500]), "predict_proba")

@@ -140,6 +140,11 @@ def block_rows(width: int) -> int:
     return max(1, min(tuning().block_rows, block_cells() // max(width, 1)))
 
 
+def halved(size: int, most: int) -> int:
+    """`size`, halved until it is `most` or less, or odd."""
+    return halved(size // 2, most) if size > most and size % 2 == 0 else size
+
+
 def group_size(count: int, cells_each: int, budget: int | None = None) -> int:
     """The largest equal groups for `vmap` within the budget; a remainder would compile too."""
     most = max(1, (budget or block_cells()) // max(cells_each, 1))

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxclassic._base import errors
-from jaxclassic._base.pytree import is_traced, pytree, stored_as
+from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._base.status import FIRST_FAILURE, Status, report_status
 from jaxclassic._base.trainable import release
 
@@ -51,6 +51,8 @@ class Info:
     # What the standard errors of a linear or logistic fit need to know of its objective.
     l2: Float[Array, ""] | None = None
     class_totals: Float[Array, " k"] | None = None  # of the weights, if it had a class_weight
+    l1: Float[Array, ""] | None = None
+    fit_bias: bool = static(default=True)
 
     @property
     def status(self) -> Any:

@@ -35,6 +35,7 @@ class Status(enum.IntEnum):
     BAD_LABELS = 111
     BAD_WEIGHTS = 112
     NOT_FINITE = 113
+    BAD_TARGETS = 114
 
 
 RUNNING = -1
@@ -60,8 +61,8 @@ _REPORTS: dict[Status, tuple[type[Exception], str]] = {
     ),
     Status.SEPARABLE: (
         errors.ConvergenceWarning,
-        "The classes are separable, wholly or in part, so with l2=0 there is no finite optimum: "
-        "the size of the weights, and so the probabilities, are arbitrary. Use l2 > 0.",
+        "The classes are separable, wholly or in part, or a category's counts are all 0. So with "
+        "l2=0 there is no finite optimum, and the size of the weights is arbitrary. Use l2 > 0.",
     ),
     Status.FEW_DISTINCT_ROWS: (
         errors.DataWarning,
@@ -120,6 +121,10 @@ _REPORTS: dict[Status, tuple[type[Exception], str]] = {
     Status.BAD_LABELS: (
         errors.InputError,
         "y holds a value that is not a class. Traced labels must be 0 to n_classes - 1.",
+    ),
+    Status.BAD_TARGETS: (
+        errors.InputError,
+        "y holds a value outside the family's range. Call the fit eagerly to have its row named.",
     ),
     Status.BAD_WEIGHTS: (
         errors.InputError,

@@ -30,6 +30,7 @@ from jaxclassic._data.rows import Rows, padded_size
 from jaxclassic._data.shards import Devices, Shard, check_devices, shard_of
 from jaxclassic._data.shared_copy import shifted_copy
 from jaxclassic._data.sources import Reader, Source
+from jaxclassic._data.sparse_input import read_sparse, stays_sparse
 from jaxclassic._data.tables import (
     Columns,
     Table,
@@ -37,8 +38,10 @@ from jaxclassic._data.tables import (
     as_numbers,
     as_vector,
     column_dtypes,
+    is_jax_sparse,
     read_table,
     require_matrix,
+    require_room_when_dense,
 )
 
 
@@ -94,14 +97,31 @@ def read_rows(
     shift: bool = True,
     only_far: bool = False,
     streams: bool = False,
+    sparse: bool = False,
+    centred: bool = True,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Data:
     """Training rows, measured from an origin of their own unless `shift` is false.
 
-    With `streams`, rows beyond memory are left where they are.
+    With `streams`, rows beyond memory are left where they are, and with `sparse`, sparse rows stay
+    so. Rows that are not `centred` are for a model without a bias, whose origin is zero.
     """
+    if not centred:
+        data = read_rows(
+            X, sample_weight, shift=False, streams=streams, sparse=sparse, devices=devices,
+            axis_name=axis_name,
+        )  # fmt: skip
+        rows = dataclasses.replace(data.rows, centred=False)
+        return dataclasses.replace(data, rows=rows, origin=Origin.near(np.zeros(rows.n_features)))
     placement = check_devices(devices, axis_name, X, sample_weight)
+    if sparse and stays_sparse(X) and axis_name is None and not processes.are_several(placement):
+        weight, shard = read_weights(sample_weight, X.shape[0]), shard_of(*X.shape, placement)
+        rows, origin, fault = read_sparse(X, weight, shard.size, None, shift)
+        return assemble(
+            rows, X.shape[0], weight, fault, None, shard, origin=origin, devices=placement
+        )
+    X = dense_if_traced(X)
     if _stays_on_device(X) and placement is None:
         X = jnp.asarray(X)
         _require_real_matrix(X)
@@ -148,8 +168,15 @@ def read_new_rows(
     n_features: int,
     sample_weight: Any = None,
     streams: bool = False,
+    sparse: bool = False,
 ) -> Data:
     """Rows for a fitted model. Under a trace, a row that is not finite becomes NaN."""
+    if sparse and stays_sparse(X):
+        _require_width(X.shape[1], n_features)
+        weight = read_weights(sample_weight, X.shape[0])
+        rows = read_sparse(X, weight, padded_size(X.shape[0]), origin, False)[0]
+        return assemble(rows, X.shape[0], weight, None, None)
+    X = dense_if_traced(X)
     if _stays_on_device(X):
         X = jnp.asarray(X)
         _require_real_matrix(X)
@@ -208,6 +235,13 @@ def pad_rows(values: Any, size: int) -> Any:
     padded = aligned_zeros((size, *values.shape[1:]), values.dtype)
     padded[: len(values)] = values
     return padded
+
+
+def dense_if_traced(X: Any) -> Any:
+    if not (is_jax_sparse(X) and is_traced(X)):
+        return X
+    require_room_when_dense(X)
+    return X.todense()
 
 
 def _stays_on_device(X: Any) -> bool:

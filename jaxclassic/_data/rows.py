@@ -59,6 +59,7 @@ class Rows:
     axis: Hashable | None = static(default=None)
     view: Callable[[Array], Array] | None = static(default=None)  # applied to X as it is read
     traced: bool = static(default=False)  # only then can the caller ask for a derivative
+    centred: bool = static(default=True)  # if not, statistics are about zero, and there is no bias
 
     @property
     def size(self) -> int:
@@ -76,7 +77,7 @@ class Rows:
     @property
     def cells(self) -> int:
         if isinstance(self.X, Source):
-            return self.size * self.n_features
+            return self.X.cells
         return sum(leaf.size for leaf in jax.tree.leaves(self.X))
 
     @property
@@ -230,10 +231,9 @@ class Rows:
 
     def block_size(self, width: int) -> int:
         """The rows in a block, which divide `size`."""
-        most, size = hardware.block_rows(self.cells // self.size + width), self.size
-        while size > most and size % 2 == 0:
-            size //= 2
-        return size
+        if isinstance(self.X, Source):
+            return hardware.halved(self.size, self.X.most_rows(width))
+        return hardware.halved(self.size, hardware.block_rows(self.cells // self.size + width))
 
     def _whole(self) -> Block:
         X = None if isinstance(self.X, Source) else self.X

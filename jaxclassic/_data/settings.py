@@ -53,6 +53,19 @@ def number(
     return leaf
 
 
+def fixed_number(name: str, value: Any, *, low: float = 0.0) -> float:
+    """A setting that shapes the program."""
+    if is_traced(value):
+        raise TracingError(f"{name} shapes the program, so it cannot be traced. Pass a float.")
+    return float(number(name, value, low=low, dtype=float))
+
+
+def switch(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
 def _read(value: Any) -> NDArray[Any]:
     """As an array, of objects if it is ragged, so that the caller can say what it wants."""
     try:

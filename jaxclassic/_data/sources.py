@@ -30,7 +30,16 @@ _CURSORS_PER_DEVICE = 3  # a program may run independent passes side by side
 class Source:
     shape: tuple[int, int] = static()  # with padding
 
-    def block(self, start: Any, weight: Float[Array, " n"]) -> Float[Array, "n d"]:
+    @property
+    def cells(self) -> int:
+        """How many numbers a pass reads."""
+        return self.shape[0] * self.shape[1]
+
+    def most_rows(self, width: int) -> int:
+        """In a block for which a fold makes `width` numbers a row."""
+        return hardware.block_rows(self.shape[1] + width)
+
+    def block(self, start: Any, weight: Float[Array, " n"]) -> Any:
         """The rows from `start`, which have these weights. Those of weight 0 are zeros."""
         raise NotImplementedError
 

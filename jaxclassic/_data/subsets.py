@@ -8,7 +8,14 @@ import numpy as np
 from jaxclassic._base.errors import InputError, TracingError
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._data import frames
-from jaxclassic._data.tables import as_array, count_axes, is_sparse, refuse_column_name, sparse_rows
+from jaxclassic._data.tables import (
+    as_array,
+    count_axes,
+    is_jax_sparse,
+    is_sparse,
+    refuse_column_name,
+    sparse_rows,
+)
 
 
 class Split(NamedTuple):
@@ -35,7 +42,8 @@ def take_rows(values: Any, rows: Any) -> Any:
     if labelled is not None:
         return labelled[rows if isinstance(rows, slice) else np.asarray(rows)].to_native()
     if is_sparse(values):
-        return sparse_rows(values)[rows]
+        taken = sparse_rows(values)[rows]
+        return type(values).from_scipy_sparse(taken) if is_jax_sparse(values) else taken
     return (values if isinstance(values, np.ndarray | jax.Array) else as_array(values, "X"))[rows]
 
 

@@ -50,8 +50,15 @@ def column_name(columns: Columns, index: int) -> str:
 
 
 def is_sparse(values: object) -> bool:
-    """Whether it is one of SciPy's sparse arrays, without the slow import if there can be none."""
-    return "scipy.sparse" in sys.modules and scipy.sparse.issparse(values)
+    """Whether it is a sparse array of SciPy or JAX, without a slow import if there can be none."""
+    of_scipy = "scipy.sparse" in sys.modules and scipy.sparse.issparse(values)
+    return of_scipy or is_jax_sparse(values)
+
+
+def is_jax_sparse(values: object) -> bool:
+    """Whether it is a BCOO or a BCSR."""
+    module = sys.modules.get("jax.experimental.sparse")
+    return module is not None and isinstance(values, module.BCOO | module.BCSR)
 
 
 def read_table(X: Any, columns: Columns = None, name: str = "X") -> Table:
@@ -240,7 +247,7 @@ def column_dtypes(X: Any) -> list[str]:
 
 def read_header(X: Any) -> tuple[int, Columns]:
     """The number of columns and their names, for a fit that reads no rows."""
-    if is_traced(X):
+    if is_traced(X) or is_sparse(X):
         require_matrix(X.shape)
         return X.shape[1], None
     table = read_table(X)
@@ -285,8 +292,17 @@ def _taker(array: NDArray[Any]) -> Callable[[Any], NDArray[Any]]:
 
 def sparse_rows(matrix: Any) -> Any:
     """A SciPy matrix by rows, with repeated entries added up and stored zeros kept."""
+    if is_jax_sparse(matrix):
+        matrix = matrix.to_bcoo() if hasattr(matrix, "to_bcoo") else matrix
+        matrix = matrix.update_layout(n_batch=0, n_dense=0)
+        values, places = as_numbers(np.asarray(matrix.data), "X"), np.asarray(matrix.indices)
+        real = (places < np.array([matrix.shape])).all(1)  # JAX pads out of range
+        matrix = scipy.sparse.coo_array((values[real], tuple(places[real].T)), matrix.shape)
     if matrix.format in ("csr", "csc") and matrix.has_canonical_format:
         return matrix.tocsr()
+    # scikit-learn's rows of text are unsorted, and this finds repeats sooner than a sort would.
+    if matrix.format == "csr" and matrix.tocsc().has_canonical_format:
+        return matrix
     cells = matrix.tocoo()
     # SciPy adds in the matrix's own dtype, even inside `astype`, and 200 + 100 is 44 in uint8.
     wide = {"i": np.int64, "u": np.uint64, "f": np.float64}.get(cells.dtype.kind, cells.dtype)
@@ -294,14 +310,19 @@ def sparse_rows(matrix: Any) -> Any:
     return summed.astype(cells.dtype) if summed.nnz == cells.nnz else summed
 
 
-def _from_sparse(matrix: Any, name: str) -> Table:
+def require_room_when_dense(matrix: Any, name: str = "X") -> None:
     require_matrix(matrix.shape, name)
     n_rows, n_columns = matrix.shape
     if n_rows * n_columns > SPARSE_CELL_LIMIT:
         raise SizeError(
-            f"Sparse rows are made dense, and {name} ({n_rows:,} by {n_columns:,}) would take "
-            f"{4e-9 * n_rows * n_columns:,.1f} GB; the limit is {SPARSE_CELL_LIMIT:,} cells. "
-            f"Keep fewer columns, or pass {name}.toarray() if it fits."
+            f"This call makes sparse rows dense, and {name} ({n_rows:,} by {n_columns:,}) would "
+            f"take {4e-9 * n_rows * n_columns:,.1f} GB; the limit is {SPARSE_CELL_LIMIT:,} cells. "
+            f"The default solvers of linear, logistic and glm, the linear SVM, K-means and PCA "
+            f"with a small k keep them sparse. Or pass {name}.toarray() if it fits."
         )
+
+
+def _from_sparse(matrix: Any, name: str) -> Table:
+    require_room_when_dense(matrix, name)
     by_row = sparse_rows(matrix)
     return Table(matrix.shape, lambda rows: as_numbers(by_row[rows].toarray(), name))

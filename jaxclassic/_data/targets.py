@@ -50,6 +50,11 @@ def read_targets(y: Any, data: Data, origin: Origin | None = None) -> tuple[Data
     """`data` with its targets as columns, measured from `origin` or from one of their own."""
     y = align_columns(align_rows(y, data.index, "y"), origin.names if origin else None, "y")
     values = read_numbers(y, data.n_rows, "y", data.live)
+    if not data.rows.centred:
+        origin = dataclasses.replace(
+            Origin.near(np.zeros(values.shape[1])),
+            names=names_across(y) if values.shape[1] > 1 else None,
+        )
     if origin is not None and values.shape[1] != origin.coarse.shape[-1]:
         raise InputError(
             f"y has {values.shape[1]} columns, but the model has {len(origin.coarse)}."

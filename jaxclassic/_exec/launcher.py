@@ -14,7 +14,8 @@ from jaxclassic._base.precision import full_precision
 from jaxclassic._base.pytree import checksum, under_trace
 from jaxclassic._data.rows import Rows
 from jaxclassic._data.shards import check_devices, local_devices
-from jaxclassic._data.sources import Streamed
+from jaxclassic._data.sources import Source, Streamed
+from jaxclassic._data.sparse import Sparse
 from jaxclassic._exec import batching
 
 T = TypeVar("T")
@@ -131,8 +132,10 @@ def _shards(rows: Rows, devices: tuple[Any, ...]) -> Rows:
     )
     columns = jax.tree.map(
         lambda leaf: hardware.in_place(leaf).reshape(count, size, *leaf.shape[1:]),
-        {"X": None if streamed else rows.X, "y": rows.y, "weight": rows.weight},
+        {"X": None if isinstance(rows.X, Source) else rows.X, "y": rows.y, "weight": rows.weight},
     )
+    if isinstance(rows.X, Sparse):
+        columns["X"] = rows.X.shards(count)
     if streamed:
         readers: Any = np.full(count, streamed.reader)
         columns["X"] = Streamed((size, rows.n_features), readers, cast(Any, starts))

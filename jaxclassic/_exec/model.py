@@ -23,7 +23,8 @@ from jaxclassic._data.boundary import Data, read_in_parts, read_new_rows, with_d
 from jaxclassic._data.labels import Labels
 from jaxclassic._data.origin import Origin
 from jaxclassic._data.rows import Block, Rows
-from jaxclassic._data.tables import Columns
+from jaxclassic._data.sparse_input import stays_sparse
+from jaxclassic._data.tables import Columns, is_jax_sparse
 from jaxclassic._data.targets import read_targets
 from jaxclassic._exec import batching
 
@@ -55,6 +56,13 @@ class Model(Trainable):
         """How many numbers the methods make for each row, which sizes their blocks."""
         return self.n_features
 
+    def _width_on(self, rows: Rows) -> int:
+        return self._width()
+
+    def _reads_sparse(self) -> bool:
+        """Whether the methods can work on a block of sparse rows."""
+        return False
+
     def _bare(self) -> Self:
         """Without what the numerical code never reads, so that it compiles once for all."""
         return dataclasses.replace(self, origin=None, info=None, columns=None, held=None)
@@ -62,7 +70,10 @@ class Model(Trainable):
     def _read(self, X: Any, sample_weight: Any = None, streams: bool = False) -> Data:
         """Rows in this model's coordinates."""
         self._require_one_fit()
-        return read_new_rows(X, self.origin, self.columns, self.n_features, sample_weight, streams)
+        return read_new_rows(
+            X, self.origin, self.columns, self.n_features, sample_weight, streams,
+            self._reads_sparse(),
+        )  # fmt: skip
 
     def _require_one_fit(self) -> None:
         info = self.info
@@ -93,7 +104,8 @@ class Model(Trainable):
         shape: tuple[Any, ...] = getattr(X, "shape", ())
         if len(shape) != 2 or not isinstance(shape[0], int) or shape[0] < _FEWEST_PARTS * 256:
             return None
-        if self._width() > max(self.n_features, 256):  # the copy is then little of the time
+        # With many results for each row, the copy is little of the time.
+        if self._width() > max(self.n_features, 256) or (self._reads_sparse() and stays_sparse(X)):
             return None
         most = max(hardware.block_cells() // max(self.n_features, 32), 256)
         size = 1 << (most.bit_length() - 1)
@@ -195,7 +207,7 @@ class Regressor(Model):
         For host input they are in float64 if the targets lie far from zero, as timestamps do.
         """
         origin = self.target_origin
-        if origin is None or isinstance(X, jax.Array) or is_traced(origin):
+        if origin is None or isinstance(X, jax.Array) or is_jax_sparse(X) or is_traced(origin):
             return self._per_row(Regressor._predictions, X)
         values, point = self._per_row(type(self)._offsets, X), origin.on_host()
         if not isinstance(values, np.ndarray):
@@ -240,7 +252,7 @@ def deliver(result: Any, n_rows: int, given: Any) -> Any:
     """The unpadded result: NumPy for host input, and JAX for JAX input or under a trace."""
     if is_traced(result):
         return result[:n_rows]
-    stays = isinstance(given, jax.Array)
+    stays = isinstance(given, jax.Array) or is_jax_sparse(given)
     values = _checked((hardware.in_place(result) if stays else np.asarray(result))[:n_rows])
     return jax.device_put(values) if stays else values.copy()
 
@@ -264,7 +276,7 @@ def _marked(model: Model, rows: Rows) -> tuple[Model, Rows]:
 @compiled("f")
 def _map_rows(f: Callable[[Any, Array], Array], model: Model, rows: Rows) -> Array:
     def run() -> Array:
-        return rows.map(lambda block: f(model, block.X), width=model._width())
+        return rows.map(lambda block: f(model, block.X), width=model._width_on(rows))
 
     # A narrow model needs no more memory than its results, and a linear one stays transposable.
     return batching.within_memory(rows, run) if model._width() > rows.n_features else run()
@@ -275,7 +287,7 @@ def _mean_over_rows(f: Callable[[Any, Block], Array], model: Model, rows: Rows) 
     def of_block(block: Block) -> Array:
         return (block.weight * f(model, block)).sum()
 
-    total = batching.within_memory(rows, lambda: rows.sum(of_block, width=model._width()))
+    total = batching.within_memory(rows, lambda: rows.sum(of_block, width=model._width_on(rows)))
     weight = rows.total_weight()
     return poison(total / weight, rows.fault > 0), weight
 

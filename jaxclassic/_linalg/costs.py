@@ -11,11 +11,16 @@ def ridge_penalty(weights: Array, l2: Array, m: Array) -> Array:
     return (l2 / (2 * m) * weights * weights).sum()
 
 
+def lasso_penalty(weights: Array, l1: Array | None, m: Array) -> Array | int:
+    """l1 / m * sum(|w|), whose slope is taken to be 0 at a weight of 0."""
+    return 0 if l1 is None else l1 / m * (jnp.sign(weights) * weights).sum()
+
+
 def squared_costs(predictions: Float[Array, "t n"], y: Float[Array, "n t"]) -> Float[Array, " n"]:
     return jnp.square(predictions - y.T).sum(0) / 2
 
 
-def binary_costs(scores: Array, positive: Array) -> Array:
+def binary_costs(scores: Array, positive: Array | bool) -> Array:
     """-log σ(±z), which is finite, and keeps its digits, at any z."""
     return -jax.nn.log_sigmoid(jnp.where(positive, scores, -scores))
 

@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxclassic._base.precision import epsilon, full_precision
+from jaxclassic._data.sparse import Sparse, squared_lengths
 
 T = TypeVar("T")
 
@@ -21,7 +22,12 @@ EXPANSION_ROUNDINGS = 4
 def squared_distances(
     A: Float[Array, "n d"], B: Float[Array, "k d"], floor: Any = 0.0
 ) -> Float[Array, "n k"]:
-    """|a - b|² for each pair, with an error under about 1e-4 of that distance plus `floor`."""
+    """|a - b|² for each pair, with an error under about 1e-4 of that distance plus `floor`.
+
+    That of sparse rows is a few roundings of their squared lengths.
+    """
+    if isinstance(A, Sparse):
+        return jnp.maximum(_expansion(A, B), 0)
     if A.shape[1] <= FEW_FEATURES:
         return sum(jnp.square(A[:, None, j] - B[None, :, j]) for j in range(A.shape[1]))  # type: ignore[return-value]
     return _checked_expansion(A, B, jnp.asarray(floor, A.dtype))
@@ -39,6 +45,9 @@ def root(squared: Array) -> Array:
 
 def unit_rows(X: Float[Array, "n d"]) -> Float[Array, "n d"]:
     """Each row at length 1. A row of zeros stays so."""
+    if isinstance(X, Sparse):
+        lengths = X.squared_lengths()
+        return X.with_values(X.values * X.of_row(lax.rsqrt(jnp.where(lengths > 0, lengths, 1))))
     peak = lax.stop_gradient(jnp.abs(X).max(1, keepdims=True))
     scaled = X / jnp.where(peak == 0, 1, peak)
     return scaled * lax.rsqrt(jnp.where(peak == 0, 1, jnp.square(scaled).sum(1, keepdims=True)))
@@ -61,7 +70,7 @@ def redo_rows(doubtful: Bool[Array, " n"], exact: Callable[[Array], T], X: Array
 
 @full_precision
 def _expansion(A: Array, B: Array) -> Array:
-    return jnp.square(A).sum(1)[:, None] + jnp.square(B).sum(1)[None] - 2 * (A @ B.T)
+    return squared_lengths(A)[:, None] + jnp.square(B).sum(1)[None] - 2 * (A @ B.T)
 
 
 @jax.custom_jvp

@@ -51,7 +51,7 @@ class _Conjugate(NamedTuple):
 
 @full_precision
 def conjugate_gradient(
-    times: Callable[[Vector], Vector], b: Vector, rtol: float, max_iter: int
+    times: Callable[[Vector], Vector], b: Vector, rtol: Array | float, max_iter: int
 ) -> tuple[Vector, Array]:
     """x with `times(x) = b` for a positive semi-definite operator, and the relative residual.
 

@@ -1,5 +1,6 @@
 """Means, spreads and covariances of weighted rows, safe from overflow and from offsets."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from jaxtyping import Array, Float
 
 from jaxclassic._backend import hardware
 from jaxclassic._data.rows import Block, Rows
+from jaxclassic._data.sparse import Sparse
 
 _TILE = 112  # columns; narrower products lose more speed than they save work
 
@@ -35,9 +37,26 @@ class ColumnStatistics(NamedTuple):
 
 
 def column_statistics(rows: Rows) -> ColumnStatistics:
-    """One pass for the mean and the range of each column."""
+    """One pass for the mean and the range of each column. Uncentred rows have a mean of 0."""
     weight = rows.total_weight()
+    mean, low, high = (_of_sparse if isinstance(rows.X, Sparse) else _of_dense)(rows, weight)
+    if not rows.centred:
+        mean, low, high = jnp.zeros_like(mean), jnp.minimum(low, 0), jnp.maximum(high, 0)
+    constant = low >= high
+    mean = jnp.where(constant, lax.stop_gradient(low) + (mean - lax.stop_gradient(mean)), mean)
+    unit = power_of_two_below(jnp.where(constant, 1, high / 2 - low / 2))
+    return ColumnStatistics(weight, mean, unit, low, high)
 
+
+def _of_sparse(rows: Rows, weight: Array) -> tuple[Array, Array, Array]:
+    low, high = rows.merge_devices(
+        rows.X.ranges(rows.weight > 0),
+        lambda a, b: (jnp.minimum(a[0], b[0]), jnp.maximum(a[1], b[1])),
+    )
+    return rows.sum(lambda block: block.weight @ block.X) / weight, low, high
+
+
+def _of_dense(rows: Rows, weight: Array) -> tuple[Array, Array, Array]:
     def of_block(block: Block) -> tuple[Array, Array, Array]:
         live, X = block.weight[:, None] > 0, block.X
         low, high = jnp.where(live, X, jnp.inf).min(0), jnp.where(live, X, -jnp.inf).max(0)
@@ -52,14 +71,10 @@ def column_statistics(rows: Rows) -> ColumnStatistics:
 
     # Most blocks need no masked copies. Under `vmap`, both branches of the choice would run.
     shortcut = not rows.traced and rows.cells > hardware.block_cells()
-    mean, low, high = rows.fold(
+    return rows.fold(
         of_large_block if shortcut else of_block,
         lambda a, b: (a[0] + b[0], jnp.minimum(a[1], b[1]), jnp.maximum(a[2], b[2])),
     )
-    constant = low >= high
-    mean = jnp.where(constant, lax.stop_gradient(low) + (mean - lax.stop_gradient(mean)), mean)
-    unit = power_of_two_below(jnp.where(constant, 1, high / 2 - low / 2))
-    return ColumnStatistics(weight, mean, unit, low, high)
 
 
 def power_of_two_below(x: Array) -> Array:
@@ -77,12 +92,24 @@ def power_of_two_below(x: Array) -> Array:
 
 def variances(rows: Rows, stats: ColumnStatistics) -> Float[Array, " d"]:
     """Each column's variance, in the columns' units."""
+    if isinstance(X := rows.X, Sparse):
+        squares = jnp.square((X.values - X.of_column(stats.mean)) / X.of_column(stats.unit))
+        absent = jnp.maximum(stats.weight - entry_sums(rows, 1), 0)
+        absent = jnp.where((stats.low <= 0) & (stats.high >= 0), absent, 0)
+        of_zeros = absent * jnp.square(stats.mean / stats.unit)
+        return (entry_sums(rows, squares) + of_zeros) / stats.weight
 
     def of_block(block: Block) -> Array:
         # A reduction adds in a tree, and keeps digits that a product with a vector would lose.
         return (block.weight[:, None] * jnp.square(stats.standard(block.X))).sum(0)
 
     return rows.sum(of_block) / stats.weight
+
+
+def entry_sums(rows: Rows, values: Array | int) -> Float[Array, " d"]:
+    """For sparse rows, each column's weighted sum of `values`, which has one for each entry."""
+    changed = dataclasses.replace(rows, X=rows.X.with_values(values), view=None)
+    return changed.sum(lambda block: block.weight @ block.X)
 
 
 def deviations(rows: Rows, stats: ColumnStatistics) -> Float[Array, " d"]:

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxclassic._base.pytree import repair, take
 from jaxclassic._data.origin import Origin
 from jaxclassic._data.rows import Rows
+from jaxclassic._data.sparse import Sparse
 from jaxclassic._linalg import far_values, moments
 from jaxclassic._linalg.cholesky import inverse_factor
 from jaxclassic._linalg.whitening import Covariance, Whitening, is_doubtful, whiten
@@ -29,7 +30,9 @@ class Affine(NamedTuple):
         """As θ of plain coordinates whose centre is 0."""
         return jnp.concatenate([self.intercept[:, None], self.weights], 1).ravel()
 
-    def scores(self, X: Float[Array, "n d"]) -> Float[Array, "k n"]:
+    def scores(self, X: Float[Array, "n d"] | Sparse) -> Float[Array, "k n"]:
+        if isinstance(X, Sparse):
+            return self.weights @ X.T + self.intercept[:, None]
         # Outputs by rows: the long axis is the one that vector units run along.
         return lax.dot_general(self.weights, X, (((1,), (1,)), ((), ()))) + self.intercept[:, None]
 
@@ -63,6 +66,11 @@ class Preconditioner(NamedTuple):
             centred * self.basis[:, None] if self.basis.ndim == 1 else self.basis[0].T @ centred
         )
         return jnp.concatenate([jnp.broadcast_to(self.gain, (1, len(X))), turned])
+
+    def from_bias(self, rows: Rows, intercept: Float[Array, " k"]) -> "Preconditioner":
+        """With the anchor at this intercept. Uncentred rows have no bias, so no step moves it."""
+        anchor = self.anchor._replace(intercept=intercept * rows.centred)
+        return self._replace(anchor=anchor, gain=self.gain * rows.centred)
 
     def zero(self) -> Float[Array, " n"]:
         """θ at the anchor."""
@@ -103,7 +111,7 @@ def measure(
 ) -> Covariance:
     """The columns' covariance or, beyond `most_whitened` of them, their variances."""
     stats, scaled_ridge = with_ridge(moments.column_statistics(rows), ridge)
-    if rows.n_features <= most_whitened:
+    if rows.n_features <= most_whitened and not isinstance(rows.X, Sparse):
         covariance = (_rough_covariance if roughly else moments.covariance)(rows, stats)
         return whiten(stats, covariance, scaled_ridge)
     scale = lax.rsqrt(jnp.where(stats.constant, 1, moments.variances(rows, stats) + scaled_ridge))

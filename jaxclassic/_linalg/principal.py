@@ -74,7 +74,7 @@ class AxisSearch(NamedTuple):
             return jnp.pad(block.X @ vectors, ((0, 0), (0, 1)), constant_values=1)
 
         seen = moments.second_moments(self.rows, with_ones, self.rows.total_weight())
-        seen = seen[:-1, :-1] - jnp.outer(seen[-1, :-1], seen[-1, :-1])
+        seen = seen[:-1, :-1] - self.rows.centred * jnp.outer(seen[-1, :-1], seen[-1, :-1])
         d, number = len(variances), jnp.arange(len(variances))
         old = number < settled
         across = old[:, None] & ~old[None] & (variances > 0)[:, None]

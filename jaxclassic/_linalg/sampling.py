@@ -8,6 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxclassic._base import random
 from jaxclassic._data.rows import Block, Rows
+from jaxclassic._data.sparse import rows_at
 
 
 class TopK(NamedTuple):
@@ -21,7 +22,7 @@ class TopK(NamedTuple):
         missing = max(0, n - len(X))
         score = jnp.pad(score, [(0, 0)] * (score.ndim - 1) + [(0, missing)])
         best, indices = lax.top_k(score, n)
-        return TopK(best, jnp.take(X, indices, 0, mode="clip"))
+        return TopK(best, rows_at(X, indices))
 
     def merge(self, other: "TopK") -> "TopK":
         best, indices = lax.top_k(

@@ -121,7 +121,8 @@ def spectrum(rows: Rows, stats: ColumnStatistics, covariance: Matrix) -> Spectru
         return jnp.pad(stats.standard(block.X) @ first, ((0, 0), (0, 1)), constant_values=1)
 
     seen = second_moments(rows, with_ones, stats.weight)
-    mean = seen[-1, :-1]  # the first pass's is too rough for a direction that hardly varies
+    # The first pass's mean is too rough for a direction that hardly varies.
+    mean = seen[-1, :-1] * rows.centred
     seen = seen[:-1, :-1] - jnp.outer(mean, mean) + jnp.diag(2.0 * stats.constant)
     variance, rotation = factorisations.eigh(seen)
     directions = first @ rotation

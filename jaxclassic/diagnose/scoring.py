@@ -87,6 +87,11 @@ class Scorer:
         if callable(self._predict):
             values = checked_observer(self._predict, "predict(model, X)")(model, X)
             return Prediction(values, None, labels)
+        if getattr(getattr(model, "model", model), "has_offset", False):
+            raise InputError(
+                "The model has an offset, which a prediction needs too. Pass "
+                "predict=lambda model, X: model.predict(X, offset)."
+            )
         wanted = (self._predict,) if self._predict else self._methods(model, labels is not None)
         method = next((name for name in wanted if callable(getattr(model, name, None))), None)
         if method is None:

@@ -1,5 +1,6 @@
 """Many fits of the same rows, each with its own weights and settings."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -18,6 +19,8 @@ from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import take
 from jaxclassic._base.trainable import release
 from jaxclassic._data.shared_copy import SharedCopy
+from jaxclassic._data.tables import is_sparse
+from jaxclassic.glm.warm_starts import WarmStart
 
 _FEW_TRIALS, _MOST_COMPILING = 256, 3
 _CPU_GROUP_CELLS = 2**27
@@ -48,8 +51,16 @@ def run_trials(
         return observe(model), [node for node in nodes if isinstance(node, Info)]
 
     def plain(number: int) -> tuple[int, Any]:
-        return number, one(trials[number].options, trials[number].weight(), {})[0]
+        weight, options = trials[number]
+        with starts[weight].in_use() if weight in starts else contextlib.nullcontext():
+            return number, one(options, weight(), {})[0]
 
+    # Each fold's fit starts from its last one, which is of the neighbouring penalty.
+    searched = {"l1", "l2"} & {name for trial in trials for name in trial.options}
+    starts = {trial.weight: WarmStart() for trial in trials if searched}
+    if is_sparse(X) or "l1" in searched:  # a batch could share neither their work nor their starts
+        yield from map(plain, range(len(trials)))
+        return
     copy = SharedCopy(X)
     for numbers in _groups(trials, X):
         if eagerly:

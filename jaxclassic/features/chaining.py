@@ -49,9 +49,10 @@ class Chain:
     @property
     def features(self) -> Columns:
         """The names of the columns that reach the model, as in `centers` and `explain`."""
-        return self.model.columns or (
-            _names_after(self.transforms[-1]) if self.transforms else None
-        )
+        names = None
+        for step in self.transforms:  # sparse rows carry no names through a step that keeps them
+            names = _names_after(step) or (names if isinstance(step, Scaler) else None)
+        return self.model.columns or names
 
     @property
     def centers(self) -> Any:

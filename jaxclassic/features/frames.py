@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._base.errors import InputError, SizeError, TracingError
@@ -18,7 +19,7 @@ from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._base.trainable import Trainable
 from jaxclassic._data import frames, settings
 from jaxclassic._data.categories import Category, number_cells, sorted_categories
-from jaxclassic._data.tables import Columns, as_numbers, column_indices
+from jaxclassic._data.tables import Columns, as_numbers, column_indices, side_by_side
 from jaxclassic.features.sheet import Sheet
 
 MAX_CATEGORIES = 1000
@@ -92,6 +93,7 @@ class OneHot(_OnHost):
 
     categories: tuple[tuple[Category, ...] | None, ...] = static()  # None for a column that is kept
     unknown: str = static()
+    sparse: bool = static(default=False)
 
     @property
     def names(self) -> Columns:
@@ -99,24 +101,20 @@ class OneHot(_OnHost):
         return self.columns and tuple(self._labels(self.columns))
 
     def transform(self, X: Features) -> Any:
-        """X with each coded column replaced by its indicators, in the same kind of container."""
+        """X with each coded column replaced by its indicators, in the same kind of container.
+
+        With `sparse=True` the result is a SciPy `csr_array`, whose columns are in `names`.
+        """
         sheet = self._read(X, self.columns)
+        if self.sparse:
+            return self._sparse_rows(sheet)
         numeric = not sheet.is_frame and sheet.table.dtype.kind in "biuf"
         columns: list[Any] = []
         for j, categories in enumerate(self.categories):
             if categories is None:
                 columns.append(sheet.column(j))
                 continue
-            if is_traced(sheet.table):
-                raise TracingError(_ON_HOST)
-            cells, indices = sheet.categories(j)
-            codes = number_cells(cells, categories).astype(np.int16)[indices]
-            if self.unknown == "error" and (codes < 0).any():
-                raise InputError(
-                    f"{sheet.name(j)} holds {cells[indices[codes.argmin()]]!r} in row "
-                    f"{codes.argmin()}, which the fit did not see. Fit with unknown='zeros' to "
-                    f"allow that."
-                )
+            codes = self._codes(sheet, j, categories)
             # An array takes the widest of its columns' dtypes, so one of floats is enough.
             columns += [
                 (codes == code).astype(bool if code and numeric else np.float32, copy=False)
@@ -125,6 +123,39 @@ class OneHot(_OnHost):
         given = sheet.table.columns if sheet.is_frame and sheet.names else None
         names = given or self.columns or [str(j) for j in range(sheet.width)]
         return sheet.rebuilt(columns, self._labels(names))
+
+    def _codes(self, sheet: Sheet, j: int, categories: tuple[Category, ...]) -> NDArray[Any]:
+        """Each row's place among the categories, or -1."""
+        if is_traced(sheet.table):
+            raise TracingError(_ON_HOST)
+        cells, indices = sheet.categories(j)
+        codes = number_cells(cells, categories).astype(np.int32 if self.sparse else np.int16)[
+            indices
+        ]
+        if self.unknown == "error" and (codes < 0).any():
+            raise InputError(
+                f"{sheet.name(j)} holds {cells[indices[codes.argmin()]]!r} in row "
+                f"{codes.argmin()}, which the fit did not see. Fit with unknown='zeros' to "
+                f"allow that."
+            )
+        return codes
+
+    def _sparse_rows(self, sheet: Sheet) -> Any:
+        values, places, width = [], [], 0
+        for j, categories in enumerate(self.categories):
+            codes = np.zeros(len(sheet.table), np.int32)
+            if categories is None:
+                values.append(as_numbers(sheet.values(j), sheet.name(j)))
+            else:
+                values.append((codes := self._codes(sheet, j, categories)) >= 0)
+            places.append(width + np.maximum(codes, 0))
+            width += 1 if categories is None else len(categories)
+        entries = side_by_side(values).astype(np.result_type(np.float32, *values), copy=False)
+        starts = np.arange(0, entries.size + 1, sheet.width)
+        parts = entries.ravel(), side_by_side(places).ravel(), starts
+        rows = scipy.sparse.csr_array(parts, (len(entries), width))
+        rows.eliminate_zeros()
+        return rows
 
     def _labels(self, columns: Sequence[Any]) -> list[Any]:
         labels: list[Any] = []
@@ -206,7 +237,12 @@ def fill(X: Features, value: Any = "median", *, sample_weight: ArrayLike | None 
 
 
 def one_hot(
-    X: Features, only: Any = None, *, unknown: str = "zeros", sample_weight: ArrayLike | None = None
+    X: Features,
+    only: Any = None,
+    *,
+    unknown: str = "zeros",
+    sparse: bool = False,
+    sample_weight: ArrayLike | None = None,
 ) -> OneHot:
     """Find the categories of some columns, to code each as a column of 0 and 1.
 
@@ -218,6 +254,7 @@ def one_hot(
         only: the names or numbers of the columns to code. By default, those that hold text or have
             a categorical dtype.
         unknown: a category that the fit did not see gets "zeros" in every column, or is an "error".
+        sparse: True gives sparse rows, and lifts the limit of 1,000 categories in a column.
         sample_weight: the categories of rows of weight 0 are not seen.
 
     Returns:
@@ -239,10 +276,10 @@ def one_hot(
         if only is None and not declared:
             _refuse_numbers_as_text(cells, sheet.name(j))
         found = sorted_categories(cells, frames.declared_order(sheet.column(j)) if declared else ())
-        if len(found) > MAX_CATEGORIES:
+        if len(found) > MAX_CATEGORIES and not sparse:
             raise SizeError(
                 f"{sheet.name(j)} has {len(found):,} categories; the limit is {MAX_CATEGORIES:,}. "
-                f"If it is an id, drop it with features.select."
+                f"Pass sparse=True or, if it is an id, drop it with features.select."
             )
         if only is None and len(found) > max(_FEW_CATEGORIES, len(live) / 2):
             raise InputError(
@@ -250,7 +287,9 @@ def one_hot(
                 f"features.select, or name it in only= if these are categories."
             )
         categories[j] = found
-    return OneHot(sheet.width, sheet.names, tuple(categories), unknown)
+    return OneHot(
+        sheet.width, sheet.names, tuple(categories), unknown, settings.switch("sparse", sparse)
+    )
 
 
 def _on_device(sheet: Sheet) -> jax.Array:

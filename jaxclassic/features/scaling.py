@@ -19,7 +19,14 @@ from jaxclassic._data.boundary import Data, read_rows
 from jaxclassic._data.frames import reordered
 from jaxclassic._data.rows import Rows
 from jaxclassic._data.shards import Devices
-from jaxclassic._data.tables import column_indices, read_table
+from jaxclassic._data.sparse_input import checked_entries
+from jaxclassic._data.tables import (
+    column_indices,
+    is_jax_sparse,
+    is_sparse,
+    read_table,
+    sparse_rows,
+)
 from jaxclassic._exec import driver
 from jaxclassic._exec.driver import solved
 from jaxclassic._exec.model import Model
@@ -41,6 +48,7 @@ class Scaler(Model):
     centre: Float[Array, " d"]  # the mean, from the origin
     scale: Float[Array, " d"]
     in_float64: bool = static(default=False)
+    centres: bool = static(default=True)  # if not, it only divides, and sparse rows stay sparse
 
     _constants = ("centre", "scale")
 
@@ -54,6 +62,8 @@ class Scaler(Model):
 
     def transform(self, X: Features) -> Any:
         """The rows of X, centred and scaled."""
+        if is_sparse(X) and not self.centres:
+            return self._times(X, 1 / self._scale_for(X))
         Z = self._per_row(Scaler._scaled, X)
         if not (self.in_float64 and isinstance(Z, np.ndarray)) or callable(X):
             return Z
@@ -62,6 +72,8 @@ class Scaler(Model):
 
     def inverse_transform(self, Z: Any) -> Any:
         """Scaled rows, back in the original units."""
+        if is_sparse(Z) and not self.centres:
+            return self._times(Z, self._scale_for(Z))
         Z = reordered(Z, self.columns)
         X = self._back(Scaler._unscaled, Z, self.n_features)
         if not (self.in_float64 and isinstance(X, np.ndarray)):
@@ -71,13 +83,38 @@ class Scaler(Model):
 
     def _on_host(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         origin = 0 if self.origin is None else self.origin.on_host()
-        return np.asarray(self.centre, float) + origin, np.asarray(self.scale, float)
+        return (np.asarray(self.centre, float) + origin) * self.centres, np.asarray(
+            self.scale, float
+        )
 
     def _scaled(self, X: Array) -> Array:
-        return (X - self.centre[None]) / self.scale[None]
+        return (X - self.centre[None] * self.centres) / self.scale[None]
 
     def _unscaled(self, Z: Array) -> Array:
-        return self._absolute(Z * self.scale[None] + self.centre[None])
+        return self._absolute(Z * self.scale[None] + self.centre[None] * self.centres)
+
+    def _scale_for(self, X: Any) -> Any:
+        self._require_one_fit()
+        if X.shape[1:] != (self.n_features,):
+            raise InputError(f"X has shape {X.shape}, but the model has {self.n_features} columns.")
+        return self.scale if is_jax_sparse(X) or is_traced(self) else np.asarray(self.scale, float)
+
+    @staticmethod
+    def _times(X: Any, factors: Any) -> Any:
+        if is_jax_sparse(X) or is_traced(factors):
+            from jax.experimental.sparse import BCOO
+
+            rows = X if is_jax_sparse(X) else BCOO.from_scipy_sparse(sparse_rows(X))
+            rows = rows.to_bcoo() if hasattr(rows, "to_bcoo") else rows
+            rows = rows.update_layout(n_batch=0, n_dense=0)
+            values = rows.data * jnp.take(factors, rows.indices[:, 1], mode="fill", fill_value=0)
+            return BCOO(
+                (values, rows.indices), shape=rows.shape, unique_indices=rows.unique_indices
+            )
+        rows = checked_entries(sparse_rows(X), None)
+        dtype = np.float32 if rows.dtype == np.float32 else np.float64
+        values = (rows.data * factors[rows.indices]).astype(dtype)
+        return type(X.tocsr())((values, rows.indices.copy(), rows.indptr.copy()), rows.shape)
 
 
 @processes.together
@@ -86,6 +123,7 @@ def standardize(
     *,
     only: Any = None,
     ddof: int = 0,
+    center: bool | None = None,
     sample_weight: ArrayLike | None = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
@@ -97,6 +135,8 @@ def standardize(
         only: the names or numbers of the columns to scale; the others are only centred. Leave out
             one-hot columns: scaled, a rare category outweighs every measurement.
         ddof: 0 for the rows' own deviation, and 1 for an estimate of the population's.
+        center: whether to subtract the mean. By default it is, unless X is sparse, so that sparse
+            rows stay sparse.
         sample_weight: how much each row counts.
         devices: devices to spread the rows over.
         axis_name: the axis of your own `pmap` or `shard_map`, over which the rows are spread.
@@ -108,19 +148,20 @@ def standardize(
     >>> jc.features.standardize([[1, 7], [3, 7]]).transform([[4, 7]]).tolist()
     [[2.0, 0.0]]
     """
-    data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
+    data = read_rows(X, sample_weight, sparse=True, devices=devices, axis_name=axis_name)
     if data.rows.axis is None and data.total_rows <= settings.count("ddof", ddof, low=0):
         raise InputError(f"With ddof={ddof}, X needs more than {data.total_rows} rows.")
     d = data.rows.n_features
     chosen = np.isin(np.arange(d), column_indices(only, data.columns, d))
     scaler = driver.solve(_by_deviation, (settings.number("ddof", ddof), chosen), data)
-    return _with_enough_digits(scaler, data)
+    return _finished(scaler, data, X, center)
 
 
 @processes.together
 def scale_by_range(
     X: Features,
     *,
+    center: bool | None = None,
     sample_weight: ArrayLike | None = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
@@ -129,8 +170,18 @@ def scale_by_range(
 
     It takes the arguments of `standardize`, but for `only` and `ddof`, and returns a `Scaler`.
     """
-    data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
-    return _with_enough_digits(driver.solve(_by_range, None, data), data)
+    data = read_rows(X, sample_weight, sparse=True, devices=devices, axis_name=axis_name)
+    return _finished(driver.solve(_by_range, None, data), data, X, center)
+
+
+def _finished(scaler: Scaler, data: Data, X: Features, center: bool | None) -> Scaler:
+    if not is_sparse(X) if center is None else settings.switch("center", center):
+        return _with_enough_digits(scaler, data)
+    # A column far from zero keeps its digits only in float64.
+    far = not is_traced(scaler) and data.origin is not None and bool(data.origin.on_host().any())
+    return dataclasses.replace(
+        scaler, centre=scaler.mean, origin=None, centres=False, in_float64=far
+    )
 
 
 def _with_enough_digits(scaler: Scaler, data: Data) -> Scaler:

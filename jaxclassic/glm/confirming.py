@@ -243,6 +243,7 @@ class _Sampled(NamedTuple):
         self, rows: Rows, problem: GlmProblem, params: Affine, objective: Array
     ) -> Bool[Array, ""]:
         centre = far_values.ordinary_values(self.sample, self.doubt.sum(0), self.in_doubt.min(0))
+        centre *= rows.centred
         total, size = _gradient_terms(rows, problem, params, centre)
         ridge, gain = problem.l2 / problem.weight, self.tol * jnp.abs(objective)
         # The penalty's curvature bounds what a small gradient could gain. And the solver's own

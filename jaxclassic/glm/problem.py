@@ -1,9 +1,9 @@
-"""The problem of any linear model: a cost of each row's scores, plus `l2 / 2m * sum(w²)`."""
+"""The problem of any linear model: a cost of each row's scores, plus its penalties."""
 
 import dataclasses
 import functools
 import math
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +13,11 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxclassic._base.precision import epsilon, full_precision
 from jaxclassic._base.pytree import pytree, static, take
 from jaxclassic._data.rows import Block, Rows
+from jaxclassic._data.sources import Source
+from jaxclassic._data.sparse import Sparse
 from jaxclassic._exec import batching
 from jaxclassic._linalg import implicit
-from jaxclassic._linalg.costs import ridge_penalty
+from jaxclassic._linalg.costs import lasso_penalty, ridge_penalty
 from jaxclassic._linalg.preconditioning import (
     MAX_WHITENED_FEATURES,
     Affine,
@@ -27,6 +29,8 @@ from jaxclassic._linalg.preconditioning import (
 )
 from jaxclassic._linalg.whitening import repaired
 from jaxclassic.optimize.problem import LocalPreconditioner, Problem, Vector
+
+Scores = Float[Array, "k n"]
 
 MAX_CURVATURE_CELLS = 2**25  # in the preconditioners of all the outputs
 
@@ -48,27 +52,65 @@ class GlmProblem(Problem):
     _: dataclasses.KW_ONLY
     measured: Columns | None = None
     plain: bool = static(default=False)  # θ is `params.flat()`, and is not centred
+    l1: Float[Array, ""] | None = None  # only `ProximalNewton` minimises with one
+    support: Bool[Array, "k d"] | None = None  # the weights that a step may move, if not all
 
     well_scaled: ClassVar[bool] = True
+    quadratic: ClassVar[bool] = False
+    has_scale: ClassVar[bool] = False  # whether the cost has a scale that follows the residuals
 
     def row_costs(self, scores: Float[Array, "k n"], y: Array) -> Float[Array, " n"]:
         raise NotImplementedError
 
-    def score_gradients(self, block: Block, scores: Float[Array, "k n"]) -> Float[Array, "k n"]:
+    def costs_at(self, block: Block, scores: Scores) -> Float[Array, " n"]:
+        return self.row_costs(scores, block.y)
+
+    def share_of_cost(self, block: Block, scores: Scores) -> Float[Array, ""]:
+        return (block.weight / self.weight * self.costs_at(block, scores)).sum()
+
+    def score_gradients(self, block: Block, scores: Scores) -> Scores:
         """The objective's derivative in each row's scores."""
+        return jax.grad(self.share_of_cost, 1)(block, scores)
 
-        def cost(scores: Array) -> Array:
-            return (block.weight / self.weight * self.row_costs(scores, block.y)).sum()
-
-        return jax.grad(cost)(scores)
-
-    def curvatures(self, block: Block, params: Affine) -> Float[Array, " n k"]:
+    def curvatures(self, block: Block, scores: Scores) -> Float[Array, " n k"]:
         """Each row's weight in each output's block of the Hessian, or in all if they are alike.
 
         This default is for outputs whose costs are apart.
         """
-        scores, gradients = params.scores(block.X), functools.partial(self.score_gradients, block)
+        gradients = functools.partial(self.score_gradients, block)
         return jax.jvp(gradients, (scores,), (jnp.ones_like(scores),))[1].T
+
+    def couplings(self, block: Block, scores: Scores) -> Float[Array, "n k"] | None:
+        """u, if a row's Hessian in its scores is -u uᵀ off the diagonal."""
+        return None
+
+    def curvatures_at(self, rows: Rows, params: Affine) -> Float[Array, "m k"]:
+        def of_block(block: Block, params: Affine) -> Array:
+            return self.curvatures(block, params.scores(block.X))
+
+        return rows.map(of_block, params, width=self.width())
+
+    def level(self, objective: Array, first: Array) -> Array:
+        """The cost that `ProximalNewton`'s tolerance is a share of."""
+        return jnp.maximum(jnp.abs(objective), self.negligible())
+
+    def step_curvatures(self, rows: Rows, scores: Any) -> Float[Array, "m 1"]:
+        """For a cost that `has_scale`, the curvatures that make good steps."""
+        raise NotImplementedError
+
+    def with_first_scale(self, rows: Rows, scores: Any) -> Self:
+        """Such a cost at the start of a fit."""
+        raise NotImplementedError
+
+    def with_next_scale(
+        self, rows: Rows, before: Any, scores: Any, gain: Array
+    ) -> tuple[Self, Bool[Array, ""]]:
+        """The same after a step that gained so much, and whether the scale has settled."""
+        raise NotImplementedError
+
+    def at_optimum_of_scale(self, rows: Rows, theta: Vector) -> Self:
+        """With the scale as a differentiable function of θ and the rows."""
+        return self
 
     def rescalable(self, rows: Rows) -> Self:
         """The same problem, with `rescaled` on offer if the family has it."""
@@ -83,9 +125,19 @@ class GlmProblem(Problem):
         """Whether, with no penalty, the cost falls for ever in some direction."""
         return jnp.zeros_like(theta[0], bool)
 
+    def endless_steps(self, rows: Rows, theta: Vector, last_step: Vector | None) -> Array:
+        """The directions to test for that: Newton's step, and the flat part of θ."""
+        if last_step is not None:
+            return last_step[None]
+        gradient, times = jax.linearize(lambda t: self.value_and_gradient(rows, t)[1], theta)
+        solve = jax.vmap(lambda b: implicit.conjugate_gradient(times, b, 1e-5, 100)[0])
+        return jnp.stack([0 * theta, theta]) - solve(jnp.stack([gradient, times(theta)]))
+
     def step(self, theta: Vector) -> Affine:
         """The change in the model that θ stands for."""
         step = self.preconditioner.step(theta)
+        if self.support is not None:
+            step = step._replace(weights=jnp.where(self.support, step.weights, 0))
         return step if self.plain else self.centred(step)
 
     def centred(self, params: Affine, shares: Float[Array, "k d"] | None = None) -> Affine:
@@ -96,11 +148,12 @@ class GlmProblem(Problem):
         return jax.tree.map(jnp.add, self.preconditioner.anchor, self.step(theta))
 
     def costs(self, params: Affine, block: Block) -> Array:
-        return self.row_costs(params.scores(block.X), block.y)
+        return self.costs_at(block, params.scores(block.X))
 
     def penalty(self, params: Affine) -> Array:
         weights = (self.centred(params) if self.plain else params).weights
-        return ridge_penalty(weights, self.l2, self.weight)
+        lasso = lasso_penalty(weights, self.l1, self.weight)
+        return ridge_penalty(weights, self.l2, self.weight) + lasso
 
     def width(self) -> int:
         return len(self.preconditioner.anchor.intercept)
@@ -127,9 +180,9 @@ class GlmProblem(Problem):
 
     def in_plain_coordinates(self) -> Self:
         """The same problem, with θ = `params.flat()`."""
-        preconditioner = plain_coordinates(
-            jnp.zeros_like(self.preconditioner.centre[0]), self.width()
-        )
+        own = self.preconditioner
+        preconditioner = plain_coordinates(jnp.zeros_like(own.centre[0]), self.width())
+        preconditioner = preconditioner._replace(gain=jnp.sign(own.gain[:1]))
         return dataclasses.replace(self, preconditioner=preconditioner, plain=True)
 
     def preconditioner_at(
@@ -143,7 +196,8 @@ class GlmProblem(Problem):
 
         A far row that the model is sure of has no curvature, and so no say in it.
         """
-        curvatures, d = rows.map(self.curvatures, params, width=self.width()).T, rows.n_features
+        curvatures, d = self.curvatures_at(rows, params).T, rows.n_features
+        most_whitened *= not isinstance(rows.X, Sparse)
         if d > most_whitened or len(curvatures) * d * d > MAX_CURVATURE_CELLS:
             curvatures = curvatures.mean(0, keepdims=True)
 
@@ -160,7 +214,10 @@ class GlmProblem(Problem):
             gain = lax.rsqrt(mass)
             found = found._replace(left_out=found.left_out | (flat & (self.l2 == 0)))
             return Preconditioner(
-                params, preconditioner.centre, gain[None], gain * preconditioner.basis
+                params,
+                preconditioner.centre,
+                gain[None] * rows.centred,
+                gain * preconditioner.basis,
             ), found
 
         if len(curvatures) == 1:
@@ -199,27 +256,35 @@ class GlmProblem(Problem):
         return lambda theta: self.centred(preconditioner.step(theta), shares).flat()
 
     def differentiable(
-        self, rows: Rows, l2: Array, params: Affine, objective: Array
+        self, rows: Rows, live: dict[str, Any], params: Affine, objective: Array
     ) -> tuple[Affine, Array]:
-        """The optimum and its objective, as functions of the rows and `l2`.
+        """The optimum and its objective, as functions of the rows and of these `live` fields.
 
         New rows move the weights out of the old rows' span, so the derivative needs all of space.
         Where only the least norm settles a weight, the fit jumps with its column, and has none.
+        A weight that an L1 penalty holds at 0 stays there.
         """
         if not rows.traced:
             return params, objective
         found, plain = lax.stop_gradient(((params, objective), self.in_plain_coordinates()))
-        return batching.with_derivatives_of(self._as_root, found, plain, rows, l2)
+        return batching.with_derivatives_of(self._as_root, found, plain, rows, live)
 
     @staticmethod
     @full_precision
     def _as_root(
-        optimum: tuple[Affine, Array], plain: "GlmProblem", rows: Rows, l2: Array
+        optimum: tuple[Affine, Array], plain: "GlmProblem", rows: Rows, fields: dict[str, Any]
     ) -> tuple[Affine, Array]:
         plain, params, fixed = lax.stop_gradient((plain, optimum[0], rows))
+        used: Any = True
+        if plain.l1 is not None:
+            plain = dataclasses.replace(plain, support=(params.weights != 0) | (plain.l1 == 0))
+            used = plain.support.any(0)  # type: ignore[union-attr]
+            if not isinstance(fixed.X, Source):
+                fixed = dataclasses.replace(fixed, X=jnp.where(used[None], fixed.X, 0))
         preconditioner, found = plain.preconditioner_at(fixed, params, epsilon() ** 1.5)
-        undetermined = jax.vmap(lambda each: each.undetermined)(found).any(0)
-        if preconditioner.basis.ndim == 1 and rows.n_features > rows.size * rows.n_devices:
+        undetermined = jax.vmap(lambda each: each.undetermined)(found).any(0) & used
+        wide = rows.n_features > rows.size * rows.n_devices
+        if preconditioner.basis.ndim == 1 and wide and plain.l1 is None:
             # One scale for all keeps the ridge's many eigenvalues equal, and the norm least.
             scale = jnp.where(
                 preconditioner.basis > 0, preconditioner.basis, preconditioner.basis.max()
@@ -228,18 +293,19 @@ class GlmProblem(Problem):
                 basis=jnp.full_like(preconditioner.basis, scale)
             )
             undetermined |= plain.l2 == 0
-        rows = dataclasses.replace(rows, X=implicit.undefined_in(rows.X, 1.0 * undetermined))
-        live = dataclasses.replace(
-            plain,
-            preconditioner=plain.preconditioner._replace(anchor=params),
-            l2=l2,
-            weight=rows.total_weight(),
-        )
+        if not isinstance(rows.X, Source):
+            rows = dataclasses.replace(rows, X=implicit.undefined_in(rows.X, 1.0 * undetermined))
+        at = plain.preconditioner._replace(anchor=params)
+        live = plain.having(fields | {"preconditioner": at, "weight": rows.total_weight()})
         own, zero, steps = rows.varying((live, live.preconditioner.zero(), preconditioner))
         theta = implicit.optimum(
-            lambda t: own.value_and_gradient(rows, t)[1], zero, plain._plain_steps(steps)
+            lambda t: own.at_optimum_of_scale(rows, t).value_and_gradient(rows, t)[1],
+            zero,
+            plain._plain_steps(steps),
         )
         theta = rows.agreed(theta)
-        return jax.tree.map(jnp.add, params, live.centred(live.step(theta))), live.value(
-            rows, theta
-        )
+        objective = live.at_optimum_of_scale(rows, theta).value(rows, theta)
+        return jax.tree.map(jnp.add, params, live.centred(live.step(theta))), objective
+
+    def having(self, fields: dict[str, Any]) -> Self:
+        return dataclasses.replace(self, **fields)

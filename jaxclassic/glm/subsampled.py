@@ -89,7 +89,9 @@ class SubsampledNewton(Newton):
         def is_flat(gradient: Vector) -> Array:
             """A rare column's weight hardly shows in the decrement, and does in the gradient."""
             only_rounding = last.exact & (decrement > last.decrement / 2)
-            return (jnp.abs(gradient).max() <= self.tol * level) | only_rounding
+            return (
+                jnp.abs(gradient).max() <= self.tol * problem.steepness(state.objective)
+            ) | only_rounding
 
         # A last step whose gain is lost in rounding is not worth a pass to measure.
         measured = ~(near & is_flat(gradient)) | (decrement > rounding_error(state))

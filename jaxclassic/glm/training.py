@@ -1,46 +1,126 @@
 """The iterative fit of any family: precondition, iterate, confirm, finish."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from jaxclassic._base.pytree import pytree, take
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.info import Info
+from jaxclassic._base.pytree import is_traced, pytree, select, take
+from jaxclassic._data import settings
+from jaxclassic._data.boundary import Data
 from jaxclassic._data.origin import Origin
 from jaxclassic._data.rows import Rows
+from jaxclassic._data.sparse import Sparse
+from jaxclassic._data.tables import count_axes
 from jaxclassic._exec import driver, loop
 from jaxclassic._exec.model import Model
 from jaxclassic._exec.plan import Iterate, Plan, Step, When
 from jaxclassic._linalg import moments, preconditioning
-from jaxclassic._linalg.preconditioning import MAX_WHITENED_FEATURES, Affine, Preconditioner
+from jaxclassic._linalg.preconditioning import MAX_WHITENED_FEATURES, Affine
 from jaxclassic._linalg.whitening import Covariance, Whitening, whiten_accurately
-from jaxclassic.glm import confirming
+from jaxclassic.glm import confirming, paths, subsampled
 from jaxclassic.glm.problem import Columns, GlmProblem
+from jaxclassic.glm.proximal import MAX_STEPS, ProximalNewton
 from jaxclassic.glm.subsampled import SubsampledNewton
-from jaxclassic.optimize.solvers import Lbfgs, Method
+from jaxclassic.optimize.choosing import NO_BATCHING, choose_method, read_tol
+from jaxclassic.optimize.solvers import Lbfgs, Method, Newton
 from jaxclassic.optimize.stochastic import Stochastic
+
+# Up to here a Hessian costs about as much as the extra passes of L-BFGS.
+_MAX_NEWTON_PARAMETERS = 48
+_MAX_ROBUST_HESSIAN = 1024  # features
+
+
+class Penalties(NamedTuple):
+    """One of each, or lists of one length."""
+
+    l1: Any  # None if it is known to be 0
+    l2: Any
+
+
+def read_penalties(l1: Any, l2: Any) -> Penalties:
+    return _unless_zero(settings.number("l1", l1), settings.number("l2", l2))
+
+
+def read_path(l1: Any, l2: Any) -> Penalties:
+    penalties = [
+        (settings.numbers if count_axes(values, name) else settings.number)(name, values)
+        for name, values in {"l1": l1, "l2": l2}.items()
+    ]
+    lengths = {len(each) for each in penalties if each.ndim}
+    if len(lengths) != 1:
+        raise InputError(
+            "A path needs a list of numbers as l1 or as l2, or two lists of one length."
+        )
+    shape = tuple(lengths)
+    return _unless_zero(*((jnp if is_traced(x) else np).broadcast_to(x, shape) for x in penalties))
+
+
+def _unless_zero(l1: Any, l2: Any) -> Penalties:
+    return Penalties(l1 if is_traced(l1) or l1.any() else None, l2)
+
+
+def needs_proximal(data: Data, penalties: Penalties) -> bool:
+    return penalties.l1 is not None or isinstance(data.rows.X, Sparse)
+
+
+def choose_exact_method(
+    data: Data,
+    n_outputs: int,
+    penalties: Penalties,
+    max_iter: int | None,
+    tol: Any,
+    robust: bool = False,
+    samples: bool = True,
+) -> tuple[Method | ProximalNewton, int]:
+    """The solver that suits these rows and penalties, and the most iterations of its loop."""
+    d, path = data.rows.n_features, penalties.l2.ndim
+    if robust or path or needs_proximal(data, penalties):
+        steps = settings.count("max_iter", MAX_STEPS if max_iter is None else max_iter)
+        whitened = (
+            robust and d <= _MAX_ROBUST_HESSIAN and not (path or needs_proximal(data, penalties))
+        )
+        return ProximalNewton(read_tol(tol), steps, whitened), steps * penalties.l2.size
+    n_params = n_outputs * (d + 1)
+    solver = "newton" if n_params <= _MAX_NEWTON_PARAMETERS else "lbfgs"
+    method, max_iter = choose_method(solver, data, n_params, max_iter, tol, None, NO_BATCHING)
+    if samples and isinstance(method, Newton):
+        method = subsampled.if_tall(method, data.total_rows, n_params)
+    return method, max_iter
+
+
+def require_exact_solver(solver: str, penalties: Penalties, scale: bool) -> None:
+    if penalties.l1 is not None and (solver in ("gd", "sgd") or not scale):
+        raise InputError("Descent gives no exact zeros. With l1, leave out solver and scale.")
 
 
 @pytree
 class GlmPlan(Plan):
     """A family gives `intercepts`, `problem` and `model`."""
 
-    method: Method | Stochastic
-    l2: Float[Array, ""]
+    method: Any  # a `Method`, `Stochastic` or `ProximalNewton`
+    l2: Float[Array, " *path"]
     raw_origin: Origin | None  # given only for scale=False
-
-    # A cost's usual second derivative in a score, which sets how much the penalty counts.
-    curvature: ClassVar[float] = 1.0
+    _: dataclasses.KW_ONLY
+    l1: Float[Array, " *path"] | None = None
+    warm: Affine | None = None  # where to start, if that is better than no weights
 
     def steps(self, rows: Rows) -> tuple[Step, ...]:
         precondition: list[Step] = [] if self.raw_origin is not None else [GlmPlan.measure]
         if precondition and rows.n_features <= MAX_WHITENED_FEATURES:
             precondition.append(When("ill_conditioned", (GlmPlan.whiten,), "whitening"))
+        if isinstance(self.method, ProximalNewton):
+            separation = When("may_be_endless", (paths.find_separation,), "status")
+            start = *(precondition if self.method.whitened else ()), paths.start
+            return *start, Iterate(), paths.collect, separation, paths.finish
         in_full = (GlmPlan.resume_in_full, Iterate()) if self._starts_roughly else ()
-        return *precondition, GlmPlan.start, Iterate(), *in_full, *self.checks(), type(self).finish
+        return *precondition, GlmPlan.start, Iterate(), *in_full, *self.checks(), GlmPlan.finish
 
     def intercepts(self, rows: Rows) -> Float[Array, "fits k"]:
         """Where each fit's k outputs start, with no weights. One-vs-all has several fits."""
@@ -53,13 +133,25 @@ class GlmPlan(Plan):
     def model(self, params: Affine) -> Model:
         raise NotImplementedError
 
+    def curvature(self, rows: Rows) -> Array | float:
+        """A cost's usual second derivative in a score, which sets how much the penalty counts."""
+        return 1.0
+
+    def live_fields(self) -> dict[str, Any]:
+        """The problem's settings, beside the penalties, that the optimum is differentiable in."""
+        return {}
+
+    def completed(self, rows: Rows, model: Model, runs: loop.Run) -> Model:
+        """The model with whatever the family adds to it."""
+        return model
+
     def checks(self) -> tuple[Step, ...]:
         """The steps from the solver's end to a state with `params`, `runs` and `status`."""
         return confirming.steps(self.method)
 
     def measure(self, rows: Rows) -> Covariance:
         roughly = isinstance(self.method, Stochastic | SubsampledNewton)
-        return preconditioning.measure(rows, self._ridge(rows), roughly=roughly)
+        return preconditioning.measure(rows, self.ridge(rows), roughly=roughly)
 
     def whiten(self, rows: Rows, measured: Covariance) -> Whitening:
         return whiten_accurately(rows, measured)
@@ -73,15 +165,22 @@ class GlmPlan(Plan):
             columns = Columns(stats.high - stats.low, jnp.asarray(True), jnp.int32(0))
         else:
             coordinates, found = preconditioning.from_covariance(
-                measured, intercepts[0], self._ridge(rows)
+                measured, intercepts[0], self.ridge(rows)
             )
             columns = Columns(found.stats.high - found.stats.low, found.resolved, found.rank)
         shared = {"weight": rows.total_weight(), "l2": self.l2, "measured": columns}
 
+        warm = None if measured is None else self.warm_start(intercepts, measured.stats.constant)
+
         def of_fit(number: Array, intercept: Array) -> tuple[GlmProblem, Array]:
-            own = _anchored(coordinates, intercept)
+            own = coordinates.from_bias(rows, intercept)
             problem = self.problem(rows, number, preconditioner=own, **shared)
-            if measured is not None and isinstance(self.method, Lbfgs):
+            if warm is not None:
+                nearer = own._replace(anchor=take(warm, number))
+                other = dataclasses.replace(problem, preconditioner=nearer)
+                costs = [each.value(rows, own.zero()) for each in (other, problem)]
+                problem = select((costs[0] < costs[1]) & (self.l2 > 0), other, problem)
+            if measured is not None and isinstance(self.method, Lbfgs) and rows.centred:
                 problem = problem.rescalable(rows)
             return problem, own.zero()
 
@@ -98,26 +197,36 @@ class GlmPlan(Plan):
         def of_fit(ending: tuple[Affine, loop.Run, Array]) -> tuple[Affine, Any]:
             params, run, status = ending
             problem: GlmProblem = run.state.problem
-            params, objective = problem.differentiable(rows, self.l2, params, run.state.objective)
+            params, objective = problem.differentiable(rows, live, params, run.state.objective)
             return params, run.having(objective=objective, status=status).info(detail)
 
-        detail = lax.stop_gradient(self.method).detail
+        detail, live = lax.stop_gradient(self.method).detail, self.live_fields() | {"l2": self.l2}
         each = loop.each_start(of_fit, (ended.params, ended.runs, ended.status), self.method, rows)
-        if len(ended.status) > 1:
-            params, info = take(each[0], (slice(None), 0)), driver.combined(each[1])
+        return self.assembled(rows, ended.runs, *each, None, self.l2)
+
+    def assembled(
+        self, rows: Rows, runs: loop.Run, params: Affine, infos: Info, l1: Array | None, l2: Array
+    ) -> Model:
+        """One model from the parameters and the report of each fit."""
+        if len(infos.code) > 1:
+            params, info = take(params, (slice(None), 0)), driver.combined(infos)
         else:
-            params, info = take(each, 0)
+            params, info = take((params, infos), 0)
         path = jax.vmap(self.model)(info.padded_path) if self.record else None
-        info = dataclasses.replace(info, padded_path=path, l2=lax.stop_gradient(self.l2))
-        return dataclasses.replace(self.model(params), info=info)
+        penalties = lax.stop_gradient({"l1": l1, "l2": l2})
+        info = dataclasses.replace(info, padded_path=path, fit_bias=rows.centred, **penalties)
+        return self.completed(rows, dataclasses.replace(self.model(params), info=info), runs)
+
+    def warm_start(self, intercepts: Array, constant: Bool[Array, " d"]) -> Affine | None:
+        """For each fit. No step moves the weight of a constant column, so that starts at 0."""
+        if self.warm is None:
+            return None
+        weights = jnp.where(constant[None], 0, self.warm.weights).reshape(*intercepts.shape, -1)
+        return Affine(weights, self.warm.intercept.reshape(intercepts.shape))
 
     @property
     def _starts_roughly(self) -> bool:
         return self.precision == "fast" and isinstance(self.method, Method)
 
-    def _ridge(self, rows: Rows) -> Array:
-        return self.l2 / rows.total_weight() / self.curvature
-
-
-def _anchored(coordinates: Preconditioner, intercept: Float[Array, " k"]) -> Preconditioner:
-    return coordinates._replace(anchor=coordinates.anchor._replace(intercept=intercept))
+    def ridge(self, rows: Rows) -> Array:
+        return self.l2 / rows.total_weight() / self.curvature(rows)

@@ -19,6 +19,7 @@ from jaxclassic._data import settings
 from jaxclassic._data.frames import align_rows, index_of
 from jaxclassic._data.origin import Origin
 from jaxclassic._data.rows import Rows
+from jaxclassic._data.sparse import densified
 from jaxclassic._exec.model import Model
 from jaxclassic._linalg import implicit
 from jaxclassic._linalg.cholesky import inverse_factor
@@ -27,6 +28,11 @@ from jaxclassic.glm.problem import GlmProblem
 from jaxclassic.optimize.uncertainty import StandardErrors
 
 M = TypeVar("M", bound=Model)
+
+NOT_AT_OPTIMUM = (
+    "The model is not at the optimum for these rows. Pass the X, y and sample_weight that it was "
+    "fitted with, and no other l2 than its own."
+)
 
 
 class Spread(NamedTuple):
@@ -42,18 +48,9 @@ def spread_of(
     rows: Rows, make_problem: Callable[..., GlmProblem], at: Affine, origin: Origin | None
 ) -> Spread:
     """`make_problem(weight, preconditioner)` gives the model's problem."""
-    n_outputs, d = at.weights.shape
-    hardware.require_memory(24 * (n_outputs * (d + 1)) ** 2, "The Hessian", "Use fewer features.")
-    weight = rows.total_weight()
-    problem: GlmProblem = make_problem(weight, plain_coordinates(jnp.zeros(d), n_outputs))
-    preconditioner, found = problem.preconditioner_at(rows, at, epsilon(), most_whitened=d)
-    problem = dataclasses.replace(problem, preconditioner=preconditioner)
-    gradient, hessian = problem.gradient_and_hessian(rows, preconditioner.zero())
-    # Steps that change no parameter have no curvature, and rounding must not make them count.
-    slack = 30 * epsilon() * jnp.diag(hessian).max() * jnp.eye(len(hessian))
-    factor = inverse_factor(hessian + slack) / jnp.sqrt(weight)
-    steps = jax.vmap(problem.step, 1)(factor)
-    zero = jnp.zeros(d) if origin is None else -origin.minus(None)
+    problem, factor, gradient, found = inverse_hessian(densified(rows), make_problem, at)
+    steps, weight = jax.vmap(problem.step, 1)(factor), problem.weight
+    zero = jnp.zeros(rows.n_features) if origin is None else -origin.minus(None)
     weights, bias = (_length(x) for x in (steps.weights, steps.intercept + steps.weights @ zero))
     open_weights, open_bias = jax.vmap(_left_open, (0, None))(found, zero)
     errors = Affine(
@@ -61,8 +58,34 @@ def spread_of(
         jnp.where(open_bias.any(), jnp.inf, bias),
     )
     one = take(found, 0)
-    rank = one.rank - (one.stats.constant & ~one.left_out).sum()
+    rank = one.rank - (one.stats.constant & ~one.left_out).sum() - (not rows.centred)
     return Spread(errors, rank, weight * jnp.abs(gradient @ factor).max(), found.resolved.all())
+
+
+def inverse_hessian(
+    rows: Rows, make_problem: Callable[..., GlmProblem], at: Affine
+) -> tuple[GlmProblem, Float[Array, "n n"], Float[Array, " n"], Conditioning]:
+    """The problem whitened at `at`; F, whose F Fᵀ inverts the summed cost's Hessian there; the
+    objective's gradient; and what whitening showed of the columns."""
+    n_outputs, d = at.weights.shape
+    hardware.require_memory(24 * (n_outputs * (d + 1)) ** 2, "The Hessian", "Use fewer features.")
+    weight = rows.total_weight()
+    plain = plain_coordinates(jnp.zeros(d), n_outputs).from_bias(rows, at.intercept)
+    problem: GlmProblem = make_problem(weight, plain)
+    preconditioner, found = problem.preconditioner_at(rows, at, epsilon(), most_whitened=d)
+    problem = dataclasses.replace(problem, preconditioner=preconditioner)
+    gradient, hessian = problem.gradient_and_hessian(rows, preconditioner.zero())
+    # Steps that change no parameter have no curvature, and rounding must not make them count.
+    slack = 30 * epsilon() * jnp.diag(hessian).max() * jnp.eye(len(hessian))
+    return problem, inverse_factor(hessian + slack) / jnp.sqrt(weight), gradient, found
+
+
+def as_in_fit(model: Model, rows: Rows) -> Rows:
+    """Rows that are uncentred if the model has no bias."""
+    info = model.info
+    if info is not None and info.l1 is not None:
+        raise InputError("A fit with l1 has no plain standard errors. jc.summary says what holds.")
+    return dataclasses.replace(rows, centred=info is None or info.fit_bias)
 
 
 def _left_open(found: Conditioning, zero: Float[Array, " d"]) -> tuple[Array, Array]:
@@ -107,10 +130,7 @@ def at_optimum(errors: StandardErrors, elsewhere: Array, resolved: Array) -> Sta
     if not is_traced(resolved) and not resolved:
         report_status(Status.ILL_CONDITIONED, 0)
     if not is_traced(elsewhere) and elsewhere:
-        raise InputError(
-            "The model is not at the optimum for these rows. Pass the X, y and sample_weight that "
-            "it was fitted with, and no other l2 than its own."
-        )
+        raise InputError(NOT_AT_OPTIMUM)
     return implicit.no_derivative(poison(errors, elsewhere | ~resolved), errors, "A standard error")
 
 

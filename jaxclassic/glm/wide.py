@@ -48,7 +48,9 @@ def solve_in_span(
     rows = data.rows
     wide = rows.n_features > max(2 * rows.size, _LEAST_FEATURES)
     whole = data.devices is None and rows.axis is None and not isinstance(rows.X, Source)
-    if not (wide and whole and rows.size <= MAX_WHITENED_FEATURES) or under_trace(plan, rows):
+    if not (wide and whole and rows.centred and rows.size <= MAX_WHITENED_FEATURES) or under_trace(
+        plan, rows
+    ):
         return None
     span = _span_of(rows)
     if not np.asarray(span.usable):

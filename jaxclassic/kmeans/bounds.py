@@ -12,8 +12,10 @@ from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import pytree, repair
 from jaxclassic._base.status import Status
 from jaxclassic._data.rows import Block, Rows
+from jaxclassic._data.sparse import Sparse
 from jaxclassic.kmeans.lloyd import ClusterSums, Lloyd, State
 from jaxclassic.kmeans.nearest import Expansion, expansion_error, is_unrolled, nearest
+from jaxclassic.kmeans.sparse import SparseLloyd
 
 # Smaller fits end sooner than the bookkeeping would compile.
 _MIN_CELLS = 2**17
@@ -24,6 +26,8 @@ _STALE_SHRINKAGE = 100
 
 def choose_solver(rows: Rows, k: int) -> type[Lloyd]:
     """Bounds pay once a row's distances cost more than keeping them."""
+    if isinstance(rows.X, Sparse):
+        return SparseLloyd
     if (
         not hardware.tuning().scalar_loops
         or rows.in_order_only

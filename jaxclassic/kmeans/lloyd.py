@@ -139,12 +139,15 @@ class Lloyd:
 
         A few far rows can make up the distortion, so the gap to the next centre counts too.
         """
-        gaps = by_differences(centers, centers)
+        gaps = self._gaps(centers)
         scale = gaps.min(1, where=(gaps > 0) & active[None], initial=jnp.inf)
         scale = jnp.minimum(scale, sums.distortion())
         rounding = centers.shape[1] * (100 * epsilon()) ** 2
         moves = jnp.square(self.moved(centers, sums) - centers).sum(1)
         return ((moves <= jnp.maximum(tol, rounding) * scale) | ~active).all()
+
+    def _gaps(self, centers: Array) -> Float[Array, "k k"]:
+        return by_differences(centers, centers)
 
     def _made_exact(
         self, rows: Rows, centers: Array, sums: ClusterSums, per_row: Any, needed: Array
@@ -168,7 +171,10 @@ class Lloyd:
 
     def _reseed(self, rows: Rows, state: State, centers: Array, empty: Array) -> Array:
         """Put the empty clusters on the rows that are furthest from their centres."""
+        furthest, rank = self._furthest(rows, state), jnp.maximum(jnp.cumsum(empty) - 1, 0)
+        return jnp.where((empty & (furthest.score[rank] > 0))[:, None], furthest.X[rank], centers)
 
+    def _furthest(self, rows: Rows, state: State) -> TopK:
         def of_block(block: Block) -> TopK:
             label = block.per_row
             if label is None:
@@ -177,6 +183,4 @@ class Lloyd:
             return TopK.of(jnp.where(block.weight > 0, distance, 0), block.X, self.k)
 
         labelled = rows.with_per_row(state.per_row and state.per_row.label)
-        furthest = labelled.fold(of_block, TopK.merge, width=self.k)
-        rank = jnp.maximum(jnp.cumsum(empty) - 1, 0)
-        return jnp.where((empty & (furthest.score[rank] > 0))[:, None], furthest.X[rank], centers)
+        return labelled.fold(of_block, TopK.merge, width=self.k)

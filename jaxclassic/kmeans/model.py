@@ -18,6 +18,7 @@ from jaxclassic._data import settings
 from jaxclassic._data.frames import names_across
 from jaxclassic._data.origin import Origin, origin_of_points
 from jaxclassic._data.rows import Block
+from jaxclassic._data.sparse import Sparse
 from jaxclassic._exec.model import Model
 from jaxclassic._linalg.distances import root, squared_distances, unit_rows
 from jaxclassic.kmeans.nearest import label_new_rows
@@ -82,9 +83,14 @@ class KMeans(Model):
         return root(squared_distances(self._points(X), self.shifted_centers))
 
     def _costs(self, block: Block) -> Array:
+        if isinstance(block.X, Sparse):
+            return squared_distances(self._points(block.X), self.shifted_centers).min(1)
         label = self._labels(block.X)
         squared = jnp.square(self._points(block.X) - self.shifted_centers[label]).sum(1)
         return squared * jnp.where(label < 0, jnp.nan, 1)
+
+    def _reads_sparse(self) -> bool:
+        return True
 
     def _width(self) -> int:
         return len(self.shifted_centers)

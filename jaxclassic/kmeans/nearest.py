@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxclassic._backend import hardware
 from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import repair
+from jaxclassic._data.sparse import Sparse, squared_lengths
 from jaxclassic._linalg.distances import EXPANSION_ROUNDINGS, by_differences, redo_rows
 
 _MAX_UNROLLED_FEATURES = 8
@@ -37,7 +38,7 @@ class Expansion(NamedTuple):
         bias = jnp.square(centers).sum(1) + _barred(centers, active)
         few = len(centers) <= _MAX_UNROLLED_CENTRES
         product = ((-2 * centers) @ X.T).T if few else X @ (-2 * centers).T
-        return Expansion(jnp.square(X).sum(1) if length is None else length, product + bias[None])
+        return Expansion(squared_lengths(X) if length is None else length, product + bias[None])
 
 
 def expansion_error(length: Array, squared: Array) -> Array:
@@ -54,6 +55,8 @@ def nearest(
     expansion: Expansion | None = None,
 ) -> Nearest:
     """Search the `active` centres. If `checked`, cancellation never decides a label."""
+    if isinstance(X, Sparse):  # its rows lie near zero, where little cancels
+        checked = unroll = False
     if unroll and is_unrolled(*centers.shape):
         return _by_coordinates(X, centers, _barred(centers, active))
     length, rest = expansion or Expansion.of(X, centers, active, None)
@@ -76,7 +79,7 @@ def label_new_rows(X: Float[Array, "n d"], centers: Float[Array, "k d"]) -> Int[
     """Each row's nearest centre, or -1, even if it is so far out that its distances round alike."""
     found = nearest(X, centers)
     label = jnp.where(jnp.isfinite(found.first) & jnp.isfinite(centers).all(), found.label, -1)
-    if not is_unrolled(*centers.shape):
+    if isinstance(X, Sparse) or not is_unrolled(*centers.shape):
         return label  # the expansion compares distances without the row's own length
 
     def by_excess(label: Array) -> Array:

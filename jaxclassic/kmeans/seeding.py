@@ -14,6 +14,7 @@ from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import repair
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic._data.sources import Source
+from jaxclassic._data.sparse import Sparse, squared_lengths
 from jaxclassic._linalg.distances import EXPANSION_ROUNDINGS, FEW_FEATURES, squared_distances
 from jaxclassic._linalg.sampling import TopK, draw_rows
 
@@ -23,7 +24,8 @@ def plus_plus(
 ) -> Float[Array, "restarts k d"]:
     """The first `wanted` of k centres for each restart. A group of restarts shares each pass."""
     budget = max(8 * hardware.block_cells(), 0 if isinstance(rows.X, Source) else rows.cells // 2)
-    groups = jnp.arange(restarts).reshape(-1, hardware.group_size(restarts, rows.size, budget))
+    each = rows.size + 4 * k * rows.n_features * isinstance(rows.X, Sparse)
+    groups = jnp.arange(restarts).reshape(-1, hardware.group_size(restarts, each, budget))
     seeds = lax.map(lambda group: _plus_plus(rows, key, group, k, wanted), groups)
     return seeds.reshape(restarts, k, rows.n_features)
 
@@ -40,7 +42,7 @@ def _plus_plus(
             closest = jnp.minimum(block.per_row, squared_distances(block.X, centers[:, index - 1]))
             pull = (closest * block.weight[:, None]).T
             score = random.sampling_keys(pull, key, restarts[:, None], index, block.number[None])
-            return (closest, jnp.square(block.X).sum(1)), TopK.of(score, block.X, trials)
+            return (closest, squared_lengths(block.X)), TopK.of(score, block.X, trials)
 
         (closest, lengths), top = rows.with_per_row(closest).map_and_fold(
             draw, TopK.merge, width=len(restarts)
@@ -69,7 +71,8 @@ def _potentials(block: Block, candidates: Float[Array, "restarts trials d"]) -> 
     def exactly(_: Any = None) -> Array:
         return inertia(squared_distances(block.X, points).T)
 
-    if points.shape[1] <= FEW_FEATURES or not hardware.tuning().scalar_loops:
+    sparse = isinstance(block.X, Sparse)
+    if sparse or points.shape[1] <= FEW_FEATURES or not hardware.tuning().scalar_loops:
         return exactly()
     rough = inertia(jnp.square(points).sum(1)[:, None] + lengths[None] - 2 * (points @ block.X.T))
     error = 2 * EXPANSION_ROUNDINGS * epsilon() * (block.weight @ lengths)

@@ -22,6 +22,7 @@ from jaxclassic._data.boundary import Data, read_rows
 from jaxclassic._data.frames import align_columns
 from jaxclassic._data.rows import Rows
 from jaxclassic._data.shards import Devices
+from jaxclassic._data.sparse import Sparse
 from jaxclassic._data.tables import column_name
 from jaxclassic._exec import driver, loop
 from jaxclassic._exec.checkpoints import Place
@@ -63,7 +64,7 @@ def fit(
     Distances mix the columns, so standardise those that are in different units.
 
     Args:
-        X: rows by features, or a function that yields batches of them.
+        X: rows by features, dense or sparse, or a function that yields batches of them.
         k: the number of clusters. Given centres imply it.
         restarts: starts to try, 10 by default. They help most at small k.
         init: "k-means++", "random" rows, or k centres. Clusters keep the order of given centres,
@@ -107,7 +108,13 @@ def read_points(
     """The rows. A shift would change their directions, so the cosine metric has none."""
     shift = settings.choice("metric", metric, METRICS) == "euclidean"
     return read_rows(
-        X, sample_weight, shift=shift, streams=True, devices=devices, axis_name=axis_name
+        X,
+        sample_weight,
+        shift=shift,
+        streams=True,
+        sparse=True,
+        devices=devices,
+        axis_name=axis_name,
     )
 
 
@@ -154,11 +161,16 @@ class LloydPlan(Plan):
     empty: str = static()
 
     def reading(self, rows: Rows) -> Rows:
-        if self.metric != "cosine":
+        cosine = self.metric == "cosine"
+        if isinstance(rows.X, Sparse):
+            X = (unit_rows(rows.X) if cosine else rows.X).with_lengths()
+            rows, is_zero = dataclasses.replace(rows, X=X), X.lengths == 0
+        elif cosine:
+            rows, is_zero = rows.through(unit_rows), rows.map(lambda block: (block.X == 0).all(1))
+        if not cosine:
             return rows
-        aimless = rows.map(lambda block: (block.weight > 0) & (block.X == 0).all(1)).any()
-        fault = jnp.maximum(rows.fault, flag(aimless, Status.ZERO_ROW))
-        return dataclasses.replace(rows, fault=fault).through(unit_rows)
+        aimless = flag(((rows.weight > 0) & is_zero).any(), Status.ZERO_ROW)
+        return dataclasses.replace(rows, fault=jnp.maximum(rows.fault, aimless))
 
     def prepare(self, rows: Rows) -> tuple[Lloyd, Array]:
         solver = choose_solver(rows, self.k)(

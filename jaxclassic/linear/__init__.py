@@ -1,6 +1,6 @@
 """Linear regression, with one target or many. Over m rows, the objective is convex:
 
-    J = sum((x·w + b - y)²) / 2m + l2 / 2m * sum(w²)
+    J = sum((x·w + b - y)²) / 2m + l2 / 2m * sum(w²) + l1 / m * sum(abs(w))
 
 The normal equation needs no rate and no iterations, but its cost grows with the square of the
 features. Descent costs less when there are very many.

@@ -93,10 +93,12 @@ def _solve(plan: NormalEquation, rows: Rows, measured: _Measured) -> Solution:
             scaled = basis / jnp.hypot(1, extra * lengths)[None]
         n_targets = rows.y.shape[1]
         zero = Affine(jnp.zeros((n_targets, rows.n_features)), jnp.zeros(n_targets))
-        preconditioner = Preconditioner(zero, centre[None], jnp.ones(1), scaled[None])
+        preconditioner = Preconditioner(
+            zero, centre[None], jnp.ones(1) * rows.centred, scaled[None]
+        )
         problem = RawSquaredLoss(stats.weight, preconditioner, own)
         found = _refine(fixed, problem)
-        params, objective = problem.differentiable(rows, l2, found.params, found.objective)
+        params, objective = problem.differentiable(rows, {"l2": l2}, found.params, found.objective)
         accurate = (white.resolved & (found.step <= 1e-2 * found.first)) | jnp.isnan(found.step)
         # Far targets that the fit explains leave their rounding, which can swamp the ordinary ones.
         rounding = epsilon() * found.first
@@ -105,7 +107,8 @@ def _solve(plan: NormalEquation, rows: Rows, measured: _Measured) -> Solution:
             exact, lambda _: rounding > 0.003 * far_values.ordinary_spread(fixed), exact
         )
         status = flag(~accurate, Status.ILL_CONDITIONED, flag(swamped, Status.UNCONFIRMED))
-        return params, dataclasses.replace(direct_info(objective, status), l2=own)
+        info = direct_info(objective, status)
+        return params, dataclasses.replace(info, l2=own, fit_bias=rows.centred)
 
     params, info = jax.vmap(for_penalty)(l2) if l2.ndim else for_penalty(l2)
     return Solution(params, info, *((None, None) if span is not None else (basis, relations)))

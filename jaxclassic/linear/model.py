@@ -15,8 +15,9 @@ from jaxclassic._data.frames import names_down
 from jaxclassic._data.origin import bias_from_zero
 from jaxclassic._data.rows import Block
 from jaxclassic._exec.model import Regressor
-from jaxclassic._linalg.costs import ridge_penalty, squared_costs
+from jaxclassic._linalg.costs import squared_costs
 from jaxclassic._linalg.preconditioning import Affine
+from jaxclassic.glm.model import penalty
 
 
 @stored_as("Linear")
@@ -42,6 +43,9 @@ class Linear(Regressor):
 
     def _costs(self, block: Block) -> Array:
         return squared_costs(self._affine().scores(block.X), block.y)
+
+    def _reads_sparse(self) -> bool:
+        return True
 
     def _width(self) -> int:
         return self.intercept.size
@@ -80,9 +84,10 @@ def loss(
     y: ArrayLike,
     l2: settings.Scalar = 0.0,
     *,
+    l1: settings.Scalar = 0.0,
     sample_weight: ArrayLike | None = None,
 ) -> Array:
-    """`sum(r²) / 2m`, plus `l2 / 2m * sum(w²)`."""
+    """`sum(r²) / 2m`, plus `l2 / 2m * sum(w²) + l1 / m * sum(abs(w))`."""
     settings.fitted(model, Linear)
     cost, m = model._mean_cost(Linear._costs, model._read_with_targets(X, y, sample_weight))
-    return cost + ridge_penalty(model.weights, settings.number("l2", l2), m)
+    return cost + penalty(model.weights, l1, l2, m)

@@ -5,11 +5,11 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import pytree
 from jaxclassic._data.rows import Block
 from jaxclassic._linalg.costs import squared_costs
-from jaxclassic._linalg.preconditioning import Affine
-from jaxclassic.glm.problem import GlmProblem
+from jaxclassic.glm.problem import GlmProblem, Scores
 
 
 @pytree
@@ -17,12 +17,17 @@ class RawSquaredLoss(GlmProblem):
     """In the user's own units."""
 
     well_scaled: ClassVar[bool] = False
+    quadratic: ClassVar[bool] = True
 
     def row_costs(self, scores: Array, y: Array) -> Array:
         return squared_costs(scores, y)
 
-    def curvatures(self, block: Block, params: Affine) -> Float[Array, "n 1"]:
+    def curvatures(self, block: Block, scores: Scores) -> Float[Array, "n 1"]:
         return (block.weight / self.weight)[:, None]
+
+    def level(self, objective: Array, first: Array) -> Array:
+        # An exact fit leaves the rounding of its targets.
+        return jnp.maximum(objective, 10 * epsilon() * first + jnp.finfo(first.dtype).tiny)
 
 
 @pytree

@@ -27,8 +27,17 @@ from jaxclassic._exec.checkpoints import Place
 from jaxclassic._exec.plan import Step
 from jaxclassic._linalg import far_values, preconditioning
 from jaxclassic._linalg.preconditioning import Affine
-from jaxclassic.glm import wide
-from jaxclassic.glm.training import GlmPlan
+from jaxclassic.glm import warm_starts, wide
+from jaxclassic.glm.proximal import ProximalNewton
+from jaxclassic.glm.training import (
+    GlmPlan,
+    Penalties,
+    choose_exact_method,
+    needs_proximal,
+    read_path,
+    read_penalties,
+    require_exact_solver,
+)
 from jaxclassic.linear import direct
 from jaxclassic.linear.model import Linear
 from jaxclassic.linear.problem import RawSquaredLoss, SquaredLoss
@@ -42,6 +51,8 @@ def fit(
     y: ArrayLike | None = None,
     *,
     l2: settings.Scalar = 0.0,
+    l1: settings.Scalar = 0.0,
+    fit_bias: bool = True,
     solver: Literal["direct", "gd", "sgd"] = "direct",
     sample_weight: ArrayLike | None = None,
     learning_rate: Any = None,
@@ -59,17 +70,28 @@ def fit(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Linear:
-    """Fit by least squares. The optimum is differentiable in X, y, `l2` and the weights.
+    """Fit by least squares. The optimum is differentiable in X, y, the penalties and the weights.
 
     Exactly dependent columns get the weights of least norm. Columns that are too nearly
     dependent for float32 are an error, never dropped.
 
     Args:
+        X: the rows, as an array, a frame or a sparse matrix, or a function that yields batches.
+        y: each row's target, or a column for each of several. Leave it out if batches are pairs.
         l2: the penalty, Ridge's `alpha` in scikit-learn. It spares the bias.
-        solver: "direct" for the normal equation, "gd" or "sgd" for descent.
+        l1: the lasso's penalty `l1 / m * sum(abs(w))`, which sets some weights to exactly 0.
+            Lasso's `alpha` in scikit-learn is `l1 / m`. With `l2` it is the elastic net.
+        fit_bias: False leaves the bias out.
+        solver: "direct" for the exact optimum, "gd" or "sgd" for descent. With `l1` or sparse rows,
+            "direct" iterates by proximal Newton's method, and otherwise is the normal equation.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
         learning_rate: the default suits the scaled columns.
         scale: False descends on the raw columns from zero, as the textbook does.
         optimizer, epochs, batch_size, window, key: for "sgd", as in `optimize.minimize`.
+        max_iter, tol, record, progress, checkpoint, devices, axis_name: as in `optimize.minimize`.
+
+    Returns:
+        A `Linear`, with `weights`, `bias` and `predict`.
 
     >>> import numpy as np, jaxclassic as jc
     >>> seconds = 1_700_000_000 + np.arange(60)[:, None]
@@ -77,12 +99,18 @@ def fit(
     0.5000
     """
     settings.choice("solver", solver, ("direct", "gd", "sgd"))
-    data, target_origin, single = _read(X, y, sample_weight, solver != "sgd", devices, axis_name)
-    batching, l2 = Batching(optimizer, epochs, batch_size, window, key), settings.number("l2", l2)
+    penalties = read_penalties(l1, l2)
+    require_exact_solver(solver, penalties, scale)
+    data, target_origin, single = _read(X, y, sample_weight, fit_bias, solver, devices, axis_name)
+    batching, l2 = Batching(optimizer, epochs, batch_size, window, key), penalties.l2
     if solver == "direct":
         batching.refuse_for(solver)
         if learning_rate is not None or record or not scale:
             raise InputError("learning_rate, scale and record are for descent. Use solver='gd'.")
+        if needs_proximal(data, penalties):
+            return _iterate(
+                data, penalties, target_origin, single, max_iter, tol, progress, checkpoint
+            )
         if checkpoint is not None:
             raise InputError("The direct solver has no iterations to checkpoint. Use solver='gd'.")
         return _solve(X, data, l2, target_origin, single)
@@ -108,30 +136,62 @@ def fit(
 def path(
     X: Features,
     y: ArrayLike,
-    l2: Any,
+    l2: ArrayLike = 0.0,
     *,
+    l1: ArrayLike = 0.0,
+    fit_bias: bool = True,
     sample_weight: ArrayLike | None = None,
+    max_iter: int | None = None,
+    tol: settings.Scalar | None = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Linear:
-    """A batch of models, one for each penalty in `l2`, from one factorisation.
+    """Fit a list of penalties: ridge from one factorisation, and a lasso from the last optimum.
+
+    Args:
+        l2, l1: a list of penalties for one or both, in any order.
+        X, y, fit_bias, sample_weight, max_iter, tol, devices, axis_name: as in `fit`.
+
+    Returns:
+        A batch of models, as `jax.vmap` of `fit` would give.
 
     >>> import jaxclassic as jc
     >>> X, _ = jc.datasets.load_iris()
     >>> jc.linear.path(X[:, :3], X[:, 3], [0.1, 1, 10, 100]).weights.shape
     (4, 3)
+    >>> print((jc.linear.path(X[:, :3], X[:, 3], l1=[300, 30, 0.1]).weights != 0).sum(1))
+    [0 1 3]
     """
-    penalties = settings.numbers("l2", l2)
-    data, target_origin, single = _read(X, y, sample_weight, True, devices, axis_name)
-    return _solve(X, data, penalties, target_origin, single)
+    penalties = read_path(l1, l2)
+    data, target_origin, single = _read(X, y, sample_weight, fit_bias, "direct", devices, axis_name)
+    if needs_proximal(data, penalties):
+        return _iterate(data, penalties, target_origin, single, max_iter, tol)
+    return _solve(X, data, penalties.l2, target_origin, single)
 
 
 def _read(
-    X: Any, y: Any, weight: Any, streams: bool, devices: Devices, axis: Any
+    X: Any, y: Any, weight: Any, fit_bias: bool, solver: str, devices: Devices, axis: Any
 ) -> tuple[Data, Origin, bool]:
-    data = read_rows(X, weight, only_far=True, streams=streams, devices=devices, axis_name=axis)
+    data = read_rows(
+        X, weight, only_far=True, streams=solver != "sgd", sparse=solver == "direct",
+        centred=settings.switch("fit_bias", fit_bias), devices=devices, axis_name=axis,
+    )  # fmt: skip
     y = data.targets(y)
     return *read_targets(y, data), has_one_target(y)
+
+
+def _iterate(
+    data: Data, penalties: Penalties, target_origin: Origin, single: bool, max_iter: int | None,
+    tol: Any, progress: bool = False, checkpoint: Place = None,
+) -> Linear:  # fmt: skip
+    k = data.rows.y.shape[1]
+    method, max_iter = choose_exact_method(data, k, penalties, max_iter, tol)
+    plan = _Descent(
+        method, penalties.l2, None, None, single, l1=penalties.l1, max_iter=max_iter,
+        warm=warm_starts.offered(k, data, target_origin),
+    )  # fmt: skip
+    model = driver.run(plan, data, progress, checkpoint)
+    return warm_starts.remembered(driver.with_fields(model, target_origin=target_origin))
 
 
 def _solve(X: Any, data: Data, l2: Any, target_origin: Origin, single: bool) -> Linear:
@@ -191,10 +251,14 @@ class _Descent(GlmPlan):
     def intercepts(self, rows: Rows) -> Float[Array, "1 targets"]:
         if self.raw_target_origin is not None:
             return -self.raw_target_origin.minus(None)[None]
-        return rows.sum(lambda block: block.weight @ block.y)[None] / rows.total_weight()
+        return (
+            rows.sum(lambda block: block.weight @ block.y)[None]
+            / rows.total_weight()
+            * rows.centred
+        )
 
     def problem(self, rows: Rows, number: Array, **shared: Any) -> RawSquaredLoss:
-        if self.raw_origin is not None:
+        if self.raw_origin is not None or isinstance(self.method, ProximalNewton):
             return RawSquaredLoss(**shared)
         mean = self.intercepts(rows)
         squares = rows.sum(lambda block: block.weight @ jnp.square(block.y - mean).sum(1))

@@ -1,5 +1,6 @@
 """How well the data determine the weights."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -17,10 +18,12 @@ from jaxclassic._base.trainable import in_own_precision
 from jaxclassic._data import settings
 from jaxclassic._data.origin import Origin
 from jaxclassic._data.rows import Block, Rows
+from jaxclassic._data.sparse import densified
 from jaxclassic._linalg.preconditioning import Affine
 from jaxclassic.features.chaining import Chain
 from jaxclassic.glm.uncertainty import (
     Spread,
+    as_in_fit,
     at_optimum,
     last_step,
     penalty_of,
@@ -69,7 +72,8 @@ def _of_model(
 ) -> StandardErrors:
     data = model._read_with_targets(X, y, sample_weight)
     l2 = penalty_of(model, l2, lambda: model._mean_cost(Linear._costs, data)[0], data.rows.weight)
-    errors, freedom, elsewhere, resolved = _errors(model._affine(), data.rows, l2, model.origin)
+    rows = densified(as_in_fit(model, data.rows))
+    errors, freedom, elsewhere, resolved = _errors(model._affine(), rows, l2, model.origin)
     if not is_traced(freedom) and freedom <= 0:
         raise InputError("Standard errors need more rows than parameters, to measure the noise.")
     weights, bias = (
@@ -89,7 +93,7 @@ def _errors(
         return jnp.square(at.scores(block.X) - block.y.T) @ block.weight, terms**2 @ block.weight
 
     def of_target(at: Affine, y: Array) -> Spread:
-        one = Rows(rows.X, rows.weight, rows.fault, rows.first, y[:, None])
+        one = dataclasses.replace(rows, y=y[:, None])
         return spread_of(one, functools.partial(RawSquaredLoss, l2=l2), take(at, None), origin)
 
     errors, rank, distance, resolved = jax.vmap(of_target, (0, 1))(at, rows.y)

@@ -18,7 +18,9 @@ from jaxclassic._data.labels import Labels
 from jaxclassic._data.origin import bias_from_zero
 from jaxclassic._data.rows import Block
 from jaxclassic._exec.model import Classifier, best_index
-from jaxclassic._linalg.costs import class_costs, probabilities, ridge_penalty
+from jaxclassic._linalg.costs import class_costs, probabilities
+from jaxclassic._linalg.preconditioning import Affine
+from jaxclassic.glm.model import penalty
 
 MULTICLASS = ("softmax", "one_vs_all")
 
@@ -84,6 +86,12 @@ class Logistic(Classifier):
             scores = jnp.stack([jnp.full_like(scores, cut), scores], 1)
         return best_index(scores)
 
+    def _affine(self) -> Affine:
+        return Affine(jnp.atleast_2d(self.weights.T), jnp.atleast_1d(self.intercept))
+
+    def _reads_sparse(self) -> bool:
+        return True
+
     def _width(self) -> int:
         return self.intercept.size
 
@@ -130,13 +138,14 @@ def loss(
     y: ArrayLike,
     l2: settings.Scalar = 0.0,
     *,
+    l1: settings.Scalar = 0.0,
     sample_weight: ArrayLike | None = None,
 ) -> Array:
-    """The mean log loss, plus `l2 / 2m * sum(w²)`. One-vs-all sums its classifiers' losses."""
+    """The mean log loss, plus the penalties of `fit`. One-vs-all sums its classifiers' losses."""
     settings.fitted(model, Logistic)
     data = model._labels.encode(y, model._read(X, sample_weight))
     cost, m = model._mean_cost(Logistic._costs, data)
-    return cost + ridge_penalty(model.weights, settings.number("l2", l2), m)
+    return cost + penalty(model.weights, l1, l2, m)
 
 
 def checked_threshold(threshold: Any, n_classes: int) -> Any:

@@ -17,7 +17,7 @@ from jaxclassic._linalg.cholesky import inverse_factor
 from jaxclassic._linalg.costs import binary_costs, softmax_costs
 from jaxclassic._linalg.moments import gram
 from jaxclassic._linalg.preconditioning import Affine, Preconditioner
-from jaxclassic.glm.problem import MAX_CURVATURE_CELLS, GlmProblem
+from jaxclassic.glm.problem import MAX_CURVATURE_CELLS, GlmProblem, Scores
 from jaxclassic.optimize.problem import Vector
 
 # Rows sampled for a class's curvature, for each feature.
@@ -46,7 +46,7 @@ class LogLoss(GlmProblem):
 
     def negligible(self) -> Array:
         # Without a penalty, only separable classes get so low, and they have no optimum.
-        return jnp.where(self.l2 == 0, 1e-6, 1e-20)
+        return jnp.where((self.l2 == 0) & (self.l1 is None or self.l1 == 0), 1e-6, 1e-20)
 
     def rescalable(self, rows: Rows) -> Self:
         """The same, with room to precondition each class, if the problem is large enough."""
@@ -75,7 +75,7 @@ class LogLoss(GlmProblem):
         """
         params, basis = self.params(theta), self.whitening
         size = _SAMPLE_PER_FEATURE * rows.n_features + 1024
-        curvatures = rows.map(self.curvatures, params, width=self.width())
+        curvatures = self.curvatures_at(rows, params)
 
         def sampled(output: Array) -> tuple[Array, Array, Array]:
             share, numbers = curvatures[:, output], rows.numbers()
@@ -112,7 +112,7 @@ class LogLoss(GlmProblem):
         has run so far along it that the slope has underflowed, the flat part of θ. Rounding can
         hide that part, so a class that no row is in doubt about counts too.
         """
-        steps = self._step_and_flat_part(rows, theta) if last_step is None else last_step[None]
+        steps = self.endless_steps(rows, theta, last_step)
         candidates = jax.tree.map(
             lambda own, others: jnp.concatenate([own[None], others]),
             self.params(theta),
@@ -125,26 +125,26 @@ class LogLoss(GlmProblem):
         apart = rows.fold(self._least_margins, jnp.minimum, self.params(theta), width=self.width())
         return (lowest[0] > 0) | endless[1:].any() | (apart > _BEYOND_DOUBT).any()
 
-    def _step_and_flat_part(self, rows: Rows, theta: Vector) -> Float[Array, "2 n"]:
-        gradient, times = jax.linearize(lambda t: self.value_and_gradient(rows, t)[1], theta)
-        solve = jax.vmap(lambda b: implicit.conjugate_gradient(times, b, 1e-5, 100)[0])
-        return jnp.stack([0 * theta, theta]) - solve(jnp.stack([gradient, times(theta)]))
-
     def centred(self, params: Affine, shares: Float[Array, "k d"] | None = None) -> Affine:
         """Adding the same score to every class changes nothing, and is left out."""
         if self.width() == 1:
             return params
-        mean = jnp.average(params.weights, 0, shares, keepdims=True)
+        # An L1 penalty prefers other weights than those of mean 0.
+        mean = jnp.average(params.weights, 0, shares, keepdims=True) * (self.l1 is None)
         return Affine(params.weights - mean, params.intercept - params.intercept.mean())
 
-    def curvatures(self, block: Block, params: Affine) -> Float[Array, "n k"]:
+    def curvatures(self, block: Block, scores: Scores) -> Float[Array, "n k"]:
         """The variance p(1 - p), times the row's share of the weight."""
-        scores = params.scores(block.X)
         p = jax.nn.sigmoid(-jnp.abs(scores)) if len(scores) == 1 else jax.nn.softmax(scores, 0)
         # 1 - p has no digits where p is near 1, and the other classes' sum has them all.
         top = p > 0.5
         rest = jnp.where(top, jnp.where(top, 0, p).sum(0, keepdims=True), 1 - p)
         return (p * rest * block.weight[None] / self.weight).T
+
+    def couplings(self, block: Block, scores: Scores) -> Float[Array, "n k"] | None:
+        if len(scores) == 1:
+            return None
+        return (jax.nn.softmax(scores, 0) * jnp.sqrt(block.weight / self.weight)[None]).T
 
     def trusts_newton(self, rows: Rows, theta: Vector, step: Vector) -> Bool[Array, ""]:
         """Whether the probabilities that the step predicts, to first order, are all positive.

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import lax
@@ -26,19 +26,24 @@ from jaxclassic._data.class_weights import (
 from jaxclassic._data.labels import find_classes
 from jaxclassic._data.rows import Rows
 from jaxclassic._data.shards import Devices
-from jaxclassic._exec import driver
+from jaxclassic._exec import driver, loop
 from jaxclassic._exec.checkpoints import Place
 from jaxclassic._exec.model import Model
 from jaxclassic._linalg import preconditioning
 from jaxclassic._linalg.preconditioning import Affine
-from jaxclassic.glm import subsampled, wide
-from jaxclassic.glm.training import GlmPlan
+from jaxclassic.glm import warm_starts, wide
+from jaxclassic.glm.training import (
+    GlmPlan,
+    choose_exact_method,
+    needs_proximal,
+    read_path,
+    read_penalties,
+    require_exact_solver,
+)
 from jaxclassic.logistic.model import MULTICLASS, Logistic, checked_threshold
 from jaxclassic.logistic.problem import LogLoss, RawLogLoss
-from jaxclassic.optimize.choosing import SOLVERS, Batching, choose_method
+from jaxclassic.optimize.choosing import SOLVERS, Batching, choose_method, refuse_rate
 
-# Up to here a Hessian costs about as much as the extra passes of L-BFGS.
-_MAX_NEWTON_PARAMETERS = 48
 # The log loss curves by 1/4 at most in a score, and by 1/2 along any direction of a softmax.
 _CURVATURE = 0.25
 
@@ -49,6 +54,8 @@ def fit(
     y: ArrayLike | None = None,
     *,
     l2: settings.Scalar = 1.0,
+    l1: settings.Scalar = 0.0,
+    fit_bias: bool = True,
     multiclass: Literal["softmax", "one_vs_all"] = "softmax",
     solver: Literal["auto", "newton", "lbfgs", "gd", "sgd"] = "auto",
     class_weight: Any = None,
@@ -71,7 +78,7 @@ def fit(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Logistic:
-    """Fit a logistic regression. The optimum is differentiable in X, `l2` and the weights.
+    """Fit a logistic regression. The optimum is differentiable in X, the penalties and the weights.
 
     A far value, such as a code of 99999999, does not stop "newton" or "lbfgs" short of the optimum.
     If it stops "gd" or "sgd", they warn.
@@ -80,9 +87,13 @@ def fit(
         X: the rows, as an array, a frame or a sparse matrix, or a function that yields batches.
         y: each row's label. Leave it out if the batches are pairs.
         l2: the penalty, `1 / C` in scikit-learn. It spares the bias. Too large a one underfits.
+        l1: the penalty `l1 / m * sum(abs(w))`, which sets some weights to exactly 0. Pass `l2=0`
+            too for that alone, or keep both for the elastic net.
+        fit_bias: False leaves the bias out.
         multiclass: "softmax", or "one_vs_all" for a binary classifier of each class.
         solver: "newton", "lbfgs", "gd" or "sgd". "auto" is Newton's method for few parameters,
             with the Hessian of a sample if the rows are very many, and otherwise L-BFGS.
+            With `l1` or sparse rows, all but "gd" and "sgd" are proximal Newton's method.
         class_weight: "balanced", or a weight for each class, by label or in order.
         threshold: the probability over which the second of two classes is predicted.
         n_classes: needed if `y` is traced; its labels are then 0 to `n_classes - 1`.
@@ -105,43 +116,91 @@ def fit(
     """
     settings.choice("multiclass", multiclass, MULTICLASS)
     settings.choice("solver", solver, ("auto", *SOLVERS))
+    penalties, descends = read_penalties(l1, l2), solver in ("gd", "sgd")
+    require_exact_solver(solver, penalties, scale)
     data = read_rows(
-        X, sample_weight, streams=solver != "sgd", devices=devices, axis_name=axis_name
-    )
-    data, labels = find_classes(data.targets(y), data, n_classes)
-    softmax = multiclass == "softmax" and len(labels) > 2
-    n_params = (data.rows.n_features + 1) * (len(labels) if softmax else 1)
-    if automatic := solver == "auto":
-        solver = "newton" if n_params <= _MAX_NEWTON_PARAMETERS else "lbfgs"
-    method, max_iter = choose_method(
-        solver, data, n_params, max_iter, tol, learning_rate,
-        Batching(optimizer, epochs, batch_size, window, key),
-        preconditioning.safe_rate(data.rows.n_features, scale, 2 * _CURVATURE),
+        X, sample_weight, streams=solver != "sgd", sparse=scale and not descends,
+        centred=settings.switch("fit_bias", fit_bias), devices=devices, axis_name=axis_name,
     )  # fmt: skip
-    if automatic and solver == "newton" and scale and not record:
-        method = subsampled.if_tall(method, data.total_rows, n_params)
+    data, labels = find_classes(data.targets(y), data, n_classes)
+    d, k = data.rows.n_features, len(labels) if len(labels) > 2 else 1
+    n_outputs = k if multiclass == "softmax" else 1
+    batching = Batching(optimizer, epochs, batch_size, window, key)
+    if solver == "auto" or needs_proximal(data, penalties):
+        batching.refuse_for(solver)
+        refuse_rate(solver, learning_rate)
+        method, max_iter = choose_exact_method(
+            data, n_outputs, penalties, max_iter, tol, samples=scale and not record
+        )
+    else:
+        method, max_iter = choose_method(
+            solver, data, n_outputs * (d + 1), max_iter, tol, learning_rate, batching,
+            preconditioning.safe_rate(d, scale, 2 * _CURVATURE),
+        )  # fmt: skip
     plan = _Plan(
-        method,
-        settings.number("l2", l2),
-        None if scale else data.origin,
-        checked_threshold(threshold, len(labels)),
-        read_class_weights(class_weight, labels, y),
-        len(labels),
-        multiclass,
-        max_iter=max_iter,
-        record=record,
+        method, penalties.l2, None if scale else data.origin,
+        checked_threshold(threshold, len(labels)), read_class_weights(class_weight, labels, y),
+        len(labels), multiclass, l1=penalties.l1, max_iter=max_iter, record=record,
         precision=settings.choice("precision", precision, MATMUL_PRECISION),
-    )
-    plain = automatic and scale and not (record or progress or checkpoint)
-    if plain and (found := wide.solve_in_span(plan, data, _params_of)):
+    )  # fmt: skip
+    plain = solver == "auto" and scale and not (record or progress or checkpoint)
+    if plain and penalties.l1 is None and (found := wide.solve_in_span(plan, data, _params_of)):
         model = dataclasses.replace(_as_model(plan, found[0]), info=found[1])
         return driver.with_fields(model, origin=data.origin, columns=data.columns, labels=labels)
-    return driver.with_fields(driver.run(plan, data, progress, checkpoint), labels=labels)
+    if not descends:
+        plan = dataclasses.replace(plan, warm=warm_starts.offered(k, data))
+    model = driver.run(plan, data, progress, checkpoint)
+    return warm_starts.remembered(driver.with_fields(model, labels=labels))
 
 
-@compiled()
-def _params_of(model: Logistic) -> Affine:
-    return Affine(jnp.atleast_2d(model.weights.T), jnp.atleast_1d(model.intercept))
+@processes.together
+def path(
+    X: Features,
+    y: ArrayLike,
+    l2: ArrayLike = 0.0,
+    *,
+    l1: ArrayLike = 0.0,
+    fit_bias: bool = True,
+    multiclass: Literal["softmax", "one_vs_all"] = "softmax",
+    class_weight: Any = None,
+    n_classes: int | None = None,
+    sample_weight: ArrayLike | None = None,
+    max_iter: int | None = None,
+    tol: settings.Scalar | None = None,
+    devices: Devices = None,
+    axis_name: Hashable | None = None,
+) -> Logistic:
+    """Fit a list of penalties, each from the optimum of the next heavier one.
+
+    Args:
+        l2, l1: a list of penalties for one or both, in any order. The other is 0 by default.
+        X, y, fit_bias, multiclass, class_weight, n_classes, sample_weight, max_iter, tol, devices,
+            axis_name: as in `fit`.
+
+    Returns:
+        A batch of models, as `jax.vmap` of `fit` would give.
+
+    >>> import jaxclassic as jc
+    >>> X, y = jc.datasets.load_iris()
+    >>> print((jc.logistic.path(X[50:], y[50:], l1=[50, 10, 0.1]).weights != 0).sum(1))
+    [0 1 4]
+    """
+    penalties = read_path(l1, l2)
+    data = read_rows(
+        X, sample_weight, streams=True, sparse=True,
+        centred=settings.switch("fit_bias", fit_bias), devices=devices, axis_name=axis_name,
+    )  # fmt: skip
+    data, labels = find_classes(data.targets(y), data, n_classes)
+    method, max_iter = choose_exact_method(data, 1, penalties, max_iter, tol)
+    plan = _Plan(
+        method, penalties.l2, None, checked_threshold(0.5, 2),
+        read_class_weights(class_weight, labels, y), len(labels),
+        settings.choice("multiclass", multiclass, MULTICLASS), l1=penalties.l1, max_iter=max_iter,
+    )  # fmt: skip
+    return driver.with_fields(driver.run(plan, data), labels=labels)
+
+
+_params_of = compiled()(Logistic._affine)
 
 
 @compiled()
@@ -156,7 +215,8 @@ class _Plan(GlmPlan):
     n_classes: int = static()
     multiclass: str = static()
 
-    curvature: ClassVar[float] = _CURVATURE
+    def curvature(self, rows: Rows) -> float:
+        return _CURVATURE
 
     @property
     def _one_vs_all(self) -> bool:
@@ -167,7 +227,8 @@ class _Plan(GlmPlan):
 
     def runs_apart(self, rows: Rows) -> bool:
         # Rows that do not fit in cache are worth reading once for all the fits.
-        return super().runs_apart(rows) and rows.cells <= 2 * hardware.block_cells()
+        shared = rows.cells > 2 * hardware.block_cells() and self.l1 is None
+        return super().runs_apart(rows) and not shared
 
     def intercepts(self, rows: Rows) -> Float[Array, "fits k"]:
         # The bias starts at its optimum for w = 0. A fold may lack a class.
@@ -191,8 +252,8 @@ class _Plan(GlmPlan):
         weights, intercept = (params.weights.T, params.intercept) if several else take(params, 0)
         return Logistic(weights, intercept, self.threshold, self.multiclass)
 
-    def finish(self, rows: Rows, ended: Any) -> Model:
-        model, fixed = super().finish(rows, ended), lax.stop_gradient(rows)
+    def completed(self, rows: Rows, model: Model, runs: loop.Run) -> Model:
+        fixed = lax.stop_gradient(rows)
         assert model.info is not None
         totals = None if self.class_weights is None else class_totals(fixed, self.n_classes)
         info = dataclasses.replace(model.info, class_totals=totals)

@@ -1,5 +1,6 @@
 """How well the data determine the weights."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -20,6 +21,7 @@ from jaxclassic._linalg.preconditioning import Affine
 from jaxclassic.features.chaining import Chain
 from jaxclassic.glm.uncertainty import (
     Spread,
+    as_in_fit,
     at_optimum,
     last_step,
     penalty_of,
@@ -66,9 +68,11 @@ def _of_model(
     model: Logistic, X: Any, y: Any, sample_weight: Any, l2: settings.Scalar | None
 ) -> StandardErrors:
     data = model._labels.encode(y, model._read(X, sample_weight))
-    rows, totals = data.rows, None if model.info is None else model.info.class_totals
+    rows = as_in_fit(model, data.rows)
     l2 = penalty_of(model, l2, lambda: model._mean_cost(Logistic._costs, data)[0], rows.weight)
-    errors, _, distance, resolved = _spread(model._bare(), rows, l2, totals, model.origin)
+    errors, _, distance, resolved = _spread(
+        model._bare(), as_weighted_in_fit(model, rows), l2, model.origin
+    )
     weights, bias = (
         (errors.weights.T, errors.intercept) if model.intercept.ndim else take(errors, 0)
     )
@@ -76,18 +80,24 @@ def _of_model(
     return at_optimum(found, ~(distance.max() < 0.5) | (rows.fault > 0), resolved)
 
 
-@compiled()
-def _spread(
-    model: Logistic, rows: Rows, l2: Array, totals: Array | None, origin: Origin | None
-) -> Spread:
-    if totals is not None:
-        own = class_totals(rows, len(totals))
-        rows = ClassWeights(totals / jnp.where(own > 0, own, 1), balanced=False).apply(rows)
+def as_weighted_in_fit(model: Logistic, rows: Rows) -> Rows:
+    """The rows, with the fit's `class_weight` in their weights."""
+    totals = None if model.info is None else model.info.class_totals
+    return rows if totals is None else dataclasses.replace(rows, weight=_weights(rows, totals))
 
+
+@compiled()
+def _weights(rows: Rows, totals: Array) -> Array:
+    own = class_totals(rows, len(totals))
+    return ClassWeights(totals / jnp.where(own > 0, own, 1), balanced=False).apply(rows).weight
+
+
+@compiled()
+def _spread(model: Logistic, rows: Rows, l2: Array, origin: Origin | None) -> Spread:
     def of_classifier(at: Affine, positive: Array) -> Spread:
         return spread_of(rows, functools.partial(LogLoss, l2=l2, positive=positive), at, origin)
 
-    at = Affine(jnp.atleast_2d(model.weights.T), jnp.atleast_1d(model.intercept))
+    at = model._affine()
     if model.multiclass == "softmax" or model.intercept.ndim == 0:
         return of_classifier(at, jnp.int32(1))
     each = jax.vmap(of_classifier)(take(at, (slice(None), None)), jnp.arange(len(at.intercept)))

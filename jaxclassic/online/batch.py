@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
@@ -18,17 +17,34 @@ from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._base.status import Status, flag
 from jaxclassic._data import frames, settings
-from jaxclassic._data.boundary import assemble, read_weights
+from jaxclassic._data.boundary import assemble, dense_if_traced, read_weights
 from jaxclassic._data.host_copy import not_finite
 from jaxclassic._data.labels import Labels
 from jaxclassic._data.rows import padded_size
-from jaxclassic._data.tables import Columns, as_array, column_name, read_header, read_table
+from jaxclassic._data.sparse import Sparse
+from jaxclassic._data.sparse_input import read_sparse, stays_sparse
+from jaxclassic._data.tables import (
+    Columns,
+    as_array,
+    column_name,
+    is_sparse,
+    read_header,
+    read_table,
+)
 from jaxclassic._data.targets import read_numbers
 from jaxclassic.online import wide
 
 
+class SparseRows(NamedTuple):
+    rows: Sparse
+    origin: Float[Array, "2 d"]
+
+    def minus(self, point: Float[Array, "2 d"]) -> Sparse:
+        return self.rows - wide.minus(point[:, None], self.origin)
+
+
 class Batch(NamedTuple):
-    X: Float[Array, "parts n d"]
+    X: Any  # parts by rows by features, or `SparseRows`
     y: Any  # class numbers, with -1 for a stray, or targets in parts like X
     weight: Float[Array, " n"] | None  # None for ones
 
@@ -36,12 +52,13 @@ class Batch(NamedTuple):
         """With weights, and with zeros in the rows that have none; and what was wrong with it."""
         weight = jnp.ones(self.X.shape[1]) if self.weight is None else self.weight
         live = (weight > 0)[None, :, None]
-        labelled = self.y is not None and self.y.ndim == 1
+        labelled, sparse = self.y is not None and self.y.ndim == 1, isinstance(self.X, SparseRows)
         X, y = jax.tree.map(
             lambda part: jnp.where(live if part.ndim == 3 else weight > 0, part, 0),
-            (self.X, self.y),
+            (None if sparse else self.X, self.y),
         )
-        finite = jnp.isfinite(X).all() & (y is None or labelled or jnp.isfinite(y).all())
+        X, values = (self.X, self.X.rows.values) if sparse else (X, X)
+        finite = jnp.isfinite(values).all() & (y is None or labelled or jnp.isfinite(y).all())
         fault = flag(
             labelled and (y < 0).any(), Status.BAD_LABELS, flag(~finite, Status.NOT_FINITE)
         )
@@ -67,9 +84,11 @@ def read_batch(
     columns: Columns,
     y: ArrayLike | None = None,
     targets: Labels | int | None = None,
+    sparse: bool = False,
 ) -> Batch:
     """Rows, or one row as a vector or a dict, with `targets` numbers or one label for each."""
-    values = _values(X, columns)
+    sparse = sparse and stays_sparse(X)
+    values: Any = X if sparse else _values(X, columns)
     if single := values.ndim == 1:
         values = values[None]
         y, sample_weight = (
@@ -81,8 +100,9 @@ def read_batch(
     if values.ndim != 2 or values.shape[1] != n_features:
         found = f"{values.shape[1]} values" if single else f"shape {values.shape}"
         raise InputError(f"X has {found}, but the learner has {n_features} features in each row.")
-    n_rows, parts = len(values), wide.of(values)
+    n_rows = values.shape[0]
     weight = read_weights(sample_weight, n_rows, part=True)
+    parts = _sparse_rows(values, weight) if sparse else wide.of(values)
     live = None if weight is None or is_traced(weight) else weight > 0
     if isinstance(parts, np.ndarray) and not np.isfinite(parts[0]).all():
         for row, column in np.argwhere(~np.isfinite(parts[0])):
@@ -95,14 +115,23 @@ def read_batch(
         y = wide.of(read_numbers(y, n_rows, "y", live))
         if y.shape[2] != targets:
             raise InputError(f"y has {y.shape[2]} columns, but the learner has {targets} targets.")
+    if sparse:
+        return _padded(Batch(np.zeros((1, n_rows, 0)), y, weight), n_rows)._replace(X=parts)
     batch = Batch(parts, y, weight)
     return batch if n_rows == 1 or (n_rows and is_traced(batch)) else _padded(batch, n_rows)
+
+
+def _sparse_rows(X: Any, weight: Any) -> SparseRows:
+    some = weight is None or is_traced(weight) or weight.any()
+    rows, origin, _ = read_sparse(X, weight if some else None, padded_size(X.shape[0]), None, True)
+    assert origin is not None
+    return SparseRows(rows, (jnp if is_traced(origin) else np).stack([origin.coarse, origin.fine]))
 
 
 def _values(X: Any, columns: Columns) -> Any:
     if type(X) is np.ndarray and X.dtype.kind in "biuf":
         return X
-    if scipy.sparse.issparse(X) or frames.as_frame(X) is not None:
+    if is_sparse(X := dense_if_traced(X)) or frames.as_frame(X) is not None:
         return read_table(X, columns).take(slice(None))
     if isinstance(X, Mapping) or frames.index_of(X) is not None:  # a dict, or a row of a frame
         if missing := [name for name in columns or () if name not in X]:

@@ -17,11 +17,12 @@ from jaxclassic._base.pytree import pytree, static, stored_as
 from jaxclassic._base.status import Status, flag
 from jaxclassic._data import settings
 from jaxclassic._data.labels import Labels, distinct, read_labels
+from jaxclassic._data.sparse import Sparse
 from jaxclassic._data.tables import count_axes
 from jaxclassic._linalg.costs import class_costs, probabilities
 from jaxclassic.mlp.model import Layer, forward
 from jaxclassic.online import wide
-from jaxclassic.online.batch import Batch, read_batch
+from jaxclassic.online.batch import Batch, SparseRows, read_batch
 from jaxclassic.online.running import Moments
 from jaxclassic.online.state import State, advance
 from jaxclassic.optimize import batch_update
@@ -81,7 +82,9 @@ class Descent(State):
 
     def after(self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None) -> Self:
         d, outputs = self.inputs.unit.shape[-1], self.layers[-1].bias.shape[-1]
-        batch = read_batch(X, sample_weight, d, self.columns, y, self.labels or outputs)
+        batch = read_batch(
+            X, sample_weight, d, self.columns, y, self.labels or outputs, sparse=True
+        )
         return advance(self, batch)
 
     def _penalised(self, layers: tuple[Layer, ...]) -> Array:
@@ -150,36 +153,49 @@ def inverse(moments: Moments) -> Float[Array, " d"]:
     return jnp.where(scale(moments) > 0, 1 / scale(moments), 0)
 
 
-def _standardised(X: Array, moments: Moments, weight: Array) -> Array:
+def _standardised(X: Any, moments: Moments, weight: Array) -> Any:
+    if isinstance(X, SparseRows):
+        return X.minus(moments.mean) * inverse(moments)[None]
     return jnp.where(weight[:, None] > 0, wide.minus(X, moments.mean) * inverse(moments)[None], 0)
 
 
-def _winsorised(
-    X: Float[Array, "parts n d"], weight: Array, past: Moments, enough: Array
-) -> Float[Array, "parts n d"]:
+def _winsorised(X: Any, weight: Array, past: Moments, enough: Array) -> Any:
     """The batch, with a lone far value drawn in, or it would set its column's scale for good.
 
     Each one widens the range, so far values that keep coming are soon taken as they are.
     """
-    values, live, seen = X[0], weight[:, None] > 0, past.weight[0] > 0
+    sparse = isinstance(X, SparseRows)
+    values, mean = (X.rows.values, -X.minus(past.mean).offset) if sparse else (X[0], past.mean[0])
+    for_each = X.rows.of_column if sparse else lambda vector: vector[None]
 
     def edge(sign: int) -> Array:
-        own = jnp.where(live, sign * values, -jnp.inf)
-        top = own.max(0)
-        others = jnp.where(own == top[None], -jnp.inf, own).max(0)
-        second = jnp.where((own == top[None]).sum(0) > 1, top, others)
-        return sign * jnp.maximum(
-            second, jnp.where(seen, sign * past.mean[0] + past.unit, -jnp.inf)
+        second = _second_highest(
+            X.rows.with_values(sign * values) if sparse else sign * values, weight
         )
+        before = jnp.where(past.weight[0] > 0, sign * mean + past.unit, -jnp.inf)
+        return sign * jnp.maximum(second, before)
 
     low, high = edge(-1), edge(1)
     varies = enough & ((high - low > 4 * past.unit) | (past.deviations() > 0))
     width = high - low + 4 * epsilon() * jnp.abs(high)
-    far = varies[None] & (
-        (values > (high + _FAR * width)[None]) | (values < (low - _FAR * width)[None])
-    )
-    drawn = jnp.clip(values, (low - width)[None], (high + width)[None])
+    far = (values > for_each(high + _FAR * width)) | (values < for_each(low - _FAR * width))
+    far &= for_each(varies)
+    drawn = jnp.clip(values, for_each(low - width), for_each(high + width))
+    if sparse:
+        return X._replace(rows=X.rows.with_values(jnp.where(far, drawn, values)))
     return jnp.where(far[None], jnp.zeros_like(X).at[0].set(drawn), X)
+
+
+def _second_highest(X: Array | Sparse, weight: Array) -> Float[Array, " d"]:
+    if isinstance(X, Sparse):
+        top = X.ranges(weight > 0)[1]
+        at_top = X.values == X.of_column(top)
+        others = X.with_values(jnp.where(at_top, 0, X.values)).ranges(weight > 0)[1]
+        return jnp.where(X.with_values(at_top).counts(weight > 0) > 1, top, others)
+    own = jnp.where(weight[:, None] > 0, X, -jnp.inf)
+    top = own.max(0)
+    others = jnp.where(own == top[None], -jnp.inf, own).max(0)
+    return jnp.where((own == top[None]).sum(0) > 1, top, others)
 
 
 def _prior_shift(scores: Float[Array, "n k"], y: Array, counts: Array) -> Float[Array, " k"]:

@@ -17,13 +17,16 @@ from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import pytree, stored_as
 from jaxclassic._base.status import Status, report_status
 from jaxclassic._data import settings
+from jaxclassic._data.boundary import read_weights
 from jaxclassic._data.host_copy import require_finite
 from jaxclassic._data.rows import Block, Rows
-from jaxclassic._data.tables import read_table
+from jaxclassic._data.sparse_input import checked_entries, stays_sparse
+from jaxclassic._data.tables import Table, read_table, sparse_rows
+from jaxclassic.kmeans import sparse
 from jaxclassic.kmeans.lloyd import ClusterSums
 from jaxclassic.kmeans.nearest import nearest
 from jaxclassic.online import wide
-from jaxclassic.online.batch import Batch, read_batch
+from jaxclassic.online.batch import Batch, SparseRows, read_batch
 from jaxclassic.online.state import State, advance, aged, read_forgetting, require_kind
 
 
@@ -43,13 +46,7 @@ class KMeansLearner(State):
 
     def _learn(self, batch: Batch) -> tuple[Self, Any]:
         weight, lost = aged(batch.weight, self.log_kept)
-        X = jnp.where(weight[:, None] > 0, wide.minus(batch.X, self.origin), 0)
-
-        def of_block(block: Block, centers: Array) -> ClusterSums:
-            return ClusterSums.of(block, nearest(block.X, centers, unroll=False).label, centers)
-
-        rows = Rows(X, weight, jnp.int32(0), jnp.int32(0))
-        sums = rows.sum(of_block, self.shifted_centers[0], width=self.shifted_centers.shape[1])
+        sums = self._sums(batch.X, weight)
         masses = wide.plus(self.masses, sums.mass - lost * self.masses[0])
         step = sums._replace(
             mass=masses[0], pull=sums.pull - sums.mass[:, None] * self.shifted_centers[1]
@@ -62,6 +59,18 @@ class KMeansLearner(State):
             masses=masses,
             scatter=scatter,
         ), 0
+
+    def _sums(self, X: Any, weight: Array) -> ClusterSums:
+        centers, zero = self.shifted_centers[0], jnp.int32(0)
+        if isinstance(X, SparseRows):
+            rows = Rows(X.minus(self.origin), weight, zero, zero)
+            return sparse.exact_sums(rows, sparse.labels(rows, centers), centers)
+
+        def of_block(block: Block, centers: Array) -> ClusterSums:
+            return ClusterSums.of(block, nearest(block.X, centers, unroll=False).label, centers)
+
+        X = jnp.where(weight[:, None] > 0, wide.minus(X, self.origin), 0)
+        return Rows(X, weight, zero, zero).sum(of_block, centers, width=len(centers))
 
 
 def init(
@@ -86,7 +95,8 @@ def update(
 ) -> KMeansLearner:
     """Assign some rows, or one example, and move the centres that they go to."""
     require_kind(state, KMeansLearner)
-    return advance(state, read_batch(X, sample_weight, state.origin.shape[-1], state.columns))
+    d = state.origin.shape[-1]
+    return advance(state, read_batch(X, sample_weight, d, state.columns, sparse=True))
 
 
 def fit(
@@ -96,36 +106,58 @@ def fit(
     batch_size: int = 1024,
     steps: int = 160,
     restarts: int = 1,
+    init: Any = "k-means++",
+    sample_weight: ArrayLike | None = None,
     key: settings.Key = 0,
 ) -> KMeansLearner:
     """The learner after `steps` batches drawn at random from X, which may be a `np.memmap`.
 
     It reads only the rows that it draws. Early rows, assigned to poor centres, are forgotten.
 
+    Args:
+        X: rows by features, dense or sparse.
+        k: the number of clusters.
+        batch_size, steps: the rows in each batch, and the number of batches.
+        restarts, init: as in `kmeans.fit`, for the first centres.
+        sample_weight: rows are drawn in proportion to it.
+        key: the seed of the draws.
+
+    Returns:
+        The learner, whose `model` is a `KMeans`.
+
     >>> import jaxclassic as jc
     >>> X, _ = jc.datasets.load_iris()
     >>> print(f"{jc.kmeans.loss(jc.online.kmeans.fit(X, 3, restarts=5).model, X):.2f}")
     0.53
     """
-    table, draws = read_table(X), settings.host_generator(key)
+    by_row = checked_entries(sparse_rows(X), None) if stays_sparse(X) else None
+    table = read_table(X) if by_row is None else Table(by_row.shape, by_row.__getitem__)
+    weight, draws = (
+        read_weights(sample_weight, table.shape[0], dtype=float),
+        settings.host_generator(key),
+    )
+    chances = None if weight is None else weight / weight.sum()
     size, steps = settings.count("batch_size", batch_size), settings.count("steps", steps)
     if settings.count("k", k) > table.shape[0]:
         raise InputError(f"k is {k}, but X has only {table.shape[0]} rows.")
 
     def drawn(indices: Any) -> Any:
         rows = X[indices] if hardware.is_on_accelerator(X) else table.take(indices)
-        if not rows.__array_namespace__().isfinite(rows).all():
+        if by_row is None and not rows.__array_namespace__().isfinite(rows).all():
             require_finite(table, None)  # it names the row in X, and not in the batch
         return rows
 
-    first = draws.choice(table.shape[0], min(table.shape[0], max(3 * size, 30 * k)), replace=False)
-    state = init(
-        drawn(first), k, restarts=restarts, forgetting=min(0.5, 6 / (size * steps)), key=key
-    )
+    n_live = table.shape[0] if weight is None else np.count_nonzero(weight)
+    first = draws.choice(table.shape[0], min(n_live, max(3 * size, 30 * k)), False, chances)
+    model = kmeans.fit(drawn(first), k, init=init, restarts=restarts, key=key, tol=1e-2)
+    state = _started(model, read_forgetting(min(0.5, 6 / (size * steps))))
     group = hardware.group_size(steps, size * table.shape[1])
     for _ in range(steps // group):
-        rows = drawn(draws.integers(table.shape[0], size=group * size))
-        state = _in_turn(state, wide.of(rows.reshape(group, size, -1)))
+        rows = drawn(draws.choice(table.shape[0], group * size, p=chances))
+        if by_row is None:
+            state = _in_turn(state, wide.of(rows.reshape(group, size, -1)))
+        else:
+            state = update(state, rows)
     if not np.isfinite(state.scatter).all():
         report_status(Status.OVERFLOW, 0)
     return dataclasses.replace(state, log_kept=0 * state.log_kept, columns=table.columns)

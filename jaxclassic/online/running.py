@@ -16,11 +16,13 @@ from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import is_traced, pytree, stored_as
 from jaxclassic._data.boundary import pad_rows
+from jaxclassic._data.rows import Rows
+from jaxclassic._data.sparse import rows_at
 from jaxclassic._data.tables import column_name
 from jaxclassic._linalg import factorisations, implicit, moments
 from jaxclassic._linalg.principal import RESOLVED
 from jaxclassic.online import wide
-from jaxclassic.online.batch import Batch, read_batch
+from jaxclassic.online.batch import Batch, SparseRows, read_batch
 from jaxclassic.online.state import State, advance, aged
 
 M = TypeVar("M")
@@ -43,31 +45,24 @@ class Moments(NamedTuple):
         shape = (2, d, d) if full else (2, d)
         return Moments(jnp.zeros(2), jnp.zeros((2, d)), jnp.zeros(d), jnp.zeros(shape))
 
-    def merged(
-        self, X: Float[Array, "parts n d"], weight: Array, lost: Array | float = 0.0
-    ) -> "Moments":
+    def merged(self, X: Any, weight: Array, lost: Array | float = 0.0) -> "Moments":
         """With a batch of rows, after the earlier ones have `lost` a share of their weight."""
         own, old = weight.sum(), self.weight[0] * (1 - lost)
-        share, shares = own / (old + own), (weight / own)[:, None]
+        share, batch = own / (old + own), (_SparseBatch if isinstance(X, SparseRows) else _Batch)
         # Where the batch outweighs the past, its own row is the better place to measure from.
-        start = jnp.where(share > 0.5, wide.row(X, weight.argmax()), self.mean)
-        offsets = jnp.where(shares > 0, wide.minus(X, start), 0)
-        middle = (shares * offsets).sum(0)
+        start = jnp.where(share > 0.5, batch.row(X, weight.argmax()), self.mean)
+        seen: Any = batch.of(X, weight / own, start)
+        middle = seen.middle
         past = jnp.where(old > 0, wide.minus(self.mean[:, None], start)[0], middle)
-        reach = jnp.maximum(jnp.abs(offsets).max(0), jnp.abs(past))
+        reach = jnp.maximum(seen.reach, jnp.abs(past))
         unit = jnp.maximum(self.unit, moments.power_of_two_below(reach))
-        Z, gap, ratio = (
-            (offsets - middle[None]) / unit[None],
-            (middle - past) / unit,
-            self.unit / unit,
-        )
-        rest = old / (old + own)
+        gap, ratio, rest = (middle - past) / unit, self.unit / unit, old / (old + own)
         if self.spread.ndim == 3:
             before = self.spread * jnp.outer(ratio, ratio)[None]
-            news = _gram_in_pieces(Z, shares[:, 0]) + rest * jnp.outer(gap, gap)
+            news = seen.covariance(unit) + rest * jnp.outer(gap, gap)
         else:
             before = self.spread * jnp.square(ratio)[None]
-            news = (shares * jnp.square(Z)).sum(0) + rest * jnp.square(gap)
+            news = seen.variances(unit) + rest * jnp.square(gap)
         outweighed = jnp.stack([rest * before[0] + share * news, rest * before[1]])
         return Moments(
             wide.plus(self.weight, own - lost * self.weight[0]),
@@ -123,6 +118,52 @@ class Moments(NamedTuple):
             real = variances > 4 * epsilon() * variances[-1]
             half = half * (vectors * jnp.sqrt(len(ratio) * jnp.where(real, variances, 0))[None]).T
         return jnp.concatenate([half, -half])
+
+
+class _Batch(NamedTuple):
+    """A batch's rows, measured from a point near their mean."""
+
+    offsets: Float[Array, "n d"]
+    shares: Float[Array, " n"]
+    middle: Float[Array, " d"]
+    reach: Float[Array, " d"]
+
+    @staticmethod
+    def row(X: Float[Array, "parts n d"], place: Array) -> wide.Wide:
+        return wide.row(X, place)
+
+    @staticmethod
+    def of(X: Float[Array, "parts n d"], shares: Array, start: wide.Wide) -> "_Batch":
+        offsets = jnp.where(shares[:, None] > 0, wide.minus(X, start), 0)
+        return _Batch(offsets, shares, (shares[:, None] * offsets).sum(0), jnp.abs(offsets).max(0))
+
+    def variances(self, unit: Array) -> Float[Array, " d"]:
+        Z = (self.offsets - self.middle[None]) / unit[None]
+        return (self.shares[:, None] * jnp.square(Z)).sum(0)
+
+    def covariance(self, unit: Array) -> Float[Array, "d d"]:
+        return _gram_in_pieces((self.offsets - self.middle[None]) / unit[None], self.shares)
+
+
+class _SparseBatch(NamedTuple):
+    rows: Rows
+    stats: moments.ColumnStatistics
+    middle: Float[Array, " d"]
+    reach: Float[Array, " d"]
+
+    @staticmethod
+    def row(X: SparseRows, place: Array) -> wide.Wide:
+        return wide.plus(X.origin, rows_at(X.rows, place))
+
+    @staticmethod
+    def of(X: SparseRows, shares: Array, start: wide.Wide) -> "_SparseBatch":
+        rows, shift = Rows(X.rows, shares, jnp.int32(0), jnp.int32(0)), X.minus(start).offset
+        stats = moments.column_statistics(rows)
+        reach = jnp.maximum(jnp.abs(stats.low + shift), jnp.abs(stats.high + shift))
+        return _SparseBatch(rows, stats, stats.mean + shift, reach)
+
+    def variances(self, unit: Array) -> Float[Array, " d"]:
+        return moments.variances(self.rows, self.stats._replace(unit=unit))
 
 
 def _gram_in_pieces(Z: Float[Array, "n d"], weight: Array) -> Float[Array, "d d"]:

@@ -35,6 +35,13 @@ class Batching(NamedTuple):
                 )
 
 
+NO_BATCHING = Batching(None, None, None, 1, 0)
+
+
+def read_tol(tol: Any) -> Any:
+    return settings.number("tol", epsilon() ** 0.72 if tol is None else tol)
+
+
 def choose_method(
     solver: str,
     data: Data,
@@ -52,22 +59,23 @@ def choose_method(
         method = _stochastic(data, max_iter, tol, learning_rate, batching, safe_rate is not None)
         return method, method.epochs
     batching.refuse_for(solver)
-    tol, max_iter = (
-        settings.number("tol", epsilon() ** 0.72 if tol is None else tol),
-        max_iter or _MAX_ITER[solver],
-    )
+    tol, max_iter = read_tol(tol), max_iter or _MAX_ITER[solver]
     if solver == "gd":
         rate = safe_rate if learning_rate is None else learning_rate
         if rate is None:
             raise InputError(_NEEDS_RATE)
         return GradientDescent(tol, settings.number("learning_rate", rate, strict=True)), max_iter
-    if learning_rate is not None:
-        raise InputError(f"solver={solver!r} finds its own steps. Drop learning_rate, or use 'gd'.")
+    refuse_rate(solver, learning_rate)
     if solver == "newton":
         what = f"Newton's method on {n_params:,} parameters"
         hardware.require_memory(6 * tol.dtype.itemsize * n_params**2, what, "Use solver='lbfgs'.")
         return Newton(tol), max_iter
     return Lbfgs(tol), max_iter
+
+
+def refuse_rate(solver: str, learning_rate: Any) -> None:
+    if learning_rate is not None:
+        raise InputError(f"solver={solver!r} finds its own steps. Drop learning_rate, or use 'gd'.")
 
 
 def read_optimizer(optimizer: Any, learning_rate: Any) -> tuple[Any, Any]:

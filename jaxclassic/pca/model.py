@@ -14,7 +14,8 @@ from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._base.trainable import hold, in_own_precision
 from jaxclassic._data import settings
 from jaxclassic._data.frames import by_names, names_across
-from jaxclassic._data.rows import Block
+from jaxclassic._data.rows import Block, Rows
+from jaxclassic._data.sparse import Sparse
 from jaxclassic._exec.model import Model
 from jaxclassic._linalg.distances import root
 from jaxclassic._linalg.principal import left_out
@@ -81,7 +82,17 @@ class PCA(Model):
         return self._absolute(Z @ self.components * self.scale[None] + self.centre[None])
 
     def _errors(self, X: Array) -> Array:
-        return jnp.square(left_out(self._scaled(X), self.components)).sum(1)
+        scaled = self._scaled(X)
+        if isinstance(scaled, Sparse):
+            kept = jnp.square(scaled @ self.components.T).sum(1)
+            return jnp.maximum(scaled.squared_lengths() - kept, 0)
+        return jnp.square(left_out(scaled, self.components)).sum(1)
+
+    def _width_on(self, rows: Rows) -> int:
+        return len(self.components) if isinstance(rows.X, Sparse) else self._width()
+
+    def _reads_sparse(self) -> bool:
+        return True
 
     def _costs(self, block: Block) -> Array:
         return self._errors(block.X)

@@ -47,7 +47,7 @@ class Lobpcg(OneStart):
     k: int = static()
 
     def init(self, rows: Rows, start: Array) -> Subspace:
-        counters = jnp.arange(3 * rows.n_features * (self.k + _SPARE + self.k // 4))
+        counters = jnp.arange(3 * rows.n_features * block_size(self.k))
         vectors, image, before = (
             random.uniform(None, counters).reshape(3, rows.n_features, -1) - 0.5
         )
@@ -61,7 +61,7 @@ class Lobpcg(OneStart):
         basis = factorisations.qr(jnp.concatenate([state.vectors, state.image, state.before], 1))[0]
         held = place < state.locked  # QR leaves their span in the first columns
         deflated = jnp.where(held[None], 0, basis - state.scores @ (state.loadings.T @ basis))
-        image = _covariance_times(rows.through(self.stats.standard), deflated)
+        image = covariance_times(rows.through(self.stats.standard), deflated)
         seen = deflated.T @ image
         apart = jnp.where(held, (jnp.trace(seen) + 1e-30) * (3 - place / size), 0)
         values, rotation = factorisations.eigh(seen + jnp.diag(apart))
@@ -85,7 +85,11 @@ class Lobpcg(OneStart):
         )  # fmt: skip
 
 
-def _covariance_times(rows: Rows, vectors: Float[Array, "d b"]) -> Float[Array, "d b"]:
+def block_size(k: int) -> int:
+    return k + _SPARE + k // 4
+
+
+def covariance_times(rows: Rows, vectors: Float[Array, "d b"]) -> Float[Array, "d b"]:
     def of_block(block: Block) -> Array:
         return ((block.X @ vectors).T * block.weight[None]) @ block.X
 

@@ -9,19 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware, processes
 from jaxclassic._base.errors import InputError, TracingError
 from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import epsilon, full_precision
-from jaxclassic._base.pytree import pytree, static, take, under_trace
+from jaxclassic._base.pytree import is_traced, pytree, static, take, under_trace
 from jaxclassic._base.status import Status, flag
 from jaxclassic._data import settings
 from jaxclassic._data.boundary import input_rounding, read_rows
 from jaxclassic._data.rows import Rows, padded_size
 from jaxclassic._data.shards import Devices
+from jaxclassic._data.sparse import Sparse, densified
+from jaxclassic._data.sparse_input import stays_sparse
 from jaxclassic._exec import batching, driver, loop
 from jaxclassic._exec.driver import direct_info
 from jaxclassic._exec.plan import Iterate, Plan, Step, When
@@ -36,8 +38,9 @@ from jaxclassic._linalg.principal import (
     rounding_of,
 )
 from jaxclassic._linalg.row_space import row_space
+from jaxclassic.pca.lanczos import Lanczos, basis_size
 from jaxclassic.pca.model import PCA
-from jaxclassic.pca.subspace import Lobpcg
+from jaxclassic.pca.subspace import Lobpcg, Subspace
 
 # Up to this side, one exact decomposition costs less than iterating.
 _MAX_EXACT_SIDE = 2048
@@ -51,6 +54,7 @@ def fit(
     variance: settings.Scalar | None = None,
     standardize: bool | str = False,
     whiten: bool = False,
+    center: bool = True,
     sample_weight: ArrayLike | None = None,
     max_iter: int = 200,
     tol: settings.Scalar = 1e-4,
@@ -63,12 +67,15 @@ def fit(
     Components whose variances are equal do not turn into each other.
 
     Args:
-        X: rows by features, or a function that yields batches of them.
+        X: rows by features, or a function that yields batches of them. Sparse rows are centred
+            implicitly, and for a `k` well below both of their sides they stay sparse.
         k: the number of components.
         variance: the share of the variance to keep, in place of `k`.
         standardize: True or "deviation" to scale each column by its standard deviation, or "range".
             Without it, the columns in the largest units make up the components.
         whiten: whether `transform` scales each component to a variance of 1.
+        center: False leaves the mean in the rows, which gives the truncated SVD. The `variances`
+            are then mean squares.
         sample_weight: how much each row counts.
         max_iter: the most steps of the iterative solver, which is used for a few components when
             rows and features both number thousands.
@@ -90,7 +97,16 @@ def fit(
     scaling = standardize if isinstance(standardize, str) else "deviation" if standardize else None
     if scaling is not None:
         settings.choice("standardize", scaling, ("deviation", "range"))
-    data = read_rows(X, sample_weight, streams=True, devices=devices, axis_name=axis_name)
+    few = (
+        stays_sparse(X) and k is not None and 2 * basis_size(settings.count("k", k)) < min(X.shape)
+    )
+    # Many components need the covariance, for which tall rows are made dense a block at a time.
+    tall = stays_sparse(X) and X.shape[0] > X.shape[1] and not is_traced(X)
+    data = read_rows(
+        X, sample_weight, streams=True, sparse=few or tall,
+        centred=settings.switch("center", center), devices=devices, axis_name=axis_name,
+    )  # fmt: skip
+    data = data if few else dataclasses.replace(data, rows=densified(data.rows))
     d, most = data.rows.n_features, min(data.rows.n_features, data.total_rows * data.rows.n_devices)
     if isinstance(k, float) and 0 < k < 1:
         raise InputError(f"k counts components. To keep that share, pass variance={k}.")
@@ -105,9 +121,10 @@ def fit(
     share = None if variance is None else settings.number("variance", variance, high=1)
     max_iter, k = settings.count("max_iter", max_iter), int(k or most)
     side = min(d, padded_size(data.total_rows) * data.rows.n_devices)
+    iterates = isinstance(data.rows.X, Sparse) or (side > _MAX_EXACT_SIDE and 12 * k < side)
     plan = _Plan(
         input_rounding(X, data), share, settings.number("tol", tol, strict=True), k, scaling,
-        whiten, max_iter=max_iter if side > _MAX_EXACT_SIDE and 12 * k < side else 0,
+        whiten, max_iter=max_iter * iterates,
     )  # fmt: skip
     model: PCA = driver.run(plan, data)
     return model if share is None else _keeping(model, share)
@@ -148,10 +165,17 @@ class _Centring(NamedTuple):
         return self.stats._replace(unit=self.divisor).standard(X)
 
 
+class _Iteration(NamedTuple):
+    n_iter: Int[Array, ""]
+    residual: Float[Array, ""]
+    hidden: Bool[Array, ""]  # whether rounding hid a wanted variance beside the largest
+    deflation: Subspace | None  # None for sparse rows
+
+
 class _Measured(NamedTuple):
     centring: _Centring
     span: Float[Array, "d b"] | None  # of the directions that the axes are sought in
-    iteration: loop.Run | None  # that narrowed them down
+    iteration: "_Iteration | None"  # that narrowed them down
     estimate: Estimate | None = None
 
 
@@ -173,6 +197,16 @@ class _Plan(Plan):
 
     def steps(self, rows: Rows) -> tuple[Step, ...]:
         refine = When("estimate.unsettled", (_Plan.refine,), "estimate.axes")
+        if isinstance(rows.X, Sparse):
+            deflating = When("iteration.hidden", (_Plan.start, Iterate(), _Plan.in_subspace))
+            return (
+                _Plan.start_lanczos,
+                Iterate(),
+                _Plan.in_krylov_space,
+                deflating,
+                refine,
+                _Plan.finish,
+            )
         if self.max_iter:
             return _Plan.start, Iterate(), _Plan.in_subspace, refine, _Plan.finish
         # A derivative needs all of the axes.
@@ -209,14 +243,27 @@ class _Plan(Plan):
         centring, (kept, components), error, _ = leading
         return self._model(centring, components, (kept, kept.sum() + error, error), None)
 
-    def start(self, rows: Rows) -> tuple[Lobpcg, Array, _Centring]:
+    def start_lanczos(self, rows: Rows) -> tuple[Lanczos, Array, _Centring]:
+        solver, start, centring = self.start(rows)
+        return Lanczos(solver.stats, self.tol, self.k), start, centring
+
+    def in_krylov_space(
+        self, rows: Rows, solver: Lanczos, runs: loop.Run, centring: _Centring
+    ) -> _Measured:
+        state, n_iter = take((runs.state, runs.n_iter), 0)
+        iteration = _Iteration(n_iter, state.residual, state.hidden, None)
+        return self._estimated(rows, _Measured(centring, solver.vectors(rows, state), iteration))
+
+    def start(self, rows: Rows, _: _Measured | None = None) -> tuple[Lobpcg, Array, _Centring]:
         centring = _Centring.of(rows, self.scaling)
         stats, rounding = centring.stats._replace(unit=centring.divisor), self._rounding(centring)
         return Lobpcg(stats, rounding, self.tol, self.k), jnp.zeros(1), centring
 
     def in_subspace(self, rows: Rows, _: Lobpcg, runs: loop.Run, centring: _Centring) -> _Measured:
-        run = take(runs, 0)
-        return self._estimated(rows, _Measured(centring, run.state.vectors, run))
+        state, n_iter = take((runs.state, runs.n_iter), 0)
+        deflation = None if isinstance(rows.X, Sparse) else state
+        iteration = _Iteration(n_iter, state.residual, state.locked > 0, deflation)
+        return self._estimated(rows, _Measured(centring, state.vectors, iteration))
 
     def refine(self, rows: Rows, measured: _Measured) -> Axes:
         assert measured.estimate is not None
@@ -227,8 +274,14 @@ class _Plan(Plan):
         centring, run = measured.centring, measured.iteration
         components, kept = axes.vectors[:, :k], axes.variances[:k]
         total, error = axes.variances.sum(), axes.variances[k:].sum()
-        if run is not None:
-            centred, deflate = rows.through(centring.apply), run.state.deflate
+        if isinstance(rows.X, Sparse):
+            each = moments.variances(rows, centring.stats._replace(unit=centring.divisor))
+            left = each - jnp.square(components) @ kept
+            # What is left of a column that the components explain is rounding, and may be large.
+            error = jnp.where(left > 100 * epsilon() * each, left, 0).sum()
+            total = kept.sum() + error
+        elif run is not None and run.deflation is not None:
+            centred, deflate = rows.through(centring.apply), run.deflation.deflate
             error = _mean_square(centred, lambda X: left_out(deflate(X), components.T)).sum()
             total = kept.sum() + error
         elif rows.traced:
@@ -245,7 +298,7 @@ class _Plan(Plan):
         kept, total, error = spreads
         (stats, scale, unit), signs = centring, positive_first(components.T)
         in_range = (unit**2 > 1e3 * jnp.finfo(unit).tiny) | stats.constant.all()
-        status = flag(run is not None and run.state.residual > self.tol, Status.MAX_ITER)
+        status = flag(run is not None and run.residual > self.tol, Status.MAX_ITER)
         status = flag(~in_range, Status.OVERFLOW, status)
         info = direct_info(error * unit**2, status, 0 if run is None else run.n_iter)
         return PCA(
@@ -264,6 +317,8 @@ class _Plan(Plan):
         seen, rounding = rows.through(centring.apply), self._rounding(centring)
         if span is not None:
             seen = rows.through(lambda X: centring.apply(X) @ span)
+            if isinstance(rows.X, Sparse):  # its blocks are too long for a sum of products
+                seen = dataclasses.replace(rows, X=seen.map(lambda b: b.X, width=span.shape[1]))
             rounding = rounding @ jnp.abs(span)
         hardware.require_memory(24 * len(rounding) ** 2, "The covariance", "Ask for a smaller k.")
 
@@ -288,7 +343,7 @@ def _is_wide(rows: Rows) -> bool:
 
 def _rank(rows: Rows, centring: _Centring) -> Array:
     """Centring leaves one direction fewer than there are rows, and constant columns have none."""
-    return jnp.minimum(rows.count() - 1, (~centring.stats.constant).sum())
+    return jnp.minimum(rows.count() - rows.centred, (~centring.stats.constant).sum())
 
 
 @full_precision

@@ -1,5 +1,7 @@
 """The fitted machine, and its objective."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -22,6 +24,8 @@ from jaxclassic._data.labels import Labels
 from jaxclassic._data.origin import bias_from_zero, origin_of_points
 from jaxclassic._data.rows import Block
 from jaxclassic._exec.model import Classifier, best_index
+from jaxclassic._linalg.costs import probabilities
+from jaxclassic.svm.calibration import coupled
 
 MULTICLASS = ("one_vs_one", "one_vs_all")
 
@@ -40,8 +44,9 @@ class SVM(Classifier):
     kernel: kernels.Kernel
     multiclass: str = static()
     n_classes: int = static()
+    sigmoids: Float[Array, "p 2"] | None = None  # from each classifier's score to its log odds
 
-    _constants = ("indices", "kernel")
+    _constants = ("indices", "kernel", "sigmoids")
 
     @property
     @in_own_precision
@@ -84,6 +89,13 @@ class SVM(Classifier):
         """f(x) for each classifier. One-vs-one scores 1 against 0, 2 against 0, and so on."""
         return self._per_row(SVM._scores, X)
 
+    @property
+    def predict_proba(self) -> Callable[[Features], Any]:
+        """The method that gives rows by `classes`, for a fit with `probability=True`."""
+        if self.sigmoids is None:
+            raise AttributeError("This SVM has no predict_proba. Fit it with probability=True.")
+        return functools.partial(self._per_row, SVM._probabilities)
+
     def predict_index(self, X: Features) -> Any:
         return self._per_row(SVM._index, X)
 
@@ -119,7 +131,19 @@ class SVM(Classifier):
         # As in LIBSVM, a tie goes to the earlier class. The margins only order one class's rows.
         return votes + (0.4 * jnp.tanh(scores @ signs / k) - np.arange(k)[None]) / k
 
+    def _probabilities(self, X: Array) -> Array:
+        assert self.sigmoids is not None
+        log_odds = self._scores(X) * self.sigmoids[None, :, 0] + self.sigmoids[None, :, 1]
+        if self.n_classes == 2 or self.multiclass == "one_vs_all":
+            return probabilities(log_odds, softmax=False)
+        return coupled(log_odds, class_signs(self.n_classes, self.multiclass))
+
+    def _reads_sparse(self) -> bool:
+        return self.plane is not None and isinstance(self.kernel, kernels.Linear)
+
     def _index(self, X: Array) -> Array:
+        if self.sigmoids is not None:
+            return best_index(self._probabilities(X))
         scores = self._class_scores(X)
         return best_index(jnp.stack([0 * scores, scores], 1) if scores.ndim == 1 else scores)
 

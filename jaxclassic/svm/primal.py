@@ -19,8 +19,9 @@ from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import pytree, repair
 from jaxclassic._base.status import RUNNING, Status, flag
 from jaxclassic._data.rows import Block, Rows
+from jaxclassic._data.sparse import Sparse
 from jaxclassic._exec.loop import OneStart
-from jaxclassic._linalg import moments
+from jaxclassic._linalg import implicit, moments
 from jaxclassic._linalg.cholesky import damped_cholesky, inverse_transpose, jitter, solve_factored
 from jaxclassic._linalg.outliers import usual_deviations
 from jaxclassic._linalg.preconditioning import Affine, measure
@@ -29,6 +30,7 @@ from jaxclassic._linalg.whitening import Covariance, least_norm_projection, repa
 _NARROWING = 5
 # A step that proves nothing by itself is believed once this many in a row have gained nothing.
 _IDLE_STEPS = 4
+_DIAGONAL_SHARE = 0.01  # in the preconditioner, as in LIBLINEAR (Hsia, Chiang and Lin 2018)
 _LEAST_PIVOT = 30  # times the damping, which below this would slow Newton's method
 
 
@@ -42,7 +44,7 @@ class Basis(NamedTuple):
 class Newton(NamedTuple):
     signs: Float[Array, " classes"]
     params: Affine
-    basis: Basis
+    basis: Basis | None  # None if the steps are by conjugate gradients
     shortfall: Float[Array, " m"]  # 1 - y f(x)
     alpha: Float[Array, " m"]  # per unit of weight
     stiffness: Float[Array, ""]
@@ -82,10 +84,8 @@ class Primal(OneStart):
         shortfall = jnp.abs(signs[rows.y])
         cost = self.C * rows.across_devices(rows.weight @ shortfall)
         zero = Affine(jnp.zeros((1, rows.n_features)), jnp.zeros(1))
-        vectors = jnp.diag(jnp.append(self.scale, 1)).at[-1, :-1].set(-self.mean * self.scale)
-        basis = Basis(vectors, jnp.diag(jnp.append(jnp.square(self.scale), 0)))
         return Newton(
-            signs, zero, basis, shortfall, 0 * shortfall, self.first_stiffness,
+            signs, zero, self._first_basis(rows), shortfall, 0 * shortfall, self.first_stiffness,
             jnp.int32(0), cost, flag(False, 0, RUNNING),
         )  # fmt: skip
 
@@ -106,7 +106,7 @@ class Primal(OneStart):
         alpha, now = pull(state.shortfall), state.params.weights[0]
         push = rows.with_per_row(weight * alpha * y).sum(pushes, state.params)
         rounded = (alpha > 0) & (alpha < self.C) & (weight > 0)
-        descent = jnp.append(self._free(push.weights[0] - now), push.intercept)
+        descent = jnp.append(self._free(push.weights[0] - now), push.intercept * rows.centred)
         direction, basis, doubtful = self._newton_step(rows, state, rounded, descent)
         change = self._free(direction[:-1])
         move = Affine(change[None], direction[-1:])
@@ -136,7 +136,7 @@ class Primal(OneStart):
         # At the optimum Σ α y = 0 and w·w = Σ α y f(x). If not, rounding has stalled the steps.
         margins = alpha * (1 - shortfall)
         excess = jnp.abs(total(margins) - jnp.square(params.weights).sum())
-        excess += jnp.abs(total(alpha * y))
+        excess += jnp.abs(total(alpha * y)) * rows.centred
         stalled = ~proved & (excess > 0.01 * total(alpha + jnp.abs(margins)))
         status = flag(~done, RUNNING, flag(stalled, Status.BADLY_SCALED))
         return Newton(
@@ -145,14 +145,20 @@ class Primal(OneStart):
             jnp.where(solved, 0, idle), objective, status,
         )  # fmt: skip
 
+    def _first_basis(self, rows: Rows) -> Basis | None:
+        vectors = jnp.diag(jnp.append(self.scale, rows.centred))
+        vectors = vectors.at[-1, :-1].set(-self.mean * self.scale)
+        return Basis(vectors, jnp.diag(jnp.append(jnp.square(self.scale), 0)))
+
     def _free(self, weights: Array) -> Array:
         """Along a relation, only rounding would move the weights."""
         return self.least_norm @ weights
 
     def _newton_step(
         self, rows: Rows, state: Newton, rounded: Array, descent: Array
-    ) -> tuple[Array, Basis, Array]:
+    ) -> tuple[Array, Basis | None, Array]:
         """The step, the basis for the next one, and whether rounding leaves the step in doubt."""
+        assert state.basis is not None
         vectors = state.basis.vectors
         weights, bias = vectors[:-1], vectors[-1]
 
@@ -165,7 +171,7 @@ class Primal(OneStart):
         centred = bias + self.mean @ weights
         curvature += 1e-3 * ~curvature.any() * jnp.outer(centred, centred)
         hessian = state.basis.penalty + state.stiffness * curvature
-        hessian += jnp.diag(jnp.append(self.scale == 0, False))
+        hessian += jnp.diag(jnp.append(self.scale == 0, not rows.centred))
         factor, scale = damped_cholesky(hessian)
         doubtful = jnp.square(jnp.diag(factor)).min() < _LEAST_PIVOT * jitter(len(factor))
 
@@ -180,11 +186,57 @@ class Primal(OneStart):
         """The shortfalls, afresh where their running sums have drifted by more than rounding."""
 
         def of_block(block: Block) -> tuple[Array, Array]:
-            return params.scores(block.X)[0], (jnp.abs(block.X * params.weights)).sum(1)
+            X = block.X
+            sizes = X.with_values(jnp.abs(X.values)) if isinstance(X, Sparse) else jnp.abs(X)
+            return params.scores(X)[0], sizes @ jnp.abs(params.weights[0])
 
         scores, terms = rows.map(of_block)
         fresh = jnp.abs(y) - y * scores
         return jnp.where(jnp.abs(fresh - kept) > self.tol + 2 * epsilon() * terms, fresh, kept)
+
+
+@pytree
+class WidePrimal(Primal):
+    """For sparse rows, or too many features for a Hessian. The steps are by conjugate gradients."""
+
+    @staticmethod
+    def for_rows(rows: Rows, C: Array, tol: Array) -> "WidePrimal":
+        stats = moments.column_statistics(rows)
+        variances = jnp.where(stats.constant, 0, jnp.square(moments.deviations(rows, stats)))
+        scale = jnp.where(stats.constant, 0, 1 / stats.unit)
+        return WidePrimal(stats.mean, scale, None, C, tol, jnp.minimum(C, 1 / variances.sum()))  # type: ignore[arg-type]
+
+    def _first_basis(self, rows: Rows) -> None:
+        return None
+
+    def _free(self, weights: Array) -> Array:
+        return jnp.where(self.scale > 0, weights, 0)
+
+    def _newton_step(
+        self, rows: Rows, state: Newton, rounded: Array, descent: Array
+    ) -> tuple[Array, None, Array]:
+        # With no row in the rounded part, nothing holds the bias.
+        weight = state.stiffness * rows.weight * (rounded + 1e-9)
+        curved, mass = dataclasses.replace(rows, weight=weight), rows.across_devices(weight.sum())
+        centre = curved.sum(lambda block: block.weight @ block.X) / mass * rows.centred
+        unit = 1 / jnp.where(self.scale > 0, self.scale, 1)
+        stats = moments.ColumnStatistics(mass, centre, unit, -unit, unit)
+        # Most of the Hessian's eigenvalues are 1, and its whole diagonal would scatter them.
+        diagonal = 1 + _DIAGONAL_SHARE * mass * moments.variances(curved, stats) * jnp.square(unit)
+        scale = jnp.append(self._free(lax.rsqrt(diagonal)), lax.rsqrt(mass) * rows.centred)
+
+        def basis(u: Array) -> Array:
+            return (scale * u).at[-1].add(-centre @ (scale * u)[:-1])
+
+        def of_block(block: Block, v: Array) -> Array:
+            image = block.weight * (block.X @ v[:-1] + v[-1])
+            return jnp.append(image @ block.X, image.sum())
+
+        def times(v: Array) -> Array:
+            return curved.sum(of_block, v) + v.at[-1].set(0)
+
+        step, residual = implicit.solve(times, descent, basis, 0.1, 200)
+        return step, None, residual > 0.3
 
 
 def measure_columns(rows: Rows, C: Array) -> Covariance:

@@ -7,15 +7,17 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from jaxclassic import kernels
 from jaxclassic._backend import hardware, processes
+from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError, SizeError
 from jaxclassic._base.info import Info
 from jaxclassic._base.inputs import Features
-from jaxclassic._base.pytree import is_traced, pytree, static, take
+from jaxclassic._base.pytree import is_traced, pytree, static, take, under_trace
 from jaxclassic._base.status import Status
 from jaxclassic._data import settings
 from jaxclassic._data.boundary import Data, pad_rows, read_rows
@@ -28,12 +30,14 @@ from jaxclassic._data.class_weights import (
 from jaxclassic._data.labels import find_classes
 from jaxclassic._data.rows import Rows, padded_size
 from jaxclassic._data.shards import Devices
+from jaxclassic._data.sparse import Sparse
 from jaxclassic._exec import driver, loop
 from jaxclassic._exec.checkpoints import Place
 from jaxclassic._exec.plan import Iterate, Plan, Step, When
 from jaxclassic._linalg import implicit
+from jaxclassic.svm import calibration
 from jaxclassic.svm.model import MULTICLASS, SVM, class_signs, row_indices
-from jaxclassic.svm.primal import Primal, measure_columns
+from jaxclassic.svm.primal import Primal, WidePrimal, measure_columns
 from jaxclassic.svm.smo import Smo, pair_size
 
 MAX_KERNEL_ROWS = 1_000_000
@@ -47,6 +51,8 @@ def fit(
     C: settings.Scalar = 1.0,
     kernel: Any = None,
     multiclass: Literal["one_vs_one", "one_vs_all"] = "one_vs_one",
+    probability: bool = False,
+    fit_bias: bool = True,
     class_weight: Any = None,
     n_classes: int | None = None,
     sample_weight: ArrayLike | None = None,
@@ -60,14 +66,26 @@ def fit(
     """Solve the soft-margin problem. `jax.vmap` over `C` and the kernel fits a whole grid.
 
     Args:
+        X: the rows, as an array, a frame or a sparse matrix. The linear kernel keeps them sparse.
+        y: each row's label.
+        C: the cost of a row that is inside the margin. A smaller one gives a smoother boundary.
         kernel: `kernels.Gaussian()` by default, another of `kernels`, or a JAX function of two
             rows. Kernels mix the columns, so standardise those that are in different units.
         multiclass: "one_vs_one", as in LIBSVM, or "one_vs_all", as in the course.
+        probability: True gives the model a `predict_proba`, from five more fits that each hold out
+            a fifth of the rows. `predict` then gives the likeliest class, which near the boundary
+            may differ from the one that `decision_function` favours.
+        fit_bias: False leaves out the bias, for the linear kernel.
+        sample_weight: a factor on C for each row. 0 drops the row.
         class_weight: "balanced", or a factor on C for each class, by label or in order.
         n_classes: needed if `y` is traced; its labels are then 0 to `n_classes - 1`.
         max_iter: the most rounds for each classifier.
         tol: how far any row's margin may be from the optimality conditions.
         devices, axis_name: for the linear kernel, with more rows than features.
+        progress, checkpoint: as in `optimize.minimize`.
+
+    Returns:
+        An `SVM`, with `predict`, `decision_function` and its `support` vectors.
 
     >>> import jaxclassic as jc
     >>> X, y = jc.datasets.load_iris()
@@ -76,13 +94,19 @@ def fit(
     ['virginica'] 147
     """
     kernel = kernels.Gaussian() if kernel is None else kernel
-    shift = getattr(kernel, "shiftable", False)
-    data = read_rows(X, sample_weight, shift=shift, devices=devices, axis_name=axis_name)
+    shift, linear = getattr(kernel, "shiftable", False), isinstance(kernel, kernels.Linear)
+    if not (settings.switch("fit_bias", fit_bias) or linear):
+        raise InputError("fit_bias=False is for the linear kernel.")
+    data = read_rows(
+        X, sample_weight, shift=shift, sparse=linear, centred=fit_bias, devices=devices,
+        axis_name=axis_name,
+    )  # fmt: skip
+    if settings.switch("probability", probability) and processes.are_several(data.devices):
+        raise InputError("probability=True needs all of the rows in one process.")
     data, labels = find_classes(y, data, n_classes)
     m, d = data.total_rows, data.rows.n_features
     kernel = kernels.read_kernel(kernel, d)
-    narrow = d <= 256 or (d <= 4096 and data.rows.size > 4 * d)
-    primal = isinstance(kernel, kernels.Linear) and narrow
+    primal = linear and (_is_narrow(data.rows) or isinstance(data.rows.X, Sparse) or not fit_bias)
     if isinstance(kernel, kernels.Precomputed):
         _require_symmetric(data)
     if not primal and (devices, axis_name) != (None, None):
@@ -108,7 +132,51 @@ def fit(
         max_iter=rounds if primal else rounds * n_classifiers,
     )  # fmt: skip
     model = driver.with_fields(driver.run(plan, data, progress, checkpoint), labels=labels)
-    return model if is_traced(model.coefficients) else _support_only(model)
+    model = _support_only(model)
+    return _calibrated(model, plan, data) if probability else model
+
+
+def _is_narrow(rows: Rows) -> bool:
+    d = rows.n_features
+    return not isinstance(rows.X, Sparse) and (d <= 256 or (d <= 4096 and rows.size > 4 * d))
+
+
+def _calibrated(model: SVM, plan: "_Plan", data: Data) -> SVM:
+    """Each row is scored by a machine that did not see it, or the margins would look too sure."""
+    rows = data.rows
+    folds = calibration.draw_folds(rows, plan.n_classes)
+
+    def rescored(scores: Array, fold: Any) -> tuple[Array, None]:
+        part = dataclasses.replace(rows, weight=_without_fold(rows.weight, folds, fold))
+        fitted = _support_only(driver.run(plan, dataclasses.replace(data, rows=part)))
+        return _scored(fitted._bare(), rows, folds, fold, scores), None
+
+    scores = jnp.zeros((rows.size, model.intercept.shape[-1]))
+    if under_trace(model):
+        scores = _scored(model._bare(), rows, folds, -1, scores)
+        scores = lax.scan(rescored, scores, jnp.arange(calibration.N_FOLDS))[0]
+    else:
+        if (np.asarray(folds)[np.asarray(rows.weight) > 0] < 0).any():
+            scores = _scored(model._bare(), rows, folds, -1, scores)
+        for fold in range(calibration.N_FOLDS):
+            scores = rescored(scores, fold)[0]
+    return dataclasses.replace(model, sigmoids=_sigmoids(plan, rows, scores))
+
+
+@compiled()
+def _without_fold(weight: Array, folds: Array, fold: Array) -> Array:
+    return jnp.where(folds == fold, 0, weight)
+
+
+@compiled()
+def _scored(model: SVM, rows: Rows, folds: Array, fold: Array, scores: Array) -> Array:
+    own = rows.map(lambda block: model._scores(block.X), width=model._width())
+    return jnp.where(((folds == fold) & (rows.weight > 0))[:, None], own, scores)
+
+
+@compiled()
+def _sigmoids(plan: "_Plan", rows: Rows, scores: Array) -> Array:
+    return calibration.fit_sigmoids(plan.reading(rows), scores, plan._signs())
 
 
 def _require_symmetric(data: Data) -> None:
@@ -124,6 +192,8 @@ def _require_symmetric(data: Data) -> None:
 
 def _support_only(model: SVM) -> SVM:
     """Without the rows that do not count, padded so that other fits compile no new prediction."""
+    if is_traced(model.coefficients):
+        return model
     used = np.flatnonzero(model._used)
     size = padded_size(max(len(used), 1))
     chosen = np.resize(used if len(used) else [0], size)
@@ -191,8 +261,13 @@ class _Measured(NamedTuple):
 @pytree
 class _PrimalPlan(_Plan):
     def steps(self, rows: Rows) -> tuple[Step, ...]:
+        if not _is_narrow(rows):
+            return _PrimalPlan.start_wide, Iterate(), _PrimalPlan.finish
         remeasure = When("ill_conditioned", (_PrimalPlan.remeasure,), "solver")
         return _PrimalPlan.measure, remeasure, _PrimalPlan.start, Iterate(), _PrimalPlan.finish
+
+    def start_wide(self, rows: Rows) -> tuple[Primal, Array]:
+        return WidePrimal.for_rows(rows, self.C, self.tol), self._signs()
 
     def measure(self, rows: Rows) -> _Measured:
         measured = measure_columns(rows, self.C)

@@ -1,0 +1,236 @@
+"""Sparse rows, as one more kind of block. They multiply, shift and scale as an array does."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, UInt32
+from numpy.typing import NDArray
+
+from jaxclassic._backend import hardware
+from jaxclassic._base.pytree import pytree
+from jaxclassic._data.rows import Rows, padded_size
+from jaxclassic._data.sources import Source
+from jaxclassic._data.sparse_products import Chunk, Pattern, chunk_size, over_chunks, product
+
+_FEW_BLOCKS = 16  # each one adds a dense result, and may square all of the values
+
+
+@pytree
+class Sparse(Source):
+    """Rows from `first` on of `stored * factor + offset`. A value of 0 is no entry."""
+
+    values: Float[Array, "segments length"]
+    columns: UInt32[Array, "segments length"]
+    rows: UInt32[Array, " segments"]
+    pointers: Int[Array, " m+1"]  # each row's first segment
+    first: Int[Array, ""]
+    factor: Float[Array, " d"] | None = None
+    offset: Float[Array, " d"] | None = None
+    lengths: Float[Array, " m"] | None = None  # squared, of all the rows, if they are often needed
+
+    __array_ufunc__ = None  # so that NumPy leaves `array @ X` to this class
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def dtype(self) -> Any:
+        return self.values.dtype
+
+    @property
+    def cells(self) -> int:
+        return self.values.size + self.shape[1]
+
+    @property
+    def T(self) -> "_Transposed":
+        return _Transposed(self)
+
+    def most_rows(self, width: int) -> int:
+        room = max(self.values.size, self.shape[1] * width, 4 * hardware.block_cells())
+        return min(max(len(self) // _FEW_BLOCKS, self.shape[1], 2**16), room // max(width, 1))
+
+    def block(self, start: Any, weight: Array) -> Self:
+        shape = (len(weight), self.shape[1])
+        return dataclasses.replace(self, shape=shape, first=self.first + start)
+
+    def take(self, indices: Array, weight: Array) -> Array:
+        """Dense rows, at the cost of a pass over the entries."""
+        count, indices = len(indices), jnp.minimum(indices, len(self) - 1)
+        slot = jnp.full(len(self) + 1, count).at[indices].set(jnp.arange(count))
+        return self._filled(count, lambda rows: slot[rows])[slot[indices]]
+
+    def dense(self) -> Float[Array, "n d"]:
+        return self._filled(len(self), lambda rows: rows)
+
+    def __matmul__(self, W: Float[Array, " d *k"]) -> Float[Array, " n *k"]:
+        table = W.reshape(len(W), -1).astype(self.dtype)
+        scaled = table if self.factor is None else table * self.factor[:, None]
+        result = product("rows", self._pattern(), self.shape, self.values, scaled)
+        if self.offset is not None:
+            result += self.offset[None] @ table
+        return result.reshape(len(self), *W.shape[1:])
+
+    def __rmatmul__(self, R: Float[Array, "*k n"]) -> Float[Array, "*k d"]:
+        return (self.T @ R.T).T
+
+    def __sub__(self, row: Float[Array, "1 d"]) -> Self:
+        offset = -row[0] if self.offset is None else self.offset - row[0]
+        return dataclasses.replace(self, offset=offset, lengths=None)
+
+    def __mul__(self, row: Float[Array, "1 d"]) -> Self:
+        return dataclasses.replace(
+            self,
+            factor=row[0] if self.factor is None else self.factor * row[0],
+            offset=None if self.offset is None else self.offset * row[0],
+            lengths=None,
+        )
+
+    def __truediv__(self, row: Float[Array, "1 d"]) -> Self:
+        return self * (1 / row)
+
+    def with_values(self, values: Float[Array, "segments length"]) -> Self:
+        """Other values in the places of the entries, with no factor or offset."""
+        values = jnp.where(self.values != 0, values, 0).astype(self.dtype)
+        return dataclasses.replace(self, values=values, factor=None, offset=None, lengths=None)
+
+    def of_column(self, vector: Float[Array, " d"]) -> Float[Array, "segments length"]:
+        """Each entry's element of `vector`."""
+        return vector.at[self.columns].get(mode="promise_in_bounds")
+
+    def of_row(self, vector: Array) -> Array:
+        """The same by rows, with one column."""
+        return jnp.take(vector, self.rows.astype(jnp.int32) - self.first, mode="clip")[:, None]
+
+    def scaled_values(self) -> Float[Array, "segments length"]:
+        return self.values if self.factor is None else self.values * self.of_column(self.factor)
+
+    def with_lengths(self) -> Self:
+        return dataclasses.replace(self, lengths=self.squared_lengths())
+
+    def squared_lengths(self) -> Float[Array, " n"]:
+        if self.lengths is not None:
+            return lax.dynamic_slice_in_dim(self.lengths, self.first, len(self))
+        values, offset = self.scaled_values(), self.offset
+        squares = values * (values if offset is None else values + 2 * self.of_column(offset))
+        lengths = self.with_values(squares) @ jnp.ones(self.shape[1], self.dtype)
+        return lengths if offset is None else jnp.maximum(lengths + offset @ offset, 0)
+
+    def counts(self, live: Bool[Array, " n"]) -> Int[Array, " d"]:
+        """How many of the `live` rows have an entry in each column."""
+        present = ((self.values != 0) & self.of_row(live)).astype(jnp.int32)
+        zeros = jnp.zeros(self.shape[1], jnp.int32)
+        return zeros.at[self.columns].add(present, mode="promise_in_bounds")
+
+    def ranges(self, live: Bool[Array, " n"]) -> tuple[Float[Array, " d"], Float[Array, " d"]]:
+        """Each column's lowest and highest value among the `live` rows, for stored values."""
+        values, present = lax.stop_gradient(self.values), (self.values != 0) & self.of_row(live)
+        start = jnp.where(self.counts(live) < live.sum(), 0, jnp.inf).astype(self.dtype)
+        safe: Any = "promise_in_bounds"
+        return (
+            start.at[self.columns].min(jnp.where(present, values, jnp.inf), mode=safe),
+            (-start).at[self.columns].max(jnp.where(present, values, -jnp.inf), mode=safe),
+        )
+
+    def on_columns(self, kept: NDArray[np.intp]) -> Self:
+        """Some columns of concrete rows."""
+        place = np.full(self.shape[1], -1)
+        place[kept] = np.arange(len(kept))
+        columns = place[self.columns]
+        factor, offset = jax.tree.map(lambda each: each[kept], (self.factor, self.offset))
+        return dataclasses.replace(
+            self, shape=(len(self), len(kept)), values=np.where(columns < 0, 0, self.values),
+            columns=columns.clip(0).astype(np.uint32), factor=factor, offset=offset,
+        )  # fmt: skip
+
+    def shards(self, count: int) -> Self:
+        """Concrete rows in `count` equal parts, along a new first axis."""
+        size = len(self) // count
+        edges = np.asarray(self.pointers)[::size]
+        room = padded_size(int(np.diff(edges).max()))
+
+        def cut(array: Any, filler: int) -> Any:
+            parts = np.full((count, room, *array.shape[1:]), filler, array.dtype)
+            for part, own in zip(parts, np.split(np.asarray(array), edges[1:]), strict=False):
+                part[: len(own)] = own
+            return parts
+
+        ends = np.arange(count)[:, None] * size + np.arange(size + 1)[None]
+        pointers, first = np.asarray(self.pointers)[ends] - edges[:-1, None], np.zeros(count, "i4")
+        return dataclasses.replace(
+            self, shape=(size, self.shape[1]), values=cut(self.values, 0),
+            columns=cut(self.columns, 0), rows=cut(self.rows % size, size - 1),
+            pointers=pointers, first=first,  # type: ignore[arg-type]
+        )  # fmt: skip
+
+    def _pattern(self) -> Pattern:
+        pointers, first = jnp.asarray(self.pointers), jnp.asarray(self.first, jnp.int32)
+        return Pattern(self.columns, self.rows, first, pointers[first], pointers[first + len(self)])
+
+    def _filled(self, count: int, slot_of: Callable[[Array], Array]) -> Float[Array, "count d"]:
+        def add(chunk: Chunk, X: Array) -> Array:
+            slots = slot_of(chunk.rows.astype(jnp.int32))
+
+            def scatter(X: Array) -> Array:
+                place = slots[:, None], chunk.columns.astype(jnp.int32)
+                return X.at[place].add(chunk.of(self.values), mode="drop")
+
+            return lax.cond((slots < count).any(), scatter, lambda X: X, X)
+
+        pattern, zeros = self._pattern(), jnp.zeros((count, self.shape[1]), self.dtype)
+        X = over_chunks(add, zeros, pattern, len(self), chunk_size(pattern, 64))
+        X = X if self.factor is None else X * self.factor[None]
+        return X if self.offset is None else X + self.offset[None]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Transposed:
+    X: Sparse
+
+    __array_ufunc__ = None
+
+    def __matmul__(self, R: Float[Array, " n *k"]) -> Float[Array, " d *k"]:
+        X = self.X
+        table = R.reshape(len(R), -1).astype(X.dtype)
+        result = product("columns", X._pattern(), X.shape, X.values, table)
+        if X.factor is not None:
+            result *= X.factor[:, None]
+        if X.offset is not None:
+            result += X.offset[:, None] * table.sum(0, keepdims=True)
+        return result.reshape(X.shape[1], *R.shape[1:])
+
+    def __rmatmul__(self, W: Float[Array, "*k d"]) -> Float[Array, "*k n"]:
+        return (self.X @ W.T).T
+
+
+@pytree
+class Densified(Source):
+    """Sparse rows for work that needs them dense, which they are made a block at a time."""
+
+    sparse: Sparse
+
+    def block(self, start: Any, weight: Array) -> Array:
+        return self.sparse.block(start, weight).dense()
+
+    def take(self, indices: Array, weight: Array) -> Array:
+        return self.sparse.take(indices, weight)
+
+
+def densified(rows: Rows) -> Rows:
+    X = rows.X
+    return dataclasses.replace(rows, X=Densified(X.shape, X)) if isinstance(X, Sparse) else rows
+
+
+def rows_at(X: Array | Sparse, indices: Int[Array, "*n"]) -> Float[Array, "*n d"]:
+    """Dense rows. An index that is out of range gives the last."""
+    if isinstance(X, Sparse):
+        return X.take(indices.ravel(), indices).reshape(*indices.shape, -1)
+    return jnp.take(X, indices, 0, mode="clip")
+
+
+def squared_lengths(X: Array | Sparse) -> Float[Array, " n"]:
+    return X.squared_lengths() if isinstance(X, Sparse) else jnp.square(X).sum(1)

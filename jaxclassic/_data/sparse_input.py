@@ -1,0 +1,178 @@
+"""The host boundary for sparse rows: SciPy's matrices, and JAX's BCOO and BCSR.
+
+Only the columns that most rows have an entry in are shifted by an origin, so the entries at most
+double. Rows that are few, or hardly sparse, are made dense and take the usual route.
+"""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import scipy
+from jax import lax
+from jaxtyping import Array
+
+from jaxclassic._backend.stages import compiled
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.precision import working_dtype
+from jaxclassic._base.pytree import is_traced
+from jaxclassic._base.status import Status, flag
+from jaxclassic._data.host_copy import aligned_zeros, not_finite
+from jaxclassic._data.origin import Origin, host_origin
+from jaxclassic._data.rows import padded_size
+from jaxclassic._data.sparse import Sparse
+from jaxclassic._data.tables import (
+    SPARSE_CELL_LIMIT,
+    Table,
+    as_numbers,
+    is_jax_sparse,
+    is_sparse,
+    require_matrix,
+    sparse_rows,
+)
+
+_FEW_CELLS = 2**21
+_CELLS_PER_ENTRY = 8  # with fewer, dense products are quicker
+
+
+def stays_sparse(X: Any) -> bool:
+    """Whether X is sparse, and too large and too empty to be made dense."""
+    if not is_sparse(X):
+        return False
+    require_matrix(X.shape)
+    cells, entries = X.shape[0] * X.shape[1], X.data.size if is_jax_sparse(X) else X.nnz
+    return cells > min(max(_FEW_CELLS, _CELLS_PER_ENTRY * entries), SPARSE_CELL_LIMIT)
+
+
+def read_sparse(
+    X: Any, weight: Any, size: int, origin: Origin | None, shift: bool
+) -> tuple[Sparse, Origin | None, Any]:
+    """The padded rows, their origin and any traced fault. With `shift` it finds that origin."""
+    if is_traced(X):
+        return _read_traced(X, weight, origin, size, shift)
+    weight = None if is_traced(weight) else weight
+    matrix = checked_entries(sparse_rows(X), weight)
+    origin = _origin_of(matrix, weight) if shift else origin
+    if origin is None:
+        return _packed(matrix, size), None, None
+    if not is_traced(origin):
+        point = origin.on_host()
+        if len(matrix.indptr) * np.count_nonzero(point) <= 4 * matrix.nnz + _FEW_CELLS:
+            return _packed(_less(matrix, point, weight), size), origin, None
+    return _packed(matrix, size) - origin.minus(None)[None], origin, None
+
+
+def checked_entries(matrix: Any, weight: Any) -> Any:
+    """With zeros in the rows of weight 0, and finite in the others."""
+    values = as_numbers(matrix.data[: matrix.nnz], "X")
+    if weight is not None and not weight.all():
+        values = np.where(np.repeat(weight > 0, np.diff(matrix.indptr)), values, 0)
+    largest = np.finfo(working_dtype()).max
+    if len(values) and not max(abs(float(values.min())), abs(float(values.max()))) <= float(
+        largest
+    ):
+        entry = np.argmin(np.abs(values) <= largest)
+        row = np.searchsorted(matrix.indptr, entry, "right") - 1
+        raise InputError(
+            not_finite("X", values[entry], f"row {row}, column {matrix.indices[entry]}")
+        )
+    return scipy.sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def _origin_of(matrix: Any, weight: Any) -> Origin:
+    n_rows, width = matrix.shape
+    live = np.arange(n_rows) if weight is None else np.flatnonzero(weight)
+    sample = matrix[live[:: len(live) // 64 + 1]]
+    usual = np.flatnonzero(2 * np.bincount(sample.indices, minlength=width) > sample.shape[0])
+    point = np.zeros(width)
+    if usual.size:
+        table = Table((n_rows, usual.size), lambda rows: matrix[rows][:, usual].toarray())
+        # Near zero a shift saves no digits, and would add entries.
+        typical = table.take(live[:: len(live) // 64 + 1]).astype(float)
+        usual = usual[np.abs(np.median(typical, 0)) > 2 * _median_deviations(typical)]
+    if usual.size:
+        table = Table((n_rows, usual.size), matrix[:, usual].toarray().__getitem__)
+        point[usual] = host_origin(table, weight, only_far=True).on_host()
+    return Origin.near(point)
+
+
+def _median_deviations(sample: Any) -> Any:
+    return np.median(np.abs(sample - np.median(sample, 0, keepdims=True)), 0)
+
+
+def _less(matrix: Any, point: Any, weight: Any) -> Any:
+    if not point.any():
+        return matrix
+    live = np.ones(matrix.shape[0]) if weight is None else 1.0 * (weight > 0)
+    shift = scipy.sparse.csr_array(live[:, None]) @ scipy.sparse.csr_array(
+        point[None].astype(float)
+    )
+    return matrix.astype(float) - shift
+
+
+def _segment_length(n_entries: int, n_rows: int) -> int:
+    return 8 if n_entries > 16 * n_rows else 4
+
+
+def _packed(matrix: Any, size: int) -> Sparse:
+    (n_rows, width), counts = matrix.shape, np.diff(matrix.indptr)
+    length = _segment_length(matrix.nnz, n_rows)
+    segments = -(-counts // length)
+    pointers = np.zeros(size + 1, np.int32)
+    pointers[1:] = np.cumsum(np.pad(segments, (0, size - n_rows)))
+    used, room = int(pointers[-1]), padded_size(int(pointers[-1]))
+    values = aligned_zeros((room, length), working_dtype())
+    columns = aligned_zeros((room, length), np.dtype(np.uint32))
+    rows = aligned_zeros((room,), np.dtype(np.uint32))
+    rows[:used], rows[used:] = np.repeat(np.arange(n_rows, dtype=np.uint32), segments), size - 1
+    filled, some = np.ones((used, length), bool), counts > 0
+    filled[pointers[1 : n_rows + 1][some] - 1] = (
+        np.arange(length) <= (counts[some, None] - 1) % length
+    )
+    values[:used][filled], columns[:used][filled] = (
+        part[: matrix.nnz] for part in (matrix.data, matrix.indices)
+    )
+    return Sparse((size, width), values, columns, rows, pointers, np.int32(0))  # type: ignore[arg-type]
+
+
+@compiled("size", "shift")
+def _read_traced(
+    X: Any, weight: Array | None, origin: Origin | None, size: int, shift: bool
+) -> tuple[Sparse, Origin | None, Array]:
+    if jnp.iscomplexobj(X.data):
+        raise InputError("X is complex. Pass its real and imaginary parts as columns.")
+    rows, n_rows = _segments(X, size), X.shape[0]
+    live = jnp.arange(size) < n_rows
+    if weight is not None:
+        live &= jnp.pad(jnp.asarray(weight) > 0, (0, size - n_rows))
+    # A NaN marks its row in a prediction, and fails a fit.
+    filler = jnp.where(rows.of_row(live), jnp.nan, 0)
+    values = jnp.where(jnp.isfinite(rows.values), rows.values, filler)
+    rows, fault = dataclasses.replace(rows, values=values), jnp.isnan(values).any()
+    if shift:  # only a column with an entry in every row has a range that leaves out 0
+        point = jnp.nan_to_num(jnp.clip(0, *rows.ranges(jnp.arange(size) < n_rows)))
+        origin = Origin(point, jnp.zeros_like(point))
+        rows = dataclasses.replace(rows, values=values - (values != 0) * rows.of_column(point))
+    elif origin is not None:
+        rows -= origin.minus(None)[None]
+    return rows, origin, flag(fault, Status.NOT_FINITE)
+
+
+def _segments(X: Any, size: int) -> Sparse:
+    X = X.to_bcoo() if hasattr(X, "to_bcoo") else X
+    X = X.update_layout(n_batch=0, n_dense=0).astype(working_dtype())
+    X = X.sort_indices() if X.unique_indices else X.sum_duplicates(nse=X.nse)
+    (n_rows, width), length = X.shape, _segment_length(X.nse, X.shape[0])
+    row, column = X.indices.astype(jnp.int32).T
+    starts = jnp.searchsorted(row, jnp.minimum(jnp.arange(size + 1), n_rows)).astype(jnp.int32)
+    pointers = jnp.pad(jnp.cumsum(-(-jnp.diff(starts) // length), dtype=jnp.int32), (1, 0))
+    room = padded_size(X.nse // length + n_rows)
+    rows = jnp.searchsorted(pointers[1:-1], jnp.arange(room), "right").astype(jnp.int32)
+    entry = starts[rows] + length * (lax.iota(jnp.int32, room) - pointers[rows])
+    entry = entry[:, None] + lax.iota(jnp.int32, length)[None]
+    columns = jnp.take(column, entry, mode="clip")
+    real = (entry < starts[rows + 1][:, None]) & (columns < width)  # JAX pads out of range
+    values = jnp.where(real, jnp.take(X.data, entry, mode="clip"), 0)
+    columns = jnp.where(real, columns, 0).astype(jnp.uint32)
+    return Sparse((size, width), values, columns, rows.astype(jnp.uint32), pointers, jnp.int32(0))

@@ -1,0 +1,181 @@
+"""Products with sparse rows, in time that follows the non-zeros, under any transformation.
+
+Each row's entries are cut into segments of one length, so that a product is a few gathers that run
+along the segments. The three products are the derivatives of one trilinear form,
+
+    sum of values[e] * rows[row of e] · columns[column of e] over the entries e,
+
+so the transpose of each is another. They are a primitive because the number of a block's entries
+is not known when a program is traced, and JAX cannot transpose such a loop.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+from jaxtyping import Array, Int, UInt32
+
+from jaxclassic._backend import hardware
+
+T = TypeVar("T")
+Factor = Literal["values", "columns", "rows"]
+
+_FACTORS: tuple[Factor, ...] = ("values", "columns", "rows")
+_SAFE = "promise_in_bounds"
+
+
+class Pattern(NamedTuple):
+    """Where the entries of some consecutive rows are."""
+
+    columns: UInt32[Array, "segments length"]
+    rows: UInt32[Array, " segments"]  # in order
+    first_row: Int[Array, ""]
+    first_segment: Int[Array, ""]
+    end_segment: Int[Array, ""]
+
+
+class Chunk(NamedTuple):
+    """Some segments. Those of other rows have the row number that follows the last."""
+
+    start: Int[Array, ""]
+    columns: UInt32[Array, "chunk length"]
+    rows: UInt32[Array, " chunk"]
+
+    def of(self, values: Array) -> Array:
+        return lax.dynamic_slice_in_dim(values, self.start, len(self.rows))
+
+
+def product(wanted: Factor, pattern: Pattern, shape: tuple[int, int], a: Array, b: Array) -> Array:
+    """The derivative in one factor, given the other two in the order values, columns, rows.
+
+    So "rows" is X @ W, and "columns" is Xᵀ @ R. Both W and R have a column for each output.
+    """
+    return _product.bind(a, b, *pattern, wanted=wanted, shape=shape)
+
+
+def over_chunks(
+    f: Callable[[Chunk, T], T], carry: T, pattern: Pattern, n_rows: int, size: int
+) -> T:
+    """`carry = f(chunk, carry)` over the pattern's segments, `size` at a time."""
+
+    def body(index: Array, carry: T) -> T:
+        columns, rows = (lax.dynamic_slice_in_dim(x, index * size, size) for x in pattern[:2])
+        # An earlier row wraps around to a large number.
+        rows = jnp.minimum(rows - pattern.first_row.astype(rows.dtype), n_rows)
+        return f(Chunk(index * size, columns, rows), carry)
+
+    with jax.named_scope("blocks"):
+        return lax.fori_loop(
+            pattern.first_segment // size, -(-pattern.end_segment // size), body, carry
+        )
+
+
+def chunk_size(pattern: Pattern, width: int) -> int:
+    """Segments whose products stay in cache. It divides their number."""
+    size, length = pattern.columns.shape
+    most = min(hardware.block_rows(1), hardware.block_cells() // (4 * length * width))
+    return hardware.halved(size, max(most, 64))
+
+
+def _gather(table: Array, indices: Array) -> Array:
+    return table.at[indices].get(mode=_SAFE)
+
+
+def _into_rows(pattern: Pattern, shape: tuple[int, int], values: Array, W: Array) -> Array:
+    def add(chunk: Chunk, total: Array) -> Array:
+        # On a CPU this unrolled sum is five times as quick as a reduction.
+        pairs = zip(chunk.of(values).T, chunk.columns.T, strict=True)
+        terms = sum(value[:, None] * _gather(W, column) for value, column in pairs)
+        return total.at[chunk.rows].add(terms, mode=_SAFE)
+
+    total = jnp.zeros((shape[0] + 1, W.shape[1]), W.dtype)
+    return over_chunks(add, total, pattern, shape[0], chunk_size(pattern, W.shape[1]))[:-1]
+
+
+def _into_columns(pattern: Pattern, shape: tuple[int, int], values: Array, R: Array) -> Array:
+    R, (n_rows, d) = jnp.pad(R, ((0, 1), (0, 0))), shape
+    size, zeros = chunk_size(pattern, R.shape[1]), jnp.zeros((d, R.shape[1]), R.dtype)
+    if hardware.tuning().scalar_loops:
+        size = hardware.halved(size, max(d // 2, 1024))
+    # A scatter adds in order, so a long one loses digits. Stretches are summed apart.
+    stretch = size * max(1, 4 * d // (size * values.shape[1]))
+
+    def add(chunk: Chunk, total: Array) -> Array:
+        terms = chunk.of(values)[:, :, None] * _gather(R, chunk.rows)[:, None]
+        return total.at[chunk.columns].add(terms, mode=_SAFE)
+
+    def add_stretch(index: Array, total: Array) -> Array:
+        part = pattern._replace(
+            first_segment=jnp.maximum(pattern.first_segment, index * stretch),
+            end_segment=jnp.minimum(pattern.end_segment, (index + 1) * stretch),
+        )
+        return total + over_chunks(add, zeros, part, n_rows, size)
+
+    first, end = pattern.first_segment // stretch, -(-pattern.end_segment // stretch)
+    return lax.fori_loop(first, end, add_stretch, zeros)
+
+
+def _into_values(pattern: Pattern, shape: tuple[int, int], W: Array, R: Array) -> Array:
+    R = jnp.pad(R, ((0, 1), (0, 0)))
+
+    def fill(chunk: Chunk, values: Array) -> Array:
+        terms = _gather(W, chunk.columns) * _gather(R, chunk.rows)[:, None]
+        return lax.dynamic_update_slice_in_dim(values, terms.sum(2), chunk.start, 0)
+
+    zeros = jnp.zeros(pattern.columns.shape, W.dtype)
+    return over_chunks(fill, zeros, pattern, shape[0], chunk_size(pattern, W.shape[1]))
+
+
+def _computed(a: Array, b: Array, *pattern: Array, wanted: Factor, shape: Any) -> Array:
+    into = {"rows": _into_rows, "columns": _into_columns, "values": _into_values}[wanted]
+    return into(Pattern(*pattern), shape, a, b)
+
+
+def _result_type(a: Any, b: Any, columns: Any, *_: Any, wanted: Factor, shape: Any) -> Any:
+    dense = (shape[wanted == "columns"], b.shape[1])
+    return a.update(shape=columns.shape if wanted == "values" else dense, weak_type=False)
+
+
+def _transposed(
+    cotangent: Array, a: Any, b: Any, *pattern: Array, wanted: Factor, shape: Any
+) -> list[Array | None]:
+    names = [name for name in _FACTORS if name != wanted]
+    linear = 0 if ad.is_undefined_primal(a) else 1
+    known = {wanted: ad.instantiate_zeros(cotangent), names[1 - linear]: (a, b)[1 - linear]}
+    operands = (known[name] for name in _FACTORS if name in known)
+    results: list[Array | None] = [None] * (2 + len(pattern))
+    results[linear] = product(names[linear], Pattern(*pattern), shape, *operands)
+    return results
+
+
+def _batched(inputs: Any, axes: Any, *, wanted: Factor, shape: Any) -> tuple[Array, int]:
+    bind = functools.partial(_product.bind, wanted=wanted, shape=shape)
+    varying = [place for place, axis in enumerate(axes) if axis is not None]
+    if varying == [1] and wanted != "values":  # the batch is more outputs of one product
+        dense = jnp.moveaxis(inputs[1], axes[1], 1)
+        result = bind(inputs[0], dense.reshape(len(dense), -1), *inputs[2:])
+        return result.reshape(len(result), *dense.shape[1:]), 1
+
+    def of_element(own: dict[int, Array]) -> Array:
+        return bind(*(own.get(place, x) for place, x in enumerate(inputs)))
+
+    return lax.map(of_element, {i: jnp.moveaxis(inputs[i], axes[i], 0) for i in varying}), 0
+
+
+_product = Primitive("sparse_product")
+_product.def_impl(_computed)
+_product.def_abstract_eval(_result_type)
+mlir.register_lowering(_product, mlir.lower_fun(_computed, multiple_results=False))
+ad.defjvp(
+    _product,
+    lambda change, a, b, *pattern, **options: _product.bind(change, b, *pattern, **options),
+    lambda change, a, b, *pattern, **options: _product.bind(a, change, *pattern, **options),
+    *[None] * len(Pattern._fields),
+)
+ad.primitive_transposes[_product] = _transposed
+batching.primitive_batchers[_product] = _batched

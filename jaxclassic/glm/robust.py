@@ -1,0 +1,135 @@
+"""The objectives of Huber's regression and of a quantile, whose scales follow the residuals."""
+
+import dataclasses
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jaxclassic._base.precision import epsilon
+from jaxclassic._base.pytree import pytree
+from jaxclassic._data.rows import Rows
+from jaxclassic.glm.families import USUAL_EPSILON, Huber, Quantile, Robust
+from jaxclassic.glm.family_problem import FamilyLoss
+from jaxclassic.optimize.problem import Vector
+
+RowScores = Float[Array, "m 1"]
+
+_LEAST_SCALE = 1e-6  # of the targets' size, below which a residual is mostly rounding in float32
+_TAIL_CURVATURE = 1e-3  # of reweighted least squares', so that outliers alone can be stepped from
+_LAST_WIDTH, _NARROWING = 1e-5, 5  # of a quantile's kink, in scales of the residuals
+
+
+@pytree
+class _RobustLoss(FamilyLoss):
+    """Its `curvature` is one over the targets' usual size."""
+
+    family: Robust
+    spread: Float[Array, ""]  # of the residuals, whatever the far ones do
+
+    has_scale: ClassVar[bool] = True
+
+    def level(self, objective: Array, first: Array) -> Array:
+        return self.spread
+
+    def having(self, fields: dict[str, Any]) -> Self:
+        family = dataclasses.replace(fields["family"], scale=self.family.scale)
+        return super().having(fields | {"family": family})
+
+    def _with(self, scale: Array, **fields: Any) -> Self:
+        family = dataclasses.replace(self.family, scale=scale)
+        return dataclasses.replace(self, family=family, **fields)
+
+    def _least(self) -> Array:
+        return _LEAST_SCALE * (epsilon() / 2.0**-23) ** 0.5 / self.curvature
+
+    def _spread(self, rows: Rows, residuals: Array, width: Array | float) -> Array:
+        """Huber's scale, by Newton's method from above."""
+
+        def lowered(ends: tuple[Array, Array]) -> tuple[Array, Array]:
+            return ends[1], self._scale_given(rows, residuals, width, ends[1])
+
+        top = 2 * rows.merge_devices(jnp.abs(residuals).max(), jnp.maximum)
+        start = (top + jnp.inf, jnp.maximum(top, self._least()))
+        return lax.while_loop(lambda ends: ends[1] < (1 - 1e-6) * ends[0], lowered, start)[1]
+
+    def _scale_given(self, rows: Rows, residuals: Array, width: Any, scale: Array) -> Array:
+        """The best scale, if the same rows are outliers as at this `scale`."""
+        inside = jnp.abs(residuals) < width * scale
+        squares = rows.weight * jnp.square(jnp.where(inside, residuals / scale, 0))
+        squares, outside = rows.across_devices((squares.sum(), (rows.weight * ~inside).sum()))
+        room = jnp.maximum(self.weight - width**2 * outside, epsilon() * self.weight)
+        return jnp.maximum(scale * jnp.sqrt(squares / room), self._least())
+
+
+@pytree
+class HuberLoss(_RobustLoss):
+    family: Huber
+
+    def step_curvatures(self, rows: Rows, scores: RowScores) -> RowScores:
+        size = jnp.abs(_residuals(rows, scores))
+        inside = size < self.family.epsilon * self.spread
+        own = jnp.where(inside, 1 / self.spread, _TAIL_CURVATURE / size)
+        return (rows.weight / self.weight * own)[:, None]
+
+    def with_first_scale(self, rows: Rows, scores: RowScores) -> Self:
+        spread = self._spread(rows, _residuals(rows, scores), self.family.epsilon)
+        return self._with(spread, spread=spread)
+
+    def with_next_scale(
+        self, rows: Rows, before: RowScores, scores: RowScores, gain: Array
+    ) -> tuple[Self, Bool[Array, ""]]:
+        moved = self.with_first_scale(rows, scores)
+        return moved, jnp.abs(moved.spread - self.spread) <= 3e-5 * self.spread + self._least() / 10
+
+    def at_optimum_of_scale(self, rows: Rows, theta: Vector) -> Self:
+        params, fixed = self.params(theta), lax.stop_gradient(self.family.scale)
+        residuals = _residuals(rows, rows.map(lambda block: params.scores(block.X).T))
+        return self._with(self._scale_given(rows, residuals, self.family.epsilon, fixed))
+
+
+@pytree
+class QuantileLoss(_RobustLoss):
+    """A barrier rounds the kink, and is narrowed whenever its optimum is reached.
+
+    The steps are primal-dual (Chan, Golub and Mulet 1999), and so are a tenth as many.
+    """
+
+    family: Quantile
+    dual: Float[Array, " m"] | None = None  # an estimate of the slope of each |residual|
+
+    def step_curvatures(self, rows: Rows, scores: RowScores) -> RowScores:
+        return (rows.weight / self.weight * self._slopes(_residuals(rows, scores))[1] / 2)[:, None]
+
+    def with_first_scale(self, rows: Rows, scores: RowScores) -> Self:
+        spread = self._spread(rows, residuals := _residuals(rows, scores), USUAL_EPSILON)
+        return self._with(spread * self._narrowness(), spread=spread, dual=0 * residuals)
+
+    def with_next_scale(
+        self, rows: Rows, before: RowScores, scores: RowScores, gain: Array
+    ) -> tuple[Self, Bool[Array, ""]]:
+        old, new, width = _residuals(rows, before), _residuals(rows, scores), self.family.scale
+        slope, curvature = self._slopes(old)
+        assert self.dual is not None
+        dual = jnp.clip(slope + curvature * (new - old), self.dual / 10 - 0.9, self.dual / 10 + 0.9)
+        spread = self._spread(rows, new, USUAL_EPSILON)
+        last = jnp.maximum(_LAST_WIDTH * spread, self._least()) * self._narrowness()
+        centred, narrow = gain <= 0.02 * width, width <= 2 * last
+        width = jnp.where(centred & ~narrow, jnp.maximum(width / _NARROWING, last), width)
+        return self._with(width, spread=spread, dual=dual), narrow & (gain <= 1e-3 * width)
+
+    def _slopes(self, residuals: Array) -> tuple[Array, Array]:
+        """Of each rounded |residual|, and the rate at which that is expected to change."""
+        width = self.family.scale
+        length = jnp.hypot(residuals, width)
+        bend = jnp.maximum(width, length - self.dual * residuals) / length
+        return residuals / (length + width), bend / (length + width)
+
+    def _narrowness(self) -> Array:
+        """An extreme quantile has few rows beyond it, which a wide kink would outweigh."""
+        return 2 * jnp.minimum(self.family.quantile, 1 - self.family.quantile)
+
+
+def _residuals(rows: Rows, scores: RowScores) -> Float[Array, " m"]:
+    return jnp.where(rows.weight > 0, rows.y[:, 0] - (scores[:, 0] + rows.y[:, 1]), 0)

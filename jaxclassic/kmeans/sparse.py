@@ -1,0 +1,103 @@
+"""Lloyd's iteration on sparse rows, whose sums run over their entries."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxclassic._base import random
+from jaxclassic._base.pytree import pytree, repair
+from jaxclassic._data.rows import Block, Rows
+from jaxclassic._data.sparse import Sparse
+from jaxclassic._linalg import moments
+from jaxclassic._linalg.distances import squared_distances
+from jaxclassic._linalg.sampling import TopK
+from jaxclassic.kmeans.lloyd import ClusterSums, Lloyd, State
+from jaxclassic.kmeans.nearest import nearest
+
+
+@pytree
+class SparseLloyd(Lloyd):
+    """It keeps each row's label, and each column's sum of squares."""
+
+    def conclude(self, rows: Rows, state: State) -> State:
+        return state._replace(per_row=None)
+
+    def group_size(self, rows: Rows, n_starts: int) -> int:
+        return 1
+
+    def sums(self, rows: Rows, centers: Array, active: Array) -> ClusterSums:
+        return exact_sums(rows, labels(rows, centers, active), centers)
+
+    def _assign_all(self, rows: Rows, centers: Array, active: Array) -> tuple[ClusterSums, Any]:
+        return self._assigned(rows, centers, active, moments.entry_sums(rows, rows.X.values**2))
+
+    def _reassign(
+        self, rows: Rows, state: State, centers: Array, active: Array
+    ) -> tuple[ClusterSums, Any]:
+        return self._assigned(rows, centers, active, state.per_row[1])
+
+    def _assigned(
+        self, rows: Rows, centers: Array, active: Array, squares: Array
+    ) -> tuple[ClusterSums, Any]:
+        """With one sum over the entries. Its scatter is a difference, which may have few digits."""
+        label = labels(rows, centers, active)
+        mass, checksum = rows.across_devices(_masses(rows, label, self.k))
+        totals = rows.across_devices(_by_cluster(rows, label, self.k, rows.X.values))
+        pull = totals - mass[:, None] * centers
+        scatter = jnp.maximum(squares - (centers * (totals + pull)).sum(0), 0)
+        return ClusterSums(mass, pull, scatter, checksum), (label, squares)
+
+    def _made_exact(
+        self, rows: Rows, centers: Array, sums: ClusterSums, per_row: Any, needed: Array
+    ) -> tuple[ClusterSums, Any]:
+        return repair(needed, lambda _: exact_sums(rows, per_row[0], centers), sums), per_row
+
+    def _gaps(self, centers: Array) -> Array:
+        apart = squared_distances(centers, centers, floor=jnp.inf)
+        return jnp.where(jnp.eye(self.k, dtype=bool), 0, apart)
+
+    def _furthest(self, rows: Rows, state: State) -> TopK:
+        def of_block(block: Block) -> TopK:
+            distance = nearest(block.X, state.centers, state.active).first
+            return TopK.of(jnp.where(block.weight > 0, distance, 0), block.X, self.k)
+
+        return rows.fold(of_block, TopK.merge, width=self.k)
+
+
+def labels(rows: Rows, centers: Array, active: Array | None = None) -> Int[Array, " m"]:
+    fixed, centers = lax.stop_gradient((rows, centers))
+    return fixed.map(lambda block: nearest(block.X, centers, active).label, width=len(centers))
+
+
+def exact_sums(rows: Rows, label: Int[Array, " m"], centers: Float[Array, "k d"]) -> ClusterSums:
+    """Each entry is measured from its own centre, and each absent one is 0."""
+    X: Sparse = rows.X
+    if X.offset is not None:
+        centers, rows = (
+            centers - X.offset[None],
+            dataclasses.replace(rows, X=X.with_values(X.values)),
+        )
+    k, (mass, checksum) = len(centers), _masses(rows, label, len(centers))
+    own = centers.at[X.of_row(label), X.columns.astype(jnp.int32)].get(mode="promise_in_bounds")
+    residual = jnp.where(X.values != 0, X.values - own, 0)
+    absent = mass[:, None] - _by_cluster(rows, label, k, 1.0 * (X.values != 0))
+    pull = _by_cluster(rows, label, k, residual) - absent * centers
+    mass, pull, of_zeros, checksum = rows.across_devices(
+        (mass, pull, (jnp.maximum(absent, 0) * centers * centers).sum(0), checksum)
+    )
+    return ClusterSums(mass, pull, moments.entry_sums(rows, residual**2) + of_zeros, checksum)
+
+
+def _masses(rows: Rows, label: Array, k: int) -> tuple[Array, Array]:
+    marks = jnp.where(rows.weight > 0, random.bits(None, rows.numbers(), label), 0)
+    return jnp.zeros(k).at[label].add(rows.weight), marks.sum(dtype=jnp.uint32)
+
+
+def _by_cluster(rows: Rows, label: Array, k: int, values: Array) -> Float[Array, "k d"]:
+    X: Sparse = rows.X
+    place = jnp.broadcast_to(X.of_row(label), values.shape).astype(jnp.uint32), X.columns
+    zeros = jnp.zeros((k, rows.n_features), values.dtype)
+    return zeros.at[place].add(values * X.of_row(rows.weight), mode="promise_in_bounds")
