@@ -21,6 +21,15 @@ ESTIMATORS = [
     ours.Ridge(),
     ours.LogisticRegression(),
     ours.SVC(),
+    ours.LinearSVC(),
+    ours.ElasticNet(),
+    ours.PoissonRegressor(),
+    ours.HuberRegressor(),
+    ours.RidgeCV(),
+    ours.LassoCV(alphas=[0.01, 1.0], cv=2),
+    ours.LogisticRegressionCV(Cs=[0.1, 1.0], cv=2),
+    ours.TruncatedSVD(n_components=1),
+    ours.MiniBatchKMeans(n_clusters=3, batch_size=32),
     ours.MLPClassifier(),
     ours.MLPRegressor(),
     ours.GaussianAnomalyDetector(),
@@ -40,7 +49,8 @@ def expected_failures(estimator):
     return failures
 
 
-# The checks fit toy data, on which these two warnings are right.
+# The checks fit toy data, on which these warnings are right.
+@pytest.mark.filterwarnings("ignore:The least populated class")
 @pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.ConvergenceWarning", "ignore::jaxclassic.DataWarning"
 )
@@ -65,18 +75,45 @@ def both(estimator, *data):
 
 
 SVC_FIELDS = "intercept_ n_support_ support_ dual_coef_ decision_function"
+LINEAR_FIELDS = "coef_ intercept_ predict"
 PCA_FIELDS = (
     "components_ explained_variance_ explained_variance_ratio_ singular_values_ mean_ "
     "noise_variance_ transform score"
 )
 
 
-@pytest.mark.filterwarnings("ignore:'C' was deprecated")
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize(
     ("estimator", "y", "fields"),
     [
         (ours.LinearRegression(), Y[:, None], "coef_ intercept_ predict"),
         (ours.Ridge(alpha=30), Y, "coef_ intercept_ predict"),
+        (ours.Ridge(fit_intercept=False, solver="lsqr", tol=1e-9), Y, LINEAR_FIELDS),
+        (ours.Lasso(0.02, tol=1e-9), np.c_[Y, Y == 1], LINEAR_FIELDS),
+        (ours.ElasticNet(0.1, l1_ratio=0.3, tol=1e-9), Y, LINEAR_FIELDS),
+        (ours.RidgeCV(store_cv_results=True), Y, f"alpha_ best_score_ cv_results_ {LINEAR_FIELDS}"),
+        (ours.RidgeCV(cv=3, scoring="neg_mean_absolute_error"), Y, "alpha_ best_score_"),
+        (
+            ours.ElasticNetCV(l1_ratio=[0.5, 1], tol=1e-8, max_iter=10**5),
+            Y,
+            f"alpha_ alphas_ l1_ratio_ mse_path_ {LINEAR_FIELDS}",
+        ),
+        (ours.GammaRegressor(alpha=0.1, tol=1e-8), Y + 1, LINEAR_FIELDS),
+        (ours.TweedieRegressor(power=0, link="log", tol=1e-8), Y, LINEAR_FIELDS),
+        (ours.QuantileRegressor(quantile=0.8, alpha=0.01), X[:, 0] ** 2, LINEAR_FIELDS),
+        (ours.LogisticRegression(solver="liblinear", tol=1e-7), Y == 2, LINEAR_FIELDS),
+        (
+            ours.LogisticRegressionCV(Cs=[0.01, 1], tol=1e-7, max_iter=999),
+            Y,
+            "C_ n_features_in_ coef_",
+        ),
+        (ours.LinearSVC(class_weight={1: 3}, tol=1e-7), Y, "coef_ intercept_ decision_function"),
+        (ours.LinearSVC(loss="hinge", max_iter=10**6), Y == 2, "coef_ intercept_"),
+        (
+            ours.TruncatedSVD(3),
+            None,
+            "components_ explained_variance_ratio_ singular_values_ transform",
+        ),
         (
             ours.LogisticRegression(C=0.1, tol=1e-7, class_weight={0: 3}),
             Y,
@@ -134,10 +171,10 @@ def test_they_work_in_a_searched_pipeline_on_frames_and_come_back_from_pickle():
     "estimator",
     [
         ours.Ridge(positive=True),
-        ours.LogisticRegression(solver="liblinear"),
+        ours.Lasso(positive=True),
         ours.SVC(kernel="sigmoid"),
-        ours.KMeans(algorithm="elkan"),
-        ours.MLPClassifier(warm_start=True),
+        ours.TweedieRegressor(power=1, link="identity"),
+        ours.MLPClassifier(learning_rate="adaptive"),
         ours.PCA("mle"),
     ],
     ids=repr,
@@ -145,6 +182,36 @@ def test_they_work_in_a_searched_pipeline_on_frames_and_come_back_from_pickle():
 def test_an_unsupported_parameter_is_an_error(estimator):
     with pytest.raises(jc.InputError, match="does not support"):
         estimator.fit(X, Y)
+
+
+def test_a_warm_start_reaches_the_same_optimum_sooner():
+    warm = ours.LogisticRegression(warm_start=True).fit(X, Y)
+    cold = base.clone(warm).fit(X[1:], Y[1:])
+    close(warm.fit(X[1:], Y[1:]).coef_, cold.coef_, atol=1e-3)
+    assert warm.n_iter_ < cold.n_iter_
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_network_learns_by_partial_fit_and_goes_on_from_a_fit():
+    network = ours.MLPClassifier(batch_size=16, random_state=0)
+    for _ in range(20):
+        network = pickle.loads(pickle.dumps(network.partial_fit(X, Y, classes=[0, 1, 2])))
+    assert network.score(X, Y) > 0.85
+    fitted = ours.MLPRegressor(max_iter=50, random_state=0).fit(X, 10 * Y)
+    before = fitted.predict(X)
+    close(
+        fitted.set_params(learning_rate_init=1e-9).partial_fit(X, 10 * Y).predict(X),
+        before,
+        atol=0.01,
+    )
+    fitted = ours.MLPRegressor(max_iter=50, warm_start=True, random_state=0).fit(X, 10 * Y)
+    assert fitted.score(X, 10 * Y) + 0.05 < fitted.fit(X, 10 * Y).score(X, 10 * Y)
+
+
+def test_a_calibrated_svc_predicts_its_likeliest_class():
+    model = ours.SVC(probability=True, cache_size=10).fit(X, Y)
+    assert (model.predict_proba(X).argmax(1) == model.predict(X)).all()
+    assert not hasattr(ours.SVC(), "predict_proba")
 
 
 def test_stopping_early_gives_scikit_learns_warning_and_float64_is_used_where_it_must_be():

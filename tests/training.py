@@ -8,6 +8,7 @@ import optax
 
 PARAMETERS = {
     "Linear": {"weights", "intercept"},
+    "GLM": {"weights", "intercept"},
     "Logistic": {"weights", "intercept"},
     "MLPClassifier": {"layers"},
     "MLPRegressor": {"layers"},

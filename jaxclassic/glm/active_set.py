@@ -149,6 +149,8 @@ def projected_search(
     zero = jnp.zeros_like(nearest)
     start = Trial(zero + 2, model.point, jnp.zeros_like(slope), zero, zero > 0, zero > 0)
     end = lax.while_loop(
-        lambda trial: ~trial.accepted & (trial.length > jnp.minimum(nearest, 1) / 16), shorter, start
+        lambda trial: ~trial.accepted & (trial.length > jnp.minimum(nearest, 1) / 16),
+        shorter,
+        start,
     )
     return select(end.accepted, end, start)

@@ -214,8 +214,8 @@ def read_family(family: str | Family, power: Any, epsilon: Any, quantile: Any) -
     for owner, (name, value) in given.items():
         if value is not None and family != owner:
             raise InputError(f"{name} is a setting of family={owner!r}, and not of {family!r}.")
-    if isinstance(family, Family):
-        return family.checked()
+    if isinstance(family, BaseFamily):
+        return family.checked() if isinstance(family, Family) else family
     if callable(family):
         raise InputError("Give a family of your own as glm.Family(loss, link).")
     zero = settings.number("scale", 0)

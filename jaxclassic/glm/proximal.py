@@ -27,6 +27,7 @@ from jaxclassic.glm.problem import GlmProblem
 
 MAX_STEPS = 200  # for each penalty, by default
 _UNSCALED_STEPS = 12
+_LIGHTENING = 0.25
 _IDLE_STEPS = 3  # near the optimum, with a gradient that no longer shrinks
 _PATIENT_STEPS = 60  # a far row loses its curvature by a factor of e at each
 # Above these, the covariance gives the next gradient as well as a pass over the rows would.
@@ -57,6 +58,7 @@ class _Progress(NamedTuple):
     doubted: Int[Array, ""]  # those in a row whose curvature did not hold
     idle: Int[Array, ""]
     violation: Float[Array, ""]  # the least, near the optimum
+    l1: Float[Array, ""]  # that of the last step
 
 
 class PathState(NamedTuple):
@@ -101,7 +103,7 @@ class ProximalNewton(loop.OneStart):
         )  # fmt: skip
 
     def step(self, rows: Rows, state: PathState) -> PathState:
-        problem, before = state.problem, state.point
+        (problem, state, arrived), before = _continued(rows, state), state.point
         level = problem.level(_objective(problem, before), state.first)
         step = _step_from(rows, problem, state.coordinates, before)
         step = step.recentred() if isinstance(rows.X, Sparse) else step
@@ -120,6 +122,7 @@ class ProximalNewton(loop.OneStart):
             near |= shortfall < 1e-3 * self.tol * level * jnp.square(proposal.pivot)
         else:
             point = _line_search(step, before, model, proposal, level, near)
+        near &= arrived
         change = jax.tree.map(jnp.subtract, point.params, before.params)
         violation = _model(step, point, level).violation() * lax.rsqrt(level)
         trusted = _is_trusted(step, before.params, change, near)
@@ -131,6 +134,7 @@ class ProximalNewton(loop.OneStart):
         coordinates = (
             step.coordinates if centre is None else step.coordinates._replace(centre=centre)
         )
+        problem = dataclasses.replace(problem, l1=state.problem.l1)
         moved = state._replace(
             problem=problem, coordinates=coordinates, point=point, last_step=change,
             objective=_objective(problem, point),
@@ -174,7 +178,7 @@ class ProximalNewton(loop.OneStart):
         idle = jnp.where(near & trusted & (violation > 0.8 * last.violation), last.idle + 1, 0)
         doubted = jnp.where(near & ~trusted, last.doubted + 1, 0)
         least = jnp.where(near & trusted, jnp.minimum(violation, last.violation), violation)
-        progress = _Progress(last.n_iter + 1, last.near + near, doubted, idle, least)
+        progress = _Progress(last.n_iter + 1, last.near + near, doubted, idle, least, last.l1)
         only_rounding = (idle >= _IDLE_STEPS) & (violation <= 3 * epsilon() ** 0.5)
         status = flag(progress.n_iter >= self.max_steps, Status.MAX_ITER, RUNNING)
         status = flag(idle >= 3 * _IDLE_STEPS, Status.STALLED, status)
@@ -207,7 +211,23 @@ class ProximalNewton(loop.OneStart):
 
 def _fresh(like: Array) -> _Progress:
     zero = jnp.zeros_like(like, jnp.int32)
-    return _Progress(zero, zero, zero, zero, jnp.full_like(like, jnp.inf))
+    return _Progress(zero, zero, zero, zero, *[jnp.full_like(like, jnp.inf)] * 2)
+
+
+def _continued(rows: Rows, state: PathState) -> tuple[GlmProblem, PathState, Array | bool]:
+    """This step's problem, and whether it is the real one.
+
+    With many features a light L1 penalty is reached by degrees, or far too many would enter.
+    """
+    problem = state.problem
+    if problem.l1 is None or 2 * rows.n_features < rows.size * rows.n_devices:
+        return problem, state, True
+    pull = problem.weight * jnp.abs(state.point.gradient.weights).max()
+    l1 = jnp.maximum(
+        problem.l1, (problem.l1 > 0) * _LIGHTENING * jnp.minimum(pull, state.progress.l1)
+    )
+    state = state._replace(progress=state.progress._replace(l1=l1))
+    return dataclasses.replace(problem, l1=l1), state, l1 == problem.l1
 
 
 def _objective(problem: GlmProblem, point: Point) -> Array:

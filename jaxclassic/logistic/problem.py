@@ -12,7 +12,6 @@ from jaxclassic._backend import hardware
 from jaxclassic._base import random
 from jaxclassic._base.pytree import pytree
 from jaxclassic._data.rows import Block, Rows
-from jaxclassic._linalg import implicit
 from jaxclassic._linalg.cholesky import inverse_factor
 from jaxclassic._linalg.costs import binary_costs, softmax_costs
 from jaxclassic._linalg.moments import gram

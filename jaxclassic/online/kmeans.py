@@ -80,13 +80,16 @@ def init(
     init: Any = "k-means++",
     restarts: int | None = None,
     forgetting: settings.Scalar = 0.0,
+    sample_weight: ArrayLike | None = None,
     key: settings.Key = 0,
 ) -> KMeansLearner:
     """A learner that starts from `kmeans.fit` of a first batch, which should show every cluster.
 
     `forgetting` is the share of its weight that a row loses as each later one arrives.
     """
-    model = kmeans.fit(X, k, init=init, restarts=restarts, key=key, tol=1e-2)
+    model = kmeans.fit(
+        X, k, init=init, restarts=restarts, sample_weight=sample_weight, key=key, tol=1e-2
+    )
     return _started(model, read_forgetting(forgetting))
 
 

@@ -45,6 +45,14 @@ class Moments(NamedTuple):
         shape = (2, d, d) if full else (2, d)
         return Moments(jnp.zeros(2), jnp.zeros((2, d)), jnp.zeros(d), jnp.zeros(shape))
 
+    @staticmethod
+    def known(weight: float, mean: Any, variances: Any) -> "Moments":
+        """Those of rows that were measured on the host."""
+        parts = (weight, mean, 1.0 * (variances > 0))
+        total, middle, spread = (jnp.asarray(wide.of(np.asarray(x, np.longdouble))) for x in parts)
+        unit = np.maximum(np.sqrt(variances), np.finfo(total.dtype).tiny)
+        return Moments(total, middle, jnp.asarray(unit, total.dtype), spread)
+
     def merged(self, X: Any, weight: Array, lost: Array | float = 0.0) -> "Moments":
         """With a batch of rows, after the earlier ones have `lost` a share of their weight."""
         own, old = weight.sum(), self.weight[0] * (1 - lost)

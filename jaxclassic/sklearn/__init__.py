@@ -1,8 +1,8 @@
 """scikit-learn's estimators, fitted by jaxclassic. It needs the "sklearn" extra.
 
 Each is a subclass of the estimator of its name, with the same parameters and fitted attributes.
-A parameter that is not supported is an error when it is not at its default. `model_` is the
-jaxclassic model.
+A parameter that only picks a route to the same answer is accepted. One that would change the
+answer, and is not built, is an error. `model_` is the jaxclassic model.
 
 >>> import jaxclassic as jc
 >>> from jaxclassic.sklearn import LogisticRegression
@@ -15,20 +15,44 @@ from jaxclassic._base.errors import import_extra
 
 import_extra("sklearn", "sklearn")
 
-from jaxclassic.sklearn.linear import LinearRegression, LogisticRegression, Ridge  # noqa: E402
-from jaxclassic.sklearn.networks import MLPClassifier, MLPRegressor  # noqa: E402
-from jaxclassic.sklearn.svm import SVC  # noqa: E402
-from jaxclassic.sklearn.unsupervised import PCA, FastICA, GaussianAnomalyDetector, KMeans  # noqa: E402
+from jaxclassic.sklearn.clustering import KMeans, MiniBatchKMeans
+from jaxclassic.sklearn.families import (
+    GammaRegressor,
+    HuberRegressor,
+    PoissonRegressor,
+    QuantileRegressor,
+    TweedieRegressor,
+)
+from jaxclassic.sklearn.linear import ElasticNet, Lasso, LinearRegression, Ridge
+from jaxclassic.sklearn.logistic import LogisticRegression
+from jaxclassic.sklearn.networks import MLPClassifier, MLPRegressor
+from jaxclassic.sklearn.searches import ElasticNetCV, LassoCV, LogisticRegressionCV, RidgeCV
+from jaxclassic.sklearn.svm import SVC, LinearSVC
+from jaxclassic.sklearn.unsupervised import PCA, FastICA, GaussianAnomalyDetector, TruncatedSVD
 
 __all__ = [
     "PCA",
     "SVC",
+    "ElasticNet",
+    "ElasticNetCV",
     "FastICA",
+    "GammaRegressor",
     "GaussianAnomalyDetector",
+    "HuberRegressor",
     "KMeans",
+    "Lasso",
+    "LassoCV",
     "LinearRegression",
+    "LinearSVC",
     "LogisticRegression",
+    "LogisticRegressionCV",
     "MLPClassifier",
     "MLPRegressor",
+    "MiniBatchKMeans",
+    "PoissonRegressor",
+    "QuantileRegressor",
     "Ridge",
+    "RidgeCV",
+    "TruncatedSVD",
+    "TweedieRegressor",
 ]

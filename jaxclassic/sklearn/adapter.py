@@ -1,5 +1,6 @@
 """What the estimators share: refusing unsupported parameters, checking input, running the fit."""
 
+import contextlib
 import inspect
 import warnings
 from collections.abc import Callable
@@ -13,15 +14,24 @@ from sklearn import exceptions
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.sparsefuncs import mean_variance_axis
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxclassic._base import errors
 from jaxclassic._base.trainable import hold, release
+from jaxclassic._data.boundary import read_weights
 from jaxclassic._data.labels import distinct
 from jaxclassic._data.tables import sparse_rows
+from jaxclassic.glm.warm_starts import WarmStart
+from jaxclassic.optimize.choosing import read_tol
 
 ANY = None
 _FAR = 100  # deviations from zero
+
+
+def free(names: str) -> dict[str, Any]:
+    """Parameters that may take any value: it is built, or they only pick a route to the answer."""
+    return dict.fromkeys(names.split(), ANY)
 
 
 class Adapter(BaseEstimator):
@@ -41,6 +51,7 @@ class Adapter(BaseEstimator):
         return tags
 
     def _training(self, X: Any, y: Any = "no_validation", **options: Any) -> Any:
+        """The checked data. With `reset=False`, X must have the columns that it had before."""
         self._validate_params()
         for name, parameter in inspect.signature(type(self)).parameters.items():
             value, allowed = getattr(self, name), self._supported.get(name, ())
@@ -71,20 +82,21 @@ class Adapter(BaseEstimator):
             raise errors.InputError(f"class_weight is {self.class_weight}, but y has {classes}.")
         return [self.class_weight.get(label, 1.0) for label in classes]
 
+    def _limits(self) -> dict[str, Any]:
+        """`tol` means other things to scikit-learn's solvers, so it can only make a fit stricter."""
+        return {"max_iter": max(self.max_iter, 1), "tol": min(self.tol, float(read_tol(None)))}
+
     def _key(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
     def _run(self, fit: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         """Set `model_`. Where float32 cannot hold the fit, use float64, as scikit-learn would."""
         self._float64 = jax.config.read("jax_enable_x64")
-        weight = options.get("sample_weight")
-        if weight is not None and not np.any(weight := np.asarray(weight)):
-            raise errors.InputError("Every sample_weight is zero, which leaves no rows.")
-        if weight is not None:
-            options["sample_weight"] = (
-                weight if weight.ndim else np.full(arguments[0].shape[0], weight)
-            )
-        with warnings.catch_warnings(record=True, action="always") as caught:
+        if "sample_weight" in options:
+            options["sample_weight"] = weights_of(arguments[0], options["sample_weight"])
+        warm, last = getattr(self, "warm_start", False), getattr(self, "model_", None)
+        start = WarmStart(last).in_use() if warm else contextlib.nullcontext()
+        with start, warnings.catch_warnings(record=True, action="always") as caught:
             try:
                 model = fit(*arguments, **options)
             except errors.NumericalError as error:
@@ -162,10 +174,39 @@ def origin_of(model: Any) -> Any:
     return 0.0 if model.origin is None else model.origin.on_host().astype(float)
 
 
-def unsupported(name: str, remedy: str) -> Any:
-    """In place of an inherited method that would fit with scikit-learn's own code."""
+def coefficients(model: Any) -> tuple[Any, Any]:
+    """A linear model's weights, outputs by features, and its biases. It may be a batch."""
+    weights, bias = np.asarray(model.weights, float), np.asarray(model.intercept, float)
+    if bias.ndim == np.ndim(model.info.code):
+        weights, bias = weights[..., None], bias[..., None]
+    bias = bias - (origin_of(model)[..., None, :] @ weights)[..., 0, :]
+    target = getattr(model, "target_origin", None)
+    return weights.mT, bias if target is None else bias + target.on_host()
 
-    def missing(self: Any) -> None:
-        raise AttributeError(f"jaxclassic's {type(self).__name__} has no {name}. {remedy}")
 
-    return property(missing)
+def weights_of(X: Any, sample_weight: Any) -> Any:
+    """One for each row, or None."""
+    if sample_weight is None:
+        return None
+    if not np.any(weight := np.asarray(sample_weight)):
+        raise errors.InputError("Every sample_weight is zero, which leaves no rows.")
+    return read_weights(
+        weight if weight.ndim else np.full(X.shape[0], weight), X.shape[0], dtype=float
+    )
+
+
+def total_weight(X: Any, sample_weight: Any) -> float:
+    return X.shape[0] if sample_weight is None else weights_of(X, sample_weight).sum()
+
+
+def with_constant(X: Any, value: float) -> Any:
+    """X and a column whose weight is a bias that the penalty does not spare."""
+    column = np.full((X.shape[0], 1), value, np.result_type(X.dtype, np.float32))
+    return scipy.sparse.hstack([X, column], "csr") if scipy.sparse.issparse(X) else np.c_[X, column]
+
+
+def means_and_variances(X: Any) -> tuple[Any, Any]:
+    """Of each column, in float64."""
+    if scipy.sparse.issparse(X):
+        return mean_variance_axis(X.astype(float), 0)
+    return X.mean(0, dtype=float), X.var(0, dtype=float)

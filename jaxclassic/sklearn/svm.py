@@ -1,20 +1,25 @@
-"""The support vector classifier, with its attributes in LIBSVM's layout."""
+"""The support vector classifiers, with their attributes in LIBSVM's and LIBLINEAR's layouts."""
 
 from typing import Any, ClassVar, Self
 
+import jax.numpy as jnp
 import numpy as np
 import sklearn.svm
+from jaxtyping import Array
 from scipy.sparse import issparse
 from sklearn.utils import compute_class_weight
+from sklearn.utils.metaestimators import available_if
 
-from jaxclassic import kernels, svm
+from jaxclassic import glm, kernels, svm
 from jaxclassic._base.errors import InputError
-from jaxclassic.sklearn.adapter import ANY, Adapter, origin_of
+from jaxclassic._base.pytree import pytree
+from jaxclassic.glm.families import BaseFamily
+from jaxclassic.sklearn.adapter import Adapter, free, origin_of, weights_of, with_constant
 from jaxclassic.svm.model import class_signs
 
 _FREE = (
     "C degree gamma coef0 tol class_weight verbose max_iter decision_function_shape "
-    "break_ties random_state"
+    "break_ties random_state probability cache_size shrinking"
 )
 
 
@@ -22,11 +27,7 @@ class SVC(Adapter, sklearn.svm.SVC):
     """By `jc.svm.fit`. `max_iter` and `n_iter_` count rounds of many updates each."""
 
     _checks: ClassVar = {"accept_sparse": "csr"}  # gamma="scale" reads X before the library does
-    _supported: ClassVar = {
-        **dict.fromkeys(_FREE.split(), ANY),
-        "kernel": ("linear", "poly", "precomputed"),
-        "probability": (False,),
-    }
+    _supported: ClassVar = free(_FREE) | {"kernel": ("linear", "poly", "precomputed")}
     _always_float64 = True
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -37,7 +38,7 @@ class SVC(Adapter, sklearn.svm.SVC):
         self.class_weight_, self.shape_fit_ = np.array(weights, float), X.shape
         model = self._run(
             svm.fit, X, index, C=self.C, kernel=self._kernel_for(X),
-            class_weight=self.class_weight_,
+            class_weight=self.class_weight_, probability=self._is_calibrated(),
             n_classes=k, sample_weight=sample_weight, tol=self.tol, progress=bool(self.verbose),
             max_iter=None if self.max_iter < 0 else self.max_iter,
         )  # fmt: skip
@@ -76,9 +77,20 @@ class SVC(Adapter, sklearn.svm.SVC):
         if self.break_ties and self.decision_function_shape == "ovo":
             raise InputError("break_ties must be False when decision_function_shape is 'ovo'.")
         index = self._call("predict_index", X)
-        if self.break_ties and len(self.classes_) > 2:
+        if self.break_ties and len(self.classes_) > 2 and not self._is_calibrated():
             index = self.decision_function(X).argmax(1)
         return self.classes_[index]
+
+    def _is_calibrated(self) -> bool:
+        return not isinstance(given := getattr(self, "probability", False), str) and bool(given)
+
+    @available_if(_is_calibrated)
+    def predict_proba(self, X: Any) -> Any:
+        return self._call("predict_proba", X)
+
+    @available_if(_is_calibrated)
+    def predict_log_proba(self, X: Any) -> Any:
+        return np.log(np.maximum(self.predict_proba(X), np.finfo(np.float32).tiny))
 
     def _sign(self) -> int:
         """With over two classes, LIBSVM scores the first of each pair."""
@@ -94,6 +106,81 @@ class SVC(Adapter, sklearn.svm.SVC):
         if self.kernel == "poly":
             return kernels.Polynomial(self.degree, gamma, self.coef0)
         return kernels.Gaussian((2 * gamma) ** -0.5)
+
+
+@pytree
+class _SquaredHinge(BaseFamily):
+    def costs(self, scores: Array, y: Array) -> Array:
+        return jnp.square(jnp.where(y * scores < 1, 1 - y * scores, 0))
+
+
+class LinearSVC(Adapter, sklearn.svm.LinearSVC):
+    """By `jc.svm.fit` for the hinge, and by `jc.glm.fit` for its square.
+
+    As in LIBLINEAR, each class is fitted against the rest, and the penalty includes the bias.
+    """
+
+    _supported: ClassVar = free(
+        "penalty loss dual tol C fit_intercept intercept_scaling class_weight verbose "
+        "random_state max_iter"
+    )
+    _always_float64 = True
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, index = self._labelled(X, y)
+        if (self.penalty, self.loss) == ("l1", "hinge"):
+            raise InputError("penalty='l1' needs loss='squared_hinge'.")
+        k, weight = len(self.classes_), weights_of(X, 1 if sample_weight is None else sample_weight)
+        factors = self._class_weights() or [1.0] * k
+        if isinstance(factors, str):
+            totals = np.bincount(index, weight)
+            factors = totals.sum() / k / np.where(totals > 0, totals, 1)
+        rows, weighted = (
+            with_constant(X, self.intercept_scaling * self.fit_intercept),
+            weight * np.array(factors)[index],
+        )
+        models = [
+            self._against_rest(
+                rows, index == j, np.where((index == j) | (k == 2), weighted, weight)
+            )
+            for j in range(k == 2, k)
+        ]
+        table = np.array([model.weights for model in models], float)
+        self.coef_, bias = table[:, :-1], table[:, -1] * self.intercept_scaling
+        self.intercept_ = bias if self.fit_intercept else 0.0
+        self.n_iter_ = max(1, *(model.info.n_iter for model in models))
+        self._run(svm.from_params, self.coef_[0] if k == 2 else self.coef_.T, bias.squeeze())
+        return self
+
+    def decision_function(self, X: Any) -> Any:
+        return self._call("decision_function", X)
+
+    def predict(self, X: Any) -> Any:
+        index = self._call("predict_index", X)
+        return self.classes_[index]
+
+    def _against_rest(self, X: Any, positive: Any, weight: Any) -> Any:
+        shared = {"fit_bias": False, "sample_weight": weight}
+        if self.loss == "hinge":
+            return self._run(
+                svm.fit,
+                X,
+                positive,
+                C=self.C,
+                kernel=kernels.Linear(),
+                max_iter=max(self.max_iter, 1),
+                **shared,
+            )
+        penalty = {self.penalty: 1 / self.C}
+        return self._run(
+            glm.fit,
+            X,
+            2.0 * positive - 1,
+            family=_SquaredHinge(),
+            **penalty,
+            **shared,
+            **self._limits(),
+        )
 
 
 def _variance(X: Any) -> float:

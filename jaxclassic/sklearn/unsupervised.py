@@ -1,65 +1,24 @@
-"""K-means, PCA, ICA and the Gaussian detector."""
+"""PCA, the truncated SVD, ICA and the Gaussian detector."""
 
 import dataclasses
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn import cluster, decomposition
+from sklearn import decomposition
 from sklearn.base import OutlierMixin
 
-from jaxclassic import anomaly, ica, kmeans, pca
+from jaxclassic import anomaly, ica, pca
 from jaxclassic._base.errors import InputError
 from jaxclassic._data import settings
-from jaxclassic.sklearn.adapter import ANY, Adapter, origin_of
+from jaxclassic.sklearn.adapter import ANY, Adapter, free, means_and_variances, origin_of
 
-
-class KMeans(Adapter, cluster.KMeans):
-    """By `jc.kmeans.fit`. `tol` is a share of the variance within clusters, so it is stricter."""
-
-    _supported: ClassVar = dict.fromkeys(
-        ["n_clusters", "init", "n_init", "max_iter", "tol", "verbose", "random_state", "copy_x"],
-        ANY,
-    )
-
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        X, restarts = self._training(X), self.n_init
-        if callable(self.init):
-            raise InputError("jaxclassic's KMeans does not support a function as init.")
-        if X.shape[0] < self.n_clusters:
-            raise InputError(f"n_samples={X.shape[0]} should be >= n_clusters={self.n_clusters}.")
-        if restarts == "auto" or not isinstance(self.init, str):
-            restarts = 10 if str(self.init) == "random" else 1
-        model = self._run(
-            kmeans.fit, X, self.n_clusters, init=self.init, restarts=restarts, key=self._key(),
-            max_iter=self.max_iter, tol=self.tol, sample_weight=sample_weight,
-            progress=bool(self.verbose),
-        )  # fmt: skip
-        self.cluster_centers_ = model.shifted_centers + origin_of(model)[None]
-        self.inertia_, self.n_iter_ = float(model.inertia), model.info.n_iter
-        self.labels_, self._n_features_out = self._call("predict", X, False), self.n_clusters
-        return self
-
-    def predict(self, X: Any) -> Any:
-        return self._call("predict", X)
-
-    def transform(self, X: Any) -> Any:
-        return self._call("transform", X)
-
-    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        return self.fit(X, sample_weight=sample_weight).transform(X)
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        squares = np.square(self._call("transform", X).min(1), dtype=float)
-        return -float((squares * (1 if sample_weight is None else np.asarray(sample_weight))).sum())
+_ROUTES = "tol n_oversamples power_iteration_normalizer random_state"
 
 
 class PCA(Adapter, decomposition.PCA):
     """By `jc.pca.fit`."""
 
-    _supported: ClassVar = {
-        **dict.fromkeys(["n_components", "copy", "whiten", "random_state"], ANY),
-        "svd_solver": ("full", "covariance_eigh"),
-    }
+    _supported: ClassVar = free(f"n_components copy whiten svd_solver iterated_power {_ROUTES}")
 
     def fit(self, X: Any, y: Any = None) -> Self:
         X, wanted = self._training(X, ensure_min_samples=2), self.n_components
@@ -81,6 +40,33 @@ class PCA(Adapter, decomposition.PCA):
         self.n_components_, self.n_samples_ = len(variances), m
         left_out = min(X.shape) - len(variances)
         self.noise_variance_ = left_out and float(model.info.objective) * m / (m - 1) / left_out
+        return self
+
+    def transform(self, X: Any) -> Any:
+        return self._call("transform", X)
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        return self.fit(X).transform(X)
+
+
+class TruncatedSVD(Adapter, decomposition.TruncatedSVD):
+    """By `jc.pca.fit` with `center=False`, which converges whatever the `algorithm`."""
+
+    _supported: ClassVar = free(f"n_components algorithm n_iter {_ROUTES}")
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        X = self._training(X, ensure_min_features=2)
+        if self.n_components > X.shape[1]:
+            raise InputError(
+                f"n_components({self.n_components}) must be <= n_features({X.shape[1]})."
+            )
+        model = self._run(pca.fit, X, min(self.n_components, X.shape[0]), center=False)
+        self.components_ = model.components.astype(float)
+        self.singular_values_ = np.sqrt(X.shape[0] * model.variances.astype(float))
+        self.explained_variance_ = self._call("transform", X, False).var(0, dtype=float)
+        self.explained_variance_ratio_ = self.explained_variance_ / (
+            means_and_variances(X)[1].sum() or 1
+        )
         return self
 
     def transform(self, X: Any) -> Any:

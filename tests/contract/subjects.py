@@ -18,7 +18,7 @@ class Subject:
     fitter: Callable
     loss: Callable
     output: Callable  # floats for each row, which pin the model down
-    target: str | None = None  # "classes", "two classes" or "numbers"
+    target: str | None = None  # "classes", "two classes", "numbers" or positive "amounts"
     setting: tuple[str, float, float] | None = None  # a traced keyword, and two values
     exempt: dict[str, str] = dataclasses.field(default_factory=dict)  # clause: reason
     sources: bool = False  # whether it needs independent sources, and not groups
@@ -43,7 +43,8 @@ class Subject:
             signs = rng.choice([-1, 1], (rows, 2)) @ centers[1:]
             X = (signs + rng.normal(0, 0.1, (rows, 5))).astype(np.float32)
         numbers = (X @ [1, -2, 0.5, 0, 1] + rng.normal(size=rows)).astype(np.float32)
-        return X, {"numbers": numbers, "two classes": group % 2}.get(self.target, group)
+        targets = {"numbers": numbers, "amounts": np.exp(numbers / 5), "two classes": group % 2}
+        return X, targets.get(self.target, group)
 
     def agree(self, model, expected, X, other_X=None):
         wanted = np.asarray(self.output(expected, X if other_X is None else other_X))
@@ -63,6 +64,13 @@ def _logistic(name, target, **options):
         lambda model, X: model.decision_function(X),
         target,
         ("l2", 1.0, 10.0),
+    )
+
+
+def _family(name, target, **exempt):
+    fit = functools.partial(jc.glm.fit, family=name)
+    return Subject(
+        name, fit, jc.glm.loss, lambda model, X: model.predict(X), target, ("l2", 1.0, 10.0), exempt
     )
 
 
@@ -86,6 +94,19 @@ SUBJECTS = [
         ("l2", 1.0, 10.0),
         dict.fromkeys(["max_iter", "progress"], "it has no loop"),
     ),
+    Subject(
+        "elastic-net",
+        functools.partial(jc.linear.fit, l1=20.0, l2=1.0),
+        functools.partial(jc.linear.loss, l1=1.0),
+        lambda model, X: model.predict(X),
+        "numbers",
+        ("l1", 20.0, 50.0),
+        {"max_iter": "one Newton step solves it"},
+    ),
+    _family("poisson", "amounts"),
+    _family("gamma", "amounts"),
+    _family("huber", "numbers"),
+    _family("quantile", "numbers", differentiable="its optimum has kinks"),
     Subject(
         "mlp",
         functools.partial(jc.mlp.fit_classifier, hidden=(6,), activation="tanh", epochs=10),
