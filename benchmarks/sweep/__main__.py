@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from benchmarks.report import table
-from benchmarks.sweep import models, tools
+from benchmarks.sweep import models, regression, tools
 from benchmarks.sweep.problems import draw
 
 _SECONDS, _MOST_REPEATS = 0.4, 25
@@ -64,7 +64,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     options, rows = parser.parse_args(), []
     warnings.simplefilter("ignore")  # the networks stop at max_iter on purpose
-    for call in (*models.CALLS, *tools.CALLS):
+    for call in (*models.CALLS, *regression.CALLS, *tools.CALLS):
         for shape in call.shapes:
             if any(fnmatch.fnmatch(f"{call.name}, {shape}", each) for each in options.patterns):
                 rows.append(_row(call, shape, options.seed))

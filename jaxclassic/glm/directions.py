@@ -25,7 +25,7 @@ from jaxclassic.glm.active_set import Mask, Proposal, Quadratic, minimise
 from jaxclassic.glm.problem import GlmProblem
 from jaxclassic.optimize.problem import Vector
 
-LEAST_WORKING_SET, MOST_WORKING_SET = 64, 2048
+MOST_WORKING_SET = 2048
 _SPARE = 12  # places, at least, for the weights that may enter
 _MAX_CG_STEPS = 200
 
@@ -197,22 +197,23 @@ class Step:
         return jnp.where(own > 0, own, mass * self.coordinates.variances)
 
 
-def working_set_sizes(rows: Rows, n_outputs: int) -> list[int]:
-    """Each is compiled, and a step takes the least that will do."""
-    n, sizes = n_outputs * (rows.n_features + 1), [LEAST_WORKING_SET]
+def working_set_sizes(rows: Rows, n_outputs: int, path: bool) -> list[int]:
+    """A step takes the least that will do. Each is compiled, so only a path repays many."""
+    n, (size, growth) = n_outputs * (rows.n_features + 1), (64, 2) if path else (128, 4)
+    sizes, most = [size], min(MOST_WORKING_SET, 1.3 * n_outputs * rows.size * rows.n_devices)
     if isinstance(rows.X, Sparse):
         return []
-    while sizes[-1] < min(n / 1.3, MOST_WORKING_SET, 1.3 * n_outputs * rows.size * rows.n_devices):
-        sizes.append(2 * sizes[-1])
+    while sizes[-1] < min(n / 1.3, most):
+        sizes.append(growth * sizes[-1])
     return [*sizes[:-1], n] if n <= 1.3 * sizes[-1] else sizes
 
 
 def propose(
-    step: Step, model: Quadratic, rtol: Array, scaled: Bool[Array, ""]
+    step: Step, model: Quadratic, rtol: Array, scaled: Bool[Array, ""], path: bool
 ) -> tuple[Proposal, Float[Array, "k d"]]:
     """The least of the `model`, and the centre for the next step."""
     centre = step.coordinates.centre
-    sizes = working_set_sizes(step.rows, len(centre))
+    sizes = working_set_sizes(step.rows, len(centre), path)
     ways = [functools.partial(step.on_working_set, size, model) for size in sizes]
     if len(model.point) not in sizes:
         ways.append(lambda: (step.by_conjugate_gradients(model, rtol, scaled), centre))

@@ -101,7 +101,7 @@ class Robust(BaseFamily):
     """A cost of the residual that is linear in its tails, and rounded over a width of `scale`."""
 
     _: dataclasses.KW_ONLY
-    scale: Float[Array, ""]
+    scale: Any = None  # a number, once it is known
 
 
 @stored_as("Huber")
@@ -117,13 +117,14 @@ class Huber(Robust):
         return self.scale * (0.5 + inner * (size - inner / 2))
 
     def __repr__(self) -> str:
-        return f"Huber(epsilon={self.epsilon:g}, scale={self.scale:g})"
+        scale = "" if self.scale is None else f", scale={self.scale:g}"
+        return f"Huber(epsilon={self.epsilon:g}{scale})"
 
 
 @stored_as("Quantile")
 @pytree
 class Quantile(Robust):
-    """The pinball loss. A `scale` above 0 rounds its kink, as an interior-point method does."""
+    """The pinball loss. During a fit a `scale` rounds its kink, as an interior-point method does."""
 
     quantile: Float[Array, ""]
 
@@ -135,13 +136,12 @@ class Quantile(Robust):
         return f"Quantile({self.quantile:g})"
 
 
-def _rounded_size(residual: Array, width: Array) -> Array:
+def _rounded_size(residual: Array, width: Array | None) -> Array:
     """|r|, as a logarithmic barrier of this width rounds it."""
-    safe = jnp.where(width > 0, width, 1)
-    length = jnp.hypot(residual, safe)
-    return jnp.where(
-        width > 0, length - safe * jnp.log((length + safe) / (2 * safe)), jnp.abs(residual)
-    )
+    if width is None:
+        return jnp.abs(residual)
+    length = jnp.hypot(residual, width)
+    return length - width * jnp.log((length + width) / (2 * width))
 
 
 @stored_as("Family")
@@ -218,16 +218,15 @@ def read_family(family: str | Family, power: Any, epsilon: Any, quantile: Any) -
         return family.checked() if isinstance(family, Family) else family
     if callable(family):
         raise InputError("Give a family of your own as glm.Family(loss, link).")
-    zero = settings.number("scale", 0)
     if settings.choice("family", family, FAMILIES) == "huber":
         width = settings.number(
             "epsilon", USUAL_EPSILON if epsilon is None else epsilon, low=1, strict=True
         )
-        return Huber(width, scale=zero)
+        return Huber(width)
     if family == "quantile":
         share = settings.number(
             "quantile", 0.5 if quantile is None else quantile, high=1, strict=True
         )
-        return Quantile(share, scale=zero)
+        return Quantile(share)
     power = {"poisson": 1, "gamma": 2}.get(family, 1.5 if power is None else power)
     return Tweedie(settings.fixed_number("power", power, low=1))

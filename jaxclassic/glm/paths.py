@@ -1,6 +1,7 @@
 """The steps of a fit by `ProximalNewton`, for one penalty or a path of them."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -8,20 +9,22 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
-from jaxclassic._base.pytree import take
+from jaxclassic._base.pytree import repair, take
 from jaxclassic._base.status import FIRST_FAILURE, RUNNING, Status, flag
-from jaxclassic._data.rows import Rows
+from jaxclassic._data.rows import Block, Rows
 from jaxclassic._data.sparse import Sparse
 from jaxclassic._exec import driver, loop
 from jaxclassic._exec.model import Model
 from jaxclassic._linalg import moments, preconditioning
 from jaxclassic._linalg.whitening import Covariance
 from jaxclassic.glm.directions import MOST_WORKING_SET, Coordinates
+from jaxclassic.glm.problem import Columns
 from jaxclassic.glm.proximal import PathState, ProximalNewton
 
 if TYPE_CHECKING:
     from jaxclassic.glm.training import GlmPlan
 
+_SWAMPED = 1e-6  # the mean square of a column's other entries, as a share of its largest
 _MOST_COVARIANCE = 256  # features. For one penalty, more cost more than their working sets do
 
 
@@ -39,18 +42,21 @@ def start(plan: "GlmPlan", rows: Rows, measured: Covariance | None = None) -> tu
     else:
         stats = measured.stats
         basis = preconditioning.from_covariance(measured, intercepts[0], ridge)[0]
-    l2 = plan.l2.reshape(-1)
+    most = min(_MOST_COVARIANCE * plan.l2.size, MOST_WORKING_SET, rows.size * rows.n_devices)
+    kept = plan.quadratic and rows.n_features <= most and not isinstance(rows.X, Sparse)
+    covariance = moments.covariance(rows, stats) if kept else None
+    variances = moments.variances(rows, stats) if covariance is None else jnp.diag(covariance)
+    resolved = (
+        measured.whitening.resolved if measured else ~_share_a_far_row(rows, stats, variances)
+    )
+    columns, l2 = Columns(stats.high - stats.low, resolved, jnp.int32(0)), plan.l2.reshape(-1)
     l1 = None if plan.l1 is None else plan.l1.reshape(-1)
 
     def of_fit(number: Array, intercept: Array) -> Any:
-        shared = {"weight": stats.weight, "l2": l2[0], "l1": take(l1, 0)}
+        shared = {"weight": stats.weight, "l2": l2[0], "l1": take(l1, 0), "measured": columns}
         return plan.problem(rows, number, preconditioner=basis.from_bias(rows, intercept), **shared)
 
     problems = jax.vmap(of_fit)(jnp.arange(len(intercepts), dtype=jnp.int32), intercepts)
-    most = min(_MOST_COVARIANCE * len(l2), MOST_WORKING_SET, rows.size * rows.n_devices)
-    kept = problems.quadratic and rows.n_features <= most and not isinstance(rows.X, Sparse)
-    covariance = moments.covariance(rows, stats) if kept else None
-    variances = moments.variances(rows, stats) if covariance is None else jnp.diag(covariance)
     centre = jnp.broadcast_to(stats.mean[None], (intercepts.shape[1], rows.n_features))
     coordinates = jax.tree.map(
         lambda leaf: jnp.broadcast_to(leaf, (len(intercepts), *leaf.shape)),
@@ -60,11 +66,50 @@ def start(plan: "GlmPlan", rows: Rows, measured: Covariance | None = None) -> tu
     return solver, (problems, coordinates, plan.warm_start(intercepts, stats.constant))
 
 
+def _share_a_far_row(rows: Rows, stats: moments.ColumnStatistics, variances: Array) -> Array:
+    """Whether one row, such as one of codes, has nearly all of two columns' variance.
+
+    They then seem to be copies, and the steps stop without telling them apart.
+    """
+    peak = jnp.where(stats.constant, 1, jnp.maximum(stats.high, -stats.low))
+
+    def summed(f: Callable[[Array, Array], Array], of_column: Array, by_row: bool = False) -> Array:
+        """Of `f(size, of_column)` over the entries, whose sizes are shares of their peak."""
+        if isinstance(X := rows.X, Sparse):
+            values = f(jnp.abs(X.values) / X.of_column(peak), X.of_column(of_column))
+            return (
+                X.with_values(values) @ jnp.ones_like(peak)
+                if by_row
+                else moments.entry_sums(rows, values)
+            )
+
+        def of_block(block: Block) -> Array:
+            values = f(jnp.abs(block.X) / peak[None], of_column[None]).astype(peak.dtype)
+            return values.sum(1) if by_row else block.weight @ values
+
+        return (rows.map if by_row else rows.sum)(of_block)
+
+    def search(_: Array) -> Array:
+        squares = summed(lambda size, _: (size < 0.999) * size * size, peak)
+        count = summed(lambda size, _: (size < 0.999) & (size > 0), peak)
+        far = summed(
+            lambda size, swamped: swamped & (size >= 0.999), squares < _SWAMPED * count, True
+        )
+        return rows.across_devices(((far > 1) & (rows.weight > 0)).sum()) > 0
+
+    spiked = stats.weight * variances < 2 * jnp.square(peak / stats.unit)
+    suspect = (spiked & ~stats.constant).sum() > 1
+    return repair(suspect, search, suspect)
+
+
 def collect(plan: "GlmPlan", rows: Rows, solver: ProximalNewton, runs: loop.Run) -> Ended:
     state: PathState = runs.state
     failed = (state.status >= FIRST_FAILURE)[:, None]
     status = jnp.where(failed, state.status[:, None], state.endings.status)
     problem = state.problem
+    assert problem.measured is not None
+    doubtful = ~problem.measured.resolved[:, None] & (status == Status.CONVERGED)
+    status = flag(doubtful, Status.UNCONFIRMED, status)
     unpenalised = (problem.l2 == 0) & (problem.l1 is None or problem.l1 == 0)
     endless = unpenalised & (state.status < FIRST_FAILURE) & (not problem.quadratic)
     return Ended(runs, flag(status == RUNNING, Status.MAX_ITER, status), endless)

@@ -113,7 +113,9 @@ class ProximalNewton(loop.OneStart):
         else:
             scaled = (problem.l2 > 0) | (problem.l1 is not None) | (state.progress.near > 0)
             scaled |= state.progress.n_iter >= _UNSCALED_STEPS
-            proposal, centre = propose(step, model, self._forcing(problem, model, level), scaled)
+            proposal, centre = propose(
+                step, model, self._forcing(problem, model, level), scaled, self._count > 1
+            )
         near = proposal.gain <= jnp.maximum(self.tol, epsilon() ** 1.5) * level
         if problem.quadratic:
             point = _after_whole_step(step, before, model, proposal, state.first)

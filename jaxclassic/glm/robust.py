@@ -1,7 +1,11 @@
-"""The objectives of Huber's regression and of a quantile, whose scales follow the residuals."""
+"""The objectives of Huber's regression and of a quantile, whose scales follow the residuals.
+
+Their tails have no curvature, so Newton's steps would overshoot. These are primal-dual steps (Chan,
+Golub and Mulet 1999), in which a row has curvature until an estimate of its slope has settled.
+"""
 
 import dataclasses
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import lax
@@ -21,12 +25,21 @@ _TAIL_CURVATURE = 1e-3  # of reweighted least squares', so that outliers alone c
 _LAST_WIDTH, _NARROWING = 1e-5, 5  # of a quantile's kink, in scales of the residuals
 
 
+class _Slopes(NamedTuple):
+    """Of each row's cost, from -1 in one tail to 1 in the other."""
+
+    values: Float[Array, " m"]
+    rates: Float[Array, " m"]  # at which they are expected to change
+    unit: Array | float
+
+
 @pytree
 class _RobustLoss(FamilyLoss):
     """Its `curvature` is one over the targets' usual size."""
 
     family: Robust
     spread: Float[Array, ""]  # of the residuals, whatever the far ones do
+    dual: Any = None  # the estimate of each row's slope
 
     has_scale: ClassVar[bool] = True
 
@@ -36,6 +49,18 @@ class _RobustLoss(FamilyLoss):
     def having(self, fields: dict[str, Any]) -> Self:
         family = dataclasses.replace(fields["family"], scale=self.family.scale)
         return super().having(fields | {"family": family})
+
+    def step_curvatures(self, rows: Rows, scores: RowScores) -> RowScores:
+        slopes = self._slopes(_residuals(rows, scores))
+        return (rows.weight / self.weight * slopes.rates * slopes.unit)[:, None]
+
+    def _slopes(self, residuals: Array) -> _Slopes:
+        raise NotImplementedError
+
+    def _next_dual(self, rows: Rows, before: RowScores, scores: RowScores) -> Array:
+        slopes = self._slopes(_residuals(rows, before))
+        expected = slopes.values + slopes.rates * (before - scores)[:, 0]
+        return jnp.clip(expected, self.dual / 10 - 0.9, self.dual / 10 + 0.9)
 
     def _with(self, scale: Array, **fields: Any) -> Self:
         family = dataclasses.replace(self.family, scale=scale)
@@ -67,40 +92,37 @@ class _RobustLoss(FamilyLoss):
 class HuberLoss(_RobustLoss):
     family: Huber
 
-    def step_curvatures(self, rows: Rows, scores: RowScores) -> RowScores:
-        size = jnp.abs(_residuals(rows, scores))
-        inside = size < self.family.epsilon * self.spread
-        own = jnp.where(inside, 1 / self.spread, _TAIL_CURVATURE / size)
-        return (rows.weight / self.weight * own)[:, None]
-
     def with_first_scale(self, rows: Rows, scores: RowScores) -> Self:
-        spread = self._spread(rows, _residuals(rows, scores), self.family.epsilon)
-        return self._with(spread, spread=spread)
+        spread = self._spread(rows, residuals := _residuals(rows, scores), self.family.epsilon)
+        return self._with(spread, spread=spread, dual=0 * residuals)
 
     def with_next_scale(
         self, rows: Rows, before: RowScores, scores: RowScores, gain: Array
     ) -> tuple[Self, Bool[Array, ""]]:
-        moved = self.with_first_scale(rows, scores)
-        return moved, jnp.abs(moved.spread - self.spread) <= 3e-5 * self.spread + self._least() / 10
+        spread = self._spread(rows, _residuals(rows, scores), self.family.epsilon)
+        settled = jnp.abs(spread - self.spread) <= 3e-5 * self.spread + self._least() / 10
+        return self._with(
+            spread, spread=spread, dual=self._next_dual(rows, before, scores)
+        ), settled
 
     def at_optimum_of_scale(self, rows: Rows, theta: Vector) -> Self:
         params, fixed = self.params(theta), lax.stop_gradient(self.family.scale)
         residuals = _residuals(rows, rows.map(lambda block: params.scores(block.X).T))
         return self._with(self._scale_given(rows, residuals, self.family.epsilon, fixed))
 
+    def _slopes(self, residuals: Array) -> _Slopes:
+        size = jnp.maximum(jnp.abs(residuals), width := self.family.epsilon * self.spread)
+        in_tail = jnp.maximum(1 - self.dual * jnp.sign(residuals), _TAIL_CURVATURE)
+        return _Slopes(
+            residuals / size, jnp.where(size > width, in_tail, 1) / size, self.family.epsilon
+        )
+
 
 @pytree
 class QuantileLoss(_RobustLoss):
-    """A barrier rounds the kink, and is narrowed whenever its optimum is reached.
-
-    The steps are primal-dual (Chan, Golub and Mulet 1999), and so are a tenth as many.
-    """
+    """A barrier rounds the kink, and is narrowed whenever its optimum is reached."""
 
     family: Quantile
-    dual: Float[Array, " m"] | None = None  # an estimate of the slope of each |residual|
-
-    def step_curvatures(self, rows: Rows, scores: RowScores) -> RowScores:
-        return (rows.weight / self.weight * self._slopes(_residuals(rows, scores))[1] / 2)[:, None]
 
     def with_first_scale(self, rows: Rows, scores: RowScores) -> Self:
         spread = self._spread(rows, residuals := _residuals(rows, scores), USUAL_EPSILON)
@@ -109,22 +131,21 @@ class QuantileLoss(_RobustLoss):
     def with_next_scale(
         self, rows: Rows, before: RowScores, scores: RowScores, gain: Array
     ) -> tuple[Self, Bool[Array, ""]]:
-        old, new, width = _residuals(rows, before), _residuals(rows, scores), self.family.scale
-        slope, curvature = self._slopes(old)
-        assert self.dual is not None
-        dual = jnp.clip(slope + curvature * (new - old), self.dual / 10 - 0.9, self.dual / 10 + 0.9)
-        spread = self._spread(rows, new, USUAL_EPSILON)
+        spread, width = (
+            self._spread(rows, _residuals(rows, scores), USUAL_EPSILON),
+            self.family.scale,
+        )
         last = jnp.maximum(_LAST_WIDTH * spread, self._least()) * self._narrowness()
         centred, narrow = gain <= 0.02 * width, width <= 2 * last
         width = jnp.where(centred & ~narrow, jnp.maximum(width / _NARROWING, last), width)
-        return self._with(width, spread=spread, dual=dual), narrow & (gain <= 1e-3 * width)
+        moved = self._with(width, spread=spread, dual=self._next_dual(rows, before, scores))
+        return moved, narrow & (gain <= 1e-3 * width)
 
-    def _slopes(self, residuals: Array) -> tuple[Array, Array]:
-        """Of each rounded |residual|, and the rate at which that is expected to change."""
+    def _slopes(self, residuals: Array) -> _Slopes:
         width = self.family.scale
         length = jnp.hypot(residuals, width)
-        bend = jnp.maximum(width, length - self.dual * residuals) / length
-        return residuals / (length + width), bend / (length + width)
+        rate = jnp.maximum(width, length - self.dual * residuals) / length
+        return _Slopes(residuals / (length + width), rate / (length + width), 0.5)
 
     def _narrowness(self) -> Array:
         """An extreme quantile has few rows beyond it, which a wide kink would outweigh."""

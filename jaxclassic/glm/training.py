@@ -1,7 +1,7 @@
 """The iterative fit of any family: precondition, iterate, confirm, finish."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -110,6 +110,8 @@ class GlmPlan(Plan):
     _: dataclasses.KW_ONLY
     l1: Float[Array, " *path"] | None = None
     warm: Affine | None = None  # where to start, if that is better than no weights
+
+    quadratic: ClassVar[bool] = False
 
     def steps(self, rows: Rows) -> tuple[Step, ...]:
         precondition: list[Step] = [] if self.raw_origin is not None else [GlmPlan.measure]

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -247,6 +247,8 @@ class _Checked(NamedTuple):
 class _Descent(GlmPlan):
     raw_target_origin: Origin | None  # given only for scale=False
     single: bool = static()
+
+    quadratic: ClassVar[bool] = True
 
     def intercepts(self, rows: Rows) -> Float[Array, "1 targets"]:
         if self.raw_target_origin is not None:

@@ -8,7 +8,7 @@ neither the columns' units nor a far row that joins or leaves that part costs it
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +27,6 @@ from jaxclassic._linalg.outliers import usual_deviations
 from jaxclassic._linalg.preconditioning import Affine, measure
 from jaxclassic._linalg.whitening import Covariance, least_norm_projection, repaired
 
-_NARROWING = 5
 # A step that proves nothing by itself is believed once this many in a row have gained nothing.
 _IDLE_STEPS = 4
 _DIAGONAL_SHARE = 0.01  # in the preconditioner, as in LIBLINEAR (Hsia, Chiang and Lin 2018)
@@ -61,6 +60,8 @@ class Primal(OneStart):
     C: Float[Array, ""]
     tol: Float[Array, ""]
     first_stiffness: Float[Array, ""]
+
+    narrowing: ClassVar[int] = 5
 
     @staticmethod
     def of(measured: Covariance, C: Array, tol: Array) -> "Primal":
@@ -141,7 +142,7 @@ class Primal(OneStart):
         status = flag(~done, RUNNING, flag(stalled, Status.BADLY_SCALED))
         return Newton(
             state.signs, params, basis, shortfall, jnp.where(solved, alpha, state.alpha),
-            jnp.where(solved & ~optimal, _NARROWING * stiffness, stiffness),
+            jnp.where(solved & ~optimal, self.narrowing * stiffness, stiffness),
             jnp.where(solved, 0, idle), objective, status,
         )  # fmt: skip
 
@@ -198,6 +199,8 @@ class Primal(OneStart):
 @pytree
 class WidePrimal(Primal):
     """For sparse rows, or too many features for a Hessian. The steps are by conjugate gradients."""
+
+    narrowing: ClassVar[int] = 2  # a stiffer problem takes more of them
 
     @staticmethod
     def for_rows(rows: Rows, C: Array, tol: Array) -> "WidePrimal":

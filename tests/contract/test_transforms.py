@@ -156,7 +156,9 @@ def test_memory_is_one_copy_and_bounded_blocks(subject):
     m, d = 2**21, 32
 
     def fit(X, y):
-        return subject.fit(X, y if subject.target in ("numbers", "amounts") else y.astype(jnp.int32))
+        return subject.fit(
+            X, y if subject.target in ("numbers", "amounts") else y.astype(jnp.int32)
+        )
 
     program = compiled_for(fit, (m, d), (m,))
     assert program.memory_analysis().temp_size_in_bytes < 2 * (4 * m * d)

@@ -60,3 +60,43 @@ def logistic(X, y, l2):
         length = scipy.optimize.brentq(slope, 0, high, (theta, step), 1e-15) if high else 128
         theta = theta + length * step
     return (theta.reshape(d + 1, -1) @ free)[:-1], softmax(scores(theta), 1)
+
+
+def penalised(X, derivatives, l1, l2, bias=0.0):
+    """The scores at the optimum, by an active set that gains or loses one column at a time.
+
+    `derivatives` gives each row's slope and curvature in its score.
+    """
+    A, d = _design(X), X.shape[1]
+    theta, spared = np.r_[np.zeros(d), bias], np.arange(d + 1) == d
+    l1, l2, size = l1 * ~spared, l2 * ~spared, np.linalg.norm(A, axis=0) + 1e-300
+
+    def slope(length, step, sign):
+        with np.errstate(all="ignore"):
+            moved = theta + length * step
+            found = derivatives(A @ moved)[0] @ (A @ step) + (l2 * moved + l1 * sign) @ step
+        return found if np.isfinite(found) else 1e300
+
+    solved = False
+    for _ in range(400):
+        first, second = derivatives(A @ theta)
+        gradient, sign = A.T @ first + l2 * theta, np.sign(theta)
+        excess = np.where((theta == 0) & (l1 > 0), np.abs(gradient) - l1 * (1 + 1e-9), 0) / size
+        if solved and excess.max() <= 1e-9:
+            break
+        sign[excess.argmax()] -= solved * np.sign(gradient[excess.argmax()])
+        free, step = (sign != 0) | (l1 == 0), np.zeros(d + 1)
+        J = np.r_[np.sqrt(second)[:, None] * A, np.diag(np.sqrt(l2))][:, free]
+        unit = np.linalg.norm(J, axis=0) + 1e-150
+        damping = 1e-9 * np.eye(free.sum())
+        inverse = np.linalg.inv(np.linalg.qr(np.r_[J / unit[None], damping], "r")) / unit[:, None]
+        step[free] = -inverse @ (inverse.T @ (gradient + l1 * sign)[free])
+        if solved := not slope(0, step, sign) < -1e-13:
+            continue
+        crosses = (l1 > 0) & (theta * step < 0)
+        reach = np.where(crosses, -theta / np.where(crosses, step, 1), np.inf)
+        length = min(reach.min(), 64)
+        if slope(length, step, sign) > 0:
+            length = scipy.optimize.bisect(slope, 0, length, (step, sign), 1e-300, 1e-6, 2000)
+        theta = np.where(reach <= length, 0, theta + length * step)
+    return A @ theta
