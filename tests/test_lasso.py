@@ -21,7 +21,7 @@ def table(seed=0, m=400, d=30):
 
 
 def assert_optimal(weights, X, slopes, l1, l2=0.0, slack=2e-3):
-    """The conditions of Karush, Kuhn and Tucker, in float64. `slopes` has a column for each output."""
+    """The conditions of Karush, Kuhn and Tucker, in float64, from each row's slopes."""
     weights = np.asarray(weights, float).reshape(X.shape[1], -1)
     slopes, centred = slopes.reshape(len(X), -1), X - X.mean(0)
     gradient = centred.T @ slopes + l2 * weights
@@ -110,10 +110,16 @@ def test_without_a_bias_the_fits_go_through_zero():
     X = np.c_[X / units - 28, np.full(400, 3.0)]
     exact = {"fit_intercept": False, "tol": 1e-11, "max_iter": 10**6}
     pairs = [
-        (jc.linear.fit(X, y, fit_bias=False), linear_model.LinearRegression(fit_intercept=False).fit(X, y)),
+        (
+            jc.linear.fit(X, y, fit_bias=False),
+            linear_model.LinearRegression(fit_intercept=False).fit(X, y),
+        ),
         (jc.linear.fit(X, y, l1=20.0, fit_bias=False), linear_model.Lasso(0.05, **exact).fit(X, y)),
-        (jc.logistic.fit(X, y > 0, fit_bias=False), linear_model.LogisticRegression(**exact).fit(X, y > 0)),
-    ]  # fmt: skip
+        (
+            jc.logistic.fit(X, y > 0, fit_bias=False),
+            linear_model.LogisticRegression(**exact).fit(X, y > 0),
+        ),
+    ]
     for model, expected in pairs:
         close(model.weights, expected.coef_.ravel(), atol=3e-4)
         assert model.bias == 0

@@ -112,9 +112,10 @@ def test_the_families_have_statsmodels_errors():
     assert "too small" in summarised(jc.glm.fit, "amounts").notes[-1]
     gamma = smf.glm(f"amounts ~ {TERMS}", DATA, family=sm.families.Gamma(sm.families.links.Log()))
     assert_same(summarised(jc.glm.fit, "amounts", family="gamma"), gamma.fit())
-    median = smf.quantreg(f"prices ~ {TERMS}", DATA).fit(vcov="iid", p_tol=1.0)
+    scaled = DATA.assign(prices=DATA.prices / 1e5, year=DATA.year - 2000)  # or it does not converge
+    median = smf.quantreg(f"prices ~ {TERMS}", scaled).fit(vcov="iid", max_iter=10**4)
     table = summarised(jc.glm.fit, "prices", family="quantile").to_frame()
-    close(table.standard_error[["area", "year"]], median.bse[["area", "year"]], 0.01)
+    close(table.standard_error[["area", "year"]], 1e5 * median.bse[["area", "year"]], 0.01)
 
 
 def test_weights_count_as_repeats():

@@ -116,10 +116,13 @@ def read_rows(
         return dataclasses.replace(data, rows=rows, origin=Origin.near(np.zeros(rows.n_features)))
     placement = check_devices(devices, axis_name, X, sample_weight)
     if sparse and stays_sparse(X) and axis_name is None and not processes.are_several(placement):
-        weight, shard = read_weights(sample_weight, X.shape[0]), shard_of(*X.shape, placement)
-        rows, origin, fault = read_sparse(X, weight, shard.size, None, shift)
+        weight, shard = (
+            read_weights(sample_weight, X.shape[0]),
+            shard_of(X.shape[0], X.shape[1], placement),
+        )
+        entries, origin, fault = read_sparse(X, weight, shard.size, None, shift)
         return assemble(
-            rows, X.shape[0], weight, fault, None, shard, origin=origin, devices=placement
+            entries, X.shape[0], weight, fault, None, shard, origin=origin, devices=placement
         )
     X = dense_if_traced(X)
     if _stays_on_device(X) and placement is None:

@@ -141,9 +141,10 @@ class Sparse(Source):
         place = np.full(self.shape[1], -1)
         place[kept] = np.arange(len(kept))
         columns = place[self.columns]
+        values: Any = np.where(columns < 0, 0, self.values)
         factor, offset = jax.tree.map(lambda each: each[kept], (self.factor, self.offset))
         return dataclasses.replace(
-            self, shape=(len(self), len(kept)), values=np.where(columns < 0, 0, self.values),
+            self, shape=(len(self), len(kept)), values=values,
             columns=columns.clip(0).astype(np.uint32), factor=factor, offset=offset,
         )  # fmt: skip
 

@@ -12,6 +12,7 @@ from jaxclassic._base.precision import epsilon, full_precision
 from jaxclassic._data.sparse import Sparse, squared_lengths
 
 T = TypeVar("T")
+Points = TypeVar("Points", Array, Sparse)
 
 # Up to here differences are as quick as the product.
 FEW_FEATURES = 4
@@ -20,7 +21,7 @@ EXPANSION_ROUNDINGS = 4
 
 
 def squared_distances(
-    A: Float[Array, "n d"], B: Float[Array, "k d"], floor: Any = 0.0
+    A: Float[Array, "n d"] | Sparse, B: Float[Array, "k d"], floor: Any = 0.0
 ) -> Float[Array, "n k"]:
     """|a - b|² for each pair, with an error under about 1e-4 of that distance plus `floor`.
 
@@ -43,7 +44,7 @@ def root(squared: Array) -> Array:
     return jnp.where(squared == 0, 0, jnp.sqrt(jnp.where(squared == 0, 1, squared)))
 
 
-def unit_rows(X: Float[Array, "n d"]) -> Float[Array, "n d"]:
+def unit_rows(X: Points) -> Points:
     """Each row at length 1. A row of zeros stays so."""
     if isinstance(X, Sparse):
         lengths = X.squared_lengths()
@@ -69,7 +70,7 @@ def redo_rows(doubtful: Bool[Array, " n"], exact: Callable[[Array], T], X: Array
 
 
 @full_precision
-def _expansion(A: Array, B: Array) -> Array:
+def _expansion(A: Array | Sparse, B: Array) -> Array:
     return squared_lengths(A)[:, None] + jnp.square(B).sum(1)[None] - 2 * (A @ B.T)
 
 

@@ -71,9 +71,17 @@ class Chain:
         if name not in _ROW_METHODS:
             raise AttributeError(f"A Chain has no {name!r}. Its last step is in .model.")
         method = getattr(self.model, name)
-        return functools.wraps(method)(
-            lambda X, *args, **options: method(self.prepare(X), *args, **options)
-        )
+
+        @functools.wraps(method)
+        def on_raw_rows(X: Features, *args: Any, **options: Any) -> Any:
+            if name == "predict" and (args or "offset" in options):
+                offset = args[0] if args else options["offset"]
+                return method(
+                    self.prepare(X), frames.align_rows(offset, frames.index_of(X), "offset")
+                )
+            return method(self.prepare(X), *args, **options)
+
+        return on_raw_rows
 
     def with_threshold(self, *args: Any, **options: Any) -> "Chain":
         return Chain(self.transforms, self.model.with_threshold(*args, **options))
@@ -129,9 +137,8 @@ def chain(*fits: Callable[..., Any]) -> Callable[..., Chain]:
     def fit(X: Features, y: ArrayLike | None = None, **options: Any) -> Chain:
         # The steps may turn X into an array, so its labels are used while it has them.
         y = frames.align_rows(y, index := frames.index_of(X), "y")
-        if "sample_weight" in options:
-            weight = options["sample_weight"]
-            options["sample_weight"] = frames.align_rows(weight, index, "sample_weight")
+        for name in options.keys() & {"sample_weight", "offset"}:
+            options[name] = frames.align_rows(options[name], index, name)
         own: list[dict[str, Any]] = [{} for _ in fits]
         for name, value in options.items():
             named = [place for place, known in enumerate(keywords) if name in known]

@@ -129,9 +129,9 @@ class OneHot(_OnHost):
         if is_traced(sheet.table):
             raise TracingError(_ON_HOST)
         cells, indices = sheet.categories(j)
-        codes = number_cells(cells, categories).astype(np.int32 if self.sparse else np.int16)[
-            indices
-        ]
+        codes: NDArray[Any] = number_cells(cells, categories).astype(
+            np.int32 if self.sparse else np.int16
+        )[indices]
         if self.unknown == "error" and (codes < 0).any():
             raise InputError(
                 f"{sheet.name(j)} holds {cells[indices[codes.argmin()]]!r} in row "

@@ -6,6 +6,7 @@ more weights than that can hold, get conjugate gradients and FISTA, which only m
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -214,7 +215,9 @@ def propose(
     """The least of the `model`, and the centre for the next step."""
     centre = step.coordinates.centre
     sizes = working_set_sizes(step.rows, len(centre), path)
-    ways = [functools.partial(step.on_working_set, size, model) for size in sizes]
+    ways: list[Callable[[], tuple[Proposal, Array]]] = [
+        functools.partial(step.on_working_set, size, model) for size in sizes
+    ]
     if len(model.point) not in sizes:
         ways.append(lambda: (step.by_conjugate_gradients(model, rtol, scaled), centre))
     if len(ways) == 1:

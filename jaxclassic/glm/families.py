@@ -124,7 +124,7 @@ class Huber(Robust):
 @stored_as("Quantile")
 @pytree
 class Quantile(Robust):
-    """The pinball loss. During a fit a `scale` rounds its kink, as an interior-point method does."""
+    """The pinball loss. In a fit a `scale` rounds its kink, as an interior-point method does."""
 
     quantile: Float[Array, ""]
 

@@ -25,6 +25,7 @@ from jaxclassic._exec.model import Model
 from jaxclassic._linalg import implicit
 from jaxclassic._linalg.preconditioning import Affine
 from jaxclassic.glm import warm_starts
+from jaxclassic.glm.choosing import Penalties, choose_exact_method, read_path, read_penalties
 from jaxclassic.glm.families import (
     BaseFamily,
     Family,
@@ -37,13 +38,7 @@ from jaxclassic.glm.families import (
 from jaxclassic.glm.family_problem import FamilyLoss
 from jaxclassic.glm.model import GLM, read_responses
 from jaxclassic.glm.robust import HuberLoss, QuantileLoss
-from jaxclassic.glm.training import (
-    GlmPlan,
-    Penalties,
-    choose_exact_method,
-    read_path,
-    read_penalties,
-)
+from jaxclassic.glm.training import GlmPlan
 
 FamilyName = Literal["poisson", "gamma", "tweedie", "huber", "quantile"]
 
@@ -173,7 +168,7 @@ def _require_a_start(family: BaseFamily, rows: Rows) -> None:
     if isinstance(family, Tweedie) and not y.any():
         raise InputError("Every y is 0, and with the log link a prediction is always above 0.")
     if isinstance(family, Family) and not is_traced(getattr(family.loss, "captured", None)):
-        score = family.first_score(np.mean, y, 0 * y)  # type: ignore[arg-type]
+        score = family.first_score(np.mean, y, 0 * y)
         costs = family.costs(jnp.full(len(y), score), jnp.asarray(y))
         if not is_traced(costs) and not (finite := np.isfinite(costs)).all():
             raise InputError(
@@ -209,7 +204,7 @@ class FamilyPlan(GlmPlan):
 
     def problem(self, rows: Rows, number: Array, **shared: Any) -> FamilyLoss:
         largest = jnp.where(rows.weight > 0, rows.y[:, 0], -jnp.inf).max()
-        own = {
+        own: dict[str, Any] = {
             "curvature": self.curvature(rows),
             "stand_in": rows.merge_devices(largest, jnp.maximum),
         }

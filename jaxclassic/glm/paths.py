@@ -62,7 +62,7 @@ def start(plan: "GlmPlan", rows: Rows, measured: Covariance | None = None) -> tu
         lambda leaf: jnp.broadcast_to(leaf, (len(intercepts), *leaf.shape)),
         Coordinates(stats, variances, covariance, centre),
     )
-    solver = dataclasses.replace(plan.method, l1=l1, l2=l2)  # type: ignore[call-arg]
+    solver = dataclasses.replace(plan.method, l1=l1, l2=l2)
     return solver, (problems, coordinates, plan.warm_start(intercepts, stats.constant))
 
 
@@ -140,8 +140,8 @@ def finish(plan: "GlmPlan", rows: Rows, ended: Ended) -> Model:
                 return params, driver.direct_info(objective, status, ending.n_iter)
             return params, run.having(objective=objective, status=status).info()
 
-        each = loop.each_start(of_fit, (ended.runs, endings, status), plan.method, rows)
-        return plan.assembled(rows, ended.runs, *each, l1, l2)
+        params, infos = loop.each_start(of_fit, (ended.runs, endings, status), plan.method, rows)
+        return plan.assembled(rows, ended.runs, params, infos, l1, l2)
 
     endings = ended.runs.state.endings
     if plan.l2.ndim:

@@ -5,7 +5,7 @@ families, whose scale moves as they go. Each penalty starts from the optimum of 
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -254,7 +254,7 @@ def _evaluated(rows: Rows, problem: GlmProblem, params: Affine) -> Point:
 
 def _step_from(rows: Rows, problem: GlmProblem, coordinates: Coordinates, point: Point) -> Step:
     def of_block(block: Block) -> Curvature:
-        scores = None if block.per_row is None else block.per_row.T
+        scores: Any = None if block.per_row is None else block.per_row.T
         return Curvature(problem.curvatures(block, scores), problem.couplings(block, scores))
 
     if problem.has_scale:

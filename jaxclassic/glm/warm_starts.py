@@ -8,6 +8,7 @@ import contextvars
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
+import jax
 import numpy as np
 
 from jaxclassic._base.precision import working_dtype
@@ -49,7 +50,7 @@ def offered(n_outputs: int, data: Data, target: Origin | None = None) -> Affine 
         intercept += np.asarray(model.intercept) + weights @ _step(model.origin, origin)
         intercept -= _step(getattr(model, "target_origin", None), target)
     intercept *= data.rows.centred
-    return Affine(*(part.astype(working_dtype()) for part in (weights, intercept)))
+    return jax.tree.map(lambda part: part.astype(working_dtype()), Affine(weights, intercept))  # type: ignore[arg-type]
 
 
 def remembered(model: M) -> M:

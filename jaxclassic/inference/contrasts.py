@@ -30,7 +30,8 @@ class Contrasts(NamedTuple):
 
 
 def read_design(model: Any, X: Any) -> Design:
-    steps, names = [], None
+    steps: list[Any] = []
+    names = None
     while isinstance(model, Chain):
         steps, names, model = [*steps, *model.transforms], model.features or names, model.model
     scalers: list[Scaler] = []

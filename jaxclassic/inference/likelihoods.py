@@ -1,8 +1,7 @@
 """Each model's cost near its fit, as the standard errors need it."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -15,12 +14,12 @@ from numpy.typing import NDArray
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.precision import epsilon, working_dtype
 from jaxclassic._base.pytree import pytree, take
+from jaxclassic._data.origin import Origin
 from jaxclassic._data.rows import Rows
 from jaxclassic._linalg.preconditioning import Affine
 from jaxclassic.glm import GLM
 from jaxclassic.glm.families import BaseFamily, Quantile, Tweedie
 from jaxclassic.glm.problem import GlmProblem, Scores
-from jaxclassic.linear import Linear
 from jaxclassic.logistic import Logistic
 from jaxclassic.logistic.problem import LogLoss
 from jaxclassic.logistic.uncertainty import as_weighted_in_fit
@@ -44,10 +43,10 @@ class Likelihood(NamedTuple):
     rows: Rows
     make_problem: Any  # a pytree, and a function of the fields that every `GlmProblem` has
     at: Affine
-    # The noise's variance, if that is not known to be 1, from the residual degrees of freedom.
-    dispersion: Callable[[float], float] | None = None
+    noise: float | None = 1.0  # its variance, or None if the residuals must tell
+    squares: float | None = None  # the sum that tells it, for each degree of freedom
     slack: float = 0.0  # the distance from the optimum that rounding, or a kink, may leave
-    overdispersion: Callable[[float], float] | None = None
+    zero: float = 0.0  # what the scores are measured from
 
 
 def likelihoods(model: Any, rows: Rows, classical: bool) -> Iterator[Likelihood]:
@@ -57,19 +56,17 @@ def likelihoods(model: Any, rows: Rows, classical: bool) -> Iterator[Likelihood]
         return
     scores, sizes = (np.asarray(part, float) for part in _scores(rows, at))
     weight, y = np.asarray(rows.weight, float), np.asarray(rows.y, float)
+    origin = model.target_origin or Origin.near(np.zeros(len(at.intercept)))
+    zeros = origin.on_host().astype(float)
     if isinstance(model, GLM):
-        yield _of_family(model.family, rows, at, scores[:, 0], classical)
+        yield _of_family(model.family, rows, at, scores[:, 0], classical)._replace(zero=zeros[0])
         return
-    assert isinstance(model, Linear)
-    names = (model.target_origin and model.target_origin.names) or [
-        f"y{j}" for j in range(len(y.T))
-    ]
-    for j, name in enumerate(names):
+    for j, name in enumerate(origin.names or (f"y{j}" for j in range(len(zeros)))):
         residuals = scores[:, j] - y[:, j]
         yield Likelihood(
-            [f"{name}: " * (len(names) > 1)], _linearised(rows, scores[:, j], residuals, 1.0),
-            _LINEARISED, take(at, slice(j, j + 1)), (weight @ residuals**2).__truediv__,
-            100 * epsilon() * np.sqrt(weight @ sizes[:, j] ** 2),
+            [f"{name}: " * (len(zeros) > 1)], _linearised(rows, scores[:, j], residuals, 1.0),
+            _LINEARISED, take(at, slice(j, j + 1)), None, weight @ residuals**2,
+            100 * epsilon() * np.sqrt(weight @ sizes[:, j] ** 2), zeros[j],
         )  # fmt: skip
 
 
@@ -77,12 +74,12 @@ _LINEARISED = jax.tree_util.Partial(Linearised)
 
 
 def _of_classes(model: Logistic, rows: Rows, at: Affine) -> Iterator[Likelihood]:
-    labels, classifier = [f"{label}: " for label in model.classes.tolist()], _classifier
+    labels = [f"{label}: " for label in model.classes.tolist()]
     if len(labels) == 2 or model.multiclass == "softmax":
-        yield Likelihood([""] if len(labels) == 2 else labels, rows, classifier(1), at)
+        yield Likelihood([""] if len(labels) == 2 else labels, rows, _classifier(1), at)
         return
     for j, label in enumerate(labels):
-        yield Likelihood([label], rows, classifier(j), take(at, slice(j, j + 1)))
+        yield Likelihood([label], rows, _classifier(j), take(at, slice(j, j + 1)))
 
 
 def _classifier(positive: int) -> Any:
@@ -93,7 +90,6 @@ def _of_family(
     family: BaseFamily, rows: Rows, at: Affine, scores: Host, classical: bool
 ) -> Likelihood:
     weight, (y, offset) = np.asarray(rows.weight, float), np.asarray(rows.y, float).T
-    found = functools.partial(Likelihood, [""], make_problem=_LINEARISED, at=at)
     if isinstance(family, Quantile):
         share, residuals = float(family.quantile), y - scores - offset
         density = _kernel_density(residuals, weight, share)
@@ -102,7 +98,7 @@ def _of_family(
         rows = _linearised(rows, scores, slopes, mean if classical else density)
         # A row on the fitted plane may have any slope between the two.
         slack = 3 * np.sqrt(len(at.weights.T) / mean)
-        return found(rows=rows, dispersion=lambda _: share * (1 - share) / mean, slack=slack)
+        return Likelihood([""], rows, _LINEARISED, at, share * (1 - share) / mean, None, slack)
     slopes, curvatures = (
         np.where(weight > 0, part, 0).astype(float)
         for part in _derivatives(family, scores + offset, y)
@@ -112,11 +108,9 @@ def _of_family(
         expected = np.exp((2 - family.power) * np.where(weight > 0, scores + offset, 0))
         squares, curvatures = weight @ (slopes**2 / expected), expected if classical else curvatures
     slack = 1000 * epsilon() * np.sqrt(weight @ (curvatures * (1 + scores**2)))
-    found = functools.partial(
-        found, rows=_linearised(rows, scores, slopes, curvatures), slack=slack
-    )
+    rows = _linearised(rows, scores, slopes, curvatures)
     counts = isinstance(family, Tweedie) and family.power == 1
-    return found(**{"overdispersion" if counts else "dispersion": squares.__truediv__})
+    return Likelihood([""], rows, _LINEARISED, at, 1.0 if counts else None, squares, slack)
 
 
 def _kernel_density(residuals: Host, weight: Host, share: float) -> Host:

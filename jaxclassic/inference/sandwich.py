@@ -33,7 +33,7 @@ class Sandwich(NamedTuple):
 
 @compiled("kind")
 def sandwich_of(
-    rows: Rows, make_problem: Any, at: Affine, l1: Array, l2: Array, kind: Kind
+    rows: Rows, make_problem: Any, at: Affine, l1: Any, l2: Any, kind: Kind
 ) -> tuple[Sandwich, Conditioning]:
     """And what the rows' curvature says of the columns."""
     problem, factor, gradient, found = inverse_hessian(

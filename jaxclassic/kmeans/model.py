@@ -20,7 +20,7 @@ from jaxclassic._data.origin import Origin, origin_of_points
 from jaxclassic._data.rows import Block
 from jaxclassic._data.sparse import Sparse
 from jaxclassic._exec.model import Model
-from jaxclassic._linalg.distances import root, squared_distances, unit_rows
+from jaxclassic._linalg.distances import Points, root, squared_distances, unit_rows
 from jaxclassic.kmeans.nearest import label_new_rows
 
 METRICS = ("euclidean", "cosine")
@@ -73,7 +73,7 @@ class KMeans(Model):
         """Each row's distance to each centre."""
         return self._per_row(KMeans._distances, X)
 
-    def _points(self, X: Array) -> Array:
+    def _points(self, X: Points) -> Points:
         return unit_rows(X) if self.metric == "cosine" else X
 
     def _labels(self, X: Array) -> Array:

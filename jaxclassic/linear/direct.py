@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 from jaxclassic._backend import hardware
 from jaxclassic._base.info import Info
 from jaxclassic._base.precision import epsilon
-from jaxclassic._base.pytree import pytree, repair
+from jaxclassic._base.pytree import pytree, repair, static
 from jaxclassic._base.status import Status, flag
 from jaxclassic._data.rows import Rows
 from jaxclassic._exec.driver import direct_info
@@ -24,6 +24,7 @@ from jaxclassic._linalg import factorisations, far_values, moments
 from jaxclassic._linalg.preconditioning import Affine, Preconditioner, with_ridge
 from jaxclassic._linalg.row_space import row_space
 from jaxclassic._linalg.whitening import Covariance, Whitening, whiten, whiten_accurately
+from jaxclassic.linear.model import Linear, as_model
 from jaxclassic.linear.problem import RawSquaredLoss
 
 _MAX_REFINEMENTS = 20
@@ -31,7 +32,7 @@ _MIN_WIDE_FEATURES = 256  # below this, a factorisation of all the features is c
 
 
 class Solution(NamedTuple):
-    params: Affine  # with a leading axis for a path
+    model: Linear  # with a leading axis for a path
     info: Info
     # For the host to check that the relations are exact; None for wide rows.
     basis: Float[Array, "d d"] | None
@@ -48,6 +49,7 @@ class NormalEquation(Plan):
     """The optimum for one penalty, or for each of several from one factorisation."""
 
     l2: Float[Array, " *path"]
+    single: bool = static()  # whether y is one vector
 
     def steps(self, rows: Rows) -> tuple[Step, ...]:
         whiten = When("covariance.ill_conditioned", (_whiten,), "covariance.whitening")
@@ -111,7 +113,11 @@ def _solve(plan: NormalEquation, rows: Rows, measured: _Measured) -> Solution:
         return params, dataclasses.replace(info, l2=own, fit_bias=rows.centred)
 
     params, info = jax.vmap(for_penalty)(l2) if l2.ndim else for_penalty(l2)
-    return Solution(params, info, *((None, None) if span is not None else (basis, relations)))
+    return Solution(
+        as_model(params, plan.single),
+        info,
+        *((None, None) if span is not None else (basis, relations)),
+    )
 
 
 class _Refinement(NamedTuple):

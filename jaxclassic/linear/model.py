@@ -77,6 +77,12 @@ class Linear(Regressor):
 from_params = Linear.from_params
 
 
+def as_model(params: Affine, single: bool) -> Linear:
+    if single:
+        return Linear(params.weights[..., 0, :], params.intercept[..., 0])
+    return Linear(params.weights.mT, params.intercept)
+
+
 @in_own_precision
 def loss(
     model: Linear,

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from jaxclassic._backend import processes
+from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError, NumericalError
 from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import epsilon, working_dtype
@@ -28,9 +29,7 @@ from jaxclassic._exec.plan import Step
 from jaxclassic._linalg import far_values, preconditioning
 from jaxclassic._linalg.preconditioning import Affine
 from jaxclassic.glm import warm_starts, wide
-from jaxclassic.glm.proximal import ProximalNewton
-from jaxclassic.glm.training import (
-    GlmPlan,
+from jaxclassic.glm.choosing import (
     Penalties,
     choose_exact_method,
     needs_proximal,
@@ -38,8 +37,10 @@ from jaxclassic.glm.training import (
     read_penalties,
     require_exact_solver,
 )
+from jaxclassic.glm.proximal import ProximalNewton
+from jaxclassic.glm.training import GlmPlan
 from jaxclassic.linear import direct
-from jaxclassic.linear.model import Linear
+from jaxclassic.linear.model import Linear, as_model
 from jaxclassic.linear.problem import RawSquaredLoss, SquaredLoss
 from jaxclassic.optimize.choosing import Batching, choose_method
 from jaxclassic.optimize.refining import falls_short
@@ -195,23 +196,27 @@ def _iterate(
 
 
 def _solve(X: Any, data: Data, l2: Any, target_origin: Origin, single: bool) -> Linear:
-    plan = direct.NormalEquation(l2)
-    found = None if l2.ndim else wide.solve_in_span(plan, data, lambda solved: solved.params)
-    solution = direct.Solution(*found, None, None) if found else driver.run(plan, data)
+    plan = direct.NormalEquation(l2, single)
+    if found := None if l2.ndim else wide.solve_in_span(plan, data, _params_of):
+        solution = direct.Solution(_as_model(found[0], single), found[1], None, None)
+    else:
+        solution = driver.run(plan, data)
     if not is_traced(solution) and solution.relations is not None and np.min(l2) == 0:
         _require_exact_relations(
             X, data, np.asarray(solution.basis), np.asarray(solution.relations)
         )
-    model = dataclasses.replace(_model(solution.params, single), info=solution.info)
+    model = dataclasses.replace(solution.model, info=solution.info)
     return driver.with_fields(
         model, origin=data.origin, target_origin=target_origin, columns=data.columns
     )
 
 
-def _model(params: Affine, single: bool) -> Linear:
-    if single:
-        return Linear(params.weights[..., 0, :], params.intercept[..., 0])
-    return Linear(params.weights.mT, params.intercept)
+_as_model = compiled("single")(as_model)
+
+
+@compiled()
+def _params_of(solution: direct.Solution) -> Affine:
+    return solution.model._bare()._affine()
 
 
 def _require_exact_relations(X: Any, data: Data, basis: Any, relations: Any) -> None:
@@ -269,7 +274,7 @@ class _Descent(GlmPlan):
         return SquaredLoss(spread=spread, ordinary_spread=ordinary, **shared)
 
     def model(self, params: Affine) -> Linear:
-        return _model(params, self.single)
+        return as_model(params, self.single)
 
     def checks(self) -> tuple[Step, ...]:
         return (_Descent.check,)

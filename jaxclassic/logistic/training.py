@@ -32,14 +32,14 @@ from jaxclassic._exec.model import Model
 from jaxclassic._linalg import preconditioning
 from jaxclassic._linalg.preconditioning import Affine
 from jaxclassic.glm import warm_starts, wide
-from jaxclassic.glm.training import (
-    GlmPlan,
+from jaxclassic.glm.choosing import (
     choose_exact_method,
     needs_proximal,
     read_path,
     read_penalties,
     require_exact_solver,
 )
+from jaxclassic.glm.training import GlmPlan
 from jaxclassic.logistic.model import MULTICLASS, Logistic, checked_threshold
 from jaxclassic.logistic.problem import LogLoss, RawLogLoss
 from jaxclassic.optimize.choosing import SOLVERS, Batching, choose_method, refuse_rate

@@ -40,7 +40,10 @@ class SparseRows(NamedTuple):
     origin: Float[Array, "2 d"]
 
     def minus(self, point: Float[Array, "2 d"]) -> Sparse:
-        return self.rows - wide.minus(point[:, None], self.origin)
+        return self.rows - self.step_to(point)[None]
+
+    def step_to(self, point: Float[Array, "2 d"]) -> Float[Array, " d"]:
+        return wide.minus(point[:, None], self.origin)[0]
 
 
 class Batch(NamedTuple):

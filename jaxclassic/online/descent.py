@@ -165,7 +165,7 @@ def _winsorised(X: Any, weight: Array, past: Moments, enough: Array) -> Any:
     Each one widens the range, so far values that keep coming are soon taken as they are.
     """
     sparse = isinstance(X, SparseRows)
-    values, mean = (X.rows.values, -X.minus(past.mean).offset) if sparse else (X[0], past.mean[0])
+    values, mean = (X.rows.values, X.step_to(past.mean)) if sparse else (X[0], past.mean[0])
     for_each = X.rows.of_column if sparse else lambda vector: vector[None]
 
     def edge(sign: int) -> Array:

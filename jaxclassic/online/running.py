@@ -165,7 +165,7 @@ class _SparseBatch(NamedTuple):
 
     @staticmethod
     def of(X: SparseRows, shares: Array, start: wide.Wide) -> "_SparseBatch":
-        rows, shift = Rows(X.rows, shares, jnp.int32(0), jnp.int32(0)), X.minus(start).offset
+        rows, shift = Rows(X.rows, shares, jnp.int32(0), jnp.int32(0)), -X.step_to(start)
         stats = moments.column_statistics(rows)
         reach = jnp.maximum(jnp.abs(stats.low + shift), jnp.abs(stats.high + shift))
         return _SparseBatch(rows, stats, stats.mean + shift, reach)

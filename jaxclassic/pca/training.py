@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -97,11 +97,10 @@ def fit(
     scaling = standardize if isinstance(standardize, str) else "deviation" if standardize else None
     if scaling is not None:
         settings.choice("standardize", scaling, ("deviation", "range"))
-    few = (
-        stays_sparse(X) and k is not None and 2 * basis_size(settings.count("k", k)) < min(X.shape)
-    )
+    rows, columns = cast(Any, X).shape if stays_sparse(X) else (0, 0)
+    few = k is not None and 2 * basis_size(settings.count("k", k)) < min(rows, columns)
     # Many components need the covariance, for which tall rows are made dense a block at a time.
-    tall = stays_sparse(X) and X.shape[0] > X.shape[1] and not is_traced(X)
+    tall = rows > columns and not is_traced(X)
     data = read_rows(
         X, sample_weight, streams=True, sparse=few or tall,
         centred=settings.switch("center", center), devices=devices, axis_name=axis_name,

@@ -83,7 +83,7 @@ class Adapter(BaseEstimator):
         return [self.class_weight.get(label, 1.0) for label in classes]
 
     def _limits(self) -> dict[str, Any]:
-        """`tol` means other things to scikit-learn's solvers, so it can only make a fit stricter."""
+        """`tol` means other things to scikit-learn's solvers, so here it only tightens a fit."""
         return {"max_iter": max(self.max_iter, 1), "tol": min(self.tol, float(read_tol(None)))}
 
     def _key(self) -> int:

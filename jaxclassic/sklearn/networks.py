@@ -29,7 +29,8 @@ from jaxclassic.sklearn.adapter import (
 
 _FREE = (
     "hidden_layer_sizes solver alpha batch_size learning_rate_init max_iter random_state tol "
-    "warm_start verbose momentum nesterovs_momentum early_stopping validation_fraction beta_1 beta_2 epsilon"
+    "warm_start verbose momentum nesterovs_momentum early_stopping validation_fraction "
+    "beta_1 beta_2 epsilon"
 )
 
 
@@ -84,7 +85,7 @@ class _Network(Adapter):
         for epoch in range(epochs):
             order, costs = self._draws.permutation(n_rows), []
             for rows in np.split(order, range(size, n_rows, size)):
-                # scikit-learn's penalty is for each batch, and the learner's for all the rows so far.
+                # scikit-learn's penalty is for a batch, and the learner's for all rows so far.
                 l2 = self.alpha * (state.n_seen + len(rows)) / len(rows)
                 state = dataclasses.replace(state, l2=np.asarray(l2, state.l2.dtype))
                 state = online.mlp.update(
@@ -129,9 +130,12 @@ class _Network(Adapter):
             lambda leaf: leaf.astype(state.l2.dtype), tuple(map(Layer, weights, biases))
         )
         return dataclasses.replace(
-            state, layers=layers, seen=state.seen.at[0].set(n_rows), inputs=Moments.known(n_rows, mean, variance),
+            state,
+            layers=layers,
+            seen=state.seen.at[0].set(n_rows),
+            inputs=Moments.known(n_rows, mean, variance),
             targets=targets and Moments.known(n_rows, *targets),
-        )  # fmt: skip
+        )
 
     def _describe(self, model: Any, curve: list[float], n_seen: int) -> None:
         self.coefs_ = [layer.weights.astype(float) for layer in model.layers]
@@ -140,11 +144,10 @@ class _Network(Adapter):
         self.intercepts_[0] -= (origin_of(model) + model.centre) @ self.coefs_[0]
         self.out_activation_ = "softmax" if len(self.intercepts_[-1]) > 1 else "logistic"
         if isinstance(model, mlp.MLPRegressor):
+            targets_origin = 0 if model.target_origin is None else model.target_origin.on_host()
             self.coefs_[-1] *= model.target_scale[None]
             self.intercepts_[-1] *= model.target_scale
-            self.intercepts_[-1] += model.target_origin.on_host() + model.target_centre.astype(
-                float
-            )
+            self.intercepts_[-1] += targets_origin + model.target_centre.astype(float)
             self.out_activation_ = "identity"
         self.n_layers_, self.n_outputs_ = len(self.coefs_) + 1, len(self.intercepts_[-1])
         self.loss_curve_, self.loss_, self.t_ = curve, curve[-1] if curve else np.nan, n_seen

@@ -153,6 +153,11 @@ class ElasticNetCV(_NetCV, linear_model.ElasticNetCV):
 class LogisticRegressionCV(LogisticBase, linear_model.LogisticRegressionCV):
     """By `jc.logistic.path`."""
 
+    C_: Any
+    l1_ratio_: Any
+    scores_: Any
+    coefs_paths_: Any
+
     _supported: ClassVar = free(f"Cs l1_ratios cv scoring use_legacy_attributes {LOGISTIC_OPTIONS}")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -169,7 +174,7 @@ class LogisticRegressionCV(LogisticBase, linear_model.LogisticRegressionCV):
             np.array([[own[j] for own in fold] for fold in found]) for j in range(3)
         )
         place, ratio = np.unravel_index(scores.sum(0).T.argmax(), scores.shape[:0:-1])
-        self._solve(X, index, weight, 1 / self.Cs_[place], ratios[ratio])
+        self._solve(X, index, weight, 1 / float(self.Cs_[place]), ratios[ratio])
         self.C_, self.l1_ratio_, self.l1_ratios_ = (
             float(self.Cs_[place]),
             float(ratios[ratio]),

@@ -169,7 +169,7 @@ def _without_fold(weight: Array, folds: Array, fold: Array) -> Array:
 
 
 @compiled()
-def _scored(model: SVM, rows: Rows, folds: Array, fold: Array, scores: Array) -> Array:
+def _scored(model: SVM, rows: Rows, folds: Array, fold: Array | int, scores: Array) -> Array:
     own = rows.map(lambda block: model._scores(block.X), width=model._width())
     return jnp.where(((folds == fold) & (rows.weight > 0))[:, None], own, scores)
 
