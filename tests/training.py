@@ -16,9 +16,19 @@ PARAMETERS = {
     "PCA": {"components", "centre"},
     "ICA": {"unmixing", "centre"},
     "Density": {"means", "whitening", "log_heights"},
+    "NeighborDetector": {"points"},
     "Recommender": {"draws"},
 }
-TO_ROUNDING = {"padded_history", "padded_path", "windows", "mixing", "spreads", "ties"}
+TO_ROUNDING = {
+    "padded_history",
+    "padded_path",
+    "windows",
+    "mixing",
+    "spreads",
+    "ties",
+    "whitening",
+    "weights",
+}
 
 
 def trained(model, cost, optimizer, steps):

@@ -14,6 +14,13 @@ RELATION_SPREAD = 1e-3
 _CHANGED_CONSTANT = 1e4
 
 
+def standardised(X: Float[Array, "n d"], centre: Array, scale: Array, constant: Array) -> Array:
+    """Each column in its own deviations. The arguments are those of a `Density`."""
+    Z = (X - centre[None]) / scale[None]
+    changed = jnp.where(jnp.abs(Z) <= 1, 0, jnp.sign(Z) * _CHANGED_CONSTANT)
+    return jnp.where(constant[None] > 0.5, changed, Z)
+
+
 @stored_as("Density")
 class Density(NamedTuple):
     centre: Float[Array, " d"]  # from the origin
@@ -24,9 +31,7 @@ class Density(NamedTuple):
     log_heights: Float[Array, " c"]  # each component's log density at its mean, with its share
 
     def standard(self, X: Float[Array, "n d"]) -> Float[Array, "n d"]:
-        Z = (X - self.centre[None]) / self.scale[None]
-        changed = jnp.where(jnp.abs(Z) <= 1, 0, jnp.sign(Z) * _CHANGED_CONSTANT)
-        return jnp.where(self.constant[None] > 0.5, changed, Z)
+        return standardised(X, self.centre, self.scale, self.constant)
 
     def white(self, Z: Float[Array, "n d"]) -> Float[Array, "c n d"]:
         offsets = Z[None] - self.means[:, None]

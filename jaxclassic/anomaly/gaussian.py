@@ -50,10 +50,12 @@ def fit_gaussian(
     shrinkage: Array | None,
     floor: Array | None,
     summarised: Array | None = None,
+    extent: tuple[Array, Array] | None = None,
 ) -> Fitted:
     """With a `floor`, a constant column gets that deviation, as when only a fold leaves it so.
 
-    `summarised` counts the rows whose moments these few stand in for.
+    `summarised` counts the rows whose moments these few stand in for, and `extent` is the lowest
+    and the highest of their values.
     """
     stats, d = moments.column_statistics(rows), rows.n_features
     constant, count = stats.constant, rows.count() if summarised is None else summarised
@@ -67,7 +69,8 @@ def fit_gaussian(
     # A timestamp's size says nothing of its rounding.
     tolerance = jnp.maximum(4 * epsilon() * jnp.abs(origin) * (jnp.abs(origin) < 2**24), 1e-30)
     scale = jnp.where(constant, tolerance if floor is None else floor, scale)
-    widening = _burst_widening(stats, variances, count, scale) * (share > 0)
+    ranged = stats if extent is None else stats._replace(low=extent[0], high=extent[1])
+    widening = _burst_widening(ranged, variances, count, scale) * (share > 0)
     marked = constant & (floor is None)
     height = -jnp.where(marked, 0, jnp.log(scale * (2 * np.pi) ** 0.5)).sum()
     if covariance is None:

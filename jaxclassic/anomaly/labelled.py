@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic import metrics
 from jaxclassic._base.errors import InputError
@@ -16,12 +16,13 @@ from jaxclassic._data.boundary import read_weights
 from jaxclassic._data.labels import read_labels
 from jaxclassic._data.subsets import Split, count_rows, take_rows
 from jaxclassic._data.tables import as_vector
-from jaxclassic.anomaly.model import Detector
+from jaxclassic.anomaly.base import BaseDetector
 from jaxclassic.features import Chain
 
-T = TypeVar("T", Detector, Chain)
+T = TypeVar("T", bound=BaseDetector | Chain)
 
 _PLAINLY_STRANGER = 0.9  # an area under the ROC curve
+_SHARES, _HALVES = np.array([0.6, 0.2, 0.2]), np.array([0.5, 0.5])
 
 
 def select_threshold(
@@ -54,7 +55,7 @@ def select_threshold(
             model.model, model.prepare(X_val), y_val, positive=positive, sample_weight=sample_weight
         )
         return dataclasses.replace(model, model=inner)
-    if not isinstance(model, Detector):
+    if not isinstance(model, BaseDetector):
         raise InputError(
             f"select_threshold takes a detector, not a {type(model).__name__}. For any other "
             f"scores, use metrics.best_f1_threshold."
@@ -93,16 +94,35 @@ def _with_anomalies_as_one(y: Any, scores: Any, sample_weight: Any) -> Any:
     return y * xp.where(minus, -1, xp.where(plus, 1, np.nan))
 
 
-def split(X: Features, y: ArrayLike, *, positive: Any = None, key: settings.Key = 0) -> Split:
+def split(
+    X: Features,
+    y: ArrayLike,
+    *,
+    positive: Any = None,
+    groups: ArrayLike | str | None = None,
+    times: ArrayLike | str | None = None,
+    key: settings.Key = 0,
+) -> Split:
     """Normal rows go 60/20/20, and the anomalies are halved between validation and test.
 
     Args:
         X, y: the rows and their labels.
         positive: the anomalies' label. By default it is 1 or True, or the rarer of -1 and 1.
+        groups, times: as in `diagnose.split`. No group is in two sets, and the sets follow one
+            another in time. The anomalies of the training groups or period are left out.
         key: the seed of the shuffle.
 
     Returns:
         The training, validation and test sets, each as `(X, y)`.
+
+    Raises:
+        InputError: if the validation or the test set would have no anomaly.
+
+    >>> import numpy as np, jaxclassic as jc
+    >>> minute = np.arange(100)
+    >>> train, _, test = jc.anomaly.split(minute[:, None], minute % 10 == 9, times=minute)
+    >>> len(train[0]), int(train[0].max()), int(test[1].sum())
+    (54, 58, 2)
     """
     n_rows, y = count_rows(X, y), frames.align_rows(y, frames.index_of(X), "y")
     labels = read_labels(y, n_rows)
@@ -117,7 +137,40 @@ def split(X: Features, y: ArrayLike, *, positive: Any = None, key: settings.Key 
             f"{anomalous.sum()} rows are labelled {positive!r}."
         )
     rng = settings.host_generator(key)
-    normal, strange = (rng.permutation(np.flatnonzero(rows)) for rows in (~anomalous, anomalous))
-    train, *held = np.split(normal, np.round(np.array([0.6, 0.8]) * len(normal)).astype(int))
-    parts = [train, *map(np.concatenate, zip(held, np.array_split(strange, 2), strict=True))]
+    if groups is None and times is None:
+        normal, strange = (rng.permutation(np.flatnonzero(own)) for own in (~anomalous, anomalous))
+        train, *held = np.split(normal, np.round(_SHARES.cumsum()[:2] * len(normal)).astype(int))
+        parts = [train, *map(np.concatenate, zip(held, np.array_split(strange, 2), strict=True))]
+    else:
+        parts = _related_parts(X, anomalous, groups, times, rng)
     return Split(*((take_rows(X, rows), take_rows(y, rows)) for rows in parts))
+
+
+def _related_parts(
+    X: Features,
+    anomalous: NDArray[np.bool_],
+    groups: ArrayLike | str | None,
+    times: ArrayLike | str | None,
+    rng: np.random.Generator,
+) -> list[NDArray[np.intp]]:
+    from jaxclassic.diagnose import dataset, splits  # slow to import, and seldom needed
+
+    data = dataset.read_dataset(X, None, stratify=anomalous, groups=groups, times=times)
+    parts = splits.partition(data, _SHARES, rng)
+    if data.times is None and data.groups is not None:
+        affected = np.isin(data.groups, data.groups[anomalous])
+        counts = [len(np.unique(data.groups[own])) for own in (affected, ~affected)]
+        if affected.mean() < 1 - _SHARES[0] and counts[0] >= 2 and counts[1] >= 3:
+            # The groups with anomalies are few enough to be held out, so none is wasted.
+            held = splits.partition(dataclasses.replace(data, weight=1.0 * affected), _HALVES, rng)
+            rest = (_SHARES - np.r_[0, _HALVES] * affected.mean()) / (~affected).mean()
+            parts = splits.partition(dataclasses.replace(data, weight=1.0 * ~affected), rest, rng)
+            parts[1:] = map(np.concatenate, zip(parts[1:], held, strict=True))
+    parts[0] = parts[0][~anomalous[parts[0]]]
+    if not (len(parts[0]) and all(anomalous[rows].any() for rows in parts[1:])):
+        raise InputError(
+            f"Split by {'groups' if times is None else 'times'}, the training set has no normal "
+            f"row, or the validation or test set has no anomaly. Label more rows, or use "
+            f"diagnose.split with other shares."
+        )
+    return parts

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxclassic._base import random
 from jaxclassic._base.pytree import pytree
@@ -16,6 +16,7 @@ from jaxclassic._exec.loop import OneStart
 from jaxclassic._linalg.cholesky import inverse_factor
 from jaxclassic.anomaly.density import Density
 from jaxclassic.anomaly.gaussian import Fitted
+from jaxclassic.anomaly.screening import without
 
 N_FOLDS = 5
 # Each component is given a few rows with this share of the overall variance, so none can collapse.
@@ -66,6 +67,7 @@ class Em(OneStart):
 
     tol: Float[Array, ""]
     folds: Folds | None  # None if every start uses all the rows
+    kept: Bool[Array, " m"] | None  # false for the rows that were set aside
 
     def init(self, rows: Rows, start: tuple[Fitted, Array, Array]) -> Mixture:
         single, fold, seeds = start
@@ -80,6 +82,7 @@ class Em(OneStart):
         return Mixture(single, fold, density, narrow, unknown, jnp.zeros(()), running)
 
     def step(self, rows: Rows, state: Mixture) -> Mixture:
+        rows = without(rows, self.kept)
         rows = rows if self.folds is None else self.folds.without(rows, state.fold)
         base, density, full = state.single.density, state.density, state.single.ties is not None
         white, weight = rows.through(lambda X: base.white(base.standard(X))[0]), rows.total_weight()

@@ -1,38 +1,33 @@
-"""The fitted detector, and its objective."""
+"""The fitted Gaussian detector."""
 
-import dataclasses
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
 from jaxtyping import Array, Float
-from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
-from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import full_precision
 from jaxclassic._base.pytree import is_traced, pytree, stored_as
 from jaxclassic._base.trainable import hold, in_own_precision
 from jaxclassic._data import settings
 from jaxclassic._data.frames import align_columns, by_names, names_across
-from jaxclassic._data.rows import Block
-from jaxclassic._exec.model import Model
+from jaxclassic.anomaly.base import BaseDetector
 from jaxclassic.anomaly.density import Density
 
 
 @stored_as("Detector")
 @pytree
-class Detector(Model):
+class Detector(BaseDetector):
     """A density and a threshold. A mixture's `mean` and `covariance` have an axis of components."""
 
     density: Density
     spreads: Float[Array, "c d *d"]  # the standardised covariances, or their diagonals
     ties: Float[Array, "d d"] | None  # a column for each exact relation, then zeros
-    log_epsilon: Float[Array, ""]
 
-    _constants = ("log_epsilon", "density.centre", "density.scale", "density.constant")
+    _constants = ("density.centre", "density.scale", "density.constant")
     _records = ("spreads", "ties")
 
     @property
@@ -74,36 +69,6 @@ class Detector(Model):
     def n_features(self) -> int:
         return self.density.centre.shape[-1]
 
-    def log_density(self, X: Features) -> Any:
-        return self._per_row(Detector._log_density, X)
-
-    def score(self, X: Features) -> Any:
-        """Minus the log density: higher is stranger."""
-        return -self.log_density(X)
-
-    def predict(self, X: Features) -> Any:
-        """True for an anomaly. Under a trace, a row with a NaN is one."""
-        return self._per_row(Detector._flagged, X)
-
-    def explain(self, X: Features) -> Any:
-        """Each feature's share of each row's strangeness. A row's shares add up to 1."""
-        return self._per_row(Detector._shares, X)
-
-    @in_own_precision
-    def with_threshold(
-        self, epsilon: settings.Scalar | None = None, *, log_epsilon: settings.Scalar | None = None
-    ) -> Self:
-        """Flag the rows with a density below `epsilon`. Its logarithm cannot underflow."""
-        if (epsilon is None) == (log_epsilon is None):
-            raise InputError("Pass one of epsilon and log_epsilon.")
-        if epsilon is not None:
-            epsilon = settings.number(
-                "epsilon (or pass log_epsilon=)", epsilon, strict=True, dtype=float
-            )
-            log_epsilon = (jnp if is_traced(epsilon) else np).log(epsilon)
-        cut = settings.number("log_epsilon", log_epsilon, low=-np.inf)
-        return dataclasses.replace(self, log_epsilon=jnp.asarray(cut))
-
     def _width(self) -> int:
         return 2 * self.density.means.size
 
@@ -112,19 +77,13 @@ class Detector(Model):
         named = (
             {"relations": relations if len(relations) <= 5 else len(relations)} if relations else {}
         )
-        return {"log_epsilon": self.log_epsilon, **named}
+        return {"log_epsilon": self.log_epsilon, **named, **super()._summary()}
 
     def _log_density(self, X: Array) -> Array:
         return self.density.log_density(X)
 
-    def _flagged(self, X: Array) -> Array:
-        return ~(self.density.log_density(X) >= self.log_epsilon)
-
     def _shares(self, X: Array) -> Array:
         return self.density.shares(X)
-
-    def _costs(self, block: Block) -> Array:
-        return -jnp.where(block.weight > 0, self.density.log_density(block.X), 0)
 
     @staticmethod
     @full_precision
@@ -158,14 +117,7 @@ class Detector(Model):
         ties = 0 * spread if table.ndim == 2 else None
         fields = (Density(*parts), spread[None], ties, height - scipy.special.chdtri(d, rate) / 2)
         fields = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), fields)
-        return hold(Detector(*fields, origin=origin, columns=columns))
+        return hold(Detector(*fields[:3], log_epsilon=fields[3], origin=origin, columns=columns))
 
 
 from_params = Detector.from_params
-
-
-@in_own_precision
-def loss(model: Detector, X: Features, *, sample_weight: ArrayLike | None = None) -> Array:
-    """Minus the mean log density."""
-    settings.fitted(model, Detector)
-    return model._mean_cost(Detector._costs, model._read(X, sample_weight))[0]

@@ -27,7 +27,16 @@ from jaxclassic.anomaly.density import Density
 from jaxclassic.anomaly.gaussian import Fitted, fit_gaussian
 from jaxclassic.anomaly.mixture import N_FOLDS, Em, Folds
 from jaxclassic.anomaly.model import Detector
+from jaxclassic.anomaly.screening import (
+    ONE_MODE,
+    SEVERAL_MODES,
+    Screened,
+    read_limit,
+    screen_rows,
+    second_cut,
+)
 from jaxclassic.anomaly.tail import upper_quantile
+from jaxclassic.anomaly.valley import NO_CUT
 from jaxclassic.kmeans.seeding import plus_plus
 
 _RESTARTS = 3
@@ -42,6 +51,7 @@ def fit(
     covariance: Literal["full", "diagonal"] = "full",
     shrinkage: settings.Scalar | None = None,
     false_alarm_rate: settings.Scalar = 0.001,
+    max_contamination: settings.Scalar | None = None,
     components: int = 1,
     sample_weight: ArrayLike | None = None,
     key: settings.Key = 0,
@@ -50,17 +60,36 @@ def fit(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Detector:
-    """Fit to normal rows. No column's units matter, and breaking an exact relation is an anomaly.
+    """Fit a Gaussian, or a mixture, to rows that are mostly normal.
+
+    Rows that lie far out and apart from the rest are set aside, so that they move neither the
+    model nor its threshold. A heavy tail is kept. No column's units matter, and breaking an exact
+    relation is an anomaly.
 
     Args:
+        X: the rows, which may be beyond memory.
         covariance: "full", or "diagonal" for the per-feature Gaussian.
         shrinkage: the share by which the correlations are shrunk towards 0. By default it goes by
-            the rows for each feature; 0 is the plain maximum-likelihood estimate. Otherwise a
-            mostly quiet column (a flag, a count of errors) is widened too, to hide no other fault.
+            the rows for each feature. A mostly quiet column (a flag, a count of errors) is widened
+            too, to hide no other fault. 0 is the plain maximum-likelihood estimate from every row.
         false_alarm_rate: the share of fresh normal rows to flag. It is measured on rows that a
             fit has not seen, and not assumed Gaussian. It is a guess below about 5 / rows.
-        components: Gaussians in a mixture, for normal behaviour with several modes. `key`,
-            `max_iter` and `tol` are for its EM, which is not differentiable.
+        max_contamination: the greatest share of the rows to set aside, up to 0.3. A larger group
+            is normal, however far out. The default is 0.1, or 0.025 for a mixture, or 0 if
+            `shrinkage` is 0.
+        components: Gaussians in a mixture, for normal behaviour with several modes.
+        sample_weight: how much each row counts.
+        key: the seed of the folds that measure the threshold, and of a mixture's starts.
+        max_iter, tol: when a mixture's EM stops. It is not differentiable.
+        devices: the devices to spread the rows over.
+        axis_name: the axis that they are spread along, inside your own `pmap` or `shard_map`.
+
+    Returns:
+        A `Detector`. Its `n_set_aside` and `set_aside(X)` say which rows were left out.
+
+    Raises:
+        InputError: if X has a missing value, or under 3 rows for each component.
+        SizeError: if the covariance would not fit in memory.
 
     >>> import numpy as np, jaxclassic as jc
     >>> used = np.random.default_rng(0).normal(40, 5, 500)
@@ -81,8 +110,10 @@ def fit(
     hardware.require_memory(
         full * 4 * copies * d**2, "The covariance", "Use covariance='diagonal'."
     )
+    share = None if shrinkage is None else settings.number("shrinkage", shrinkage, high=1)
+    limit = read_limit(max_contamination, ONE_MODE if components == 1 else SEVERAL_MODES, share)
     plan = (_Plan if components == 1 else _MixturePlan)(
-        data.origin, None if shrinkage is None else settings.number("shrinkage", shrinkage, high=1),
+        data.origin, share, limit,
         settings.number("false_alarm_rate", false_alarm_rate, high=1, strict=True),
         Folds(settings.random_key(key)), settings.number("tol", tol), full, components,
         max_iter=settings.count("max_iter", max_iter),
@@ -94,6 +125,7 @@ def fit(
 class _Plan(Plan):
     origin: Any
     shrinkage: Float[Array, ""] | None
+    limit: Float[Array, ""] | None
     rate: Float[Array, ""]
     folds: Folds
     tol: Float[Array, ""]
@@ -101,19 +133,27 @@ class _Plan(Plan):
     components: int = static()
 
     def steps(self, rows: Rows) -> tuple[Step, ...]:
-        return _Plan.gaussian, _Plan.hold_out, _Plan.finish
+        return _Plan.screen, _Plan.gaussian, _Plan.hold_out, _Plan.finish
 
-    def gaussian(self, rows: Rows, floor: Array | None = None) -> Fitted:
-        return fit_gaussian(rows, self.origin.minus(None), self.full, self.shrinkage, floor)
+    def screen(self, rows: Rows) -> Screened:
+        return screen_rows(rows, self.limit, self.full)
 
-    def hold_out(self, rows: Rows, whole: Fitted) -> tuple[Fitted, Array | None]:
+    def gaussian(self, rows: Rows, screened: Screened) -> tuple[Screened, Fitted]:
+        return screened, self._gaussian(screened.of(rows))
+
+    def hold_out(
+        self, rows: Rows, screened: Screened, whole: Fitted
+    ) -> tuple[Screened, Fitted, Array | None]:
         if self._has_ample(rows):
-            return whole, None
-        return whole, self._held_out(rows, lambda fold: self._without(rows, whole, fold))
+            return screened, whole, None
+        rows = screened.of(rows)
+        return screened, whole, self._held_out(rows, lambda fold: self._without(rows, whole, fold))
 
     def finish(
-        self, rows: Rows, fitted: Fitted, held_out: Array | None, run: loop.Run | None = None
-    ) -> Detector:
+        self, rows: Rows, screened: Screened, fitted: Fitted, held_out: Array | None,
+        run: loop.Run | None = None,
+    ) -> Detector:  # fmt: skip
+        rows = screened.of(rows)
         own, peak = _strangeness(rows, fitted.density)
         objective = rows.across_devices((rows.weight * (own - peak)).sum()) / rows.total_weight()
         info = direct_info(objective)
@@ -122,14 +162,24 @@ class _Plan(Plan):
             info = direct_info(objective, status, run.n_iter)
         ties = None if fitted.ties is None else echelon(fitted.ties, fitted.ties.any(0))
         threshold = peak - upper_quantile(rows, own if held_out is None else held_out, self.rate)
-        return Detector(fitted.density, fitted.spreads, ties, threshold, info=info)
+        return Detector(
+            fitted.density,
+            fitted.spreads,
+            ties,
+            log_epsilon=threshold,
+            screen=screened.screen,
+            info=info,
+        )
+
+    def _gaussian(self, rows: Rows, floor: Array | None = None) -> Fitted:
+        return fit_gaussian(rows, self.origin.minus(None), self.full, self.shrinkage, floor)
 
     def _has_ample(self, rows: Rows) -> bool:
         return rows.size * rows.n_devices >= _AMPLE_ROWS * self.components * rows.n_features
 
     def _without(self, rows: Rows, whole: Fitted, fold: Array) -> Fitted:
         floor = jnp.where(whole.density.constant > 0, 1, whole.density.scale)
-        return self.gaussian(self.folds.without(rows, fold), floor)
+        return self._gaussian(self.folds.without(rows, fold), floor)
 
     def _held_out(self, rows: Rows, without: Callable[[Array], Fitted]) -> Float[Array, " m"]:
         """Each row's strangeness under the fit without its fold."""
@@ -144,10 +194,11 @@ class _Plan(Plan):
 @pytree
 class _MixturePlan(_Plan):
     def steps(self, rows: Rows) -> tuple[Step, ...]:
-        return _Plan.gaussian, _MixturePlan.start, Iterate(), _MixturePlan.choose
+        return _Plan.screen, _Plan.gaussian, _MixturePlan.start, Iterate(), _MixturePlan.choose
 
-    def start(self, rows: Rows, whole: Fitted) -> tuple[Em, Any]:
+    def start(self, rows: Rows, screened: Screened, whole: Fitted) -> tuple[Em, Any, Screened]:
         """The restarts on all the rows, and then those without each fold."""
+        rows = screened.of(rows)
         folds = None if self._has_ample(rows) else self.folds
         singles, left_out = (
             take(whole, None),
@@ -163,20 +214,25 @@ class _MixturePlan(_Plan):
             return plus_plus(own, self.folds.key, _RESTARTS, self.components, self.components)
 
         repeated = jax.tree.map(lambda leaf: jnp.repeat(leaf, _RESTARTS, 0), (singles, left_out))
-        return Em(self.tol, folds), (
-            *repeated,
-            jnp.concatenate(lax.map(seeds, (singles, left_out))),
-        )
+        starts = *repeated, jnp.concatenate(lax.map(seeds, (singles, left_out)))
+        return Em(self.tol, folds, screened.kept), starts, screened
 
-    def choose(self, rows: Rows, solver: Em, runs: loop.Run) -> Detector:
+    def choose(self, rows: Rows, solver: Em, runs: loop.Run, screened: Screened) -> Detector:
         def best(fold: Array | int) -> loop.Run:
             costs = runs.state.cost.reshape(-1, _RESTARTS)[fold + 1]
             return take(runs, (fold + 1) * _RESTARTS + costs.argmin())
 
         (fixed, plan), run, held_out = lax.stop_gradient((rows, self)), best(-1), None
+        fitted = run.state.fitted()
+        if plan.limit is not None:
+            # Outliers between the modes show only now. They are kept out of the threshold.
+            own, peak = _strangeness(fixed, fitted.density)
+            cut = second_cut(screened.of(fixed), 2 * own, screened.room(fixed, plan.limit))
+            score_cut = jnp.where(cut < NO_CUT, cut / 2 - peak, NO_CUT)
+            screened = screened.keeping(fixed, ~(2 * own > cut), score_cut)
         if solver.folds is not None:
-            held_out = plan._held_out(fixed, lambda fold: best(fold).state.fitted())
-        model = plan.finish(fixed, run.state.fitted(), held_out, run)
+            held_out = plan._held_out(screened.of(fixed), lambda fold: best(fold).state.fitted())
+        model = plan.finish(fixed, screened, fitted, held_out, run)
         return implicit.no_derivative(
             model, (rows, self), "A mixture, which has no unique optimum,"
         )

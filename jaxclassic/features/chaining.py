@@ -102,7 +102,7 @@ class Chain:
 
 _ROW_METHODS = (
     "predict", "predict_index", "predict_proba", "decision_function", "transform", "log_density",
-    "score", "explain",
+    "score", "explain", "set_aside",
 )  # fmt: skip
 
 

@@ -47,6 +47,10 @@ class State:
         """The next state, and a status if it is not to be used."""
         raise NotImplementedError
 
+    def _noting(self, batch: Batch, accepted: Array) -> Self:
+        """With changes to large arrays, which `_learn` would have copied and checked whole."""
+        return self
+
     def _for_each_element(self, make: Callable[[Self], Any]) -> Any:
         """`make(self)`, which for a batch of states from `vmap` is a batch too."""
         for _ in self.seen.shape[:-1]:
@@ -104,14 +108,16 @@ def _advance(state: S, batch: Batch) -> tuple[S, Array]:
     # A float64 learner may be given a batch that was read with float64 disabled.
     batch, fault = jax.tree.map(lambda part: _as_wide_as(part, state.seen), batch).checked()
     learnt, trouble = state._learn(batch)
-    floats = [x for x in jax.tree.leaves(learnt) if jnp.issubdtype(x.dtype, jnp.floating)]
+    unchanged = set(map(id, jax.tree.leaves(state)))
+    changed = [x for x in jax.tree.leaves(learnt) if id(x) not in unchanged]
+    floats = [x for x in changed if jnp.issubdtype(x.dtype, jnp.floating)]
     overflow = ~jnp.isfinite(sum((0 * leaf).sum() for leaf in floats))
     assert batch.weight is not None
     count = (batch.weight > 0).sum().astype(state.seen.dtype)
     trouble = flag(overflow & (trouble == 0), Status.OVERFLOW, trouble)
     fault = jnp.where(fault > 0, fault, trouble * (count > 0))
     learnt = dataclasses.replace(learnt, seen=wide.plus(state.seen, count))
-    kept = select((fault == 0) & (count > 0), learnt, state)
+    kept = select((fault == 0) & (count > 0), learnt, state)._noting(batch, fault == 0)
     return dataclasses.replace(
         kept, rejections=state.rejections.noting(fault, state._detail())
     ), fault

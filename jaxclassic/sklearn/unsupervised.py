@@ -120,11 +120,16 @@ class GaussianAnomalyDetector(OutlierMixin, Adapter):
     """`jc.anomaly.fit` as an outlier detector: `predict` is -1 for an anomaly, and 1 otherwise.
 
     `contamination` is the share of the training rows to flag, as in `EllipticEnvelope`. With
-    "auto", the rows are taken to be normal, and one fresh row in 1,000 is flagged.
+    "auto", one fresh normal row in 1,000 is flagged. Either way, outlying training rows do not move
+    the model, and `support_` is false for them. `shrinkage` and `max_contamination` are those of
+    `jc.anomaly.fit`.
     """
 
-    _supported: ClassVar = dict.fromkeys(["covariance_type", "shrinkage", "contamination"], ANY)
+    _supported: ClassVar = dict.fromkeys(
+        ["covariance_type", "shrinkage", "contamination", "max_contamination"], ANY
+    )
     _parameter_constraints: ClassVar[dict[str, Any]] = {}
+    max_contamination: float | None = None  # for an estimator that an older release pickled
 
     def __init__(
         self,
@@ -132,9 +137,10 @@ class GaussianAnomalyDetector(OutlierMixin, Adapter):
         covariance_type: str = "full",
         shrinkage: float | None = None,
         contamination: Any = 0.1,
+        max_contamination: float | None = None,
     ) -> None:
         self.covariance_type, self.shrinkage = covariance_type, shrinkage
-        self.contamination = contamination
+        self.contamination, self.max_contamination = contamination, max_contamination
 
     def fit(self, X: Any, y: Any = None) -> Self:
         X = self._training(X, ensure_min_samples=3)
@@ -144,7 +150,16 @@ class GaussianAnomalyDetector(OutlierMixin, Adapter):
             else settings.number("contamination", self.contamination, high=0.5, dtype=float)
         )
         kind = "diagonal" if self.covariance_type == "diag" else self.covariance_type
-        model = self._run(anomaly.fit, X, covariance=kind, shrinkage=self.shrinkage)
+        model = self._run(
+            anomaly.fit,
+            X,
+            covariance=kind,
+            shrinkage=self.shrinkage,
+            max_contamination=self.max_contamination,
+        )
+        self.support_ = (
+            ~self._call("set_aside", X, False) if model.n_set_aside else np.ones(X.shape[0], bool)
+        )
         self.location_ = model.density.centre + origin_of(model)
         self.covariance_, self.offset_ = (
             np.asarray(model.covariance, float),

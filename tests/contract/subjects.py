@@ -148,6 +148,19 @@ SUBJECTS = [
         setting=("shrinkage", 0.1, 0.5),
         exempt=dict.fromkeys(["max_iter", "progress"], "one Gaussian has no loop"),
     ),
+    Subject(
+        "neighbors",
+        jc.anomaly.fit_neighbors,
+        jc.anomaly.loss,
+        lambda model, X: model.score(X),
+        setting=("false_alarm_rate", 0.001, 0.02),
+        exempt={
+            "devices": "a search needs all the rows in one place",
+            "differentiable": "its rows are reordered, and its threshold is one row's score",
+            "size": "it keeps the rows, and its own tests bound the rest",
+            **dict.fromkeys(["max_iter", "progress"], "it has no loop"),
+        },
+    ),
 ]
 
 for_each_model = pytest.mark.parametrize("subject", SUBJECTS, ids=lambda subject: subject.name)

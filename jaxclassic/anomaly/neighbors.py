@@ -1,0 +1,231 @@
+"""A detector by the mean distance to the k nearest normal rows (Angiulli and Pizzuti 2002).
+
+It assumes no shape for the normal rows, and measures each column in its own deviations.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+from numpy.typing import ArrayLike
+
+from jaxclassic._backend import hardware
+from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
+from jaxclassic._base.pytree import pytree, static, stored_as
+from jaxclassic._data import settings
+from jaxclassic._data.boundary import read_rows
+from jaxclassic._data.origin import Origin
+from jaxclassic._data.rows import Rows, padded_size
+from jaxclassic._exec import driver
+from jaxclassic._exec.plan import Plan, Step, When
+from jaxclassic._linalg import implicit
+from jaxclassic._linalg.distances import root
+from jaxclassic.anomaly import search
+from jaxclassic.anomaly.base import BaseDetector
+from jaxclassic.anomaly.density import standardised
+from jaxclassic.anomaly.gaussian import fit_gaussian
+from jaxclassic.anomaly.sampling import rows_of, sample_rows
+from jaxclassic.anomaly.screening import (
+    SEVERAL_MODES,
+    Screened,
+    read_limit,
+    screen_rows,
+    second_cut,
+    without,
+)
+from jaxclassic.anomaly.tail import upper_quantile
+from jaxclassic.anomaly.valley import NO_CUT
+
+_MOST_NEIGHBORS = 256
+# The threshold is measured on an eighth of the rows, or on enough to come near the default rate.
+_LEAST_CALIBRATION_ROWS = 4096
+_MOST_CORRELATED_FEATURES = (
+    128  # beyond these, screening by a covariance costs more than the search
+)
+
+
+@stored_as("NeighborDetector")
+@pytree
+class NeighborDetector(BaseDetector):
+    """The normal rows and a threshold. The score is the mean distance to the `k` nearest of them.
+
+    Its `log_density` is minus that distance, so it orders rows as a density would, but is not one.
+    """
+
+    points: Float[Array, "n d"]  # standardised, and in the search's order
+    weights: Float[Array, " n"]  # 0 for padding, and for the rows that were set aside
+    centre: Float[Array, " d"]  # from the origin
+    scale: Float[Array, " d"]
+    constant: Float[Array, " d"]  # 1 or 0
+    k: int = static()
+
+    _constants = ("centre", "scale", "constant")
+    _records = ("weights",)
+
+    @property
+    def n_features(self) -> int:
+        return self.points.shape[-1]
+
+    def _width(self) -> int:
+        return (self.k + 2) * self.n_features
+
+    def _summary(self) -> dict[str, Any]:
+        return {"k": self.k, "threshold": -float(self.log_epsilon), **super()._summary()}
+
+    def _neighbors(self, Z: Float[Array, "n d"], skipped: int = 0) -> tuple[Array, Array]:
+        """The offsets from each row's neighbours after the `skipped` nearest, and their shares."""
+        found = search.nearest(self.points, self.weights > 0, Z, self.k + skipped)[:, skipped:]
+        weight = jnp.take(self.weights, found, mode="fill", fill_value=0)
+        # A row of weight 2 is two of the k neighbours.
+        used = jnp.clip(self.k - (jnp.cumsum(weight, 1) - weight), 0, weight)
+        offsets = Z[:, None] - jnp.take(self.points, found, 0, mode="clip")
+        return offsets, used / used.sum(1, keepdims=True)
+
+    def _distances(self, Z: Float[Array, "n d"], skipped: int = 0) -> Float[Array, " n"]:
+        offsets, shares = self._neighbors(Z, skipped)
+        return (shares * root(jnp.minimum(jnp.square(offsets).sum(2), NO_CUT))).sum(1)
+
+    def _standard(self, X: Array) -> Array:
+        return standardised(X, self.centre, self.scale, self.constant)
+
+    def _log_density(self, X: Array) -> Array:
+        return -self._distances(self._standard(X))
+
+    def _shares(self, X: Array) -> Array:
+        offsets, shares = self._neighbors(jnp.clip(self._standard(X), -1e30, 1e30))
+        size = jnp.maximum(jnp.abs(offsets).max((1, 2), keepdims=True), 1e-20)
+        squares = jnp.square(offsets / size) + 1e-30
+        # A distance is the sum of the features' squares, each divided by that distance.
+        parts = (shares[..., None] * squares * lax.rsqrt(squares.sum(2, keepdims=True))).sum(1)
+        return parts / parts.sum(1, keepdims=True)
+
+
+def fit_neighbors(
+    X: Features,
+    k: int = 5,
+    *,
+    false_alarm_rate: settings.Scalar = 0.001,
+    max_contamination: settings.Scalar = SEVERAL_MODES,
+    sample_weight: ArrayLike | None = None,
+) -> NeighborDetector:
+    """Keep the normal rows, and score a new one by its mean distance to the k nearest of them.
+
+    Prefer it to `fit` when normal rows form curves or several clusters. Each column is measured
+    in its own deviations, so no column's units matter, and any change in a constant column is an
+    anomaly. The search is exact and works in blocks. The detector holds a copy of the rows, and
+    its scores take time in proportion to their number, or less with few features.
+
+    Args:
+        X: the rows, which are mostly normal.
+        k: the number of neighbours, up to 256.
+        false_alarm_rate: the share of fresh normal rows to flag. It is measured by leaving rows
+            out one at a time, and is a guess below about 5 / rows, or 40 / rows for many rows.
+        max_contamination: the greatest share of the rows to set aside as outliers, up to 0.3. A
+            larger group is normal, however far out. With 0, every row is kept.
+        sample_weight: how many of the k neighbours each row counts as.
+
+    Returns:
+        A `NeighborDetector`, with the `score`, `predict`, `explain`, `set_aside` and thresholds
+        of a `Detector`. Its scores are differentiable, but the fit is not.
+
+    Raises:
+        InputError: if X has a missing value, or no more than k rows.
+        SizeError: if the copies of X would not fit in memory.
+
+    >>> import numpy as np, jaxclassic as jc
+    >>> angle = np.random.default_rng(0).uniform(0, 2 * np.pi, 500)
+    >>> detector = jc.anomaly.fit_neighbors(np.c_[np.cos(angle), np.sin(angle)])
+    >>> detector.predict([[0.6, 0.8], [0.0, 0.0]]).tolist()
+    [False, True]
+    """
+    k = settings.count("k", k)
+    if k > _MOST_NEIGHBORS:
+        raise InputError(f"k must be at most {_MOST_NEIGHBORS}, not {k}.")
+    rate = settings.number("false_alarm_rate", false_alarm_rate, high=1, strict=True)
+    limit = read_limit(max_contamination, SEVERAL_MODES)
+    data = read_rows(X, sample_weight)
+    n_rows = data.n_rows if data.live is None else int(data.live.sum())
+    if n_rows <= k:
+        raise InputError(f"{k} neighbours need at least {k + 1} rows, and X has {n_rows}. Lower k.")
+    hardware.require_memory(
+        4 * data.rows.X.nbytes, "A detector that keeps its rows", "Use a sample of them, or fit."
+    )
+    assert data.origin is not None
+    return driver.run(_Plan(data.origin, limit, rate, k), data)
+
+
+class _Calibrated(NamedTuple):
+    model: NeighborDetector
+    mean_distance: Float[Array, ""]
+    isolated: Bool[Array, ""]  # whether some rows are outliers by their distances from the others
+
+
+@pytree
+class _Plan(Plan):
+    origin: Origin
+    limit: Float[Array, ""] | None
+    rate: Float[Array, ""]
+    k: int = static()
+
+    def steps(self, rows: Rows) -> tuple[Step, ...]:
+        drop = When("isolated", (_Plan.drop_isolated,), "model")
+        return _Plan.screen, _Plan.arrange, _Plan.measure, _Plan.calibrate, drop, _Plan.finish
+
+    def screen(self, rows: Rows) -> Screened:
+        return screen_rows(rows, self.limit, rows.n_features <= _MOST_CORRELATED_FEATURES)
+
+    def arrange(self, rows: Rows, screened: Screened) -> tuple[NeighborDetector, Array | None]:
+        """The detector without its threshold, and the share of its rows that may yet go."""
+        kept = screened.of(rows)
+        density = fit_gaussian(kept, self.origin.minus(None), False, jnp.zeros(()), None).density
+        model = NeighborDetector(
+            *search.arranged(density.standard(rows.X), kept.weight),
+            density.centre, density.scale, density.constant, self.k,
+            log_epsilon=0 * density.scale[0], screen=screened.screen,
+        )  # fmt: skip
+        return model, None if self.limit is None else screened.room(rows, self.limit)
+
+    def measure(
+        self, rows: Rows, model: NeighborDetector, room: Array | None
+    ) -> tuple[NeighborDetector, Array | None, Rows]:
+        """A sample of the rows' distances from the others."""
+        size = padded_size(max(_LEAST_CALIBRATION_ROWS, rows.size // 8))
+        sample = sample_rows(rows_of(model.points, model.weights), size)[0]
+        return model, room, dataclasses.replace(sample, X=_left_out(model, sample))
+
+    def calibrate(
+        self, rows: Rows, model: NeighborDetector, room: Array | None, sample: Rows
+    ) -> _Calibrated:
+        distances, screen, isolated = sample.X, model.screen, jnp.asarray(False)
+        mean = (sample.weight * distances).sum() / sample.weight.sum()
+        if screen is not None and room is not None:
+            # In these units, typical distances are those of a Gaussian with a few features.
+            unit = jnp.maximum(mean / 2, 1e-12)
+            cut = second_cut(sample, jnp.square(distances / unit), room)
+            isolated = cut < NO_CUT
+            screen = screen._replace(score_cut=jnp.where(isolated, unit * jnp.sqrt(cut), NO_CUT))
+            sample = without(sample, ~(distances > screen.score_cut))
+        threshold = jnp.sqrt(upper_quantile(sample, jnp.square(distances), self.rate))
+        model = dataclasses.replace(model, log_epsilon=-threshold, screen=screen)
+        return _Calibrated(model, mean, isolated)
+
+    def drop_isolated(self, rows: Rows, state: _Calibrated) -> NeighborDetector:
+        model = state.model
+        if model.screen is None:
+            return model
+        own = rows_of(model.points, model.weights)
+        dropped = (_left_out(model, own) > model.screen.score_cut) & (own.weight > 0)
+        screen = model.screen._replace(count=model.screen.count + dropped.sum())
+        return dataclasses.replace(model, weights=without(own, ~dropped).weight, screen=screen)
+
+    def finish(self, rows: Rows, state: _Calibrated) -> NeighborDetector:
+        model = dataclasses.replace(state.model, info=driver.direct_info(state.mean_distance))
+        return implicit.no_derivative(model, (rows, self), "A fit by neighbours")
+
+
+def _left_out(model: NeighborDetector, own: Rows) -> Float[Array, " n"]:
+    """The scores of the detector's own standardised rows, each without itself."""
+    return own.map(lambda block: model._distances(block.X, 1), width=model._width())
