@@ -19,16 +19,8 @@ PARAMETERS = {
     "NeighborDetector": {"points"},
     "Recommender": {"draws"},
 }
-TO_ROUNDING = {
-    "padded_history",
-    "padded_path",
-    "windows",
-    "mixing",
-    "spreads",
-    "ties",
-    "whitening",
-    "weights",
-}
+TO_ROUNDING = {"padded_history", "padded_path", "windows", "mixing", "spreads", "ties"}
+TO_ROUNDING |= {"factor", "row_weights"}
 
 
 def trained(model, cost, optimizer, steps):

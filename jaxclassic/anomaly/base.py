@@ -29,7 +29,7 @@ class BaseDetector(Model):
     screen: Screen | None = None  # None if no training row could be set aside
 
     _constants: ClassVar[tuple[str, ...]] = ("log_epsilon", "screen")
-    _records: ClassVar[tuple[str, ...]] = ("screen.whitening",)
+    _records: ClassVar[tuple[str, ...]] = ("screen.factor",)
 
     @property
     @in_own_precision
@@ -40,7 +40,7 @@ class BaseDetector(Model):
     @property
     def n_set_aside(self) -> Any:
         """How many training rows the fit left out as outliers. `set_aside` says which."""
-        return 0 if self.screen is None else as_integer(self.screen.count)
+        return 0 if self.screen is None else as_integer(self.screen.n_set_aside)
 
     def log_density(self, X: Features) -> Any:
         """A number for each row of X: lower is stranger."""

@@ -14,11 +14,11 @@ RELATION_SPREAD = 1e-3
 _CHANGED_CONSTANT = 1e4
 
 
-def standardised(X: Float[Array, "n d"], centre: Array, scale: Array, constant: Array) -> Array:
-    """Each column in its own deviations. The arguments are those of a `Density`."""
+def standardised(X: Float[Array, "n d"], centre: Array, scale: Array, change: Array) -> Array:
+    """Each column in its own deviations. A constant one moves by its `change`, or not at all."""
     Z = (X - centre[None]) / scale[None]
-    changed = jnp.where(jnp.abs(Z) <= 1, 0, jnp.sign(Z) * _CHANGED_CONSTANT)
-    return jnp.where(constant[None] > 0.5, changed, Z)
+    changed = jnp.where(jnp.abs(Z) <= 1, 0, jnp.sign(Z) * change[None])
+    return jnp.where(change[None] > 0.5, changed, Z)
 
 
 @stored_as("Density")
@@ -31,7 +31,7 @@ class Density(NamedTuple):
     log_heights: Float[Array, " c"]  # each component's log density at its mean, with its share
 
     def standard(self, X: Float[Array, "n d"]) -> Float[Array, "n d"]:
-        return standardised(X, self.centre, self.scale, self.constant)
+        return standardised(X, self.centre, self.scale, (self.constant > 0.5) * _CHANGED_CONSTANT)
 
     def white(self, Z: Float[Array, "n d"]) -> Float[Array, "c n d"]:
         offsets = Z[None] - self.means[:, None]

@@ -156,15 +156,19 @@ def _related_parts(
     from jaxclassic.diagnose import dataset, splits  # slow to import, and seldom needed
 
     data = dataset.read_dataset(X, None, stratify=anomalous, groups=groups, times=times)
+
+    def deal(rows: NDArray[np.bool_], shares: NDArray[np.float64]) -> list[NDArray[np.intp]]:
+        return splits.partition(dataclasses.replace(data, weight=rows.astype(float)), shares, rng)
+
     parts = splits.partition(data, _SHARES, rng)
     if data.times is None and data.groups is not None:
         affected = np.isin(data.groups, data.groups[anomalous])
         counts = [len(np.unique(data.groups[own])) for own in (affected, ~affected)]
         if affected.mean() < 1 - _SHARES[0] and counts[0] >= 2 and counts[1] >= 3:
             # The groups with anomalies are few enough to be held out, so none is wasted.
-            held = splits.partition(dataclasses.replace(data, weight=1.0 * affected), _HALVES, rng)
+            held = deal(affected, _HALVES)
             rest = (_SHARES - np.r_[0, _HALVES] * affected.mean()) / (~affected).mean()
-            parts = splits.partition(dataclasses.replace(data, weight=1.0 * ~affected), rest, rng)
+            parts = deal(~affected, rest)
             parts[1:] = map(np.concatenate, zip(parts[1:], held, strict=True))
     parts[0] = parts[0][~anomalous[parts[0]]]
     if not (len(parts[0]) and all(anomalous[rows].any() for rows in parts[1:])):

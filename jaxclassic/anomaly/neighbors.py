@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from jaxclassic._backend import hardware
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.inputs import Features
+from jaxclassic._base.modes import in_any_mode
 from jaxclassic._base.pytree import pytree, static, stored_as
 from jaxclassic._data import settings
 from jaxclassic._data.boundary import read_rows
@@ -56,14 +57,14 @@ class NeighborDetector(BaseDetector):
     """
 
     points: Float[Array, "n d"]  # standardised, and in the search's order
-    weights: Float[Array, " n"]  # 0 for padding, and for the rows that were set aside
+    row_weights: Float[Array, " n"]  # 0 for padding, and for the rows that were set aside
     centre: Float[Array, " d"]  # from the origin
     scale: Float[Array, " d"]
-    constant: Float[Array, " d"]  # 1 or 0
+    change: Float[Array, " d"]  # the deviations that any change in a constant column is; else 0
     k: int = static()
 
-    _constants = ("centre", "scale", "constant")
-    _records = ("weights",)
+    _constants = ("centre", "scale", "change")
+    _records = ("row_weights",)
 
     @property
     def n_features(self) -> int:
@@ -77,8 +78,8 @@ class NeighborDetector(BaseDetector):
 
     def _neighbors(self, Z: Float[Array, "n d"], skipped: int = 0) -> tuple[Array, Array]:
         """The offsets from each row's neighbours after the `skipped` nearest, and their shares."""
-        found = search.nearest(self.points, self.weights > 0, Z, self.k + skipped)[:, skipped:]
-        weight = jnp.take(self.weights, found, mode="fill", fill_value=0)
+        found = search.nearest(self.points, self.row_weights > 0, Z, self.k + skipped)[:, skipped:]
+        weight = jnp.take(lax.stop_gradient(self.row_weights), found, mode="fill", fill_value=0)
         # A row of weight 2 is two of the k neighbours.
         used = jnp.clip(self.k - (jnp.cumsum(weight, 1) - weight), 0, weight)
         offsets = Z[:, None] - jnp.take(self.points, found, 0, mode="clip")
@@ -89,7 +90,7 @@ class NeighborDetector(BaseDetector):
         return (shares * root(jnp.minimum(jnp.square(offsets).sum(2), NO_CUT))).sum(1)
 
     def _standard(self, X: Array) -> Array:
-        return standardised(X, self.centre, self.scale, self.constant)
+        return standardised(X, self.centre, self.scale, self.change)
 
     def _log_density(self, X: Array) -> Array:
         return -self._distances(self._standard(X))
@@ -103,6 +104,7 @@ class NeighborDetector(BaseDetector):
         return parts / parts.sum(1, keepdims=True)
 
 
+@in_any_mode
 def fit_neighbors(
     X: Features,
     k: int = 5,
@@ -114,8 +116,8 @@ def fit_neighbors(
     """Keep the normal rows, and score a new one by its mean distance to the k nearest of them.
 
     Prefer it to `fit` when normal rows form curves or several clusters. Each column is measured
-    in its own deviations, so no column's units matter, and any change in a constant column is an
-    anomaly. The search is exact and works in blocks. The detector holds a copy of the rows, and
+    in its own deviations, so no column's units matter. A change in a constant column counts as √rows of
+    them. The search is exact and works in blocks. The detector holds a copy of the rows, and
     its scores take time in proportion to their number, or less with few features.
 
     Args:
@@ -181,9 +183,11 @@ class _Plan(Plan):
         """The detector without its threshold, and the share of its rows that may yet go."""
         kept = screened.of(rows)
         density = fit_gaussian(kept, self.origin.minus(None), False, jnp.zeros(()), None).density
+        # A change that no row has shown is as far out as a flag that one row has set.
+        change = density.constant * jnp.sqrt(kept.count())
         model = NeighborDetector(
             *search.arranged(density.standard(rows.X), kept.weight),
-            density.centre, density.scale, density.constant, self.k,
+            density.centre, density.scale, change, self.k,
             log_epsilon=0 * density.scale[0], screen=screened.screen,
         )  # fmt: skip
         return model, None if self.limit is None else screened.room(rows, self.limit)
@@ -193,7 +197,7 @@ class _Plan(Plan):
     ) -> tuple[NeighborDetector, Array | None, Rows]:
         """A sample of the rows' distances from the others."""
         size = padded_size(max(_LEAST_CALIBRATION_ROWS, rows.size // 8))
-        sample = sample_rows(rows_of(model.points, model.weights), size)[0]
+        sample = sample_rows(rows_of(model.points, model.row_weights), size)[0]
         return model, room, dataclasses.replace(sample, X=_left_out(model, sample))
 
     def calibrate(
@@ -216,10 +220,10 @@ class _Plan(Plan):
         model = state.model
         if model.screen is None:
             return model
-        own = rows_of(model.points, model.weights)
+        own = rows_of(model.points, model.row_weights)
         dropped = (_left_out(model, own) > model.screen.score_cut) & (own.weight > 0)
-        screen = model.screen._replace(count=model.screen.count + dropped.sum())
-        return dataclasses.replace(model, weights=without(own, ~dropped).weight, screen=screen)
+        screen = model.screen._replace(n_set_aside=model.screen.n_set_aside + dropped.sum())
+        return dataclasses.replace(model, row_weights=without(own, ~dropped).weight, screen=screen)
 
     def finish(self, rows: Rows, state: _Calibrated) -> NeighborDetector:
         model = dataclasses.replace(state.model, info=driver.direct_info(state.mean_distance))

@@ -22,8 +22,8 @@ from jaxclassic.anomaly.sampling import sample_rows
 from jaxclassic.anomaly.valley import NO_CUT, Bulk, outlier_cut
 
 # The default limits. Mixtures and neighbours are for rows with modes, which may be small.
-ONE_MODE, SEVERAL_MODES = 0.1, 0.025
-_SAMPLE_ROWS, _SAMPLE_ROWS_PER_FEATURE = 2048, 8
+ONE_MODE, SEVERAL_MODES = 0.075, 0.04
+_SAMPLE_ROWS, _SAMPLE_ROWS_PER_FEATURE = 1024, 16
 _STEPS = 4
 _FURTHEST = 1e12  # in a column's scales, so that sums of squares stay finite
 
@@ -34,17 +34,17 @@ class Screen(NamedTuple):
 
     centre: Float[Array, " d"]
     inverse_scale: Float[Array, " d"]
-    whitening: Float[Array, "d *d"]
+    factor: Float[Array, " d *d"]  # F with F Fᵀ the inverse covariance, or its diagonal
     cut: Float[Array, ""]  # of the squared distance
     score_cut: Float[Array, ""]  # of the detector's own score, which sees between its modes
-    count: Float[Array, ""]
+    n_set_aside: Float[Array, ""]
 
     def standard(self, X: Float[Array, "n d"]) -> Float[Array, "n d"]:
         return jnp.clip((X - self.centre[None]) * self.inverse_scale[None], -_FURTHEST, _FURTHEST)
 
     def squared_distances(self, X: Float[Array, "n d"]) -> Float[Array, " n"]:
-        Z, whitening = self.standard(X), self.whitening
-        return jnp.square(Z * whitening[None] if whitening.ndim == 1 else Z @ whitening).sum(1)
+        Z, factor = self.standard(X), self.factor
+        return jnp.square(Z * factor[None] if factor.ndim == 1 else Z @ factor).sum(1)
 
 
 class Screened(NamedTuple):
@@ -62,7 +62,7 @@ class Screened(NamedTuple):
         kept = kept if self.kept is None else kept & self.kept
         count = (rows.count() - without(rows, kept).count()).astype(self.screen.cut.dtype)
         score_cut = self.screen.score_cut if score_cut is None else score_cut
-        return Screened(self.screen._replace(count=count, score_cut=score_cut), kept)
+        return Screened(self.screen._replace(n_set_aside=count, score_cut=score_cut), kept)
 
     def room(self, rows: Rows, limit: Array) -> Array:
         """What is left of `limit`, as a share of the rows that are kept."""
@@ -149,7 +149,7 @@ def _concentrate(sample: Rows, trimmed: Array, full: bool) -> tuple[Screen, Arra
     mean, whitening, shares, squared = lax.fori_loop(0, _STEPS, step, start)
     inverse = screen.inverse_scale
     centre = screen.centre + mean / jnp.where(inverse > 0, inverse, 1)
-    return screen._replace(centre=centre, whitening=whitening), shares, squared
+    return screen._replace(centre=centre, factor=whitening), shares, squared
 
 
 def _columns(sample: Rows) -> tuple[Screen, Float[Array, " d"]]:
@@ -196,7 +196,7 @@ def _is_light_tailed(Z: Float[Array, "n d"], shares: Array) -> Array:
     second, third, fourth = ((shares * Z**power).sum(0) for power in (2, 3, 4))
     noise = jnp.sqrt(6 / count)
     skewed = jnp.abs(third) > (0.1 + 3 * noise) * second**1.5
-    return ~((skewed | (fourth > (2.9 + 5 * noise) * second**2)) & (second > 0.05)).any()
+    return ~((skewed | (fourth > (2.9 + 5 * noise) * second**2)) & (second > 1e-6)).any()
 
 
 def _gaussian_limit(median: Array) -> Array:

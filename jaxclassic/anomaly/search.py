@@ -135,7 +135,7 @@ def _search(
         return merged(groups, leaves, _least_by_product(points, added, columns) + own[None])
 
     if reference.boxes is None:
-        chunks = np.arange(-(-n_leaves // chunk) * chunk, dtype=np.int32).reshape(-1, chunk)
+        chunks = jnp.arange(-(-n_leaves // chunk) * chunk, dtype=jnp.int32).reshape(-1, chunk)
         groups = lax.scan(lambda groups, leaves: (visit(leaves, groups), None), groups, chunks)[0]
     else:
         bounds = _distances_to_boxes(*reference.boxes, queries)

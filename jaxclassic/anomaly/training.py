@@ -75,7 +75,7 @@ def fit(
         false_alarm_rate: the share of fresh normal rows to flag. It is measured on rows that a
             fit has not seen, and not assumed Gaussian. It is a guess below about 5 / rows.
         max_contamination: the greatest share of the rows to set aside, up to 0.3. A larger group
-            is normal, however far out. The default is 0.1, or 0.025 for a mixture, or 0 if
+            is normal, however far out. The default is 0.075, or 0.04 for a mixture, or 0 if
             `shrinkage` is 0.
         components: Gaussians in a mixture, for normal behaviour with several modes.
         sample_weight: how much each row counts.

@@ -234,7 +234,7 @@ def _with_sample(state: DetectorLearner, sample: Reservoir) -> _Estimate:
     share /= jnp.maximum(jnp.minimum(state.seen[0], 1 / jnp.abs(state.log_kept)) / len(ages), 1)
     if screen is not None:
         swollen = (moments.deviations() > _SWOLLEN * deviations(centred, stats)) & ~stats.constant
-        from_moments = (screen.count == 0) & ~swollen.any()
+        from_moments = (screen.n_set_aside == 0) & ~swollen.any()
         aged = dataclasses.replace(rows, weight=rows.weight * jnp.exp(ages * state.log_kept))
         counted = dataclasses.replace(aged, weight=aged.weight * rows.count() / aged.weight.sum())
         fitted = repair(
