@@ -129,6 +129,7 @@ MODELS = {
         _transformer(jc.anomaly.fit, (2**25, 64), "log_density", components=CLASSES, tol=1e-6),
         separation=20,
     ),
+    "detector, neighbours": _transformer(jc.anomaly.fit_neighbors, (2**22, 64), "score"),
     "standardize": _transformer(jc.features.standardize, _TALL),
     "Yeo-Johnson": dataclasses.replace(
         _transformer(jc.features.yeo_johnson, _SQUAT), tolerance=2e-2

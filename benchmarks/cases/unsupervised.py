@@ -1,4 +1,4 @@
-"""PCA, ICA and the Gaussian detector."""
+"""PCA, ICA and the detectors."""
 
 import functools
 
@@ -124,6 +124,51 @@ def anomaly(size):
     )
 
 
+def neighbors(size):
+    m, d = {"cpu": (20_000, 32), "card": (500_000, 64), "trial": (2_000, 10)}[size]
+
+    def ours(jc, X):
+        return jc.anomaly.fit_neighbors(X[:m]).score(X[m:])
+
+    def with_threshold(index):
+        """As PyOD's KNN does it: the training rows' own distances give the threshold."""
+
+        def run(module, X):
+            X = X / X[:m].std(0)
+            distances = index(module, X[:m])
+            np.quantile(distances(X[:m], 6)[:, 1:].mean(1), 0.999)
+            return distances(X[m:], 5).mean(1)
+
+        return run
+
+    @with_threshold
+    def nearest(module, X):
+        model = module.NearestNeighbors(algorithm="brute").fit(X)
+        return lambda rows, k: model.kneighbors(rows, k)[0]
+
+    @with_threshold
+    def flat(faiss, X):
+        (index := faiss.IndexFlatL2(d)).add(X)
+        return lambda rows, k: np.sqrt(np.maximum(index.search(rows, k)[0], 0))
+
+    entries = {
+        OURS: Entry("jaxclassic", ours),
+        "scikit-learn": Entry("sklearn.neighbors", nearest),
+        "intelex": Entry("sklearnex.neighbors", nearest),
+        "faiss": Entry("faiss", flat),
+    }
+    return Case(
+        f"Five neighbours, fitting {m:,} × {d} and scoring as many",
+        lambda: data.blobs(2 * m, d, 20)[0],
+        for_size(size, entries),
+        "mean distance",
+        lambda X, values: np.asarray(values).mean(dtype=float),
+        2,
+        lambda X, _: np.array([2.25 * m * m * d, 4 * X.size]),
+        share_for(size, 1 / 16),
+    )
+
+
 def _torch_gaussian(torch, X):
     X = torch.as_tensor(X, device=torch_device(torch))
     X = X - X.mean(0)
@@ -133,4 +178,4 @@ def _torch_gaussian(torch, X):
     return (-(distances + volume) / 2).cpu().numpy()
 
 
-CASES = {"pca": pca, "ica": ica, "anomaly": anomaly}
+CASES = {"pca": pca, "ica": ica, "anomaly": anomaly, "neighbors": neighbors}

@@ -165,6 +165,23 @@ def _detector(problem, interface):
     )
 
 
+def _neighbors(problem, interface):
+    from sklearn.neighbors import NearestNeighbors
+
+    X, scale = through(interface, problem.X), problem.X.std(0)
+
+    def peer():
+        return NearestNeighbors().fit(Z := problem.X / scale).kneighbors(Z)[0].mean(1)
+
+    exact = peer()
+    far = exact > np.quantile(exact, 0.9)
+    return Contest(
+        lambda: jc.anomaly.fit_neighbors(X).score(X),
+        {"scikit-learn": peer},
+        lambda scores: 1 / metrics.roc_auc_score(far, scores),
+    )
+
+
 def _ica(problem, interface):
     from sklearn.decomposition import FastICA
 
@@ -189,6 +206,7 @@ def _calls():
             title = f"{name} {subject.method}{', one row' * one}"
             yield Call(title, ("small" if one else shape,), contest, _INTERFACES)
     yield Call("detector fit and score", ("tiny", "tall"), _detector)
+    yield Call("neighbours fit and score", ("small",), _neighbors)
     yield Call("ICA fit", ("small",), _ica)
 
 

@@ -97,7 +97,9 @@ def fit_stage(core: Core, rows: Rows, shared: Any, own: Any) -> Any:
 
 
 def _effort(core: Core, rows: Rows, shared: Any, own: Any) -> Effort:
-    return "full" if cells_in((rows, shared)) > SMALL_CELLS else getattr(core, "effort", "little")
+    if cells_in((rows, shared)) > SMALL_CELLS:
+        return getattr(core, "effort_on_many_rows", "full")
+    return getattr(core, "effort", "little")
 
 
 _STAGES = {donate: Stage(fit_stage, ["core"], donate, _effort) for donate in (False, True)}

@@ -6,7 +6,7 @@ A step is a method `(plan, rows, *state) -> state`. Eagerly, `runner` compiles e
 import dataclasses
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
 from jax import lax
@@ -18,6 +18,8 @@ from jaxclassic._base.pytree import all_finite, pytree, repair
 from jaxclassic._base.status import FIRST_FAILURE, Status, flag, poison
 from jaxclassic._data.rows import Rows
 from jaxclassic._exec import batching, loop
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _BUSY_CELLS = 2**14
 
@@ -53,6 +55,12 @@ class When(NamedTuple):
 
 
 Step = Callable[..., Any] | Iterate | When
+
+
+def lightly_compiled(step: F) -> F:
+    """Mark a step of many small operations, which no number of rows makes worth optimising."""
+    step.__dict__["is_light"] = True
+    return step
 
 
 @pytree

@@ -45,6 +45,10 @@ class Program:
         """On a few rows, only the loop runs for long enough to repay the compiler's work."""
         return "little" if loop.next_slice in self.steps else "least"
 
+    @property
+    def effort_on_many_rows(self) -> stages.Effort:
+        return "little" if all(hasattr(step, "is_light") for step in self.steps) else "full"
+
 
 Operation = Program | Iterate | When
 _NEXT_SLICE, _NEXT_GROUP = Program((loop.next_slice,)), Program((loop.next_group,))

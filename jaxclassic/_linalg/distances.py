@@ -44,9 +44,15 @@ def unit_rows(X: Float[Array, "n d"]) -> Float[Array, "n d"]:
     return scaled * lax.rsqrt(jnp.where(peak == 0, 1, jnp.square(scaled).sum(1, keepdims=True)))
 
 
-def redo_rows(doubtful: Bool[Array, " n"], exact: Callable[[Array], T], X: Array, values: T) -> T:
+def redo_rows(
+    doubtful: Bool[Array, " n"],
+    exact: Callable[[Array], T],
+    X: Array,
+    values: T,
+    batch: int | None = None,
+) -> T:
     """`values`, with `exact(X[rows])` for the doubtful rows. It costs nothing if there are none."""
-    batch = min(len(X), max(8, len(X) // 64))
+    batch = min(len(X), batch or max(8, len(X) // 64))
 
     def body(carry: tuple[Array, T]) -> tuple[Array, T]:
         waiting, values = carry

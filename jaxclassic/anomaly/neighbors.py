@@ -21,7 +21,7 @@ from jaxclassic._data.boundary import read_rows
 from jaxclassic._data.origin import Origin
 from jaxclassic._data.rows import Rows, padded_size
 from jaxclassic._exec import driver
-from jaxclassic._exec.plan import Plan, Step, When
+from jaxclassic._exec.plan import Plan, Step, When, lightly_compiled
 from jaxclassic._linalg import implicit
 from jaxclassic._linalg.distances import root
 from jaxclassic.anomaly import search
@@ -115,10 +115,10 @@ def fit_neighbors(
 ) -> NeighborDetector:
     """Keep the normal rows, and score a new one by its mean distance to the k nearest of them.
 
-    Prefer it to `fit` when normal rows form curves or several clusters. Each column is measured
-    in its own deviations, so no column's units matter. A change in a constant column counts as √rows of
-    them. The search is exact and works in blocks. The detector holds a copy of the rows, and
-    its scores take time in proportion to their number, or less with few features.
+    Prefer it to `fit` when normal rows form curves or several clusters. Each column is measured in
+    its own deviations, so no column's units matter, and a change in a constant column counts as
+    √rows of them. The search is exact and works in blocks. The detector holds a copy of the rows,
+    and a score takes time in proportion to their number, or less with few features.
 
     Args:
         X: the rows, which are mostly normal.
@@ -176,9 +176,11 @@ class _Plan(Plan):
         drop = When("isolated", (_Plan.drop_isolated,), "model")
         return _Plan.screen, _Plan.arrange, _Plan.measure, _Plan.calibrate, drop, _Plan.finish
 
+    @lightly_compiled
     def screen(self, rows: Rows) -> Screened:
         return screen_rows(rows, self.limit, rows.n_features <= _MOST_CORRELATED_FEATURES)
 
+    @lightly_compiled
     def arrange(self, rows: Rows, screened: Screened) -> tuple[NeighborDetector, Array | None]:
         """The detector without its threshold, and the share of its rows that may yet go."""
         kept = screened.of(rows)
@@ -200,6 +202,7 @@ class _Plan(Plan):
         sample = sample_rows(rows_of(model.points, model.row_weights), size)[0]
         return model, room, dataclasses.replace(sample, X=_left_out(model, sample))
 
+    @lightly_compiled
     def calibrate(
         self, rows: Rows, model: NeighborDetector, room: Array | None, sample: Rows
     ) -> _Calibrated:

@@ -95,7 +95,7 @@ def screen_rows(rows: Rows, limit: Array | None, full: bool) -> Screened:
     rows, limit = lax.stop_gradient((rows, limit))
     size = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_FEATURE * rows.n_features)
     sample, indices = sample_rows(rows, size)
-    screen, shares, squared = _concentrate(sample, 1.25 * limit + 0.02, full)
+    screen, shares, squared = _concentrate(sample, trimmed_share(limit), full)
     bulk = _bulk(squared, sample.weight, _is_light_tailed(screen.standard(sample.X), shares))
     distances = rows.map(lambda block: screen.squared_distances(block.X), width=rows.n_features)
     shares = jnp.zeros_like(rows.weight).at[indices].set(shares, mode="drop")
@@ -107,6 +107,11 @@ def second_cut(rows: Rows, squared: Float[Array, " m"], limit: Array) -> Array:
     """The cut for a detector's own squared distances, which see between its modes too."""
     sample = sample_rows(dataclasses.replace(rows, X=squared[:, None]), _SAMPLE_ROWS)[0]
     return outlier_cut(rows, squared, _bulk(sample.X[:, 0], sample.weight, False), limit)
+
+
+def trimmed_share(limit: Array) -> Array:
+    """Enough for the most outliers, and no more: a mode that is trimmed can hide some."""
+    return 1.25 * limit + 0.02
 
 
 def left_out(squared: Array, share: Array, leverage: Array | None = None) -> Array:

@@ -85,7 +85,10 @@ def nearest(
         closeness, indices = lax.top_k(-by_differences(some, points) - penalty[None], k)
         return jnp.where(closeness > -jnp.inf, indices, len(points))
 
-    return found if d <= FEW_FEATURES else redo_rows(doubtful, exactly, queries, found)
+    batch = max(hardware.block_cells() // points.size, 1)
+    return (
+        found if d <= FEW_FEATURES else redo_rows(doubtful, exactly, queries, found, min(batch, 8))
+    )
 
 
 def _tiles(n: int, n_leaves: int, d: int, k: int) -> tuple[int, int]:

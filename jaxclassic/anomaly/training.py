@@ -1,12 +1,13 @@
 """`fit`: the host boundary, and a threshold that holds on fresh rows."""
 
+import dataclasses
 from collections.abc import Callable, Hashable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware, processes
@@ -20,12 +21,12 @@ from jaxclassic._data.rows import Block, Rows
 from jaxclassic._data.shards import Devices
 from jaxclassic._exec import driver, loop
 from jaxclassic._exec.driver import direct_info
-from jaxclassic._exec.plan import Iterate, Plan, Step
+from jaxclassic._exec.plan import Iterate, Plan, Step, When, lightly_compiled
 from jaxclassic._linalg import implicit
 from jaxclassic._linalg.whitening import echelon
 from jaxclassic.anomaly.density import Density
 from jaxclassic.anomaly.gaussian import Fitted, fit_gaussian
-from jaxclassic.anomaly.mixture import N_FOLDS, Em, Folds
+from jaxclassic.anomaly.mixture import N_FOLDS, Em, Folds, Mixture
 from jaxclassic.anomaly.model import Detector
 from jaxclassic.anomaly.screening import (
     ONE_MODE,
@@ -34,12 +35,14 @@ from jaxclassic.anomaly.screening import (
     read_limit,
     screen_rows,
     second_cut,
+    trimmed_share,
 )
 from jaxclassic.anomaly.tail import upper_quantile
 from jaxclassic.anomaly.valley import NO_CUT
 from jaxclassic.kmeans.seeding import plus_plus
 
 _RESTARTS = 3
+_TRIMMED_STEPS, _REFIT_STEPS = 3, 20  # of EM, from its optimum with the outliers
 # With this many rows for each parameter of a score, training rows score as fresh ones do.
 _AMPLE_ROWS = 1000
 
@@ -135,6 +138,7 @@ class _Plan(Plan):
     def steps(self, rows: Rows) -> tuple[Step, ...]:
         return _Plan.screen, _Plan.gaussian, _Plan.hold_out, _Plan.finish
 
+    @lightly_compiled
     def screen(self, rows: Rows) -> Screened:
         return screen_rows(rows, self.limit, self.full)
 
@@ -191,10 +195,20 @@ class _Plan(Plan):
         return lax.scan(fill, 0 * rows.weight, jnp.arange(N_FOLDS, dtype=jnp.int32))[0]
 
 
+class _Chosen(NamedTuple):
+    solver: Em  # it keeps no row that a trimmed mixture shows to be an outlier
+    states: Mixture  # the best on all the rows, and then the best without each fold
+    run: loop.Run  # that of the first
+    screened: Screened
+    masked: Bool[Array, ""]  # whether EM had such rows
+
+
 @pytree
 class _MixturePlan(_Plan):
     def steps(self, rows: Rows) -> tuple[Step, ...]:
-        return _Plan.screen, _Plan.gaussian, _MixturePlan.start, Iterate(), _MixturePlan.choose
+        own = _MixturePlan
+        refit = When("masked", (own.refit,), "states")
+        return own.screen, own.gaussian, own.start, Iterate(), own.choose, refit, own.conclude
 
     def start(self, rows: Rows, screened: Screened, whole: Fitted) -> tuple[Em, Any, Screened]:
         """The restarts on all the rows, and then those without each fold."""
@@ -217,21 +231,50 @@ class _MixturePlan(_Plan):
         starts = *repeated, jnp.concatenate(lax.map(seeds, (singles, left_out)))
         return Em(self.tol, folds, screened.kept), starts, screened
 
-    def choose(self, rows: Rows, solver: Em, runs: loop.Run, screened: Screened) -> Detector:
-        def best(fold: Array | int) -> loop.Run:
-            costs = runs.state.cost.reshape(-1, _RESTARTS)[fold + 1]
-            return take(runs, (fold + 1) * _RESTARTS + costs.argmin())
+    def choose(self, rows: Rows, solver: Em, runs: loop.Run, screened: Screened) -> _Chosen:
+        """The best restarts. Outliers between the modes show only now, and only once trimmed."""
+        costs = runs.state.cost.reshape(-1, _RESTARTS)
+        best = take(runs, _RESTARTS * jnp.arange(len(costs)) + costs.argmin(1))
+        run, kept = take(best, 0), screened.of(rows)
+        if self.limit is None:
+            return _Chosen(solver, best.state, run, screened, jnp.asarray(False))
+        room = screened.room(rows, self.limit)
 
-        (fixed, plan), run, held_out = lax.stop_gradient((rows, self)), best(-1), None
-        fitted = run.state.fitted()
-        if plan.limit is not None:
-            # Outliers between the modes show only now. They are kept out of the threshold.
+        def trimmed(_: Array, state: Mixture) -> Mixture:
+            own = _strangeness(kept, state.fitted().density)[0]
+            inside = (own <= upper_quantile(kept, own, trimmed_share(room))) & (kept.weight > 0)
+            return dataclasses.replace(solver, kept=inside).step(rows, state)
+
+        pilot = lax.fori_loop(0, _TRIMMED_STEPS, trimmed, run.state).fitted().density
+        squared = 2 * _strangeness(kept, pilot)[0]
+        cut = second_cut(kept, squared, room)
+        solver = dataclasses.replace(solver, kept=~(squared > cut) & (kept.weight > 0))
+        return _Chosen(solver, best.state, run, screened, cut < NO_CUT)
+
+    def refit(self, rows: Rows, chosen: _Chosen) -> Mixture:
+        def again(state: Mixture) -> Mixture:
+            return lax.fori_loop(
+                0, _REFIT_STEPS, lambda _, old: chosen.solver.step(rows, old), state
+            )
+
+        return lax.map(again, chosen.states)
+
+    def conclude(self, rows: Rows, chosen: _Chosen) -> Detector:
+        (fixed, plan), (solver, states, run, screened, masked) = (
+            lax.stop_gradient((rows, self)),
+            chosen,
+        )
+        fitted, held_out = take(states, 0).fitted(), None
+        if solver.kept is not None:
+            # The rule that the model keeps is a cut in its own score, just past the rows it kept.
             own, peak = _strangeness(fixed, fitted.density)
-            cut = second_cut(screened.of(fixed), 2 * own, screened.room(fixed, plan.limit))
-            score_cut = jnp.where(cut < NO_CUT, cut / 2 - peak, NO_CUT)
-            screened = screened.keeping(fixed, ~(2 * own > cut), score_cut)
+            last = fixed.merge_devices(jnp.where(solver.kept, own, 0).max(), jnp.maximum)
+            cut = jnp.where(masked, 1.01 * last, jnp.inf)
+            screened = screened.keeping(fixed, ~(own > cut), jnp.minimum(cut - peak, NO_CUT))
         if solver.folds is not None:
-            held_out = plan._held_out(screened.of(fixed), lambda fold: best(fold).state.fitted())
+            held_out = plan._held_out(
+                screened.of(fixed), lambda fold: take(states, fold + 1).fitted()
+            )
         model = plan.finish(fixed, screened, fitted, held_out, run)
         return implicit.no_derivative(
             model, (rows, self), "A mixture, which has no unique optimum,"
