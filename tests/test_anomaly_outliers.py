@@ -1,7 +1,6 @@
 """Training rows that hold incidents: the batch fit, the online one, the estimator and the split."""
 
 import dataclasses
-import pickle
 
 import jax
 import numpy as np
@@ -171,12 +170,13 @@ def test_the_estimator_names_its_support():
     assert GaussianAnomalyDetector(shrinkage=0).fit(X).support_.all()
 
 
-def test_a_pickle_from_before_rows_were_set_aside_still_works():
-    model = anomaly.from_params([0.0], [1.0])
-    kind, arguments, state = model.__reduce_ex__(pickle.HIGHEST_PROTOCOL)[:3]
-    del state["screen"]
-    (old := kind(*arguments)).__setstate__(state)
-    assert old.n_set_aside == 0 and old.predict([[0], [9]]).tolist() == [False, True]
+@pytest.mark.parametrize("fit", [anomaly.fit, anomaly.fit_neighbors, lambda X: learnt(X).model])
+def test_a_code_that_cannot_be_squared_is_set_aside(fit):
+    X = servers(0)[0]
+    X[[5, 50], 0] = 9.97e36
+    model = fit(X)
+    assert np.flatnonzero(model.set_aside(X)).tolist() == [5, 50]
+    assert model.predict(X)[[5, 50]].all() and model.predict(X).sum() < 8
 
 
 @pytest.mark.parametrize("n_affected", [4, 30])

@@ -45,10 +45,6 @@ def _get_state(node: Any) -> dict[str, Any]:
 
 
 def _set_state(node: Any, state: dict[str, Any]) -> None:
-    # An older release's pickle lacks the fields that have since been added, which default to None.
-    vars(node).update(
-        {field.name: None for field in dataclasses.fields(node) if field.default is None}
-    )
     vars(node).update(float64.from_pickle(state))
 
 

@@ -57,6 +57,7 @@ class Rows:
     y: Any = None
     per_row: Any = None
     axis: Hashable | None = static(default=None)
+    masked: bool = static(default=False)  # whether to zero the rows of weight 0 as they are read
     view: Callable[[Array], Array] | None = static(default=None)  # applied to X as it is read
     traced: bool = static(default=False)  # only then can the caller ask for a derivative
 
@@ -245,6 +246,8 @@ class Rows:
         return self._viewed(block)
 
     def _viewed(self, block: Block) -> Block:
+        if self.masked:
+            block = block._replace(X=jnp.where(block.weight[:, None] > 0, block.X, 0))
         return block if self.view is None else block._replace(X=self.view(block.X))
 
     def _scan(self, f: Callable[..., Any], merge: Any, args: Any, width: int) -> tuple[Any, Any]:

@@ -74,7 +74,8 @@ def without(rows: Rows, kept: Array | None) -> Rows:
     """The rows, with weight 0 for those that were set aside."""
     if kept is None:
         return rows
-    return dataclasses.replace(rows, weight=jnp.where(kept, rows.weight, 0))
+    # A code such as 1e37 has no finite square, which even a weight of 0 would turn to NaN.
+    return dataclasses.replace(rows, weight=jnp.where(kept, rows.weight, 0), masked=True)
 
 
 def read_limit(

@@ -245,11 +245,11 @@ def _with_sample(state: DetectorLearner, sample: Reservoir) -> _Estimate:
         share = jnp.where(from_moments, share, aged.weight / aged.weight.sum())
         moved = screen.centre + wide.minus(point[:, None], moments.mean)[0]
         screen = screen._replace(centre=jnp.where(from_moments, moved, screen.centre))
-    rows, point = select(from_moments, (centred, moments.mean), (rows, point))
+    X, point = select(from_moments, (centred.X, moments.mean), (rows.X, point))
     count = jnp.where(from_moments, moments.weight[0], rows.count())
     usual = usual_shrinkage(count, (1 - fitted.density.constant).sum())
     shrinkage = 1.0 if not full else usual if state.shrinkage is None else state.shrinkage
-    strangeness = _fresh_strangeness(fitted.density, rows.X, share, shrinkage)
+    strangeness = _fresh_strangeness(fitted.density, X, share, shrinkage)
     log_epsilon = fitted.density.log_heights[0] - upper_quantile(rows, strangeness, state.rate)
     return _Estimate(fitted, log_epsilon, point, screen, from_moments)
 

@@ -129,7 +129,6 @@ class GaussianAnomalyDetector(OutlierMixin, Adapter):
         ["covariance_type", "shrinkage", "contamination", "max_contamination"], ANY
     )
     _parameter_constraints: ClassVar[dict[str, Any]] = {}
-    max_contamination: float | None = None  # for an estimator that an older release pickled
 
     def __init__(
         self,
