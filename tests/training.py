@@ -19,8 +19,7 @@ PARAMETERS = {
     "NeighborDetector": {"points"},
     "Recommender": {"draws"},
 }
-TO_ROUNDING = {"padded_history", "padded_path", "windows", "mixing", "spreads", "ties"}
-TO_ROUNDING |= {"factor", "row_weights"}
+TO_ROUNDING = {"padded_history", "padded_path", "windows", "mixing", "spreads", "ties", "factor"}
 
 
 def trained(model, cost, optimizer, steps):

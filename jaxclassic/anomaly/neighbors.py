@@ -63,8 +63,7 @@ class NeighborDetector(BaseDetector):
     change: Float[Array, " d"]  # the deviations that any change in a constant column is; else 0
     k: int = static()
 
-    _constants = ("centre", "scale", "change")
-    _records = ("row_weights",)
+    _constants = ("row_weights", "centre", "scale", "change")
 
     @property
     def n_features(self) -> int:
@@ -79,7 +78,7 @@ class NeighborDetector(BaseDetector):
     def _neighbors(self, Z: Float[Array, "n d"], skipped: int = 0) -> tuple[Array, Array]:
         """The offsets from each row's neighbours after the `skipped` nearest, and their shares."""
         found = search.nearest(self.points, self.row_weights > 0, Z, self.k + skipped)[:, skipped:]
-        weight = jnp.take(lax.stop_gradient(self.row_weights), found, mode="fill", fill_value=0)
+        weight = jnp.take(self.row_weights, found, mode="fill", fill_value=0)
         # A row of weight 2 is two of the k neighbours.
         used = jnp.clip(self.k - (jnp.cumsum(weight, 1) - weight), 0, weight)
         offsets = Z[:, None] - jnp.take(self.points, found, 0, mode="clip")
