@@ -17,9 +17,10 @@ PARAMETERS = {
     "PCA": {"components", "centre"},
     "ICA": {"unmixing", "centre"},
     "Density": {"means", "whitening", "log_heights"},
+    "NeighborDetector": {"points"},
     "Recommender": {"draws"},
 }
-TO_ROUNDING = {"padded_history", "padded_path", "windows", "mixing", "spreads", "ties"}
+TO_ROUNDING = {"padded_history", "padded_path", "windows", "mixing", "spreads", "ties", "factor"}
 
 
 def trained(model, cost, optimizer, steps):

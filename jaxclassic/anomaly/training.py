@@ -1,12 +1,13 @@
 """`fit`: the host boundary, and a threshold that holds on fresh rows."""
 
+import dataclasses
 from collections.abc import Callable, Hashable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware, processes
@@ -20,17 +21,28 @@ from jaxclassic._data.rows import Block, Rows
 from jaxclassic._data.shards import Devices
 from jaxclassic._exec import driver, loop
 from jaxclassic._exec.driver import direct_info
-from jaxclassic._exec.plan import Iterate, Plan, Step
+from jaxclassic._exec.plan import Iterate, Plan, Step, When, lightly_compiled
 from jaxclassic._linalg import implicit
 from jaxclassic._linalg.whitening import echelon
 from jaxclassic.anomaly.density import Density
 from jaxclassic.anomaly.gaussian import Fitted, fit_gaussian
-from jaxclassic.anomaly.mixture import N_FOLDS, Em, Folds
+from jaxclassic.anomaly.mixture import N_FOLDS, Em, Folds, Mixture
 from jaxclassic.anomaly.model import Detector
+from jaxclassic.anomaly.screening import (
+    ONE_MODE,
+    SEVERAL_MODES,
+    Screened,
+    read_limit,
+    screen_rows,
+    second_cut,
+    trimmed_share,
+)
 from jaxclassic.anomaly.tail import upper_quantile
+from jaxclassic.anomaly.valley import NO_CUT
 from jaxclassic.kmeans.seeding import plus_plus
 
 _RESTARTS = 3
+_TRIMMED_STEPS, _REFIT_STEPS = 3, 20  # of EM, from its optimum with the outliers
 # With this many rows for each parameter of a score, training rows score as fresh ones do.
 _AMPLE_ROWS = 1000
 
@@ -42,6 +54,7 @@ def fit(
     covariance: Literal["full", "diagonal"] = "full",
     shrinkage: settings.Scalar | None = None,
     false_alarm_rate: settings.Scalar = 0.001,
+    max_contamination: settings.Scalar | None = None,
     components: int = 1,
     sample_weight: ArrayLike | None = None,
     key: settings.Key = 0,
@@ -50,17 +63,36 @@ def fit(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Detector:
-    """Fit to normal rows. No column's units matter, and breaking an exact relation is an anomaly.
+    """Fit a Gaussian, or a mixture, to rows that are mostly normal.
+
+    Rows that lie far out and apart from the rest are set aside, so that they move neither the
+    model nor its threshold. A heavy tail is kept. No column's units matter, and breaking an exact
+    relation is an anomaly.
 
     Args:
+        X: the rows, which may be beyond memory.
         covariance: "full", or "diagonal" for the per-feature Gaussian.
         shrinkage: the share by which the correlations are shrunk towards 0. By default it goes by
-            the rows for each feature; 0 is the plain maximum-likelihood estimate. Otherwise a
-            mostly quiet column (a flag, a count of errors) is widened too, to hide no other fault.
+            the rows for each feature. A mostly quiet column (a flag, a count of errors) is widened
+            too, to hide no other fault. 0 is the plain maximum-likelihood estimate from every row.
         false_alarm_rate: the share of fresh normal rows to flag. It is measured on rows that a
             fit has not seen, and not assumed Gaussian. It is a guess below about 5 / rows.
-        components: Gaussians in a mixture, for normal behaviour with several modes. `key`,
-            `max_iter` and `tol` are for its EM, which is not differentiable.
+        max_contamination: the greatest share of the rows to set aside, up to 0.3. A larger group
+            is normal, however far out. The default is 0.075, or 0.04 for a mixture, or 0 if
+            `shrinkage` is 0.
+        components: Gaussians in a mixture, for normal behaviour with several modes.
+        sample_weight: how much each row counts.
+        key: the seed of the folds that measure the threshold, and of a mixture's starts.
+        max_iter, tol: when a mixture's EM stops. It is not differentiable.
+        devices: the devices to spread the rows over.
+        axis_name: the axis that they are spread along, inside your own `pmap` or `shard_map`.
+
+    Returns:
+        A `Detector`. Its `n_set_aside` and `set_aside(X)` say which rows were left out.
+
+    Raises:
+        InputError: if X has a missing value, or under 3 rows for each component.
+        SizeError: if the covariance would not fit in memory.
 
     >>> import numpy as np, jaxclassic as jc
     >>> used = np.random.default_rng(0).normal(40, 5, 500)
@@ -81,8 +113,10 @@ def fit(
     hardware.require_memory(
         full * 4 * copies * d**2, "The covariance", "Use covariance='diagonal'."
     )
+    share = None if shrinkage is None else settings.number("shrinkage", shrinkage, high=1)
+    limit = read_limit(max_contamination, ONE_MODE if components == 1 else SEVERAL_MODES, share)
     plan = (_Plan if components == 1 else _MixturePlan)(
-        data.origin, None if shrinkage is None else settings.number("shrinkage", shrinkage, high=1),
+        data.origin, share, limit,
         settings.number("false_alarm_rate", false_alarm_rate, high=1, strict=True),
         Folds(settings.random_key(key)), settings.number("tol", tol), full, components,
         max_iter=settings.count("max_iter", max_iter),
@@ -94,6 +128,7 @@ def fit(
 class _Plan(Plan):
     origin: Any
     shrinkage: Float[Array, ""] | None
+    limit: Float[Array, ""] | None
     rate: Float[Array, ""]
     folds: Folds
     tol: Float[Array, ""]
@@ -101,19 +136,28 @@ class _Plan(Plan):
     components: int = static()
 
     def steps(self, rows: Rows) -> tuple[Step, ...]:
-        return _Plan.gaussian, _Plan.hold_out, _Plan.finish
+        return _Plan.screen, _Plan.gaussian, _Plan.hold_out, _Plan.finish
 
-    def gaussian(self, rows: Rows, floor: Array | None = None) -> Fitted:
-        return fit_gaussian(rows, self.origin.minus(None), self.full, self.shrinkage, floor)
+    @lightly_compiled
+    def screen(self, rows: Rows) -> Screened:
+        return screen_rows(rows, self.limit, self.full)
 
-    def hold_out(self, rows: Rows, whole: Fitted) -> tuple[Fitted, Array | None]:
+    def gaussian(self, rows: Rows, screened: Screened) -> tuple[Screened, Fitted]:
+        return screened, self._gaussian(screened.of(rows))
+
+    def hold_out(
+        self, rows: Rows, screened: Screened, whole: Fitted
+    ) -> tuple[Screened, Fitted, Array | None]:
         if self._has_ample(rows):
-            return whole, None
-        return whole, self._held_out(rows, lambda fold: self._without(rows, whole, fold))
+            return screened, whole, None
+        rows = screened.of(rows)
+        return screened, whole, self._held_out(rows, lambda fold: self._without(rows, whole, fold))
 
     def finish(
-        self, rows: Rows, fitted: Fitted, held_out: Array | None, run: loop.Run | None = None
-    ) -> Detector:
+        self, rows: Rows, screened: Screened, fitted: Fitted, held_out: Array | None,
+        run: loop.Run | None = None,
+    ) -> Detector:  # fmt: skip
+        rows = screened.of(rows)
         own, peak = _strangeness(rows, fitted.density)
         objective = rows.across_devices((rows.weight * (own - peak)).sum()) / rows.total_weight()
         info = direct_info(objective)
@@ -122,14 +166,24 @@ class _Plan(Plan):
             info = direct_info(objective, status, run.n_iter)
         ties = None if fitted.ties is None else echelon(fitted.ties, fitted.ties.any(0))
         threshold = peak - upper_quantile(rows, own if held_out is None else held_out, self.rate)
-        return Detector(fitted.density, fitted.spreads, ties, threshold, info=info)
+        return Detector(
+            fitted.density,
+            fitted.spreads,
+            ties,
+            log_epsilon=threshold,
+            screen=screened.screen,
+            info=info,
+        )
+
+    def _gaussian(self, rows: Rows, floor: Array | None = None) -> Fitted:
+        return fit_gaussian(rows, self.origin.minus(None), self.full, self.shrinkage, floor)
 
     def _has_ample(self, rows: Rows) -> bool:
         return rows.size * rows.n_devices >= _AMPLE_ROWS * self.components * rows.n_features
 
     def _without(self, rows: Rows, whole: Fitted, fold: Array) -> Fitted:
         floor = jnp.where(whole.density.constant > 0, 1, whole.density.scale)
-        return self.gaussian(self.folds.without(rows, fold), floor)
+        return self._gaussian(self.folds.without(rows, fold), floor)
 
     def _held_out(self, rows: Rows, without: Callable[[Array], Fitted]) -> Float[Array, " m"]:
         """Each row's strangeness under the fit without its fold."""
@@ -141,13 +195,24 @@ class _Plan(Plan):
         return lax.scan(fill, 0 * rows.weight, jnp.arange(N_FOLDS, dtype=jnp.int32))[0]
 
 
+class _Chosen(NamedTuple):
+    solver: Em  # it keeps no row that a trimmed mixture shows to be an outlier
+    states: Mixture  # the best on all the rows, and then the best without each fold
+    run: loop.Run  # that of the first
+    screened: Screened
+    masked: Bool[Array, ""]  # whether EM had such rows
+
+
 @pytree
 class _MixturePlan(_Plan):
     def steps(self, rows: Rows) -> tuple[Step, ...]:
-        return _Plan.gaussian, _MixturePlan.start, Iterate(), _MixturePlan.choose
+        own = _MixturePlan
+        refit = When("masked", (own.refit,), "states")
+        return own.screen, own.gaussian, own.start, Iterate(), own.choose, refit, own.conclude
 
-    def start(self, rows: Rows, whole: Fitted) -> tuple[Em, Any]:
+    def start(self, rows: Rows, screened: Screened, whole: Fitted) -> tuple[Em, Any, Screened]:
         """The restarts on all the rows, and then those without each fold."""
+        rows = screened.of(rows)
         folds = None if self._has_ample(rows) else self.folds
         singles, left_out = (
             take(whole, None),
@@ -163,20 +228,54 @@ class _MixturePlan(_Plan):
             return plus_plus(own, self.folds.key, _RESTARTS, self.components, self.components)
 
         repeated = jax.tree.map(lambda leaf: jnp.repeat(leaf, _RESTARTS, 0), (singles, left_out))
-        return Em(self.tol, folds), (
-            *repeated,
-            jnp.concatenate(lax.map(seeds, (singles, left_out))),
+        starts = *repeated, jnp.concatenate(lax.map(seeds, (singles, left_out)))
+        return Em(self.tol, folds, screened.kept), starts, screened
+
+    def choose(self, rows: Rows, solver: Em, runs: loop.Run, screened: Screened) -> _Chosen:
+        """The best restarts. Outliers between the modes show only now, and only once trimmed."""
+        costs = runs.state.cost.reshape(-1, _RESTARTS)
+        best = take(runs, _RESTARTS * jnp.arange(len(costs)) + costs.argmin(1))
+        run, kept = take(best, 0), screened.of(rows)
+        if self.limit is None:
+            return _Chosen(solver, best.state, run, screened, jnp.asarray(False))
+        room = screened.room(rows, self.limit)
+
+        def trimmed(_: Array, state: Mixture) -> Mixture:
+            own = _strangeness(kept, state.fitted().density)[0]
+            inside = (own <= upper_quantile(kept, own, trimmed_share(room))) & (kept.weight > 0)
+            return dataclasses.replace(solver, kept=inside).step(rows, state)
+
+        pilot = lax.fori_loop(0, _TRIMMED_STEPS, trimmed, run.state).fitted().density
+        squared = 2 * _strangeness(kept, pilot)[0]
+        cut = second_cut(kept, squared, room)
+        solver = dataclasses.replace(solver, kept=~(squared > cut) & (kept.weight > 0))
+        return _Chosen(solver, best.state, run, screened, cut < NO_CUT)
+
+    def refit(self, rows: Rows, chosen: _Chosen) -> Mixture:
+        def again(state: Mixture) -> Mixture:
+            return lax.fori_loop(
+                0, _REFIT_STEPS, lambda _, old: chosen.solver.step(rows, old), state
+            )
+
+        return lax.map(again, chosen.states)
+
+    def conclude(self, rows: Rows, chosen: _Chosen) -> Detector:
+        (fixed, plan), (solver, states, run, screened, masked) = (
+            lax.stop_gradient((rows, self)),
+            chosen,
         )
-
-    def choose(self, rows: Rows, solver: Em, runs: loop.Run) -> Detector:
-        def best(fold: Array | int) -> loop.Run:
-            costs = runs.state.cost.reshape(-1, _RESTARTS)[fold + 1]
-            return take(runs, (fold + 1) * _RESTARTS + costs.argmin())
-
-        (fixed, plan), run, held_out = lax.stop_gradient((rows, self)), best(-1), None
+        fitted, held_out = take(states, 0).fitted(), None
+        if solver.kept is not None:
+            # The rule that the model keeps is a cut in its own score, just past the rows it kept.
+            own, peak = _strangeness(fixed, fitted.density)
+            last = fixed.merge_devices(jnp.where(solver.kept, own, 0).max(), jnp.maximum)
+            cut = jnp.where(masked, 1.01 * last, jnp.inf)
+            screened = screened.keeping(fixed, ~(own > cut), jnp.minimum(cut - peak, NO_CUT))
         if solver.folds is not None:
-            held_out = plan._held_out(fixed, lambda fold: best(fold).state.fitted())
-        model = plan.finish(fixed, run.state.fitted(), held_out, run)
+            held_out = plan._held_out(
+                screened.of(fixed), lambda fold: take(states, fold + 1).fitted()
+            )
+        model = plan.finish(fixed, screened, fitted, held_out, run)
         return implicit.no_derivative(
             model, (rows, self), "A mixture, which has no unique optimum,"
         )
