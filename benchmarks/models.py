@@ -106,6 +106,9 @@ _SGD = {"solver": "sgd", "epochs": 2, "batch_size": 256}
 MODELS = {
     "least squares": _regressor(jc.linear.fit, _TALL),
     "linear, gd": _regressor(jc.linear.fit, _TALL, solver="gd"),
+    "lasso": _regressor(jc.linear.fit, _TALL, l1=10.0),
+    "Poisson": _regressor(lambda X, y, **options: jc.glm.fit(X, y * y, **options), _SQUAT),
+    "quantile": _regressor(jc.glm.fit, _SQUAT, family="quantile"),
     "logistic, Newton": _classifier(jc.logistic.fit, (2**26, 32), 2),
     "logistic, sgd": _classifier(jc.logistic.fit, _SQUAT, 2, **_SGD),
     "softmax, L-BFGS": _classifier(jc.logistic.fit, _TALL, solver="lbfgs"),

@@ -48,7 +48,7 @@ class Kernel:
         if _is_one_row(A) and _is_one_row(B):
             B = by_names(B, names_down(A), "B")
             return self(*(x[None] if is_traced(x) else np.asarray(x)[None] for x in (A, B)))[0, 0]
-        right = read_rows(B, shift=isinstance(self, Gaussian))
+        right = read_rows(B, whole=True, shift=isinstance(self, Gaussian))
         left = read_new_rows(A, right.origin, right.columns, right.rows.n_features)
         hardware.require_memory(
             4 * left.rows.size * right.rows.size, "The matrix", "Use fewer rows."

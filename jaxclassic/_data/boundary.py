@@ -24,12 +24,18 @@ from jaxclassic._base.status import Status, flag
 from jaxclassic._data.batches import Batches
 from jaxclassic._data.frames import Index, align_rows, index_of
 from jaxclassic._data.host_copy import aligned_zeros, shifted_parts
-from jaxclassic._data.large_input import in_memory, make_source, open_batches
+from jaxclassic._data.large_input import (
+    in_memory,
+    in_place,
+    is_read_in_place,
+    make_source,
+    open_batches,
+)
 from jaxclassic._data.origin import Origin, host_origin, traced_origin
 from jaxclassic._data.rows import Rows, padded_size
 from jaxclassic._data.shards import Devices, Shard, check_devices, shard_of
 from jaxclassic._data.shared_copy import shifted_copy
-from jaxclassic._data.sources import Reader, Source
+from jaxclassic._data.sources import Mapped, Reader, Source
 from jaxclassic._data.sparse_input import read_sparse, stays_sparse
 from jaxclassic._data.tables import (
     Columns,
@@ -97,6 +103,7 @@ def read_rows(
     shift: bool = True,
     only_far: bool = False,
     streams: bool = False,
+    whole: bool = False,
     sparse: bool = False,
     centred: bool = True,
     devices: Devices = None,
@@ -105,12 +112,13 @@ def read_rows(
     """Training rows, measured from an origin of their own unless `shift` is false.
 
     With `streams`, rows beyond memory are left where they are, and with `sparse`, sparse rows stay
-    so. Rows that are not `centred` are for a model without a bias, whose origin is zero.
+    so. Rows that are not `centred` are for a model without a bias, whose origin is zero. With
+    `whole`, X is one shifted array, and otherwise a large one is read where it lies.
     """
     if not centred:
         data = read_rows(
-            X, sample_weight, shift=False, streams=streams, sparse=sparse, devices=devices,
-            axis_name=axis_name,
+            X, sample_weight, shift=False, streams=streams, whole=whole, sparse=sparse,
+            devices=devices, axis_name=axis_name,
         )  # fmt: skip
         rows = dataclasses.replace(data.rows, centred=False)
         return dataclasses.replace(data, rows=rows, origin=Origin.near(np.zeros(rows.n_features)))
@@ -125,12 +133,17 @@ def read_rows(
             entries, X.shape[0], weight, fault, None, shard, origin=origin, devices=placement
         )
     X = dense_if_traced(X)
+    uncopied = not whole and placement is None and is_read_in_place(X)
     if _stays_on_device(X) and placement is None:
         X = jnp.asarray(X)
         _require_real_matrix(X)
-        _require_room_for_a_copy(X)
         weight = read_weights(sample_weight, len(X))
-        shifted, origin, fault = shift_traced(X, opaque(weight), None, shift, axis_name)
+        if uncopied:
+            origin, fault = _origin_and_fault(X, opaque(weight), shift, axis_name)
+            shifted: Any = Mapped((traced_size(len(X)), X.shape[1]), X, origin)
+        else:
+            _require_room_for_a_copy(X)
+            shifted, origin, fault = shift_traced(X, opaque(weight), None, shift, axis_name)
         if is_traced(fault) or not fault:  # otherwise the host names the cell
             return assemble(shifted, len(X), weight, fault, axis_name, origin=origin)
     traced = axis_name is not None or is_traced(sample_weight)
@@ -144,7 +157,10 @@ def read_rows(
     known = None if is_traced(weight) else weight
     passing = None if batches is None else batches.passing
     origin = host_origin(table, known, only_far, placement, passing) if shift else None
-    shifted, reader = _shifted(X, table, batches, origin, known, shard.size, placement)
+    if uncopied:
+        shifted, reader = in_place(X, table, origin, known, shard.size), None
+    else:
+        shifted, reader = _shifted(X, table, batches, origin, known, shard.size, placement)
     return assemble(
         shifted, n_rows, weight, None, axis_name, shard,
         origin=origin, columns=table.columns, devices=placement, batches=batches, reader=reader,
@@ -225,6 +241,19 @@ def with_derivatives(data: Data, *inputs: Any) -> Data:
     X, y = (part if is_traced(part) else opaque(part) for part in (X, data.rows.y))
     rows = dataclasses.replace(data.rows, X=X, y=y, weight=opaque(data.rows.weight), traced=traced)
     return dataclasses.replace(data, rows=rows)
+
+
+def rows_on_host(rows: Rows, indices: NDArray[np.intp]) -> NDArray[Any]:
+    """A few of the concrete, shifted rows."""
+    if isinstance(rows.X, Source):
+        padded: Any = np.resize(indices, padded_size(len(indices))).astype(np.int32)
+        return np.asarray(_taken(rows, padded))[: len(indices)]
+    return np.asarray(hardware.in_place(rows.X)[indices])
+
+
+@compiled()
+def _taken(rows: Rows, indices: Array) -> Array:
+    return rows.take(indices).X
 
 
 def pad_rows(values: Any, size: int) -> Any:
@@ -351,6 +380,11 @@ def shift_traced(
     non_finite = ~finite.all(1) if live is None else ~finite.all(1) & live
     padded = pad_rows(jnp.where(finite, shifted, 0), traced_size(len(X)))
     return padded, origin, flag(non_finite.any(), Status.NOT_FINITE)
+
+
+@compiled("shift", "axis")
+def _origin_and_fault(X: Array, weight: Array | None, shift: bool, axis: Hashable | None) -> Any:
+    return shift_traced(X, weight, None, shift, axis)[1:]  # XLA never makes the unused copy
 
 
 def _nearest_to_zero(origin: Origin, live: Array | None, axis: Hashable) -> Origin:

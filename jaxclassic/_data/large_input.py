@@ -1,4 +1,4 @@
-"""The host boundary for rows beyond memory: a large `np.memmap`, or a source of batches."""
+"""The host boundary for rows too large to copy: an array, a `np.memmap`, or batches."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,14 +9,15 @@ import numpy as np
 from jaxclassic._backend import hardware
 from jaxclassic._base.errors import InputError, SizeError, TracingError
 from jaxclassic._base.precision import working_dtype
-from jaxclassic._base.pytree import under_trace
+from jaxclassic._base.pytree import is_transforming, under_trace
 from jaxclassic._data.batches import Batches, of_table, survey
 from jaxclassic._data.host_copy import ALIGNMENT, require_finite
 from jaxclassic._data.origin import Origin
-from jaxclassic._data.sources import Mapped, Reader, Source, Streamed
-from jaxclassic._data.tables import Columns, read_table
+from jaxclassic._data.sources import InPlace, Mapped, Reader, Source, Streamed
+from jaxclassic._data.tables import Columns, Table, read_table
 
 _LEAST_MAPPED_BYTES = 2**26  # a smaller file is copied, and shares its programs with other arrays
+_LEAST_IN_PLACE = 2**24  # numbers. Below this a copy is quick, and passes over it are quicker
 _UNTRACEABLE = "A function that yields batches cannot be read under jit, vmap or grad."
 _MAX_ROWS = 2**30  # rows are numbered in 32 bits, padding included
 
@@ -53,6 +54,27 @@ def make_source(
         return Mapped(shape, jax.device_put(np.asarray(X)), origin), None
     reader = Reader(batches, origin, weight, len(devices or [None]))
     return Streamed(shape, np.int32(reader.number), np.int32(0)), reader  # type: ignore[arg-type]
+
+
+def is_read_in_place(X: Any) -> bool:
+    """Whether X is a large array of the working dtype, which is shifted as it is read."""
+    if getattr(X, "dtype", None) != working_dtype() or X.ndim != 2 or X.size < _LEAST_IN_PLACE:
+        return False
+    if not hardware.tuning().reads_host_memory:
+        return isinstance(X, jax.Array) or (type(X) is np.ndarray and not under_trace())
+    # A trace would keep the caller's memory, which may change later.
+    if not (type(X) is np.ndarray or isinstance(X, jax.Array)) or is_transforming():
+        return False
+    view = np.asarray(X)
+    return view.flags.c_contiguous and view.flags.aligned and len(X) > 1024 and X.size < 2**31
+
+
+def in_place(X: Any, table: Table, origin: Origin | None, weight: Any, size: int) -> Source:
+    """For concrete rows that are `is_read_in_place`."""
+    require_finite(table, weight)
+    if hardware.tuning().reads_host_memory:
+        return InPlace.of(np.asarray(X), origin, size)
+    return Mapped((size, X.shape[1]), jax.device_put(X), origin)
 
 
 def in_memory(reader: Reader, size: int) -> Any:

@@ -154,7 +154,8 @@ class Rows:
     def shuffled(self, key: Array, epoch: Array, f: Callable[..., T], carry: T, size: int) -> T:
         """`carry = f(block, number, carry)` over the rows of positive weight, in a random order.
 
-        Every device takes the same number of blocks, so `f` may sum across them.
+        Every device takes the same number of blocks, so `f` may sum across them. On an
+        accelerator that is a fixed number, and the last may have no row of positive weight.
         """
         n_bits = (padded_size(self.size) - 1).bit_length()
         order = random.permutation(n_bits, key, epoch, self.first)
@@ -179,6 +180,12 @@ class Rows:
 
         n_blocks = -(-longest // size)
         with jax.named_scope("batches"):
+            if not hardware.tuning().scalar_loops:  # the host would be asked after each block
+                return lax.scan(
+                    lambda c, i: (body(i, c), None),
+                    carry,
+                    jnp.arange(-(-self.size // size), dtype=jnp.int32),
+                )[0]
             return lax.fori_loop(jnp.zeros_like(n_blocks), n_blocks, body, carry)
 
     def count(self) -> Array:

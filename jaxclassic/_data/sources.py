@@ -1,4 +1,4 @@
-"""Rows beyond memory. A `Source` stands in for X, and gives the fold its blocks, shifted."""
+"""Rows that are not copied. A `Source` stands in for X, and gives the fold its blocks, shifted."""
 
 import collections
 import itertools
@@ -13,16 +13,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
+from numpy.typing import NDArray
 
 from jaxclassic._backend import hardware
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import pytree, static
 from jaxclassic._data.batches import Batches
-from jaxclassic._data.host_copy import shift_into
+from jaxclassic._data.host_copy import ALIGNMENT, aligned_zeros, shift_into
 from jaxclassic._data.origin import Origin
 
 _AHEAD_BYTES = 2**26
+_LEAST_COPIED = 16  # rows, which reach an aligned address however short they are
 _CURSORS_PER_DEVICE = 3  # a program may run independent passes side by side
 
 
@@ -49,7 +51,7 @@ class Source:
 
 @pytree
 class Mapped(Source):
-    """A file's own pages, which a CPU reads in place while the system fetches the next ones."""
+    """Rows that are shifted as they are read: a file's own pages, or an accelerator's array."""
 
     array: Float[Array, "rows d"]
     origin: Origin | None
@@ -58,21 +60,89 @@ class Mapped(Source):
         size = len(weight)
 
         def sliced() -> Array:
-            return self._shifted(lax.dynamic_slice_in_dim(self.array, start, size), weight)
+            return _shifted(lax.dynamic_slice_in_dim(self.array, start, size), self.origin, weight)
 
         def past_the_end() -> Array:
             return self.take(start + jnp.arange(size), weight)
 
-        if size > len(self.array):
+        if self.shape[0] == len(self.array):
+            return sliced()
+        # An accelerator would wait for the host to choose a branch.
+        if size > len(self.array) or not hardware.tuning().scalar_loops:
             return past_the_end()
         return lax.cond(start + size <= len(self.array), sliced, past_the_end)
 
     def take(self, indices: Array, weight: Array) -> Array:
-        return self._shifted(jnp.take(self.array, indices, 0, mode="clip"), weight)
+        return _shifted(jnp.take(self.array, indices, 0, mode="clip"), self.origin, weight)
 
-    def _shifted(self, X: Array, weight: Array) -> Array:
-        shifted = X if self.origin is None else self.origin.subtract_from(X)
-        return jnp.where(weight[:, None] > 0, shifted, 0)
+
+@pytree
+class InPlace(Source):
+    """The caller's own array, which a CPU reads where it lies.
+
+    JAX shares memory only from an aligned address, so the first block is a copy. So are the last
+    rows, with their padding, which lets arrays of nearly one length share their programs.
+    """
+
+    numbers: Float[Array, " n"]  # the rows end to end, from the first aligned one
+    skipped: Int[Array, ""]  # the numbers before that
+    ends: Float[Array, "rows d"]  # the first rows, and then the last
+    origin: Origin | None
+    n_first: int = static()
+
+    @staticmethod
+    def of(X: NDArray[Any], origin: Origin | None, size: int) -> "InPlace":
+        width, flat = X.shape[1], np.asarray(X).reshape(-1)
+        n_shared = size - max(1 << (size - 1).bit_length() - 4, 16)  # any X of this size has more
+        n_first = max(hardware.halved(size, hardware.block_rows(width)), _LEAST_COPIED)
+        last = X[n_shared - n_first :]
+        ends = aligned_zeros((size - n_shared + 2 * n_first, width), X.dtype)
+        ends[:n_first], ends[n_first:][: len(last)] = X[:n_first], last
+        skipped = -flat.ctypes.data % ALIGNMENT // X.itemsize
+        parts: Any = flat[skipped:][: n_shared * width], np.int32(skipped), ends
+        numbers, skipped, ends = jax.device_put(parts)
+        return InPlace((size, width), numbers, skipped, ends, origin, n_first)
+
+    def block(self, start: Any, weight: Array) -> Array:
+        size, width = len(weight), self.shape[1]
+
+        def shared() -> Array:
+            numbers = lax.dynamic_slice_in_dim(
+                self.numbers, start * width - self.skipped, size * width
+            )
+            return _shifted(numbers.reshape(size, width), self.origin, weight)
+
+        def copied() -> Array:
+            return _shifted(lax.dynamic_slice_in_dim(self.ends, place, size), self.origin, weight)
+
+        if size > self.n_first:
+            return self.take(start + jnp.arange(size), weight)
+        is_last = start >= self._first_of_last
+        place = jnp.where(is_last, start - self._first_of_last + self.n_first, start)
+        return lax.cond(is_last | (start * width < self.skipped), copied, shared)
+
+    def take(self, indices: Array, weight: Array) -> Array:
+        is_last = indices >= self._first_of_last
+        is_copied = is_last | (indices < _LEAST_COPIED)
+        starts = jnp.where(is_copied, 0, indices * self.shape[1] - self.skipped)[:, None]
+        numbers = lax.GatherDimensionNumbers((1,), (), (0,))
+        rows = lax.gather(self.numbers, starts, numbers, self.shape[1:], mode="promise_in_bounds")
+
+        def with_copied(rows: Array) -> Array:
+            place = jnp.where(is_last, indices - self._first_of_last + self.n_first, indices)
+            copied = jnp.take(self.ends, place * is_copied, 0, mode="clip")
+            return jnp.where(is_copied[:, None], copied, rows)
+
+        rows = lax.cond(is_copied.any(), with_copied, lambda rows: rows, rows)
+        return _shifted(rows, self.origin, weight)
+
+    @property
+    def _first_of_last(self) -> int:
+        return self.shape[0] - (len(self.ends) - self.n_first)
+
+
+def _shifted(X: Array, origin: Origin | None, weight: Array) -> Array:
+    return jnp.where(weight[:, None] > 0, X if origin is None else origin.subtract_from(X), 0)
 
 
 @pytree

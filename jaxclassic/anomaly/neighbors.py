@@ -147,7 +147,7 @@ def fit_neighbors(
         raise InputError(f"k must be at most {_MOST_NEIGHBORS}, not {k}.")
     rate = settings.number("false_alarm_rate", false_alarm_rate, high=1, strict=True)
     limit = read_limit(max_contamination, SEVERAL_MODES)
-    data = read_rows(X, sample_weight)
+    data = read_rows(X, sample_weight, whole=True)
     n_rows = data.n_rows if data.live is None else int(data.live.sum())
     if n_rows <= k:
         raise InputError(f"{k} neighbours need at least {k + 1} rows, and X has {n_rows}. Lower k.")

@@ -15,10 +15,11 @@ from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._data import settings
-from jaxclassic._data.boundary import Data, read_rows
+from jaxclassic._data.boundary import Data, read_rows, rows_on_host
 from jaxclassic._data.frames import reordered
 from jaxclassic._data.rows import Rows
 from jaxclassic._data.shards import Devices
+from jaxclassic._data.sources import InPlace, Mapped
 from jaxclassic._data.sparse_input import checked_entries
 from jaxclassic._data.tables import (
     column_indices,
@@ -186,11 +187,12 @@ def _finished(scaler: Scaler, data: Data, X: Features, center: bool | None) -> S
 
 def _with_enough_digits(scaler: Scaler, data: Data) -> Scaler:
     """In float64 if most gaps between a column's values are tiny beside their way to its mean."""
-    rows = data.rows.X
-    if is_traced(scaler) or not isinstance(rows, np.ndarray) or working_dtype() == np.float64:
+    on_host = isinstance(data.rows.X, np.ndarray | InPlace | Mapped)
+    if is_traced(scaler) or not on_host or working_dtype() == np.float64:
         return scaler
     live = np.arange(data.n_rows) if data.live is None else np.flatnonzero(data.live)
-    sample = np.sort(rows[live[:: len(live) // _SAMPLE + 1]], 0) / 2  # halves cannot overflow
+    sample = rows_on_host(data.rows, live[:: len(live) // _SAMPLE + 1])
+    sample = np.sort(sample, 0) / 2  # halves cannot overflow
     gaps = np.diff(sample, axis=0)
     lost = gaps < _LEAST_GAP * np.abs(sample[1:] - np.asarray(scaler.centre) / 2)
     squeezed = 2 * (lost & (gaps > 0)).sum(0) > (gaps > 0).sum(0)

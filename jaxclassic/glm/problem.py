@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -13,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxclassic._base.precision import epsilon, full_precision
 from jaxclassic._base.pytree import pytree, static, take
 from jaxclassic._data.rows import Block, Rows
-from jaxclassic._data.sources import Source
+from jaxclassic._data.sources import Mapped, Source
 from jaxclassic._data.sparse import Sparse
 from jaxclassic._exec import batching
 from jaxclassic._linalg import implicit
@@ -279,8 +280,7 @@ class GlmProblem(Problem):
         if plain.l1 is not None:
             plain = dataclasses.replace(plain, support=(params.weights != 0) | (plain.l1 == 0))
             used = plain.support.any(0)  # type: ignore[union-attr]
-            if not isinstance(fixed.X, Source):
-                fixed = dataclasses.replace(fixed, X=jnp.where(used[None], fixed.X, 0))
+            fixed = _with_columns(fixed, lambda X: jnp.where(used[None], X, 0))
         preconditioner, found = plain.preconditioner_at(fixed, params, epsilon() ** 1.5)
         undetermined = jax.vmap(lambda each: each.undetermined)(found).any(0) & used
         wide = rows.n_features > rows.size * rows.n_devices
@@ -293,8 +293,7 @@ class GlmProblem(Problem):
                 basis=jnp.full_like(preconditioner.basis, scale)
             )
             undetermined |= plain.l2 == 0
-        if not isinstance(rows.X, Source):
-            rows = dataclasses.replace(rows, X=implicit.undefined_in(rows.X, 1.0 * undetermined))
+        rows = _with_columns(rows, lambda X: implicit.undefined_in(X, 1.0 * undetermined))
         at = plain.preconditioner._replace(anchor=params)
         live = plain.having(fields | {"preconditioner": at, "weight": rows.total_weight()})
         own, zero, steps = rows.varying((live, live.preconditioner.zero(), preconditioner))
@@ -309,3 +308,11 @@ class GlmProblem(Problem):
 
     def having(self, fields: dict[str, Any]) -> Self:
         return dataclasses.replace(self, **fields)
+
+
+def _with_columns(rows: Rows, change: Callable[[Array], Array]) -> Rows:
+    """With X changed column by column, unless it is sparse."""
+    X = rows.X
+    if isinstance(X, Mapped):
+        return dataclasses.replace(rows, X=dataclasses.replace(X, array=change(X.array)))
+    return rows if isinstance(X, Source) else dataclasses.replace(rows, X=change(X))

@@ -20,7 +20,8 @@ from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import under_trace
 from jaxclassic._data.boundary import Data
 from jaxclassic._data.rows import Rows
-from jaxclassic._data.sources import Source
+from jaxclassic._data.sources import Streamed
+from jaxclassic._data.sparse import Sparse
 from jaxclassic._exec.plan import Plan
 from jaxclassic._exec.runner import Runner
 from jaxclassic._linalg import factorisations
@@ -47,7 +48,7 @@ def solve_in_span(
     """The optimum that `plan` finds there, or None if these rows need the general route."""
     rows = data.rows
     wide = rows.n_features > max(2 * rows.size, _LEAST_FEATURES)
-    whole = data.devices is None and rows.axis is None and not isinstance(rows.X, Source)
+    whole = data.devices is None and rows.axis is None and not isinstance(rows.X, Sparse | Streamed)
     if not (wide and whole and rows.centred and rows.size <= MAX_WHITENED_FEATURES) or under_trace(
         plan, rows
     ):
@@ -67,7 +68,8 @@ def solve_in_span(
 def _span_of(rows: Rows) -> _Span:
     first = rows.weight.argmax()
     used = (rows.weight > 0) & (jnp.arange(rows.size) != first)
-    differences = jnp.where(used[:, None], rows.X - rows.X[first][None], 0)
+    reference = rows.take(first[None]).X
+    differences = jnp.where(used[:, None], rows.map(lambda block: block.X - reference), 0)
     gram = lax.dot_general(differences, differences, (((1,), (1,)), ((), ())))
     gram += jnp.diag(1.0 * ~used)
     factor = factorisations.cholesky(gram)
@@ -76,7 +78,7 @@ def _span_of(rows: Rows) -> _Span:
     # A triangle's columns would look like rare features with far values, so they are mixed.
     rotation = _hartley(used)
     coordinates, inverse = (jnp.where(usable, part @ rotation, 0) for part in (factor, inverse))
-    return _Span(rows.X[first], differences, coordinates, inverse, usable)
+    return _Span(reference[0], differences, coordinates, inverse, usable)
 
 
 def _hartley(used: Bool[Array, " m"]) -> Float[Array, "m m"]:
@@ -101,7 +103,8 @@ def _in_features(rows: Rows, span: _Span, found: Affine) -> tuple[Affine, Bool[A
     params = Affine(weights, found.intercept - (weights * span.reference[None]).sum(1))
     live = (rows.weight > 0)[None]
     expected = jnp.where(live, scores + found.intercept[:, None], jnp.nan)
-    error = jnp.where(live, jnp.abs(params.scores(rows.X) - expected), 0).max(1)
+    real = rows.map(lambda block: params.scores(block.X).T).T
+    error = jnp.where(live, jnp.abs(real - expected), 0).max(1)
     # Medians, so that a far target does not excuse an error in the others.
     spread = jnp.nanmedian(jnp.abs(expected - jnp.nanmedian(expected, 1, keepdims=True)), 1)
     return params, slight & (error <= _SCORE_ROUNDINGS * epsilon() * spread).all()

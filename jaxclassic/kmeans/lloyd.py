@@ -15,7 +15,7 @@ from jaxclassic._base.status import RUNNING, Status, flag
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic._linalg.distances import by_differences, unit_rows
 from jaxclassic._linalg.sampling import TopK
-from jaxclassic.kmeans.nearest import nearest
+from jaxclassic.kmeans.nearest import is_unrolled, label_all, nearest
 
 
 class ClusterSums(NamedTuple):
@@ -130,8 +130,16 @@ class Lloyd:
         """Exact sums, differentiable in the rows and the centres."""
 
         def of_block(block: Block, centers: Array) -> ClusterSums:
-            return ClusterSums.of(block, self._nearest(block, centers, active), centers)
+            label = (
+                self._nearest(block, centers, active) if block.per_row is None else block.per_row
+            )
+            return ClusterSums.of(block, label, centers)
 
+        waits = self.checked and not (hardware.tuning().scalar_loops or is_unrolled(*centers.shape))
+        apart = waits and not rows.in_order_only and rows.block_size(self.k) < rows.size
+        rows = rows.with_per_row(
+            label_all(*lax.stop_gradient((rows, centers)), active) if apart else None
+        )
         return rows.sum(of_block, centers, width=self.k)
 
     def _arrived(self, centers: Array, active: Array, sums: ClusterSums, tol: Array) -> Array:
@@ -178,7 +186,8 @@ class Lloyd:
         def of_block(block: Block) -> TopK:
             label = block.per_row
             if label is None:
-                label = nearest(block.X, state.centers, state.active, unroll=False).label
+                checked = hardware.tuning().scalar_loops
+                label = nearest(block.X, state.centers, state.active, checked, unroll=False).label
             distance = jnp.square(block.X - state.centers[label]).sum(1)
             return TopK.of(jnp.where(block.weight > 0, distance, 0), block.X, self.k)
 

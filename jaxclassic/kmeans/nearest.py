@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxclassic._backend import hardware
 from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import repair
+from jaxclassic._data.rows import Block, Rows
 from jaxclassic._data.sparse import Sparse, squared_lengths
 from jaxclassic._linalg.distances import EXPANSION_ROUNDINGS, by_differences, redo_rows
 
@@ -65,14 +66,34 @@ def nearest(
     found = Nearest(label, *(jnp.maximum(value + length, 0) for value in lowest))
     if not checked:
         return found
+    return redo_rows(
+        _is_doubtful(found, length), lambda rows: _exactly(rows, centers, active), X, found
+    )
+
+
+def label_all(rows: Rows, centers: Array, active: Array) -> Int[Array, " m"]:
+    """The same for all the rows. It redoes the doubtful ones after the pass and not in each block,
+    where an accelerator would wait to hear of them."""
+
+    def roughly(block: Block) -> tuple[Array, Array]:
+        found = nearest(block.X, centers, active, checked=False)
+        return found.label, _is_doubtful(found, squared_lengths(block.X)) & (block.weight > 0)
+
+    def again(block: Block, indices: Array, label: Array) -> Array:
+        return label.at[indices].set(_exactly(block.X, centers, active).label, mode="drop")
+
+    label, doubtful = rows.map(roughly, width=len(centers))
+    return rows.visit(doubtful, again, label, max(256, rows.size // 4096))
+
+
+def _is_doubtful(found: Nearest, length: Array) -> Bool[Array, " n"]:
     error = expansion_error(length, found.first)
     # An error that is a few roundings of the distance itself would be made by differences too.
-    doubtful = (found.second - found.first < 2 * error) & (error > 64 * epsilon() * found.first)
+    return (found.second - found.first < 2 * error) & (error > 64 * epsilon() * found.first)
 
-    def exactly(rows: Array) -> Nearest:
-        return _two_lowest(by_differences(rows, centers) + _barred(centers, active)[None])
 
-    return redo_rows(doubtful, exactly, X, found)
+def _exactly(X: Array, centers: Array, active: Array | None) -> Nearest:
+    return _two_lowest(by_differences(X, centers) + _barred(centers, active)[None])
 
 
 def label_new_rows(X: Float[Array, "n d"], centers: Float[Array, "k d"]) -> Int[Array, " n"]:

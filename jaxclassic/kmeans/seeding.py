@@ -39,7 +39,7 @@ def _plus_plus(
         centers, closest = carry
 
         def draw(block: Block) -> tuple[tuple[Array, Array], TopK]:
-            closest = jnp.minimum(block.per_row, squared_distances(block.X, centers[:, index - 1]))
+            closest = jnp.minimum(block.per_row, _distances(block.X, centers[:, index - 1]))
             pull = (closest * block.weight[:, None]).T
             score = random.sampling_keys(pull, key, restarts[:, None], index, block.number[None])
             return (closest, squared_lengths(block.X)), TopK.of(score, block.X, trials)
@@ -60,6 +60,13 @@ def _plus_plus(
     return lax.fori_loop(1, wanted, add_center, (centers, closest))[0]
 
 
+def _distances(X: Array | Sparse, points: Array) -> Float[Array, "n points"]:
+    """An accelerator takes differences to a few points in one kernel, and then need not wait."""
+    if hardware.tuning().scalar_loops or isinstance(X, Sparse):
+        return squared_distances(X, points)
+    return jnp.square(X[:, None] - points[None]).sum(2)
+
+
 def _potentials(block: Block, candidates: Float[Array, "restarts trials d"]) -> Array:
     """The block's inertia if each candidate were added. A CPU wants the rows on the last axis."""
     (closest, lengths), points = block.per_row, candidates.reshape(-1, candidates.shape[2])
@@ -69,7 +76,7 @@ def _potentials(block: Block, candidates: Float[Array, "restarts trials d"]) -> 
         return each.reshape(squared.shape) @ block.weight
 
     def exactly(_: Any = None) -> Array:
-        return inertia(squared_distances(block.X, points).T)
+        return inertia(_distances(block.X, points).T)
 
     sparse = isinstance(block.X, Sparse)
     if sparse or points.shape[1] <= FEW_FEATURES or not hardware.tuning().scalar_loops:

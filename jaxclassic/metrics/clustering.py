@@ -41,7 +41,7 @@ def silhouette(
     >>> print(f"{jc.metrics.silhouette(*jc.datasets.load_iris()):.3f}")
     0.503
     """
-    data, clusters = find_classes(labels, read_rows(X, sample_weight), k, clusters=True)
+    data, clusters = find_classes(labels, read_rows(X, sample_weight, whole=True), k, clusters=True)
     return _mean_silhouette(data.rows, len(clusters))
 
 

@@ -18,7 +18,7 @@ from jaxclassic._backend.stages import compiled
 from jaxclassic._base.info import Info
 from jaxclassic._base.pytree import is_traced, opaque
 from jaxclassic._base.status import Status
-from jaxclassic._data.boundary import Data
+from jaxclassic._data.boundary import Data, rows_on_host
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic.mlp.model import MLPRegressor, Network, Tails
 
@@ -71,7 +71,8 @@ class Sample(NamedTuple):
         if is_traced(rows):
             return _traced_sample(jax.lax.stop_gradient(rows))
         indices = _indices(np, np.asarray(rows.weight))
-        parts = [np.asarray(hardware.in_place(x)[indices]) for x in (rows.X, rows.y, rows.weight)]
+        parts = [np.asarray(hardware.in_place(x)[indices]) for x in (rows.y, rows.weight)]
+        parts.insert(0, rows_on_host(rows, indices))
         if processes.are_several(data.devices):
             shares = processes.gather(data.devices, [part.tolist() for part in parts])
             parts = [

@@ -162,6 +162,9 @@ class Stochastic:
                 return _total(rows, costs.sum()) / batch_weight + problem.penalty(params), costs
 
             theta, memory, costs = _update(cost, carry[0], optimizer, carry[1])
+            if not hardware.tuning().scalar_loops:
+                some = rows.across_devices(block.weight.sum()) > 0
+                theta, memory = select(some, (theta, memory), carry[:2])
             seen = jnp.stack([costs, block.weight], 1)
             return theta, memory, lax.dynamic_update_slice_in_dim(carry[2], seen, batch * size, 0)
 

@@ -98,8 +98,8 @@ def fit(
     if not (settings.switch("fit_bias", fit_bias) or linear):
         raise InputError("fit_bias=False is for the linear kernel.")
     data = read_rows(
-        X, sample_weight, shift=shift, sparse=linear, centred=fit_bias, devices=devices,
-        axis_name=axis_name,
+        X, sample_weight, shift=shift, whole=not (linear and _is_tall(X)), sparse=linear,
+        centred=fit_bias, devices=devices, axis_name=axis_name,
     )  # fmt: skip
     if settings.switch("probability", probability) and processes.are_several(data.devices):
         raise InputError("probability=True needs all of the rows in one process.")
@@ -134,6 +134,12 @@ def fit(
     model = driver.with_fields(driver.run(plan, data, progress, checkpoint), labels=labels)
     model = _support_only(model)
     return _calibrated(model, plan, data) if probability else model
+
+
+def _is_tall(X: Any) -> bool:
+    """Whether it is sure to be `_is_narrow` or sparse, and so to be read a block at a time."""
+    m, d = (*getattr(X, "shape", ()), 0, 0)[:2]
+    return isinstance(m, int) and d <= 4096 and m > 4 * d
 
 
 def _is_narrow(rows: Rows) -> bool:

@@ -1,0 +1,81 @@
+"""Large arrays are read where they lie, and give what their copies give."""
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import jaxclassic as jc
+from jaxclassic._data import large_input
+from jaxclassic._data.boundary import read_rows
+from jaxclassic._data.sources import InPlace, Mapped
+from tests.helpers import close, rng
+
+pytestmark = pytest.mark.interface
+
+M, D = 40_000, 5
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _at_a_small_size():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(large_input, "_LEAST_IN_PLACE", M * D // 2)
+        yield
+
+
+def table(m=M, skipped=3):
+    X = np.empty(m * D + skipped, np.float32)[skipped:].reshape(m, D)
+    X[:] = rng(m).normal(size=(m, D)) + [0, 1000, 0, 0, 0] + 4 * np.eye(D)[np.arange(m) % 3]
+    return X
+
+
+@jax.jit
+def _read(rows, indices):
+    return rows.map(lambda block: block.X), rows.take(indices).X
+
+
+@settings(max_examples=12)
+@given(st.integers(36_866, 40_960), st.integers(0, 15))
+def test_every_block_and_row_is_the_copys_at_any_alignment(m, skipped):
+    X, weight = table(m, skipped), rng().integers(2, size=m)
+    X[weight == 0] = np.nan
+    rows, copy = (read_rows(X, weight, whole=whole).rows for whole in (False, True))
+    assert isinstance(rows.X, InPlace)
+    assert np.shares_memory(np.asarray(rows.X.numbers), X)
+    indices = np.r_[0:20, 31_700:31_800, m - 20 : m].astype(np.int32)
+    blocks, taken = _read(rows, indices)
+    close(blocks, copy.X, 0)
+    close(taken, copy.X[indices], 0)
+
+
+FITS = {
+    "linear": lambda X, y: jc.linear.fit(X, y).weights,
+    "logistic": lambda X, y: jc.logistic.fit(X, y == 1).weights,
+    "kmeans": lambda X, y: jc.kmeans.fit(X, 3, restarts=1).centers,
+    "network": lambda X, y: jc.mlp.fit_classifier(X, y, hidden=4, epochs=1).layers[0].weights,
+    "linear svm": lambda X, y: jc.svm.fit(X, y == 1, kernel=jc.kernels.Linear()).weights,
+    "detector": lambda X, y: jc.anomaly.fit(X).mean,
+    "scaler": lambda X, y: jc.features.standardize(X).scale,
+}
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_a_fit_is_that_of_a_copy_and_keeps_nothing_of_the_array(name):
+    X, y = table(), np.arange(M) % 3
+    expected, found = FITS[name](np.asfortranarray(X), y), FITS[name](X, y)
+    X[:] = 0
+    close(found, expected, 1e-3, 1e-3)
+
+
+def test_an_accelerators_program_shifts_each_block_and_still_finds_a_nan():
+    X, y = table(), np.arange(M) % 3.0
+    expected = jc.linear.fit(X, y).weights
+    with jc.tuned_for("gpu"):
+        assert isinstance(read_rows(X).rows.X, Mapped)
+        fit = jax.jit(jc.linear.fit)
+        close(fit(X, y).weights, expected, 1e-3, 1e-5)
+        X[77, 2] = np.nan
+        assert fit(X, y).info.status == jc.Status.NOT_FINITE
+    with pytest.raises(jc.InputError, match="row 77, column 2"):
+        jc.linear.fit(X, y)
