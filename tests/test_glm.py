@@ -125,3 +125,10 @@ def test_an_offset_is_matched_by_label_and_never_forgotten_in_a_score():
         jc.glm.loss(model, frame, y)
     with pytest.raises(jc.InputError, match="offset"):
         jc.diagnose.cross_validate(lambda X, y, **o: jc.glm.fit(X, y, offset=offset, **o), frame, y)
+
+
+@pytest.mark.parametrize("family", ["poisson", "gamma", "huber", "quantile"])
+def test_targets_without_noise_are_fitted_exactly_and_with_no_warning(family):
+    X, _, scores = table()
+    y = np.exp(scores) if family in ("poisson", "gamma") else scores + 9 * (np.arange(500) < 50)
+    close(jc.glm.fit(X, y, family=family).weights * UNITS, [0.5, -0.3, 0], atol=1e-5)

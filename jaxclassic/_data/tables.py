@@ -95,7 +95,8 @@ def as_matrix(X: Any, name: str = "X") -> NDArray[Any]:
     if callable(X) or isinstance(X, Iterator):
         raise InputError(
             f"{name} yields batches. They are read only by predictions, and by the exact fits of "
-            f"linear, logistic, kmeans, pca and anomaly. To learn a batch at a time, see jc.online."
+            f"linear, logistic, glm, kmeans and pca, and by anomaly.fit. To learn a batch at a "
+            f"time, see jc.online."
         )
     if isinstance(X, str | os.PathLike):
         raise InputError(

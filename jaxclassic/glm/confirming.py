@@ -158,7 +158,8 @@ def _take_back(
         run, params, before, verdict = each
         end, plain, needed = run.state, run.state.problem, verdict.needs_refining
         # If a direction has lost all of its curvature, the rows that gave it some are separated.
-        lost = (end.rank < plain.measured.rank) | (end.objective < plain.negligible())
+        lost = end.rank < plain.measured.rank
+        lost |= (end.objective < plain.negligible()) & (not plain.fits_exactly)
         lost |= verdict.separable & plain.measured.resolved & (end.status == Status.UNCONFIRMED)
         status = flag(needed & lost & (plain.l2 == 0), Status.SEPARABLE, end.status)
         found = plain.centred(plain.params(end.theta))

@@ -32,8 +32,8 @@ class FamilyLoss(GlmProblem):
         return jnp.maximum(super().curvatures(block, scores), 0)
 
     def negligible(self) -> Array:
-        # An exact fit leaves this much, from the rounding of its scores.
-        return 1e4 * epsilon() ** 2 * self.curvature
+        # An exact fit leaves the rounding of its scores, which a tolerance of this must exceed.
+        return 10 * epsilon() * self.curvature
 
     def steepness(self, objective: Array) -> Array:
         return jnp.sqrt(self.curvature) * jnp.sqrt(

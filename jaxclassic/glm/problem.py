@@ -58,6 +58,7 @@ class GlmProblem(Problem):
 
     well_scaled: ClassVar[bool] = True
     quadratic: ClassVar[bool] = False
+    fits_exactly: ClassVar[bool] = True  # whether finite weights can have a cost of 0
     has_scale: ClassVar[bool] = False  # whether the cost has a scale that follows the residuals
 
     def row_costs(self, scores: Float[Array, "k n"], y: Array) -> Float[Array, " n"]:

@@ -184,7 +184,7 @@ class ProximalNewton(loop.OneStart):
         only_rounding = (idle >= _IDLE_STEPS) & (violation <= 3 * epsilon() ** 0.5)
         status = flag(progress.n_iter >= self.max_steps, Status.MAX_ITER, RUNNING)
         status = flag(idle >= 3 * _IDLE_STEPS, Status.STALLED, status)
-        endless = ~trusted & (state.objective < problem.negligible())
+        endless = ~trusted & (state.objective < problem.negligible()) & (not problem.fits_exactly)
         status = flag(endless | (progress.doubted >= _PATIENT_STEPS), Status.UNCONFIRMED, status)
         converged = near & trusted & ((violation <= self._goal(problem)) | only_rounding)
         return state._replace(progress=progress), flag(converged, Status.CONVERGED, status)

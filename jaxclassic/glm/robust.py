@@ -44,7 +44,7 @@ class _RobustLoss(FamilyLoss):
     has_scale: ClassVar[bool] = True
 
     def level(self, objective: Array, first: Array) -> Array:
-        return self.spread
+        return jnp.maximum(self.spread, self._rounding() / epsilon() ** 0.72)
 
     def having(self, fields: dict[str, Any]) -> Self:
         family = dataclasses.replace(fields["family"], scale=self.family.scale)
@@ -65,6 +65,10 @@ class _RobustLoss(FamilyLoss):
     def _with(self, scale: Array, **fields: Any) -> Self:
         family = dataclasses.replace(self.family, scale=scale)
         return dataclasses.replace(self, family=family, **fields)
+
+    def _rounding(self) -> Array:
+        """The gain that the rounding of the residuals seems to offer, which an exact fit leaves."""
+        return (noise := 4 * epsilon() / self.curvature) * (noise / self.spread)
 
     def _least(self) -> Array:
         return _LEAST_SCALE * (epsilon() / 2.0**-23) ** 0.5 / self.curvature
@@ -136,6 +140,7 @@ class QuantileLoss(_RobustLoss):
             self.family.scale,
         )
         last = jnp.maximum(_LAST_WIDTH * spread, self._least()) * self._narrowness()
+        gain -= self._rounding()
         centred, narrow = gain <= 0.02 * width, width <= 2 * last
         width = jnp.where(centred & ~narrow, jnp.maximum(width / _NARROWING, last), width)
         moved = self._with(width, spread=spread, dual=self._next_dual(rows, before, scores))

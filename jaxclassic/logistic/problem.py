@@ -37,6 +37,7 @@ class LogLoss(GlmProblem):
 
     # A far row that stands in the way is passed with no gain that rounding would show.
     patience: ClassVar[int] = 25
+    fits_exactly: ClassVar[bool] = False
 
     def row_costs(self, scores: Float[Array, "k n"], y: Array) -> Array:
         if len(scores) == 1:
