@@ -1,29 +1,59 @@
 """Alternating least squares: the best items for the users, then the best users for the items."""
 
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base import random
 from jaxclassic._base.errors import InputError
-from jaxclassic._base.pytree import pytree, static
-from jaxclassic._base.status import RUNNING, Status, flag
+from jaxclassic._base.pytree import pytree, repair, static
+from jaxclassic._base.status import RUNNING, flag
 from jaxclassic._data import settings
 from jaxclassic._data.rows import Rows
 from jaxclassic._exec.loop import OneStart
+from jaxclassic.recommend.batches import Pieces
+from jaxclassic.recommend.conjugate import (
+    THOROUGH_STEPS,
+    Terms,
+    diagonalised,
+    improve_users,
+    next_steps,
+)
 from jaxclassic.recommend.factors import Factors, Lists, Prior, RatingArrays
+from jaxclassic.recommend.holdout import Holdout
+from jaxclassic.recommend.penalty import PenaltySearch
 from jaxclassic.recommend.ratings import Ratings, require_ratings
-from jaxclassic.recommend.regressions import update_items, update_users
+from jaxclassic.recommend.regressions import update_users
 
+# With more factors, conjugate gradients from the last solution take the place of an exact solve.
+_MAX_EXACT_FACTORS = 32
+_MAX_EXACT_WORK = 2**22  # ratings times factors², beyond which a fit makes that change too
+_SWEEP_STEPS = 2
 BIAS_L2 = 5.0  # a bias is shrunk as if it had this many more ratings of 0
 
 
 def initial_factors(
     ratings: Ratings | RatingArrays, factors: int = 16, *, key: settings.Key = 0
 ) -> Factors:
-    """Small random factors about the mean rating. From zeros they would stay zeros."""
+    """Small random factors about the mean rating. From zeros they would stay zeros.
+
+    Args:
+        ratings: a `Ratings`, or its `arrays`.
+        factors: how many numbers describe each user and item.
+        key: an integer or a JAX random key.
+
+    Returns:
+        The `Factors` from which `sweep` can start.
+
+    >>> import jaxclassic as jc
+    >>> jc.recommend.initial_factors(jc.recommend.Ratings.from_dense([[5, 1, 4], [4, 2, 5]]), 4)
+    Factors(users (3, 4), items (2, 4))
+    """
     return random_factors(
         _arrays(ratings), settings.random_key(key), settings.count("factors", factors)
     )
@@ -39,6 +69,21 @@ def sweep(
 ) -> Factors:
     """Update every item and then every user. It is pure, and works under `jit` and `vmap`.
 
+    Up to 32 factors each update is exact. With more, it is two steps of conjugate gradients.
+
+    Args:
+        factors: the current `Factors`.
+        ratings: a `Ratings`, or its `arrays`.
+        l2: the penalty on the factors.
+        biases: whether to update the biases.
+        bias_l2: the penalty on the biases.
+
+    Returns:
+        The new `Factors`.
+
+    Raises:
+        InputError: if the factors are not those of these users and items.
+
     >>> import jax, numpy as np, jaxclassic as jc
     >>> ratings = jc.recommend.Ratings.from_dense([[5, 5, 1], [4, np.nan, 1], [1, 1, 5]])
     >>> start = jc.recommend.initial_factors(ratings, 2)
@@ -51,14 +96,13 @@ def sweep(
         raise InputError(
             f"The ratings have {expected[0]} users and {expected[1]} items, unlike {factors}."
         )
-    return _sweep(
-        factors,
-        arrays,
-        settings.number("l2", l2),
-        settings.number("bias_l2", bias_l2),
-        biases,
-        None,
-    )[0]
+    l2, bias_l2 = settings.number("l2", l2), settings.number("bias_l2", bias_l2)
+    return _sweep(factors, arrays, l2, bias_l2, biases)
+
+
+def solves_exactly(arrays: RatingArrays, k: int) -> bool:
+    """Whether a fit is small enough for the normal equations to cost little."""
+    return k <= _MAX_EXACT_FACTORS and len(arrays.by_user.value) * k**2 <= _MAX_EXACT_WORK
 
 
 @compiled("k")
@@ -73,14 +117,41 @@ def random_factors(arrays: RatingArrays, key: Array, k: int) -> Factors:
     return Factors(users, items, jnp.zeros(len(users)), jnp.zeros(len(items)), arrays.mean)
 
 
-@compiled("biases", "axis")
+@compiled("biases")
 def _sweep(
-    factors: Factors, arrays: RatingArrays, l2: Array, bias_l2: Array, biases: bool, axis: Any
-) -> tuple[Factors, Array]:
-    prior = Prior.plain(factors.users.shape[1], l2, bias_l2)
-    factors, _ = update_items(factors, arrays.by_item, prior, biases=biases, axis=axis)
-    factors, error = update_users(factors, arrays.by_user, prior, biases=biases, axis=axis)
-    return factors, jnp.maximum(error, 0) / 2 + penalty(factors, l2, bias_l2 * biases)
+    factors: Factors, arrays: RatingArrays, l2: Array, bias_l2: Array, biases: bool
+) -> Factors:
+    steps = None if factors.users.shape[1] <= _MAX_EXACT_FACTORS else _SWEEP_STEPS
+    return _Updates(l2, bias_l2, biases, steps).sweep(factors, arrays)[0]
+
+
+class _Updates(NamedTuple):
+    l2: Float[Array, ""]
+    bias_l2: Float[Array, ""]
+    biases: bool
+    steps: Array | int | None  # of conjugate gradients; None for exact solves
+    held_out: Float[Array, ""] | None = None
+    axis: Hashable | None = None
+
+    def sweep(self, factors: Factors, arrays: RatingArrays) -> tuple[Factors, Array]:
+        factors = self._users(factors.transposed(), arrays.by_item)[0].transposed()
+        factors, error = self._users(factors, arrays.by_user)
+        size = penalty(factors, self.l2, self.bias_l2 * self.biases)
+        return factors, jnp.maximum(error, 0) / 2 + size
+
+    def _users(self, factors: Factors, lists: Lists) -> tuple[Factors, Array]:
+        l2, bias_l2, biases, steps, held_out, axis = self
+        k, baseline = factors.users.shape[1], factors.offset + factors.item_bias
+        if steps is None:
+            prior = Prior.plain(k, l2, bias_l2)
+            return update_users(factors, lists, prior, biases=biases, held_out=held_out, axis=axis)
+
+        def terms(pieces: Pieces) -> Terms:
+            weight, target = pieces.live.astype(baseline.dtype), pieces.targets(baseline)
+            return Terms(weight, target, lambda predicted: weight * (predicted - target) ** 2)
+
+        penalties = jnp.full(k, l2), bias_l2 if biases else None
+        return improve_users(factors, lists, terms, *penalties, steps, held_out=held_out, axis=axis)
 
 
 def penalty(factors: Factors, l2: Array, bias_l2: Array) -> Array:
@@ -90,28 +161,61 @@ def penalty(factors: Factors, l2: Array, bias_l2: Array) -> Array:
 
 class Sweeps(NamedTuple):
     factors: Factors
+    search: PenaltySearch
+    steps: Int[Array, ""]
     objective: Float[Array, ""]
     status: Int[Array, ""]
+
+    @property
+    def l2(self) -> Array:
+        return self.search.l2
+
+
+class _Choosing(NamedTuple):
+    again: Array
+    factors: Factors
+    search: PenaltySearch
+    cost: Float[Array, ""]
 
 
 @pytree
 class Alternating(OneStart):
     arrays: RatingArrays
-    l2: Float[Array, ""]
+    search: PenaltySearch
+    holdout: Holdout
     bias_l2: Float[Array, ""]
     tol: Float[Array, ""]
     biases: bool = static()
+    exact: bool = static()
 
     def init(self, rows: Rows, start: Factors) -> Sweeps:
-        return Sweeps(start, baseline_cost(self.arrays, start), flag(False, 0, RUNNING))
+        steps, cost = THOROUGH_STEPS if self.exact else 1, baseline_cost(self.arrays, start)
+        return Sweeps(start, self.search, jnp.int32(steps), cost, flag(False, 0, RUNNING))
 
     def step(self, rows: Rows, state: Sweeps) -> Sweeps:
-        factors, cost = _sweep(
-            state.factors, self.arrays, self.l2, self.bias_l2, self.biases, rows.axis
-        )
+        """One sweep of all the ratings, after those that the choice of the penalty still needs."""
+
+        def sweep(loop: _Choosing) -> _Choosing:
+            _, factors, search, _ = loop
+            steps, held_out = (
+                None if self.exact else state.steps,
+                self.holdout.share * search.running,
+            )
+            updates = _Updates(search.l2, self.bias_l2, self.biases, steps, held_out, rows.axis)
+            factors, cost = updates.sweep(
+                factors if self.exact else diagonalised(factors)[0], self.arrays
+            )
+            later = search._replace(sweeps=search.sweeps + 1)
+            later = repair(later.is_due(), lambda due: due.updated(factors, self.holdout), later)
+            return _Choosing(search.running, factors, later, cost)
+
+        start = _Choosing(jnp.array(True), state.factors, state.search, state.objective)
+        with jax.named_scope("penalties"):
+            _, factors, search, cost = lax.while_loop(lambda loop: loop.again, sweep, start)
         negligible = 1e-3 * self.arrays.by_user.count.sum() * self.arrays.spread**2
         settled = jnp.abs(state.objective - cost) <= self.tol * (cost + negligible)
-        return Sweeps(factors, cost, flag(settled, Status.CONVERGED, RUNNING))
+        steps, status = next_steps(state.steps, settled)
+        return Sweeps(factors, search, steps, cost, status)
 
 
 def baseline_cost(arrays: RatingArrays, start: Factors) -> Array:
@@ -121,5 +225,5 @@ def baseline_cost(arrays: RatingArrays, start: Factors) -> Array:
     return jnp.where(jnp.arange(len(errors)) < lists.count.sum(), jnp.square(errors), 0).sum() / 2
 
 
-def _arrays(ratings: Any) -> RatingArrays:
+def _arrays(ratings: Ratings | RatingArrays) -> RatingArrays:
     return ratings if isinstance(ratings, RatingArrays) else require_ratings(ratings).arrays

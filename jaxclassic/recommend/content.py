@@ -25,8 +25,8 @@ from jaxclassic.recommend.ids import look_up_all, number_ids, read_distinct_ids
 from jaxclassic.recommend.labelled import split_row_ids
 from jaxclassic.recommend.model import Recommender
 from jaxclassic.recommend.ratings import Ratings, require_ratings
-from jaxclassic.recommend.regressions import update_items, update_users
-from jaxclassic.recommend.training import item_means
+from jaxclassic.recommend.regressions import update_users
+from jaxclassic.recommend.training import fit_ranker, item_means
 
 # The default penalty expects features to explain about a tenth as much as is left unexplained.
 _NOISE_OVER_SIGNAL = 10
@@ -41,6 +41,7 @@ def fit_content(
     l2: settings.Scalar | None = None,
     normalize: bool = True,
     shrinkage: float = BIAS_L2,
+    ranking: bool = False,
 ) -> Recommender:
     """Fit each user's taste for the given features, with an unpenalised intercept.
 
@@ -57,6 +58,8 @@ def fit_content(
         l2: the penalty on what is fitted. By default it follows the features' variance.
         normalize: whether to fit what is left after each item's mean.
         shrinkage: how many ratings at the overall mean are added to each item's.
+        ranking: whether the lists should also weigh what users choose to rate, as those of `fit`
+            do. That buries the items that nobody has rated yet.
 
     Returns:
         A `Recommender`.
@@ -79,14 +82,14 @@ def fit_content(
     features = features - features.mean(0) * (name == "items" or shrinkage == 0)
     usual = _NOISE_OVER_SIGNAL * (features.var(0).sum() or 1)
     means = item_means(ratings, shrinkage, normalize)
-    numbers = (features, means, normalize * ratings.values.mean())
+    numbers = (features, means, normalize * ratings.mean)
     model = _regress(
         ratings.arrays, *(np.asarray(x, working_dtype()) for x in numbers),
         settings.number("l2", usual if l2 is None else l2),
         settings.number("shrinkage", shrinkage), given=name,
     )  # fmt: skip
     check(model)
-    return hold(dataclasses.replace(model, ratings=ratings))
+    return hold(dataclasses.replace(model, ratings=ratings, ranker=fit_ranker(ratings, ranking)))
 
 
 def _aligned(ratings: Ratings, features: Any, ids: Any, name: str) -> tuple[Ratings, Any]:
@@ -127,11 +130,12 @@ def _regress(*inputs: Any, given: str) -> Recommender:
     prior = Prior.plain(k, l2, 0.0)
     if given == "items":
         factors, error = update_users(
-            dataclasses.replace(start, items=features), arrays.by_user, prior, exact=True
+            dataclasses.replace(start, items=features), arrays.by_user, prior
         )
     else:
         start, shrunk = dataclasses.replace(start, users=features), Prior.plain(k, l2, shrinkage)
-        factors, error = update_items(start, arrays.by_item, shrunk, exact=True)
+        factors, error = update_users(start.transposed(), arrays.by_item, shrunk)
+        factors = factors.transposed()
     cost = (jnp.maximum(error, 0) + l2 * (factors.size() - jnp.square(features).sum())) / 2
     status = flag(~jnp.isfinite(l2), Status.BAD_SETTING, flag(~jnp.isfinite(cost), Status.OVERFLOW))
     return Recommender(

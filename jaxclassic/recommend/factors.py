@@ -77,12 +77,10 @@ class RatingArrays(NamedTuple):
     spread: Float[Array, ""]  # the ratings' standard deviation, or 1 if they are all alike
 
     @staticmethod
-    def of(starts: Any, items: Any, values: Any, shape: tuple[int, int]) -> "RatingArrays":
-        starts = starts.astype(np.int32)
-        by_user = scipy.sparse.csr_array((values.astype(working_dtype()), items, starts), shape)
-        size = padded_size(len(values))
+    def of(by_user: scipy.sparse.csr_array, mean: float, spread: float) -> "RatingArrays":
+        size = padded_size(len(by_user.data))
 
-        def lists(matrix: Any) -> Lists:
+        def lists(matrix: scipy.sparse.sparray) -> Lists:
             start, count = (
                 matrix.indptr[:-1].astype(np.int32),
                 np.diff(matrix.indptr).astype(np.int32),
@@ -92,8 +90,6 @@ class RatingArrays(NamedTuple):
             longest = 2 ** int(count.max() - 1).bit_length()
             return Lists(start, count, order, other, pad_rows(matrix.data, size), longest)  # type: ignore[arg-type]
 
-        mean, spread = np.array([values.mean(), values.std() or 1], working_dtype())
+        moments = np.array([mean, spread], working_dtype())
         with jax.ensure_compile_time_eval():  # it is cached, and must hold no tracer
-            return jax.device_put(
-                RatingArrays(lists(by_user), lists(by_user.tocsc()), mean, spread)
-            )
+            return jax.device_put(RatingArrays(lists(by_user), lists(by_user.tocsc()), *moments))

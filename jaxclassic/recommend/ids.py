@@ -1,13 +1,17 @@
 """Users' own ids, which stay on the host: 64-bit integers or strings."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._base.errors import InputError, TracingError
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._data.labels import distinct, read_labels
+from jaxclassic._data.tables import as_array
+
+Ids = ArrayLike | Iterable[int] | Iterable[str]
 
 
 def read_ids(ids: Any, name: str) -> NDArray[Any]:
@@ -26,6 +30,16 @@ def read_ids(ids: Any, name: str) -> NDArray[Any]:
             )
     wide = array.dtype.kind == "u" and array.max(initial=0) >= 2**63
     return array if wide or array.dtype.kind == "O" else array.astype(np.int64, copy=False)
+
+
+def read_id_list(ids: Ids, name: str) -> NDArray[Any]:
+    """The same from one id, or from any collection of them, such as a set."""
+    if isinstance(ids, Iterable) and not isinstance(ids, str) and not hasattr(ids, "shape"):
+        ids = list(ids)
+    array = ids if is_traced(ids) else np.atleast_1d(as_array(ids, name))
+    if getattr(array, "dtype", None) == np.bool_:
+        raise InputError(f"{name} takes ids, not a mask. Pass ratings.item_ids[mask].")
+    return read_ids(array, name)
 
 
 def read_distinct_ids(ids: Any, count: int, name: str) -> NDArray[Any]:
@@ -55,12 +69,12 @@ def look_up(known: NDArray[Any], ids: NDArray[Any], name: str) -> NDArray[Any]:
     return np.where(known[indices] == ids, indices, -1)
 
 
-def look_up_all(known: NDArray[Any], ids: Any, name: str) -> NDArray[Any]:
+def look_up_all(known: NDArray[Any], ids: Any, name: str, remedy: str = "") -> NDArray[Any]:
     """The same, where an unknown id is an error."""
     array = read_ids(ids, name)
     indices = look_up(known, array, name)
     if (indices < 0).any():
-        remedy = " For a new user, call recommend_for." * (name == "users")
+        remedy += " For a new user, call recommend_for." * (name == "users")
         raise InputError(f"{array.tolist()[indices.argmin()]!r} is not one of the {name}.{remedy}")
     return indices
 

@@ -1,12 +1,13 @@
 """The fitted recommender: serving by id, and its objective."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError, TracingError
@@ -15,16 +16,19 @@ from jaxclassic._base.pytree import is_traced, pytree, static, stored_as, take
 from jaxclassic._base.trainable import Trainable, hold, in_own_precision
 from jaxclassic._data import settings
 from jaxclassic._data.boundary import Data
-from jaxclassic._data.frames import align_rows, index_of, labelled_values
+from jaxclassic._data.frames import align_rows, index_of
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic._data.shards import Devices
 from jaxclassic._data.tables import as_array
-from jaxclassic._data.targets import read_numbers
 from jaxclassic._data.user_input import read_arrays
 from jaxclassic.recommend import serving
 from jaxclassic.recommend.factors import Factors, Prior
-from jaxclassic.recommend.ids import look_up, look_up_all, read_ids
+from jaxclassic.recommend.history import read_history
+from jaxclassic.recommend.ids import Ids, look_up, look_up_all, read_ids
+from jaxclassic.recommend.implicit import Confidence, extra_cost
 from jaxclassic.recommend.labelled import in_order_of
+from jaxclassic.recommend.lists import Lister, Order, Ranking, Request
+from jaxclassic.recommend.ranker import Ranker
 from jaxclassic.recommend.ratings import Ratings, require_ratings
 
 
@@ -39,20 +43,6 @@ class Predictions(NamedTuple):
     std: Any
 
 
-class _Pair(NamedTuple):
-    items: Any
-    scores: Any
-
-
-class Ranking(_Pair):
-    """`(items, scores)`, best first. For many users, each is a list with an array for each.
-
-    Its `fallback` is true if the user has no ratings, so that the items' means were ranked.
-    """
-
-    fallback: Any = False
-
-
 @stored_as("Recommender")
 @pytree
 class Recommender(Trainable):
@@ -65,6 +55,8 @@ class Recommender(Trainable):
     info: Info | None
     biases: bool = static()  # whether a new user gets one
     ratings: Any = static(default=None)
+    ranker: Ranker | None = static(default=None)  # without one, every list is by rating
+    confidence: float | None = static(default=None)  # None unless the method was "implicit"
 
     _constants = ("prior", "item_means", "noise", "info")
     _records = HISTORIES
@@ -75,8 +67,17 @@ class Recommender(Trainable):
         """The factors, or their last draw."""
         return jax.tree.map(lambda leaf: leaf.take(-1, self.item_means.ndim - 1), self.draws)
 
+    @property
+    @in_own_precision
+    def l2(self) -> Array | None:
+        """The penalty that was given or chosen. None for "bayes", which has one for each factor."""
+        return self.prior.penalty[..., 0, 0] if self.noise is None else None
+
     def predict(self, users: Any, items: Any, *, clip: bool = True) -> Any:
-        """The rating of each (user, item) pair, clipped to the scale. `predictions` says more."""
+        """The rating of each (user, item) pair, clipped to the scale. `predictions` says more.
+
+        An implicit fit predicts a preference from 0 to 1 instead.
+        """
         return self.predictions(users, items, clip=clip).ratings
 
     def predictions(self, users: Any, items: Any, *, clip: bool = True) -> Predictions:
@@ -95,70 +96,125 @@ class Recommender(Trainable):
             std = xp.sqrt(
                 xp.where(fallback, xp.maximum(variance, self.ratings.arrays.spread**2), variance)
             )
-        found = Predictions(
-            xp.clip(ratings, *self.ratings.scale) if clip else ratings, fallback, std
-        )
+        found = Predictions(xp.clip(ratings, *self._scale) if clip else ratings, fallback, std)
         return jax.tree.map(lambda leaf: leaf.reshape(shape)[()], found)
 
-    def recommend(self, user: Any, n: int = 10) -> Ranking:
-        """The n best items that a user, or each of many, has not rated, or all that remain."""
-        draws, means = self._serving()
-        user = user if is_traced(user) else as_array(user, "user")[()]
-        users = look_up_all(self.ratings.user_ids, user if np.ndim(user) else [user], "users")
-        seen = [
-            self.ratings.item_index[self.ratings.starts[u] : self.ratings.starts[u + 1]]
-            for u in users
-        ]
-        step, found = max(1, serving.BLOCK_CELLS // len(means)), []
-        for first in range(0, len(users), step):
-            block = users[first : first + step]
-            scores = serving.item_scores(draws, draws.users[:, block], draws.user_bias[:, block])
-            found += [
-                self._best(row if len(own) else means, own, n)
-                for row, own in zip(scores, seen[first : first + step], strict=True)
-            ]
-        ranking = Ranking([pair.items for pair in found], [pair.scores for pair in found])
-        ranking.fallback = np.array([pair.fallback for pair in found], bool)
-        return ranking if np.ndim(user) else found[0]
+    def recommend(
+        self,
+        user: ArrayLike,
+        n: int = 10,
+        *,
+        by: Order = "relevance",
+        among: Ids | None = None,
+        exclude: Ids | None = None,
+        reasons: int = 0,
+    ) -> Ranking:
+        """The n best items that a user, or each of many, has not rated, or all that remain.
 
-    def recommend_for(self, ratings: Mapping[Any, float], n: int = 10) -> Ranking:
-        """The n best items for a new user with these `{item: rating}`, without refitting.
+        Args:
+            user: an id, or a list of them.
+            n: the length of a list.
+            by: "relevance" ranks what the user is likely both to choose and to like. "rating"
+                ranks by predicted rating, as the course does. So does a model that has nothing
+                else: one fitted with `ranking=False`, built by `from_params`, or saved by 0.3.0.
+            among: the only items that may be listed, such as those in stock.
+            exclude: items that may not be listed.
+            reasons: how many of the user's own items to name, at most, for each entry.
 
-        With a handful of ratings the list is mostly what everyone likes. It grows personal with
-        more, low ones included. For "more like this one", use `similar`.
+        Returns:
+            A `Ranking`.
+
+        Raises:
+            InputError: if a user or an item is unknown to the model.
+
+        >>> import jaxclassic as jc
+        >>> users, items = [1, 1, 2, 2, 3, 4, 4], ["tea", "jam", "tea", "jam", "tea", "oil", "ink"]
+        >>> model = jc.recommend.fit(jc.recommend.Ratings.from_events(users, items))
+        >>> found = model.recommend(3, 1, exclude=["ink"], reasons=1)
+        >>> found.items.tolist(), found.reasons[0].tolist()
+        (['jam'], ['tea'])
         """
-        given = (
-            dict(ratings) if isinstance(ratings, Mapping) else labelled_values(ratings, "ratings")
-        )
-        if given is None:
-            raise InputError(f"recommend_for takes a dict from item to rating, not {ratings!r}.")
-        draws, means = self._serving()
-        items = look_up_all(self.ratings.item_ids, list(given), "items")
-        if not given:
-            return self._best(means, items, n)
-        values = read_numbers(list(given.values()), len(items), "ratings")[:, 0]
-        low, high = self.ratings.scale
-        if high > low and (np.abs(values - values.clip(low, high)) > high - low).any():
-            raise InputError(f"The model's ratings go from {low:g} to {high:g}, unlike {given}.")
-        taste = serving.new_user(draws, self.prior, self.biases, items, values)
-        return self._best(serving.item_scores(draws, *taste)[0], items, n)
+        lister = self._lister()
+        request = Request.read(self.ratings.item_ids, n, by, among, exclude, reasons)
+        ids: Any = user if is_traced(user) else as_array(user, "user")[()]
+        users = look_up_all(self.ratings.user_ids, ids if np.ndim(ids) else [ids], "users")
+        found = list(lister.of_users(users, request))
+        return Ranking.of_each(found) if np.ndim(ids) else found[0]
 
-    def similar(self, item: Any, n: int = 10, *, metric: str = "distance") -> Ranking:
-        """The n items with the nearest factors, with their "distance" or their "cosine"."""
-        table = self._serving()[0].items
+    def recommend_for(
+        self,
+        ratings: Mapping[Any, float] | Ids,
+        n: int = 10,
+        *,
+        by: Order = "relevance",
+        among: Ids | None = None,
+        exclude: Ids | None = None,
+        reasons: int = 0,
+    ) -> Ranking:
+        """The n best items for a new user, without refitting.
+
+        Args:
+            ratings: `{item: rating}`, or a Series or a frame of the same. A model of events, or of
+                ratings that are all equal, also takes a list of items, whose repeats are counted.
+            n, by, among, exclude, reasons: as in `recommend`.
+
+        Returns:
+            A `Ranking`. With no ratings, it is the list for anyone.
+
+        Raises:
+            InputError: if an item is unknown to the model, or a rating is far off its scale.
+
+        >>> import jaxclassic as jc
+        >>> users, items = [1, 1, 2, 2, 3, 3], ["tea", "jam", "tea", "jam", "oil", "ink"]
+        >>> model = jc.recommend.fit(jc.recommend.Ratings.from_events(users, items))
+        >>> model.recommend_for(["oil"], 1).items.tolist()
+        ['ink']
+        """
+        lister = self._lister()
+        request = Request.read(self.ratings.item_ids, n, by, among, exclude, reasons)
+        history = read_history(ratings, self.ratings, self.confidence is not None)
+        return lister.of_newcomer(*history, request)
+
+    def similar(
+        self, item: int | str, n: int = 10, *, metric: Literal["distance", "cosine"] = "distance"
+    ) -> Ranking:
+        """The n items with the nearest factors.
+
+        Equal ratings leave no factors, so their items are compared by who chose them.
+
+        Args:
+            item: an id.
+            n: the length of the list.
+            metric: "distance" or "cosine".
+
+        Returns:
+            A `Ranking`, whose scores are the distances or the cosines.
+
+        Raises:
+            InputError: if the item is unknown, or has no ratings.
+
+        >>> import jaxclassic as jc
+        >>> users, items = [1, 1, 2, 2, 3, 3], ["tea", "jam", "tea", "jam", "oil", "ink"]
+        >>> model = jc.recommend.fit(jc.recommend.Ratings.from_events(users, items))
+        >>> model.similar("tea", 1).items.tolist()
+        ['jam']
+        """
+        table, counts = self._lister().draws.items, self.ratings.item_counts
         (place,) = look_up_all(self.ratings.item_ids, [item], "items")
-        lengths = np.einsum("sik,sik->i", table, table)
-        informed = (lengths > 0) & (
-            self.noise is None or np.bincount(self.ratings.item_index, minlength=len(lengths)) > 0
-        )
+        if self.ranker is not None and not self.ratings.spread:
+            found = serving.overlaps(self.ratings.as_matrix(np.ones(len(self.ratings))), place)
+        else:
+            found = serving.nearness(table, place)
+        informed = (found.squares > 0) & (self.noise is None or counts > 0)
         if not informed[place]:
             raise InputError(f"Nothing is known of {item!r}: it has no ratings, or no factors.")
         if settings.choice("metric", metric, ("distance", "cosine")) == "cosine":
-            products = np.einsum("sik,sk->i", table, table[:, place])
-            scores = products / np.sqrt(np.where(informed, lengths * lengths[place], 1))
+            lengths = np.sqrt(np.where(informed, found.squares, 1))
+            scores = found.products / lengths / lengths[place]
         else:
-            scores = -np.sqrt(np.square(table - table[:, place, None]).sum(2).mean(0))
-        best = serving.top_indices(scores, np.append(np.flatnonzero(~informed), place), n)
+            scores = -found.distances
+        informed[place] = False
+        best = serving.top_indices(scores, informed, settings.count("n", n))
         return Ranking(
             self.ratings.item_ids[best], scores[best] * (1 if metric == "cosine" else -1)
         )
@@ -217,16 +273,22 @@ class Recommender(Trainable):
         parts = self.draws, self.item_means
         return parts if is_traced(parts) else jax.tree.map(np.asarray, parts)
 
-    def _serving(self) -> tuple[Any, Any]:
+    def _lister(self) -> Lister:
         if is_traced(self.draws, self.item_means):
             raise TracingError("Items are ranked on the host. Call this outside jit and vmap.")
-        return self._on_host()
+        draws, means = self._on_host()
+        return Lister(
+            draws, self.prior, means, self.biases, self.ratings, self.ranker, self._confidence,
+            self._scale,
+        )  # fmt: skip
 
-    def _best(self, scores: Any, seen: Any, n: int) -> Ranking:
-        best = serving.top_indices(scores, seen, n)
-        ranking = Ranking(self.ratings.item_ids[best], np.clip(scores[best], *self.ratings.scale))
-        ranking.fallback = not len(seen)
-        return ranking
+    @property
+    def _confidence(self) -> Confidence | None:
+        return None if self.confidence is None else Confidence.of(self.ratings, self.confidence)
+
+    @property
+    def _scale(self) -> tuple[float, float]:
+        return self.ratings.scale if self.confidence is None else (0.0, 1.0)
 
     def __repr__(self) -> str:
         return f"Recommender({self.ratings}, {self.info})"
@@ -237,11 +299,31 @@ from_params = Recommender.from_params
 
 @in_own_precision
 def loss(model: Recommender, ratings: Ratings, l2: settings.Scalar = 0.0) -> Array:
-    """Half the sum of the squared errors, unclipped, plus `l2 / 2 * (sum(θ²) + sum(x²))`."""
+    """Half the sum of the squared errors, unclipped, plus `l2 / 2 * (sum(θ²) + sum(x²))`.
+
+    For an implicit fit, the errors are those of every cell's preference, weighted by confidence.
+
+    Args:
+        model: a `Recommender`.
+        ratings: a `Ratings` of users and items that the model knows.
+        l2: the penalty.
+
+    Returns:
+        The cost, which can be differentiated in the model.
+
+    Raises:
+        InputError: if a user or an item is unknown to the model.
+
+    >>> import jaxclassic as jc
+    >>> ratings = jc.recommend.Ratings.from_triples(["ann"], ["Heat"], [5])
+    >>> float(jc.recommend.loss(jc.recommend.from_params([[1.0]], [[3.0]], ratings), ratings))
+    2.0
+    """
     settings.fitted(model, Recommender)
     users = look_up_all(model.ratings.user_ids, require_ratings(ratings).users, "users")
     items = look_up_all(model.ratings.item_ids, ratings.items, "items")
-    return _loss(model.draws, triples(users, items, ratings.values).rows, settings.number("l2", l2))
+    rows = triples(users, items, ratings.values).rows
+    return _loss(model.draws, rows, settings.number("l2", l2), model._confidence)
 
 
 def triples(users: Any, items: Any, values: Any, devices: Devices = None) -> Data:
@@ -250,11 +332,15 @@ def triples(users: Any, items: Any, values: Any, devices: Devices = None) -> Dat
 
 
 @compiled()
-def _loss(draws: Factors, rows: Rows, l2: Array) -> Array:
+def _loss(draws: Factors, rows: Rows, l2: Array, confidence: Confidence | None) -> Array:
     def of_block(block: Block) -> Array:
         users, items, values = block.X
         predicted = jax.vmap(Factors.predict, (0, None, None))(draws, users, items).mean(0)
-        return (block.weight * jnp.square(predicted - values)).sum() / 2
+        if confidence is None:
+            return (block.weight * jnp.square(predicted - values)).sum() / 2
+        return (block.weight * extra_cost(*confidence.terms(values), predicted)).sum() / 2
 
     cost = rows.sum(of_block, width=2 * draws.users[:, 0].size)
+    if confidence is not None:
+        cost += ((draws.users.mT @ draws.users) * (draws.items.mT @ draws.items)).sum() / 2
     return cost + l2 / 2 * draws.size() / len(draws.offset)

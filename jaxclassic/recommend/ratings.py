@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import stored_as
 from jaxclassic._data import settings
 from jaxclassic._data.categories import are_missing, is_time, numpy_time
@@ -27,7 +28,10 @@ _ITEMS = re.compile("item|movie|film|product", re.IGNORECASE)
 @stored_as("Ratings")
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Ratings:
-    """Build one with `from_triples`, `from_dense` or `from_sparse`. A rating of 0 is a rating."""
+    """Build one with `from_triples`, `from_dense`, `from_sparse` or `from_events`.
+
+    A rating of 0 is a rating. If `events` is true, the values are counts of clicks or purchases.
+    """
 
     user_ids: NDArray[Any]  # sorted
     item_ids: NDArray[Any]
@@ -35,6 +39,7 @@ class Ratings:
     item_index: NDArray[np.int32]
     values: NDArray[Any]
     times: NDArray[Any] | None = None
+    events: bool = False
 
     @staticmethod
     def from_triples(users: Any, items: Any, values: Any, *, times: Any = None) -> "Ratings":
@@ -53,17 +58,35 @@ class Ratings:
         >>> jc.recommend.Ratings.from_triples(["ann", "ann"], [7, 7], [4, 5]).values.tolist()
         [5.0]
         """
-        given = {"items": items, "values": values, "times": times}
-        items, values, times = (
-            align_rows(column, index_of(users), name, "users") for name, column in given.items()
-        )
-        user_ids, user_index = number_ids(read_ids(users, "users"))
-        item_ids, item_index = number_ids(read_ids(items, "items"))
-        as_vector(item_index, len(user_index), "items")
-        values = as_vector(read_numbers(values, len(user_index), "values"), None, "values")
-        return _tidy(
-            user_ids, item_ids, user_index, item_index, values, _read_times(times, len(values))
-        )
+        return _from_columns(users, items, values, times, events=False)
+
+    @staticmethod
+    def from_events(
+        users: ArrayLike,
+        items: ArrayLike,
+        counts: ArrayLike | None = None,
+        *,
+        times: ArrayLike | None = None,
+    ) -> "Ratings":
+        """Clicks, plays or purchases. Repeats are counted, and `fit` uses `method="implicit"`.
+
+        Args:
+            users: each event's user id, an integer or a string.
+            items: each event's item id.
+            counts: how much each row counts, such as a quantity or minutes watched. By default 1.
+            times: when each happened, as numbers or as dates. A pair keeps its latest time.
+
+        Returns:
+            The events, whose `values` are each pair's total. pandas Series are matched by index.
+
+        Raises:
+            InputError: if a count is not positive, an id is missing, or the lengths differ.
+
+        >>> import jaxclassic as jc
+        >>> jc.recommend.Ratings.from_events(["ann"] * 3, ["tea", "jam", "tea"]).values.tolist()
+        [1.0, 2.0]
+        """
+        return _from_columns(users, items, counts, times, events=True)
 
     @staticmethod
     def from_dense(
@@ -142,25 +165,58 @@ class Ratings:
         """Each rating's item id."""
         return self.item_ids[self.item_index]
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of users and of items."""
+        return len(self.user_ids), len(self.item_ids)
+
+    @functools.cached_property
+    def matrix(self) -> scipy.sparse.csr_array:
+        """The ratings as a SciPy array of users by items, in the order of their ids."""
+        return self.as_matrix(self.values)
+
+    def as_matrix(self, values: NDArray[Any]) -> scipy.sparse.csr_array:
+        """The same with other values, one for each rating. It shares their memory."""
+        starts = self.starts.astype(np.int32)
+        return scipy.sparse.csr_array((values, self.item_index, starts), self.shape)
+
     @functools.cached_property
     def arrays(self) -> RatingArrays:
         """The ratings as a pytree without ids, to pass into `jit`."""
-        shape = len(self.user_ids), len(self.item_ids)
-        return RatingArrays.of(self.starts, self.item_index, self.values, shape)
+        by_user = self.as_matrix(self.values.astype(working_dtype()))
+        return RatingArrays.of(by_user, self.mean, self.spread or 1)
 
     @functools.cached_property
     def starts(self) -> NDArray[Any]:
         """Where each user's ratings begin, and then where the last end."""
-        return np.append(0, np.bincount(self.user_index, minlength=len(self.user_ids)).cumsum())
+        return np.searchsorted(self.user_index, np.arange(len(self.user_ids) + 1, dtype=np.int32))
 
     @functools.cached_property
     def scale(self) -> tuple[float, float]:
         """The lowest rating and the highest."""
         return float(self.values.min()), float(self.values.max())
 
-    def add(self, users: Any, items: Any, values: Any, *, times: Any = None) -> "Ratings":
-        """A new set with these ratings too. Of two for one pair, the later in time is kept."""
-        new = Ratings.from_triples(users, items, values, times=times)
+    @functools.cached_property
+    def mean(self) -> float:
+        """The mean rating."""
+        return float(self.values.mean())
+
+    @functools.cached_property
+    def spread(self) -> float:
+        """The ratings' standard deviation, which is exactly 0 if they are all equal."""
+        return float(self.values.std()) if self.scale[0] < self.scale[1] else 0.0
+
+    @functools.cached_property
+    def item_counts(self) -> NDArray[np.intp]:
+        """How many users have rated each item."""
+        return np.bincount(self.item_index, minlength=len(self.item_ids))
+
+    def add(self, users: Any, items: Any, values: Any = None, *, times: Any = None) -> "Ratings":
+        """A new set with these ratings too. Of two for one pair, the later in time is kept.
+
+        Events need no `values`, and add to their pairs' counts.
+        """
+        new = _from_columns(users, items, values, times, self.events)
         old = self.including(new.user_ids, new.item_ids)
         new = new.including(old.user_ids, old.item_ids)
         both = [
@@ -170,9 +226,10 @@ class Ratings:
         if old.times is None and times is not None:
             raise InputError("These ratings have no times, so the new ones cannot either.")
         if old.times is None:
-            return _tidy(old.user_ids, old.item_ids, *both, None)
+            return _tidy(old.user_ids, old.item_ids, *both, None, events=self.events)
         latest = np.full(len(new), old.times.max()) if new.times is None else new.times
-        return _tidy(old.user_ids, old.item_ids, *both, np.concatenate([old.times, latest]))
+        times = np.concatenate([old.times, latest])
+        return _tidy(old.user_ids, old.item_ids, *both, times, events=self.events)
 
     def including(self, user_ids: Any = (), item_ids: Any = ()) -> "Ratings":
         """The same ratings, in a set that also knows these users and items."""
@@ -213,25 +270,44 @@ class Ratings:
 
     def _some(self, kept: Any) -> "Ratings":
         columns = (self.user_index[kept], self.item_index[kept], self.values[kept])
-        return Ratings(
-            self.user_ids, self.item_ids, *columns, None if self.times is None else self.times[kept]
-        )
+        times = None if self.times is None else self.times[kept]
+        return Ratings(self.user_ids, self.item_ids, *columns, times, self.events)
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __repr__(self) -> str:
         users, items = len(self.user_ids), len(self.item_ids)
-        return f"Ratings({len(self):,} by {users:,} users of {items:,} items)"
+        kind = " pairs with events," * self.events
+        return f"Ratings({len(self):,}{kind} by {users:,} users of {items:,} items)"
 
 
 def require_ratings(ratings: Any) -> Ratings:
     if not isinstance(ratings, Ratings):
         raise InputError(
             f"ratings is a {type(ratings).__name__}. Make it with recommend.Ratings.from_triples, "
-            f"from_dense or from_sparse."
+            f"from_dense, from_sparse or from_events."
         )
     return ratings
+
+
+def _from_columns(users: Any, items: Any, values: Any, times: Any, events: bool) -> Ratings:
+    name = "counts" if events else "values"
+    given = {"items": items, name: values, "times": times}
+    items, values, times = (
+        align_rows(column, index_of(users), title, "users") for title, column in given.items()
+    )
+    user_ids, user_index = number_ids(read_ids(users, "users"))
+    item_ids, item_index = number_ids(read_ids(items, "items"))
+    n = len(as_vector(item_index, len(user_index), "items"))
+    if values is None and not events:
+        raise InputError("Ratings need values. For clicks or purchases, use Ratings.from_events.")
+    values = np.ones(n) if values is None else as_vector(read_numbers(values, n, name), None, name)
+    if events and (values <= 0).any():
+        row = (values <= 0).argmax()
+        raise InputError(f"counts must be positive, and row {row} has {values[row]:g}. Drop it.")
+    times = _read_times(times, n)
+    return _tidy(user_ids, item_ids, user_index, item_index, values, times, events=events)
 
 
 def _read_times(times: Any, count: int) -> Any:
@@ -264,20 +340,27 @@ def _from_cells(
     return _tidy(user_ids, item_ids, users, items, values, None)
 
 
-def _tidy(user_ids: Any, item_ids: Any, *columns: Any) -> Ratings:
-    """Sorted, and with only the last rating of each pair."""
+def _tidy(user_ids: Any, item_ids: Any, *columns: Any, events: bool = False) -> Ratings:
+    """Sorted, and with the last rating of each pair, or the total of its events."""
     users, items, values, times = columns
     if not len(values):
-        raise InputError("There are no ratings.")
+        raise InputError(f"There are no {'events' if events else 'ratings'}.")
     pairs = users.astype(np.int64) * len(item_ids) + items
-    order = np.argsort(pairs, kind="stable") if times is None else np.lexsort((times, pairs))
+    order = _stable_order(pairs) if times is None else np.lexsort((times, pairs))
     pairs = pairs[order]
-    order = order[np.append(pairs[1:] != pairs[:-1], True)]
-    return Ratings(
-        user_ids,
-        item_ids,
-        users[order],
-        items[order],
-        values[order],
-        None if times is None else times[order],
-    )
+    is_last = np.append(pairs[1:] != pairs[:-1], True)
+    last = order[is_last]
+    if events and len(last) < len(order):
+        values = np.add.reduceat(values[order], np.flatnonzero(np.roll(is_last, 1)), dtype=float)
+    else:
+        values = values[last]
+    times = None if times is None else times[last]
+    return Ratings(user_ids, item_ids, users[last], items[last], values, times, events)
+
+
+def _stable_order(keys: NDArray[np.int64]) -> NDArray[np.intp]:
+    """Sorting the keys with their places in the low bits is several times quicker than argsort."""
+    bits = len(keys).bit_length()
+    if int(keys.max()) >> (63 - bits) or (keys[1:] >= keys[:-1]).all():
+        return np.argsort(keys, kind="stable")
+    return np.sort(keys << bits | np.arange(len(keys))) & (2**bits - 1)

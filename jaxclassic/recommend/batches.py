@@ -1,0 +1,120 @@
+"""The loop over users that every method shares, and how it reads their lists.
+
+Users with similar numbers of ratings go in a batch, and their lists are read in pieces of a few
+fixed widths, so that a long list pads no other and few shapes compile (Mehta et al. 2021).
+"""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxclassic.recommend.factors import Factors, Lists
+from jaxclassic.recommend.holdout import is_held_out
+
+
+class Tier(NamedTuple):
+    longer: int  # it takes the lists that are longer than this
+    width: int
+    size: int  # the rows of a batch
+    splits: bool  # whether each piece of a list has a row, or a row reads its pieces in turn
+
+
+class Batch(NamedTuple):
+    users: Int[Array, " rows"]  # out of range in a row that is not needed
+    piece: Int[Array, " rows"]
+    width: int
+
+
+class Pieces(NamedTuple):
+    items: Int[Array, "rows width"]
+    values: Float[Array, "rows width"]
+    live: Bool[Array, "rows width"]
+
+    def targets(self, baseline: Float[Array, " items"]) -> Float[Array, "rows width"]:
+        """What is left of the ratings for the user's factors and bias to explain."""
+        return jnp.where(self.live, self.values - jnp.take(baseline, self.items, mode="clip"), 0)
+
+
+class Solved(NamedTuple):
+    users: Float[Array, "rows k"]
+    bias: Float[Array, " rows"]
+    error: Float[Array, ""]
+
+
+class _Progress(NamedTuple):
+    first: Int[Array, ""]  # the rank, by length, of the next user
+    solved: Solved
+
+
+def solve_in_batches(
+    factors: Factors,
+    lists: Lists,
+    tiers: Sequence[Tier],
+    solve: Callable[[Batch], Solved],
+    axis: Hashable | None,
+) -> tuple[Factors, Array]:
+    """The factors with the users that `solve` finds, and the sum of its errors."""
+    n_users, n_devices = len(lists.count), 1 if axis is None else lax.axis_size(axis)
+
+    def solve_tier(first: Array, end: Array, tier: Tier) -> Solved:
+        def solve_batch(progress: _Progress) -> _Progress:
+            first, solved = progress
+            longest = lists.count[lists.by_length[first]]
+            pieces = jnp.maximum(-(-longest // tier.width), 1) if tier.splits else 1
+            slot, piece = jnp.divmod(jnp.arange(tier.size, dtype=jnp.int32), pieces)
+            ranks = first + slot * n_devices + (0 if axis is None else lax.axis_index(axis))
+            wanted = (ranks < end) & (slot < tier.size // pieces)
+            users = jnp.where(wanted, jnp.take(lists.by_length, ranks, mode="clip"), n_users)
+            new, places = solve(Batch(users, piece, tier.width)), jnp.where(piece, n_users, users)
+            solved = Solved(
+                solved.users.at[places].set(new.users, mode="drop"),
+                solved.bias.at[places].set(new.bias, mode="drop"),
+                solved.error + new.error,
+            )
+            return _Progress(first + tier.size // pieces * n_devices, solved)
+
+        nothing = Solved(*map(jnp.zeros_like, (factors.users, factors.user_bias, factors.offset)))
+        with jax.named_scope("batches"):
+            start = _Progress(first, nothing)
+            return lax.while_loop(lambda progress: progress.first < end, solve_batch, start).solved
+
+    ends = [(lists.count > tier.longer).sum(dtype=jnp.int32) for tier in tiers]
+    found = jax.tree.map(
+        lambda *each: sum(each), *map(solve_tier, [0 * ends[0], *ends], ends, tiers)
+    )
+    found = found if axis is None else lax.psum(found, axis)
+    return dataclasses.replace(factors, users=found.users, user_bias=found.bias), found.error
+
+
+def read_pieces(lists: Lists, batch: Batch, held_out: Array | None = None) -> Pieces:
+    """That piece of each user's list, less the share of the ratings that is held out."""
+    skipped = batch.piece * batch.width
+    wanted = of_users(lists.start, batch.users) + skipped
+    start = jnp.minimum(wanted, len(lists.other) - batch.width)
+    place = (start - wanted)[:, None] + jnp.arange(batch.width, dtype=jnp.int32)[None]
+    live = (place >= 0) & (place < (of_users(lists.count, batch.users) - skipped)[:, None])
+
+    def windows(column: Array) -> Array:
+        return jax.vmap(lambda at: lax.dynamic_slice_in_dim(column, at, batch.width))(start)
+
+    # Fused into what follows, a window would be read a number at a time.
+    items, values = lax.optimization_barrier((windows(lists.other), windows(lists.value)))
+    if held_out is not None:
+        live &= ~is_held_out(batch.users[:, None], items, held_out)
+    return Pieces(items, values, live)
+
+
+def of_users(table: Array, users: Array) -> Array:
+    """Their rows, and zeros for those out of range."""
+    return jnp.take(table, users, 0, mode="fill", fill_value=0)
+
+
+def rows_of(table: Float[Array, "n k"], indices: Array) -> Array:
+    """XLA's CPU code copies a short row number by number, unless it has arithmetic to vectorise."""
+    limit = jnp.finfo(table.dtype).max
+    return jnp.clip(jnp.take(table, indices, 0, mode="clip"), -limit, limit)

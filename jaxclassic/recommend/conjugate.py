@@ -1,0 +1,151 @@
+"""A few steps of conjugate gradients on each user's regression, from their last solution.
+
+A step costs k operations a rating, where the normal equation costs k² (Takács et al. 2011). In the
+basis of `diagonalised`, a user's equation is nearly diagonal, so one preconditioned step does most
+of the work.
+"""
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxclassic._backend import hardware
+from jaxclassic._base.precision import epsilon
+from jaxclassic._base.status import RUNNING, Status, flag
+from jaxclassic._linalg import factorisations
+from jaxclassic.recommend.batches import (
+    Batch,
+    Pieces,
+    Solved,
+    Tier,
+    of_users,
+    read_pieces,
+    rows_of,
+    solve_in_batches,
+)
+from jaxclassic.recommend.factors import Factors, Lists
+
+THOROUGH_STEPS = 8
+_SAMPLE = 1024  # ratings from which the preconditioner is estimated
+
+
+class Terms(NamedTuple):
+    """A rating that is predicted as s costs `weight * s² - 2 * pull * s`, plus a constant."""
+
+    weight: Float[Array, "rows width"]
+    pull: Float[Array, "rows width"]
+    cost: Callable[[Array], Array]  # of the predictions, with that constant
+
+
+class _Search(NamedTuple):
+    users: Float[Array, "rows k"]
+    bias: Float[Array, "rows 1"]
+    predicted: Float[Array, "rows width"]
+    direction: Float[Array, "rows k"]
+    bias_direction: Float[Array, "rows 1"]
+    decrement: Float[Array, "rows 1"]  # the gradient's squared length, after preconditioning
+
+
+def improve_users(
+    factors: Factors,
+    lists: Lists,
+    terms: Callable[[Pieces], Terms],
+    l2: Float[Array, " k"],
+    bias_l2: Array | None,
+    steps: Array | int,
+    *,
+    held_out: Array | None = None,
+    axis: Hashable | None = None,
+) -> tuple[Factors, Array]:
+    """Better users for these items, and the cost of their terms. With no `bias_l2`, biases stay.
+
+    A row of a batch is a piece of a list, and each of a user's rows carries their whole state.
+    """
+    places = (jnp.linspace(0, 1, _SAMPLE) * (lists.count.sum() - 1)).astype(jnp.int32)[None]
+    sample = Pieces(lists.other[places], lists.value[places], places >= 0)
+    per_rating = (terms(sample).weight.T * jnp.square(factors.items[sample.items[0]])).mean(0)
+    l2, bias_penalty = l2[None], 0 if bias_l2 is None else bias_l2
+
+    def solve(batch: Batch) -> Solved:
+        pieces = read_pieces(lists, batch, held_out)
+        Z, (weight, pull, cost) = rows_of(factors.items, pieces.items), terms(pieces)
+        count = of_users(lists.count, batch.users)[:, None]
+        scale = _ratio(1, count * per_rating[None] + l2)
+        bias_scale = _ratio(bias_l2 is not None, count + bias_penalty)
+        leader = jnp.arange(len(Z), dtype=jnp.int32) - batch.piece
+
+        def over_pieces(values: Array) -> Array:
+            sums = jax.ops.segment_sum(values, leader, len(Z), True, mode="promise_in_bounds")
+            return rows_of(sums, leader)
+
+        def predict(users: Array, bias: Array) -> Array:
+            return jax.vmap(jnp.matmul)(Z, users) + bias
+
+        def step(_: Array, old: _Search) -> _Search:
+            errors = pull - weight * old.predicted
+            descent = over_pieces(jax.vmap(jnp.matmul)(errors, Z)) - l2 * old.users
+            bias_descent = over_pieces(_total(errors)) - bias_penalty * old.bias
+            decrement = _total(scale * descent**2) + bias_scale * bias_descent**2
+            momentum = _ratio(decrement, old.decrement)
+            direction = scale * descent + momentum * old.direction
+            bias_direction = bias_scale * bias_descent + momentum * old.bias_direction
+            change = predict(direction, bias_direction)
+            curvature = over_pieces(_total(weight * change**2)) + _total(l2 * direction**2)
+            # At the limit of rounding the slope is not the decrement, and only it is safe.
+            slope = _total(direction * descent) + bias_direction * bias_descent
+            length = _ratio(slope, curvature + bias_penalty * bias_direction**2)
+            return _Search(
+                old.users + length * direction, old.bias + length * bias_direction,
+                old.predicted + length * change, direction, bias_direction, decrement,
+            )  # fmt: skip
+
+        users = rows_of(factors.users, batch.users) * (count > 0)
+        bias = of_users(factors.user_bias, batch.users)[:, None]
+        start = _Search(users, bias, predict(users, bias), 0 * users, 0 * bias, 0 * bias)
+        found = lax.fori_loop(0, steps, step, start)
+        return Solved(found.users, found.bias[:, 0], cost(found.predicted).sum())
+
+    return solve_in_batches(factors, lists, _tiers(lists), solve, axis)
+
+
+def diagonalised(factors: Factors) -> tuple[Factors, Float[Array, " k"]]:
+    """The same model, rotated so that its items' Gram matrix is diagonal; and that diagonal."""
+    gram = factors.items.T @ factors.items
+    size = gram.max() + jnp.finfo(gram.dtype).tiny
+    # A strong penalty leaves factors so small that LAPACK would underflow, without the identity.
+    values, basis = factorisations.eigh(gram / size + jnp.eye(len(gram)))
+    values, basis = size * (values[::-1] - 1), basis[:, ::-1]
+    basis *= jnp.where((basis**3).sum(0, keepdims=True) < 0, -1, 1)  # rounding must not pick signs
+    rotated = dataclasses.replace(factors, users=factors.users @ basis, items=factors.items @ basis)
+    return rotated, jnp.maximum(values, 0)
+
+
+def next_steps(steps: Array, settled: Array) -> tuple[Array, Array]:
+    """The steps of the next sweep, and the status. Only a sweep of many steps can end a fit."""
+    status = flag(settled & (steps == THOROUGH_STEPS), Status.CONVERGED, RUNNING)
+    return jnp.where(settled, THOROUGH_STEPS, steps), status
+
+
+def _tiers(lists: Lists) -> list[Tier]:
+    more, longest = hardware.tuning().als_batch, lists.longest
+    tiers = [
+        Tier(2048, longest // 128, 128 * more, splits=True),
+        Tier(128, 64, 64 * more, splits=True),
+        Tier(-1, 32, 96 * more, splits=True),
+    ]
+    return [tier for tier in tiers if tier.longer < longest]
+
+
+def _total(values: Array) -> Array:
+    return values.sum(1, keepdims=True)
+
+
+def _ratio(top: Array | float, bottom: Array) -> Array:
+    """0 where there is nothing to divide by, as for a user who is solved already."""
+    usable = bottom > jnp.finfo(bottom.dtype).tiny / epsilon() ** 2
+    return jnp.where(usable, top / jnp.where(usable, bottom, 1), 0)

@@ -1,0 +1,173 @@
+"""Top-n lists: which items may be in one, their order, and what led to each."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from jaxclassic._data import settings
+from jaxclassic.recommend import serving
+from jaxclassic.recommend.factors import Factors, Prior
+from jaxclassic.recommend.ids import Ids, look_up_all, read_id_list
+from jaxclassic.recommend.implicit import Confidence
+from jaxclassic.recommend.ranker import Merits, Ranker, history_weights
+from jaxclassic.recommend.ratings import Ratings
+from jaxclassic.recommend.serving import Numbers, Places
+
+Order = Literal["relevance", "rating"]
+
+
+class _Pair(NamedTuple):
+    items: Any
+    scores: Any
+
+
+class Ranking(_Pair):
+    """`(items, scores)`, best first. For many users, each is a list with an array for each.
+
+    In a list by relevance, the score is 1 for the first item and a share of that for the others.
+    In a list by rating, and from an implicit fit, it is what `predict` gives.
+
+    Attributes:
+        ratings: what `predict` gives for each item, whatever the order.
+        reasons: for each item, the user's own items that did most to raise it, if asked for.
+        fallback: true if the user has no ratings, so that the list is the one for anyone.
+    """
+
+    ratings: Any = None
+    reasons: Any = None
+    fallback: Any = False
+
+    @staticmethod
+    def of_each(rankings: Sequence["Ranking"]) -> "Ranking":
+        """One ranking for many users, from one for each."""
+        joined = Ranking([each.items for each in rankings], [each.scores for each in rankings])
+        joined.ratings = [each.ratings for each in rankings]
+        if any(each.reasons is not None for each in rankings):
+            joined.reasons = [each.reasons for each in rankings]
+        joined.fallback = np.array([each.fallback for each in rankings], bool)
+        return joined
+
+
+class Request(NamedTuple):
+    n: int
+    by: Order
+    allowed: NDArray[np.bool_]
+    reasons: int
+
+    @staticmethod
+    def read(
+        item_ids: NDArray[Any],
+        n: int,
+        by: Order,
+        among: Ids | None,
+        exclude: Ids | None,
+        reasons: int,
+    ) -> "Request":
+        allowed = np.full(len(item_ids), among is None)
+        for name, ids, value in (("among", among, True), ("exclude", exclude, False)):
+            if ids is not None:
+                remedy = f" Drop it from {name}, or add it with Ratings.including before the fit."
+                allowed[look_up_all(item_ids, read_id_list(ids, name), "items", remedy)] = value
+        by = settings.choice("by", by, ("relevance", "rating"))
+        return Request(
+            settings.count("n", n), by, allowed, settings.count("reasons", reasons, low=0)
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Lister:
+    """The parts of a recommender that its lists need, as NumPy arrays."""
+
+    draws: Factors
+    prior: Prior
+    item_means: Numbers
+    biases: bool
+    ratings: Ratings
+    ranker: Ranker | None
+    confidence: Confidence | None
+    scale: tuple[float, float]
+
+    def of_users(self, users: Places, request: Request) -> Iterable[Ranking]:
+        step = max(1, serving.BLOCK_CELLS // 4 // len(self.item_means))
+        for first in range(0, len(users), step):
+            block = users[first : first + step]
+            histories = self.ratings.matrix[block]
+            tastes = self.draws.users[:, block], self.draws.user_bias[:, block]
+            yield from self._rank(histories, serving.item_scores(self.draws, *tastes), request)
+
+    def of_newcomer(self, items: Places, values: Numbers, request: Request) -> Ranking:
+        history = scipy.sparse.csr_array(
+            (values, items, [0, len(items)]), (1, len(self.item_means))
+        )
+        if not len(items):
+            stars = self.item_means[None].copy()
+        elif self.confidence is None:
+            taste = serving.new_user(self.draws, self.prior, self.biases, items, values)
+            stars = serving.item_scores(self.draws, *taste)
+        else:
+            shares = self._implicit_shares(self.confidence, items, values)
+            stars = shares.sum(1).astype(self.item_means.dtype)[None] @ self.draws.items[0].T
+        (ranking,) = self._rank(history, stars, request)
+        return ranking
+
+    def _rank(
+        self, histories: scipy.sparse.csr_array, stars: Numbers, request: Request
+    ) -> Iterable[Ranking]:
+        stars[np.diff(histories.indptr) == 0] = self.item_means
+        merits = None
+        # Equal ratings would leave the order by rating to rounding errors.
+        if self.ranker is not None and (request.by == "relevance" or not self.ratings.spread):
+            merits = self.ranker.merits(self.ratings, histories, stars)
+        for user, predicted in enumerate(stars):
+            own = slice(*histories.indptr[user : user + 2])
+            items, values = histories.indices[own], histories.data[own]
+            allowed = request.allowed.copy()
+            allowed[items] = False
+            best = serving.top_indices(
+                predicted if merits is None else merits.values[user], allowed, request.n
+            )
+            scores = ratings = np.clip(predicted[best], *self.scale)
+            if merits is not None and request.by == "relevance":
+                scores = np.exp(merits.values[user, best] - merits.values[user, best[:1]]).astype(
+                    ratings.dtype
+                )
+            ranking = Ranking(self.ratings.item_ids[best], scores)
+            ranking.ratings, ranking.fallback = ratings, not len(items)
+            if request.reasons:
+                shares = self._contributions(items, values, best, merits, user)
+                ranking.reasons = [
+                    self.ratings.item_ids[items[serving.top_indices(row, row > 0, request.reasons)]]
+                    for row in shares
+                ]
+            yield ranking
+
+    def _contributions(
+        self, own: Places, values: Numbers, best: Places, merits: Merits | None, user: int
+    ) -> Numbers:
+        """What each of the user's own items, across, adds to each entry. Every model is linear."""
+        if not len(own) or not len(best):
+            return np.zeros((len(best), len(own)))
+        if self.confidence is not None:
+            return self.draws.items[0, best] @ self._implicit_shares(self.confidence, own, values)
+        # The user's bias is left out, since it raises every item alike.
+        shares = serving.rating_shares(self.draws, self.prior, self.biases, own, values)[:, :-1]
+        stars = (self.draws.items[:, best] @ shares).mean(0)
+        if self.ranker is None or merits is None:
+            return stars
+        weights = history_weights(self.ratings, values, len(own))
+        scores = self.ranker.item_model.contributions(self.ratings, own, weights, best)
+        return merits.per_score[user, best, None] * scores + merits.per_star * stars
+
+    def _implicit_shares(self, confidence: Confidence, own: Places, counts: Numbers) -> Numbers:
+        return serving.implicit_shares(
+            self._gram, self.draws.items[0, own], *confidence.terms(counts)
+        )
+
+    @functools.cached_property
+    def _gram(self) -> Numbers:
+        return serving.ridge_gram(self.draws.items[0], float(self.prior.penalty[0, 0]))
