@@ -91,7 +91,7 @@ def _recommender(name, n_users=2**20, n_items=2**17, n_ratings=2**27):
         vars(ratings)["arrays"] = arrays
         return jax.tree.map(lambda leaf: leaf[0], jc.recommend.fit(ratings, **options).draws)
 
-    options, fit = RECOMMENDERS[name], jax.jit(fit)
+    options, fit = RECOMMENDERS[name] | {"ranking": False}, jax.jit(fit)
     yield name, fit, (arrays,)
     pairs = (_array(2**24, dtype=np.int32),) * 2
     yield f"{name}: predict", lambda pairs, f: f.predict(*pairs), (pairs, fit.eval_shape(arrays))

@@ -27,7 +27,8 @@ def tenfold(name, fit, size):
 
 def many_ratings(size):
     def fit(jc, given):
-        return jc.recommend.fit(jc.recommend.Ratings.from_triples(*given), max_iter=2)
+        ratings = jc.recommend.Ratings.from_triples(*given)
+        return jc.recommend.fit(ratings, ranking=False, max_iter=2)
 
     title = "20 million ratings, from triples through two ALS sweeps"
     load = functools.partial(long_tailed, 140_000, 27_000, 20_000_000)

@@ -1,4 +1,8 @@
-"""Recommenders: one large sweep of ALS, and the time to a good RMSE on MovieLens 100k."""
+"""Recommenders: sweeps of ALS, a fit of clicks, and the time to a good RMSE on MovieLens 100k."""
+
+import dataclasses
+import functools
+import warnings
 
 import numpy as np
 import scipy.sparse
@@ -19,6 +23,97 @@ def long_tailed(n_users, n_items, n_ratings):
     return users, items, np.clip(np.round(3.5 + taste + rng.normal(0, 0.7, len(users))), 1, 5)
 
 
+def clicks(n_users, n_items, n_events, n_tastes=40):
+    """A log in which each user draws most events from the items of two tastes."""
+    rng = np.random.default_rng(0)
+    activity = rng.lognormal(0, 1, n_users)
+    users = np.repeat(np.arange(n_users), rng.poisson(n_events * activity / activity.sum()))
+    popularity = 1 / (np.arange(n_items // n_tastes) + 5)
+    ranks = rng.choice(len(popularity), len(users), p=popularity / popularity.sum())
+    own = rng.integers(n_tastes, size=(n_users, 2))[users, rng.integers(2, size=len(users))]
+    tastes = np.where(rng.random(len(users)) < 0.7, own, rng.integers(n_tastes, size=len(users)))
+    return users, ranks * n_tastes + tastes
+
+
+def _peer(als, matrix, factors, iterations, **options):
+    """A fit by the `implicit` package, which asks for one BLAS thread beside its own."""
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"):
+        model = als.AlternatingLeastSquares(
+            factors, iterations=iterations, random_state=0, **options
+        )
+        model.fit(matrix, show_progress=False)
+    return model
+
+
+def _as_peers_matrix(ratings):
+    return scipy.sparse.csr_matrix(ratings.matrix, dtype=np.float32)
+
+
+def ten_sweeps(size, k=16):
+    def load():
+        import jaxclassic as jc
+
+        ratings = jc.recommend.Ratings.from_triples(*long_tailed(30_000, 6_000, 2_000_000))
+        train, test = ratings.split(0.05)
+        return train, test, _as_peers_matrix(train)
+
+    def ours(jc, given):
+        fresh = dataclasses.replace(given[0])  # without the arrays that the last fit kept
+        with warnings.catch_warnings(action="ignore", category=jc.ConvergenceWarning):
+            return jc.recommend.fit(fresh, factors=k, ranking=False, max_iter=10, tol=0)
+
+    def judge(given, model):
+        if not hasattr(model, "draws"):
+            return np.nan  # implicit solves a related problem of the same cost
+        test = given[1]
+        return np.sqrt(np.mean(np.square(model.predict(test.users, test.items) - test.values)))
+
+    entries = {
+        OURS: Entry("jaxclassic", ours),
+        "implicit": Entry("implicit.cpu.als", lambda als, given: _peer(als, given[2], k, 10)),
+    }
+    title = f"Ten ALS sweeps with the choice of l2, 2 M ratings, 30,000 × 6,000, {k} factors"
+    return Case(title, load, entries, "test RMSE", judge, 1.5) if size == "cpu" else None
+
+
+def implicit_fit(size):
+    """The peer has our weights and penalty, and the fewest sweeps that reach our NDCG."""
+
+    def load():
+        import jaxclassic as jc
+        from jaxclassic.recommend import implicit
+
+        train, test = jc.recommend.Ratings.from_events(*clicks(30_000, 10_000, 2_000_000)).split()
+        matrix = _as_peers_matrix(train)
+        matrix.data = implicit.Confidence.of(train, implicit.CONFIDENCE).terms(matrix.data)[1]
+        return train, test, matrix, implicit.usual_l2(train, implicit.CONFIDENCE)
+
+    def judge(given, model):
+        import jaxclassic as jc
+
+        ours = hasattr(model, "draws")
+        users = np.asarray(model.factors.users if ours else model.user_factors)[:3000]
+        scores = users @ np.asarray(model.factors.items if ours else model.item_factors).T
+        scores[given[0].matrix[:3000].nonzero()] = -np.inf
+        relevant = np.split(given[1].item_index, given[1].starts[1:-1])[:3000]
+        best = np.argsort(-scores, 1)[:, :10]
+        return jc.metrics.ndcg([set(own.tolist()) for own in relevant], best.tolist())
+
+    def peer(als, given):
+        return _peer(als, given[2], 64, 6, regularization=given[3])
+
+    entries = {
+        OURS: Entry(
+            "jaxclassic", lambda jc, given: jc.recommend.fit(dataclasses.replace(given[0]))
+        ),
+        "implicit": Entry("implicit.cpu.als", peer),
+    }
+    title = "Implicit ALS, 2 M clicks, 30,000 × 10,000, 64 factors"
+    return Case(title, load, entries, "NDCG@10", judge, 1.5) if size == "cpu" else None
+
+
 def one_sweep(size):
     if size != "cpu":
         return _sweep_on_a_card(*((140_000, 27_000, 20e6) if size == "card" else (500, 300, 2e4)))
@@ -31,12 +126,6 @@ def one_sweep(size):
         matrix = scipy.sparse.csr_matrix((values.astype(np.float32), (users, items)))
         return ratings, jc.recommend.initial_factors(ratings, 64), matrix
 
-    def peer(module, given):
-        from threadpoolctl import threadpool_limits
-
-        with threadpool_limits(1, "blas"):
-            module.AlternatingLeastSquares(64, iterations=1).fit(given[2], show_progress=False)
-
     def judge(given, factors):
         if factors is None:
             return np.nan  # implicit solves a related problem of the same cost
@@ -46,7 +135,7 @@ def one_sweep(size):
 
     entries = {
         OURS: Entry("jaxclassic", lambda jc, given: jc.recommend.sweep(given[1], given[0], 20.0)),
-        "implicit": Entry("implicit.cpu.als", peer),
+        "implicit": Entry("implicit.cpu.als", lambda als, given: _peer(als, given[2], 64, 1)),
     }
     title = "One ALS sweep, 5.2 M ratings, 70,000 × 10,000, 64 factors"
     return Case(title, load, entries, "training RMSE", judge, 1.5)
@@ -96,7 +185,7 @@ def _sweep_on_a_card(n_users, n_items, n_ratings, k=64, l2=20.0):
 
 
 def _torch_regressions(torch, ratings, own, others, l2):
-    """Three steps of conjugate gradients for every row of `ratings`, as ours takes."""
+    """Three steps of plain conjugate gradients for every row, which match our two."""
 
     def times(x):
         return torch.sparse.sampled_addmm(ratings, x, others.T, beta=0) @ others + l2 * x
@@ -120,7 +209,7 @@ def movielens(size):
 
     def ours(jc, given):
         ratings = jc.recommend.Ratings.from_triples(*given[0])
-        return jc.recommend.fit(ratings, method="bayes", factors=8, draws=20)
+        return jc.recommend.fit(ratings, method="bayes", factors=8, draws=20, ranking=False)
 
     def peer(surprise, given):
         rows = [(*row, None) for row in given[0].T.tolist()]
@@ -141,4 +230,10 @@ def movielens(size):
     return Case("MovieLens 100k, to an RMSE of 0.912", load, entries, "test RMSE", judge, 5)
 
 
-CASES = {"als-sweep": one_sweep, "movielens": movielens}
+CASES = {
+    "als-sweep": one_sweep,
+    "als-fit": ten_sweeps,
+    "als-fit-wide": functools.partial(ten_sweeps, k=64),
+    "implicit-fit": implicit_fit,
+    "movielens": movielens,
+}

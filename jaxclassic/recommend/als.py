@@ -1,5 +1,6 @@
 """Alternating least squares: the best items for the users, then the best users for the items."""
 
+import functools
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -11,14 +12,13 @@ from jaxtyping import Array, Float, Int
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base import random
 from jaxclassic._base.errors import InputError
-from jaxclassic._base.pytree import pytree, repair, static
+from jaxclassic._base.pytree import pytree, static
 from jaxclassic._base.status import RUNNING, flag
 from jaxclassic._data import settings
 from jaxclassic._data.rows import Rows
 from jaxclassic._exec.loop import OneStart
 from jaxclassic.recommend.batches import Pieces
 from jaxclassic.recommend.conjugate import (
-    THOROUGH_STEPS,
     Terms,
     diagonalised,
     improve_users,
@@ -32,8 +32,8 @@ from jaxclassic.recommend.regressions import update_users
 
 # With more factors, conjugate gradients from the last solution take the place of an exact solve.
 _MAX_EXACT_FACTORS = 32
-_MAX_EXACT_WORK = 2**22  # ratings times factors², beyond which a fit makes that change too
-_SWEEP_STEPS = 2
+_MAX_EXACT_WORK = 2**20  # ratings times factors², beyond which a fit makes that change too
+_SWEEP_STEPS, _THOROUGH_STEPS = 2, 8
 BIAS_L2 = 5.0  # a bias is shrunk as if it had this many more ratings of 0
 
 
@@ -171,13 +171,6 @@ class Sweeps(NamedTuple):
         return self.search.l2
 
 
-class _Choosing(NamedTuple):
-    again: Array
-    factors: Factors
-    search: PenaltySearch
-    cost: Float[Array, ""]
-
-
 @pytree
 class Alternating(OneStart):
     arrays: RatingArrays
@@ -189,33 +182,32 @@ class Alternating(OneStart):
     exact: bool = static()
 
     def init(self, rows: Rows, start: Factors) -> Sweeps:
-        steps, cost = THOROUGH_STEPS if self.exact else 1, baseline_cost(self.arrays, start)
+        steps, cost = _THOROUGH_STEPS if self.exact else 1, baseline_cost(self.arrays, start)
         return Sweeps(start, self.search, jnp.int32(steps), cost, flag(False, 0, RUNNING))
 
     def step(self, rows: Rows, state: Sweeps) -> Sweeps:
-        """One sweep of all the ratings, after those that the choice of the penalty still needs."""
-
-        def sweep(loop: _Choosing) -> _Choosing:
-            _, factors, search, _ = loop
-            steps, held_out = (
-                None if self.exact else state.steps,
-                self.holdout.share * search.running,
-            )
-            updates = _Updates(search.l2, self.bias_l2, self.biases, steps, held_out, rows.axis)
-            factors, cost = updates.sweep(
-                factors if self.exact else diagonalised(factors)[0], self.arrays
-            )
-            later = search._replace(sweeps=search.sweeps + 1)
-            later = repair(later.is_due(), lambda due: due.updated(factors, self.holdout), later)
-            return _Choosing(search.running, factors, later, cost)
-
-        start = _Choosing(jnp.array(True), state.factors, state.search, state.objective)
-        with jax.named_scope("penalties"):
-            _, factors, search, cost = lax.while_loop(lambda loop: loop.again, sweep, start)
+        factors, search, steps, before, _ = state
+        held_out = self.holdout.share * search.running
+        updates = _Updates(
+            search.l2, self.bias_l2, self.biases, None if self.exact else steps, held_out, rows.axis
+        )
+        factors, cost = updates.sweep(
+            factors if self.exact else diagonalised(factors)[0], self.arrays
+        )
         negligible = 1e-3 * self.arrays.by_user.count.sum() * self.arrays.spread**2
-        settled = jnp.abs(state.objective - cost) <= self.tol * (cost + negligible)
-        steps, status = next_steps(state.steps, settled)
-        return Sweeps(factors, search, steps, cost, status)
+        settled = ~search.running & (jnp.abs(before - cost) <= self.tol * (cost + negligible))
+        steps, status = next_steps(steps, settled, _THOROUGH_STEPS)
+        # Until the penalty is chosen, there is no one cost to report.
+        cost = jnp.where(search.running & jnp.isfinite(cost), before, cost)
+        return Sweeps(factors, search.after_sweep(factors, self.holdout), steps, cost, status)
+
+    def chosen_l2(self, rows: Rows, start: Factors) -> Array:
+        """The penalty, from only the sweeps that choose it."""
+        step = functools.partial(self.step, rows)
+        with jax.named_scope("penalties"):
+            return lax.while_loop(
+                lambda state: state.search.running, step, self.init(rows, start)
+            ).l2
 
 
 def baseline_cost(arrays: RatingArrays, start: Factors) -> Array:

@@ -25,9 +25,12 @@ class Tier(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """A piece of a list in each row."""
+
     users: Int[Array, " rows"]  # out of range in a row that is not needed
+    count: Int[Array, " rows"]  # of the whole list
     piece: Int[Array, " rows"]
-    width: int
+    start: Int[Array, " rows"]  # where the piece begins among all the ratings
 
 
 class Pieces(NamedTuple):
@@ -47,7 +50,9 @@ class Solved(NamedTuple):
 
 
 class _Progress(NamedTuple):
-    first: Int[Array, ""]  # the rank, by length, of the next user
+    first: Int[Array, ""]  # the rank, by length, of the batch's first user
+    after: Int[Array, ""]  # and of the next batch's
+    batch: Batch
     solved: Solved
 
 
@@ -55,32 +60,36 @@ def solve_in_batches(
     factors: Factors,
     lists: Lists,
     tiers: Sequence[Tier],
-    solve: Callable[[Batch], Solved],
+    solve: Callable[[Batch, int], Solved],
     axis: Hashable | None,
 ) -> tuple[Factors, Array]:
-    """The factors with the users that `solve` finds, and the sum of its errors."""
+    """The factors with the users that `solve(batch, width)` finds, and the sum of its errors."""
     n_users, n_devices = len(lists.count), 1 if axis is None else lax.axis_size(axis)
 
     def solve_tier(first: Array, end: Array, tier: Tier) -> Solved:
-        def solve_batch(progress: _Progress) -> _Progress:
-            first, solved = progress
-            longest = lists.count[lists.by_length[first]]
+        def starting_at(first: Array, solved: Solved) -> _Progress:
+            longest = of_users(lists.count, jnp.take(lists.by_length, first, mode="clip"))
             pieces = jnp.maximum(-(-longest // tier.width), 1) if tier.splits else 1
             slot, piece = jnp.divmod(jnp.arange(tier.size, dtype=jnp.int32), pieces)
             ranks = first + slot * n_devices + (0 if axis is None else lax.axis_index(axis))
             wanted = (ranks < end) & (slot < tier.size // pieces)
             users = jnp.where(wanted, jnp.take(lists.by_length, ranks, mode="clip"), n_users)
-            new, places = solve(Batch(users, piece, tier.width)), jnp.where(piece, n_users, users)
-            solved = Solved(
-                solved.users.at[places].set(new.users, mode="drop"),
-                solved.bias.at[places].set(new.bias, mode="drop"),
-                solved.error + new.error,
-            )
-            return _Progress(first + tier.size // pieces * n_devices, solved)
+            start = of_users(lists.start, users) + piece * tier.width
+            batch = Batch(users, of_users(lists.count, users), piece, start)
+            return _Progress(first, first + tier.size // pieces * n_devices, batch, solved)
+
+        # A batch is laid out an iteration ahead. Otherwise XLA's CPU code would work its indices
+        # out again for each number that it gathers.
+        def solve_batch(progress: _Progress) -> _Progress:
+            _, after, batch, solved = progress
+            new, places = solve(batch, tier.width), jnp.where(batch.piece, n_users, batch.users)
+            users = solved.users.at[places].set(new.users, mode="drop")
+            bias = solved.bias.at[places].set(new.bias, mode="drop")
+            return starting_at(after, Solved(users, bias, solved.error + new.error))
 
         nothing = Solved(*map(jnp.zeros_like, (factors.users, factors.user_bias, factors.offset)))
         with jax.named_scope("batches"):
-            start = _Progress(first, nothing)
+            start = starting_at(first, nothing)
             return lax.while_loop(lambda progress: progress.first < end, solve_batch, start).solved
 
     ends = [(lists.count > tier.longer).sum(dtype=jnp.int32) for tier in tiers]
@@ -91,19 +100,20 @@ def solve_in_batches(
     return dataclasses.replace(factors, users=found.users, user_bias=found.bias), found.error
 
 
-def read_pieces(lists: Lists, batch: Batch, held_out: Array | None = None) -> Pieces:
-    """That piece of each user's list, less the share of the ratings that is held out."""
-    skipped = batch.piece * batch.width
-    wanted = of_users(lists.start, batch.users) + skipped
-    start = jnp.minimum(wanted, len(lists.other) - batch.width)
-    place = (start - wanted)[:, None] + jnp.arange(batch.width, dtype=jnp.int32)[None]
-    live = (place >= 0) & (place < (of_users(lists.count, batch.users) - skipped)[:, None])
+def read_pieces(lists: Lists, batch: Batch, width: int, held_out: Array | None = None) -> Pieces:
+    """The batch's ratings, less the share that is held out."""
 
     def windows(column: Array) -> Array:
-        return jax.vmap(lambda at: lax.dynamic_slice_in_dim(column, at, batch.width))(start)
+        def window(start: Array) -> Array:
+            return lax.dynamic_slice_in_dim(column, start, width, allow_negative_indices=False)
 
-    # Fused into what follows, a window would be read a number at a time.
-    items, values = lax.optimization_barrier((windows(lists.other), windows(lists.value)))
+        return jax.vmap(window)(batch.start)
+
+    items, values = windows(lists.other), windows(lists.value)
+    # A window that would pass the end of the ratings is moved back.
+    moved = jnp.maximum(batch.start + width - len(lists.other), 0)
+    place = jnp.arange(width, dtype=jnp.int32)[None] - moved[:, None]
+    live = (place >= 0) & (place < (batch.count - batch.piece * width)[:, None])
     if held_out is not None:
         live &= ~is_held_out(batch.users[:, None], items, held_out)
     return Pieces(items, values, live)

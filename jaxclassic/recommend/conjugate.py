@@ -30,7 +30,6 @@ from jaxclassic.recommend.batches import (
 )
 from jaxclassic.recommend.factors import Factors, Lists
 
-THOROUGH_STEPS = 8
 _SAMPLE = 1024  # ratings from which the preconditioner is estimated
 
 
@@ -71,12 +70,12 @@ def improve_users(
     per_rating = (terms(sample).weight.T * jnp.square(factors.items[sample.items[0]])).mean(0)
     l2, bias_penalty = l2[None], 0 if bias_l2 is None else bias_l2
 
-    def solve(batch: Batch) -> Solved:
-        pieces = read_pieces(lists, batch, held_out)
+    def solve(batch: Batch, width: int) -> Solved:
+        pieces = read_pieces(lists, batch, width, held_out)
         Z, (weight, pull, cost) = rows_of(factors.items, pieces.items), terms(pieces)
-        count = of_users(lists.count, batch.users)[:, None]
+        count = batch.count[:, None].astype(Z.dtype)
         scale = _ratio(1, count * per_rating[None] + l2)
-        bias_scale = _ratio(bias_l2 is not None, count + bias_penalty)
+        bias_scale = _ratio(1, count + bias_penalty)
         leader = jnp.arange(len(Z), dtype=jnp.int32) - batch.piece
 
         def over_pieces(values: Array) -> Array:
@@ -89,7 +88,9 @@ def improve_users(
         def step(_: Array, old: _Search) -> _Search:
             errors = pull - weight * old.predicted
             descent = over_pieces(jax.vmap(jnp.matmul)(errors, Z)) - l2 * old.users
-            bias_descent = over_pieces(_total(errors)) - bias_penalty * old.bias
+            bias_descent = 0 * count
+            if bias_l2 is not None:
+                bias_descent = over_pieces(_total(errors)) - bias_l2 * old.bias
             decrement = _total(scale * descent**2) + bias_scale * bias_descent**2
             momentum = _ratio(decrement, old.decrement)
             direction = scale * descent + momentum * old.direction
@@ -125,10 +126,10 @@ def diagonalised(factors: Factors) -> tuple[Factors, Float[Array, " k"]]:
     return rotated, jnp.maximum(values, 0)
 
 
-def next_steps(steps: Array, settled: Array) -> tuple[Array, Array]:
-    """The steps of the next sweep, and the status. Only a sweep of many steps can end a fit."""
-    status = flag(settled & (steps == THOROUGH_STEPS), Status.CONVERGED, RUNNING)
-    return jnp.where(settled, THOROUGH_STEPS, steps), status
+def next_steps(steps: Array, settled: Array, thorough: int) -> tuple[Array, Array]:
+    """The steps of the next sweep, and the status. Only a thorough sweep can end a fit."""
+    status = flag(settled & (steps == thorough), Status.CONVERGED, RUNNING)
+    return jnp.where(settled, thorough, steps), status
 
 
 def _tiers(lists: Lists) -> list[Tier]:

@@ -26,7 +26,7 @@ MAX_SIDE, _MAX_PRODUCTS = 4096, 5e11
 # Chosen on splits of MovieLens and FilmTrust. The penalty has a part for each of an item's users,
 # which acts as dropout (Steck 2020). Busy users and popular items count for a little less.
 _L2_PER_ROOT, _MOST_L2, _L2_PER_USER = 0.7, 600, 0.5
-_USER_DISCOUNT, _ITEM_DISCOUNT = 0.25, 0.1
+_USER_DISCOUNT, _ITEM_DISCOUNT = 0.25, 0.15
 
 
 @stored_as("Ease")

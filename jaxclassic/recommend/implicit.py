@@ -30,7 +30,8 @@ from jaxclassic.recommend.ratings import Ratings
 
 Counts = TypeVar("Counts", Array, NDArray[np.floating])
 
-CONFIDENCE, FACTORS, TOL = 3.0, 64, 3e-3
+CONFIDENCE, FACTORS, TOL = 3.0, 64, 0.03
+_THOROUGH_STEPS = 4
 _SAMPLE = 2**16  # counts from which the median is taken
 
 
@@ -64,12 +65,13 @@ def extra_cost(extra: Array, pull: Array, predicted: Array) -> Array:
 def usual_l2(ratings: Ratings, confidence: float) -> float:
     """The rule was chosen on MovieLens and FilmTrust. Its cap leaves a small table some factors."""
     norm = noise_norm(ratings)
-    return (1 + confidence) ** 0.85 * min(1.6 * norm**0.5, 0.45 * norm)
+    return (1 + confidence) ** 0.85 * min(1.9 * norm**0.5, 0.45 * norm)
 
 
 class ImplicitSweeps(NamedTuple):
     factors: Factors
     l2: Float[Array, ""]
+    empty_cost: Float[Array, ""]  # with no factors at all
     steps: Int[Array, ""]
     objective: Float[Array, ""]
     status: Int[Array, ""]
@@ -83,19 +85,23 @@ class Implicit(OneStart):
     tol: Float[Array, ""]
 
     def init(self, rows: Rows, start: Factors) -> ImplicitSweeps:
-        # With no item factors the cost is that of predicting 0, and the first step starts clean.
-        users = start.users * jnp.sqrt(self.l2 / jnp.square(start.users).sum(0).mean())
+        # Each factor starts about as heavy as its penalty, whatever the counts' units are.
+        users = start.users * jnp.sqrt((self.l2 + 1) / jnp.square(start.users).sum(0).mean())
         start = dataclasses.replace(start, users=users, items=0 * start.items)
-        cost = self.confidence.terms(self.arrays.by_user.value)[1].sum() + self.l2 * start.size()
-        return ImplicitSweeps(start, self.l2, jnp.int32(1), cost / 2, flag(False, 0, RUNNING))
+        empty = self.confidence.terms(self.arrays.by_user.value)[1].sum() / 2
+        cost = empty + self.l2 * start.size() / 2
+        return ImplicitSweeps(start, self.l2, empty, jnp.int32(1), cost, flag(False, 0, RUNNING))
 
     def step(self, rows: Rows, state: ImplicitSweeps) -> ImplicitSweeps:
         by_user, by_item, *_ = self.arrays
         factors = self._update(state.factors.transposed(), by_item, 1, rows.axis)[0].transposed()
         factors, error = self._update(factors, by_user, state.steps, rows.axis)
         cost = (error + self.l2 * factors.size()) / 2
-        steps, status = next_steps(state.steps, jnp.abs(state.objective - cost) <= self.tol * cost)
-        return ImplicitSweeps(factors, self.l2, steps, cost, status)
+        # Factors explain little of a very sparse table, so progress is judged against that little.
+        explained = jnp.maximum(state.empty_cost - cost, 1e-3 * cost)
+        settled = jnp.abs(state.objective - cost) <= self.tol * explained
+        steps, status = next_steps(state.steps, settled, _THOROUGH_STEPS)
+        return state._replace(factors=factors, steps=steps, objective=cost, status=status)
 
     def _update(
         self, factors: Factors, lists: Lists, steps: Array | int, axis: Hashable | None

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxclassic._base.precision import working_dtype
+from jaxclassic._base.pytree import repair
 from jaxclassic.recommend.factors import Factors
 from jaxclassic.recommend.holdout import Holdout
 from jaxclassic.recommend.ratings import Ratings
@@ -28,26 +29,30 @@ class PenaltySearch(NamedTuple):
     running: Bool[Array, ""]
     ceiling: Float[Array, ""]  # the penalty that leaves nothing of pure noise
     sweeps: Int[Array, ""]
+    most_sweeps: Int[Array, ""]
     move: Float[Array, ""]  # the last change in log(l2)
     best_l2: Float[Array, ""]
     best_error: Float[Array, ""]
 
     @staticmethod
-    def of(ratings: Ratings, l2: Array | None) -> "PenaltySearch":
+    def of(ratings: Ratings, l2: Array | None, max_iter: int) -> "PenaltySearch":
         """The start of a search, or one that has ended at the given penalty."""
         dtype = working_dtype()
         ceiling = np.asarray((ratings.spread or 1) * noise_norm(ratings), dtype)
         first = _FIRST_SHARE * ceiling if l2 is None else l2
-        running = l2 is None and len(ratings) >= _FEWEST_RATINGS and ratings.spread > 0
-        zero = np.zeros((), dtype)
-        fields = first, np.bool_(running), ceiling, np.int32(0), zero, first, zero
+        most = min(_MOST_SWEEPS, 2 * max_iter // 3)  # the rest are for all the ratings
+        possible = len(ratings) >= _FEWEST_RATINGS and ratings.spread > 0 and most >= _FIRST_SWEEPS
+        running, zero = np.bool_(l2 is None and possible), np.zeros((), dtype)
+        fields = first, running, ceiling, np.int32(0), np.int32(most), zero, first, zero
         return PenaltySearch(*fields)  # type: ignore[arg-type]
 
-    def is_due(self) -> Array:
-        """Whether the factors have had time to follow the last change."""
-        return self.running & (self.sweeps >= _FIRST_SWEEPS) & (self.sweeps % _SWEEPS_BETWEEN == 0)
+    def after_sweep(self, factors: Factors, holdout: Holdout) -> "PenaltySearch":
+        """With a new penalty, if the factors have had time to follow the last."""
+        sweeps = self.sweeps + 1
+        due = self.running & (sweeps >= _FIRST_SWEEPS) & (sweeps % _SWEEPS_BETWEEN == 0)
+        return repair(due, lambda old: old._updated(factors, holdout), self._replace(sweeps=sweeps))
 
-    def updated(self, factors: Factors, holdout: Holdout) -> "PenaltySearch":
+    def _updated(self, factors: Factors, holdout: Holdout) -> "PenaltySearch":
         """After a Newton step towards the best slope."""
         _, users, items, values, weight = holdout
         taste = weight * (factors.users[users] * factors.items[items]).sum(1)
@@ -71,7 +76,7 @@ class PenaltySearch(NamedTuple):
         moved = jnp.abs(l2 - self.l2) > 0.02 * self.l2
         return self._replace(
             l2=jnp.where(overshot, self.best_l2, l2),
-            running=moved & ~overshot & (self.sweeps < _MOST_SWEEPS),
+            running=moved & ~overshot & (self.sweeps + _SWEEPS_BETWEEN <= self.most_sweeps),
             move=move,
             best_l2=jnp.where(improved, self.l2, self.best_l2),
             best_error=jnp.where(improved, error, self.best_error),

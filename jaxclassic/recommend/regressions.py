@@ -36,17 +36,21 @@ def update_users(
     n, baseline = factors.users.shape[1] + 1, factors.offset + factors.item_bias
     free = jnp.append(jnp.ones(n - 1), biases)[None]  # 0 for a bias that is not learned
 
-    def solve(batch: Batch) -> Solved:
+    def solve(batch: Batch, width: int) -> Solved:
         def add(piece: Array, sums: Array) -> Array:
-            pieces = read_pieces(lists, batch._replace(piece=piece), held_out)
+            pieces = read_pieces(
+                lists,
+                batch._replace(piece=piece, start=batch.start + piece * width),
+                width,
+                held_out,
+            )
             Z = jnp.take(factors.items, pieces.items, 0, mode="clip")
             ones = pieces.live[:, None].astype(Z.dtype)
             columns = jnp.concatenate([Z.mT * ones, ones, pieces.targets(baseline)[:, None]], 1)
             return sums + columns @ columns.mT
 
-        count = of_users(lists.count, batch.users)
-        nothing = jnp.zeros((len(count), n + 1, n + 1))
-        sums = lax.fori_loop(0, -(-count.max() // batch.width), add, nothing)
+        nothing = jnp.zeros((len(batch.users), n + 1, n + 1))
+        sums = lax.fori_loop(0, -(-batch.count.max() // width), add, nothing)
         gram, pull = sums[:, :n, :n], sums[:, n, :n]
         anchor = jnp.where(
             free > 0, prior.mean[None], of_users(factors.user_bias, batch.users)[:, None]

@@ -88,9 +88,11 @@ def fit(
             cell, whose weight is 1. It is 3 by default, and grows with the count's logarithm.
         draws: the sweeps of "bayes", 200 by default.
         key: an integer or a JAX random key.
-        max_iter: the most sweeps, or iterations of "joint", after the choice of `l2`.
-        tol: the fit stops when a sweep lowers the cost by less than this share: 1e-4, or 3e-3 for
-            "implicit". For "joint" it bounds the gradient, and is 1e-5.
+        max_iter: the most sweeps, or iterations of "joint". Up to two thirds of the sweeps of
+            "als", and usually four, go to the choice of `l2`.
+        tol: "als" stops when a sweep lowers the cost by less than this share of it, 1e-4, and
+            "implicit" by less than this share of its whole fall, 0.03. For "joint" it bounds the
+            gradient, and is 1e-5.
         progress: whether to draw a progress bar.
         checkpoint: a file in which the fit keeps its state, and from which it resumes.
         devices: the devices that share the users.
@@ -131,7 +133,7 @@ def fit(
         if method == "bayes":
             plan = _bayes_plan(ratings, start, _DRAWS if draws is None else draws)
         else:
-            search = PenaltySearch.of(ratings, l2)
+            search = PenaltySearch.of(ratings, l2, max_iter)
             holdout, exact = (
                 Holdout.of(ratings, bool(search.running)),
                 solves_exactly(ratings.arrays, k),
@@ -256,7 +258,7 @@ class _JointPlan(_Plan):
 
     def prepare(self, rows: Rows) -> tuple[None, Any]:
         als, start = self.als, self.start.factors(self.als.arrays)
-        l2 = als.step(rows, als.init(rows, start)).l2 if self.chooses else als.search.l2
+        l2 = als.chosen_l2(rows, start) if self.chooses else als.search.l2
         problem = Joint.of(start, als.arrays, l2, als.bias_l2, als.biases)
         return None, take((problem, 0 * flatten(start)), None)
 
