@@ -75,7 +75,7 @@ def test_course_ex8_costs_and_gradients():
     close(recommend.fit(ratings, factors=2, **COURSE).item_means[0], 3.8783185841, 1e-6)
 
 
-@pytest.mark.parametrize(("method", "target"), [("als", 0.92), ("bayes", 0.90)])
+@pytest.mark.parametrize(("method", "target"), [("als", 0.913), ("bayes", 0.895)])
 def test_defaults_on_movielens_official_folds(method, target):
     table, errors = np.loadtxt(outside("movielens", "ml-100k", "u.data"), int)[:, :3], []
     for fold in range(5):
@@ -83,7 +83,9 @@ def test_defaults_on_movielens_official_folds(method, target):
         ratings = Ratings.from_triples(*table[~held].T).including(item_ids=np.arange(1, 1683))
         users, items, values = table[held].T
         errors.append(
-            jc.metrics.rmse(values, recommend.fit(ratings, method=method).predict(users, items))
+            jc.metrics.rmse(
+                values, recommend.fit(ratings, method=method, ranking=False).predict(users, items)
+            )
         )
     assert np.mean(errors) <= target
 
@@ -317,3 +319,48 @@ def test_the_courses_matrix_is_movielens_100k():
         [matrix.users, matrix.items, matrix.values], [ratings.users, ratings.items, ratings.values]
     )
     assert titles[543] == published[543] == "Misérables, Les (1995)"
+
+
+def planted(signal, noise):
+    """Rank 3 beside the biases, with a few hits and a long tail, and always of the same shapes."""
+    r = rng()
+    users, items = np.nonzero(r.random((500, 300)) < np.where(np.arange(300) < 30, 0.5, 0.08))
+    taste = (r.normal(size=(500, 3))[users] * r.normal(size=(300, 3))[items]).sum(1) / 3**0.5
+    biases = 0.4 * r.normal(size=500)[users] + 0.3 * r.normal(size=300)[items]
+    values = 3 + biases + signal * taste + noise * r.normal(size=len(users))
+    return Ratings.from_triples(users, items, values).split(0.2)
+
+
+def error_of(model, test):
+    return jc.metrics.rmse(test.values, model.predict(test.users, test.items, clip=False))
+
+
+@pytest.mark.parametrize(
+    ("signal", "noise", "slack"), [(0, 0.8, 1.002), (1, 1, 1.02), (1, 0.1, 1.1)]
+)
+def test_the_default_penalty_is_near_the_best_from_pure_noise_to_clean_ratings(
+    signal, noise, slack
+):
+    train, test = planted(signal, noise)
+    model = recommend.fit(train, ranking=False)
+    others = [recommend.fit(train, l2=l2, ranking=False) for l2 in (0.3, 1, 2, 4, 8, 16, 1e4)]
+    assert error_of(model, test) < slack * min(error_of(other, test) for other in others)
+    # The fit ends on all the ratings, at the penalty that it reports.
+    biases = np.square(model.factors.user_bias).sum() + np.square(model.factors.item_bias).sum()
+    close(model.info.objective, recommend.loss(model, train, model.l2) + 5 * biases / 2)
+    assert (np.diff(model.info.history) <= 1e-5 * model.info.objective).all()
+
+
+def test_the_default_penalty_follows_the_ratings_units():
+    train, test = planted(1, 0.3)
+    usual = recommend.fit(train, ranking=False)
+    for unit in (1e-3, 1e3):
+        scaled = Ratings.from_triples(train.users, train.items, unit * train.values)
+        model = recommend.fit(scaled, ranking=False)
+        close(model.l2, unit * usual.l2, 0.01)
+        close(
+            model.predict(test.users, test.items) / unit,
+            usual.predict(test.users, test.items),
+            0,
+            0.02,
+        )

@@ -28,7 +28,7 @@ class Batch(NamedTuple):
     """A piece of a list in each row."""
 
     users: Int[Array, " rows"]  # out of range in a row that is not needed
-    count: Int[Array, " rows"]  # of the whole list
+    length: Int[Array, " rows"]  # of the whole list
     piece: Int[Array, " rows"]
     start: Int[Array, " rows"]  # where the piece begins among all the ratings
 
@@ -113,7 +113,7 @@ def read_pieces(lists: Lists, batch: Batch, width: int, held_out: Array | None =
     # A window that would pass the end of the ratings is moved back.
     moved = jnp.maximum(batch.start + width - len(lists.other), 0)
     place = jnp.arange(width, dtype=jnp.int32)[None] - moved[:, None]
-    live = (place >= 0) & (place < (batch.count - batch.piece * width)[:, None])
+    live = (place >= 0) & (place < (batch.length - batch.piece * width)[:, None])
     if held_out is not None:
         live &= ~is_held_out(batch.users[:, None], items, held_out)
     return Pieces(items, values, live)

@@ -73,7 +73,7 @@ def improve_users(
     def solve(batch: Batch, width: int) -> Solved:
         pieces = read_pieces(lists, batch, width, held_out)
         Z, (weight, pull, cost) = rows_of(factors.items, pieces.items), terms(pieces)
-        count = batch.count[:, None].astype(Z.dtype)
+        count = batch.length[:, None].astype(Z.dtype)
         scale = _ratio(1, count * per_rating[None] + l2)
         bias_scale = _ratio(1, count + bias_penalty)
         leader = jnp.arange(len(Z), dtype=jnp.int32) - batch.piece

@@ -17,7 +17,7 @@ _FEWEST_RATINGS, _MOST_RATINGS = 2**11, 2**14  # if a tenth to a fifth of the ra
 
 
 class Holdout(NamedTuple):
-    share: Float[Array, ""]
+    share: Float[Array | np.ndarray, ""]
     users: Int[Array, " n"]
     items: Int[Array, " n"]
     values: Float[Array, " n"]

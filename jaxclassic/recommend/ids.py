@@ -34,9 +34,9 @@ def read_ids(ids: Any, name: str) -> NDArray[Any]:
 
 def read_id_list(ids: Ids, name: str) -> NDArray[Any]:
     """The same from one id, or from any collection of them, such as a set."""
-    if isinstance(ids, Iterable) and not isinstance(ids, str) and not hasattr(ids, "shape"):
-        ids = list(ids)
-    array = ids if is_traced(ids) else np.atleast_1d(as_array(ids, name))
+    loose = isinstance(ids, Iterable) and not isinstance(ids, str) and not hasattr(ids, "shape")
+    given: Any = ids
+    array = ids if is_traced(ids) else np.atleast_1d(as_array(list(given) if loose else ids, name))
     if getattr(array, "dtype", None) == np.bool_:
         raise InputError(f"{name} takes ids, not a mask. Pass ratings.item_ids[mask].")
     return read_ids(array, name)

@@ -54,7 +54,7 @@ class Confidence(NamedTuple):
         """c - 1 and c * p. A count of 0 is an empty cell."""
         log2 = jnp.log2 if isinstance(counts, Array) else np.log2
         extra = self.strength * log2(1 + counts / self.typical)
-        return extra, (counts > 0) * (1 + extra)  # type: ignore[return-value]
+        return extra, (counts > 0) * (1 + extra)
 
 
 def extra_cost(extra: Array, pull: Array, predicted: Array) -> Array:

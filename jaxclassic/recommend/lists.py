@@ -29,16 +29,18 @@ class _Pair(NamedTuple):
 class Ranking(_Pair):
     """`(items, scores)`, best first. For many users, each is a list with an array for each.
 
-    In a list by relevance, the score is 1 for the first item and a share of that for the others.
-    In a list by rating, and from an implicit fit, it is what `predict` gives.
+    An item's score is what `predict` gives, lowered to the score above it if it would be higher, as
+    it can be in a list by relevance. If the ratings are all equal, it is the `relevance` instead.
 
     Attributes:
         ratings: what `predict` gives for each item, whatever the order.
+        relevance: each item's merit as a share of the first's, if choices were weighed, or None.
         reasons: for each item, the user's own items that did most to raise it, if asked for.
         fallback: true if the user has no ratings, so that the list is the one for anyone.
     """
 
     ratings: Any = None
+    relevance: Any = None
     reasons: Any = None
     fallback: Any = False
 
@@ -46,9 +48,9 @@ class Ranking(_Pair):
     def of_each(rankings: Sequence["Ranking"]) -> "Ranking":
         """One ranking for many users, from one for each."""
         joined = Ranking([each.items for each in rankings], [each.scores for each in rankings])
-        joined.ratings = [each.ratings for each in rankings]
-        if any(each.reasons is not None for each in rankings):
-            joined.reasons = [each.reasons for each in rankings]
+        for name in ("ratings", "relevance", "reasons"):
+            values = [getattr(each, name) for each in rankings]
+            setattr(joined, name, None if values and values[0] is None else values)
         joined.fallback = np.array([each.fallback for each in rankings], bool)
         return joined
 
@@ -111,7 +113,7 @@ class Lister:
             stars = serving.item_scores(self.draws, *taste)
         else:
             shares = self._implicit_shares(self.confidence, items, values)
-            stars = shares.sum(1).astype(self.item_means.dtype)[None] @ self.draws.items[0].T
+            stars = shares.sum(1).astype(self.item_means.dtype)[None] @ self._items[0].T
         (ranking,) = self._rank(history, stars, request)
         return ranking
 
@@ -131,13 +133,10 @@ class Lister:
             best = serving.top_indices(
                 predicted if merits is None else merits.values[user], allowed, request.n
             )
-            scores = ratings = np.clip(predicted[best], *self.scale)
-            if merits is not None and request.by == "relevance":
-                scores = np.exp(merits.values[user, best] - merits.values[user, best[:1]]).astype(
-                    ratings.dtype
-                )
-            ranking = Ranking(self.ratings.item_ids[best], scores)
-            ranking.ratings, ranking.fallback = ratings, not len(items)
+            ranking = self._ranking(
+                best, predicted, None if merits is None else merits.values[user]
+            )
+            ranking.fallback = not len(items)
             if request.reasons:
                 shares = self._contributions(items, values, best, merits, user)
                 ranking.reasons = [
@@ -146,6 +145,16 @@ class Lister:
                 ]
             yield ranking
 
+    def _ranking(self, best: Places, predicted: Numbers, merits: Numbers | None) -> Ranking:
+        ratings, relevance = np.clip(predicted[best], *self.scale), None
+        scores = np.minimum.accumulate(ratings)
+        if merits is not None:
+            relevance = np.exp(merits[best] - merits[best[:1]]).astype(ratings.dtype)
+            scores = scores if self.ratings.spread else relevance
+        ranking = Ranking(self.ratings.item_ids[best], scores)
+        ranking.ratings, ranking.relevance = ratings, relevance
+        return ranking
+
     def _contributions(
         self, own: Places, values: Numbers, best: Places, merits: Merits | None, user: int
     ) -> Numbers:
@@ -153,10 +162,10 @@ class Lister:
         if not len(own) or not len(best):
             return np.zeros((len(best), len(own)))
         if self.confidence is not None:
-            return self.draws.items[0, best] @ self._implicit_shares(self.confidence, own, values)
+            return self._items[0, best] @ self._implicit_shares(self.confidence, own, values)
         # The user's bias is left out, since it raises every item alike.
         shares = serving.rating_shares(self.draws, self.prior, self.biases, own, values)[:, :-1]
-        stars = (self.draws.items[:, best] @ shares).mean(0)
+        stars = (self._items[:, best] @ shares).mean(0)
         if self.ranker is None or merits is None:
             return stars
         weights = history_weights(self.ratings, values, len(own))
@@ -164,10 +173,12 @@ class Lister:
         return merits.per_score[user, best, None] * scores + merits.per_star * stars
 
     def _implicit_shares(self, confidence: Confidence, own: Places, counts: Numbers) -> Numbers:
-        return serving.implicit_shares(
-            self._gram, self.draws.items[0, own], *confidence.terms(counts)
-        )
+        return serving.implicit_shares(self._gram, self._items[0, own], *confidence.terms(counts))
+
+    @property
+    def _items(self) -> Numbers:
+        return np.asarray(self.draws.items)
 
     @functools.cached_property
     def _gram(self) -> Numbers:
-        return serving.ridge_gram(self.draws.items[0], float(self.prior.penalty[0, 0]))
+        return serving.ridge_gram(self._items[0], float(self.prior.penalty[0, 0]))

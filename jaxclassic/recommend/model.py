@@ -30,6 +30,7 @@ from jaxclassic.recommend.labelled import in_order_of
 from jaxclassic.recommend.lists import Lister, Order, Ranking, Request
 from jaxclassic.recommend.ranker import Ranker
 from jaxclassic.recommend.ratings import Ratings, require_ratings
+from jaxclassic.recommend.serving import Numbers
 
 
 class Predictions(NamedTuple):
@@ -210,7 +211,7 @@ class Recommender(Trainable):
             raise InputError(f"Nothing is known of {item!r}: it has no ratings, or no factors.")
         if settings.choice("metric", metric, ("distance", "cosine")) == "cosine":
             lengths = np.sqrt(np.where(informed, found.squares, 1))
-            scores = found.products / lengths / lengths[place]
+            scores: Numbers = found.products / lengths / lengths[place]
         else:
             scores = -found.distances
         informed[place] = False
@@ -277,8 +278,9 @@ class Recommender(Trainable):
         if is_traced(self.draws, self.item_means):
             raise TracingError("Items are ranked on the host. Call this outside jit and vmap.")
         draws, means = self._on_host()
+        prior = jax.tree.map(np.asarray, self.prior)
         return Lister(
-            draws, self.prior, means, self.biases, self.ratings, self.ranker, self._confidence,
+            draws, prior, means, self.biases, self.ratings, self.ranker, self._confidence,
             self._scale,
         )  # fmt: skip
 

@@ -61,7 +61,7 @@ class PenaltySearch(NamedTuple):
         error, size = (jnp.square(x).sum() + jnp.finfo(x.dtype).tiny for x in (errors, taste))
         slope, unexplained = (taste * errors).sum() / size, error / (error + size)
         standard_error = jnp.sqrt(jnp.square(taste * errors).sum()) / size
-        # Some shrinkage of the signal is the price of removing noise, so the best slope is positive.
+        # Shrinking the signal a little is the price of removing noise.
         best_slope = _BEST_SLOPE * jnp.sqrt(unexplained)
         shrunk, wanted = (1 - 1 / jnp.maximum(1 + s, 0.5) for s in (slope, best_slope))
         move = jnp.maximum((wanted - shrunk) / (jnp.maximum(shrunk, wanted) + unexplained), -0.7)

@@ -21,7 +21,7 @@ from jaxclassic.recommend.serving import Numbers, Places, implicit_shares, ridge
 _RATING_WEIGHT, _RATING_WEIGHT_ALONE = 0.15, 1.5  # per standard deviation of the ratings
 _STRENGTH_SLOPE = 0.6
 _FLOOR = 0.02  # the share of a user's highest score below which popularity takes over
-_SHORT_HISTORY = 5
+_SHORT_HISTORY, _TIED_DEVIATIONS = 5, 5
 _CLEAR_CLUSTERING, _SAMPLED_USERS, _SAMPLED_ITEMS = 0.015, 256, 1024
 
 
@@ -77,7 +77,11 @@ class Ranker:
         # Dislikes say what to avoid, but not what to show, so they leave more to popularity.
         total = np.maximum(abs(weights).sum(1), 1e-9)
         floor = np.abs(scores).max(1) * (_FLOOR + ((1 - weights.sum(1) / total) / 2) ** 2)
-        popularity = (ratings.item_counts + 1) / (ratings.item_counts.max() + 1)
+        # If choices are made by chance, so are small differences in popularity, which then tie.
+        counts = ratings.item_counts + 1
+        popularity = np.minimum(
+            (counts + (1 - self.trust) * _TIED_DEVIATIONS * counts**0.5) / counts.max(), 1
+        )
         unit = 2 * np.where(floor > 0, floor, 1)[:, None] * popularity
         weight = _RATING_WEIGHT + (1 - self.trust) * _RATING_WEIGHT_ALONE
         per_star = weight / ratings.spread if ratings.spread else 0.0

@@ -32,8 +32,10 @@ def update_users(
     """The best users for these items, by the normal equation, and the sum of their squared errors.
 
     With Gaussian `noise` of the ratings' own deviation, each user is drawn from their posterior.
+    The prior may have a mean for each user.
     """
     n, baseline = factors.users.shape[1] + 1, factors.offset + factors.item_bias
+    means = jnp.broadcast_to(prior.mean, (len(lists.count), n))
     free = jnp.append(jnp.ones(n - 1), biases)[None]  # 0 for a bias that is not learned
 
     def solve(batch: Batch, width: int) -> Solved:
@@ -50,10 +52,12 @@ def update_users(
             return sums + columns @ columns.mT
 
         nothing = jnp.zeros((len(batch.users), n + 1, n + 1))
-        sums = lax.fori_loop(0, -(-batch.count.max() // width), add, nothing)
+        sums = lax.fori_loop(0, -(-batch.length.max() // width), add, nothing)
         gram, pull = sums[:, :n, :n], sums[:, n, :n]
         anchor = jnp.where(
-            free > 0, prior.mean[None], of_users(factors.user_bias, batch.users)[:, None]
+            free > 0,
+            of_users(means, batch.users),
+            of_users(factors.user_bias, batch.users)[:, None],
         )
         # A user with no ratings goes to the prior's mean, even with no penalty.
         determined = (sums[:, n - 1, n - 1 : n] > 0) | (prior.penalty[None] > 0)

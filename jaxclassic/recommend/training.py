@@ -31,6 +31,7 @@ from jaxclassic.recommend.holdout import Holdout
 from jaxclassic.recommend.joint import Joint
 from jaxclassic.recommend.model import Recommender, triples
 from jaxclassic.recommend.penalty import PenaltySearch
+from jaxclassic.recommend.profiles import item_profiles
 from jaxclassic.recommend.ratings import Ratings, require_ratings
 
 Method = Literal["als", "joint", "bayes", "implicit"]
@@ -150,7 +151,7 @@ def fit(
 def fit_ranker(
     ratings: Ratings, wanted: bool, progress: bool = False, devices: Devices = None
 ) -> ranker.Ranker | None:
-    """The model of choices. It depends on no setting, so even under a trace it is fitted at once."""
+    """The model of choices. It depends on no setting, so even a trace fits it at once."""
     if not wanted and ratings.spread:
         return None
     strengths, trust = ranker.strengths(ratings), ranker.trust_in_choices(ratings)
@@ -199,7 +200,7 @@ def _bayes_plan(ratings: Ratings, start: "_Start", draws: int) -> "_Plan":
     total = settings.count("draws", draws, low=2)
     room = max(10, _MAX_KEPT_CELLS // (sum(ratings.shape) * (start.k + 1)))
     n_kept = min(_MAX_KEPT_DRAWS, room, total - total // 10)
-    solver = Gibbs(ratings.arrays, start.key, start.biases, total, n_kept)
+    solver = Gibbs(ratings.arrays, item_profiles(ratings), start.key, start.biases, total, n_kept)
     return _Plan(solver, start, 0.0, max_iter=total)
 
 
