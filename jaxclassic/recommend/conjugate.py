@@ -68,6 +68,7 @@ def improve_users(
     places = (jnp.linspace(0, 1, _SAMPLE) * (lists.count.sum() - 1)).astype(jnp.int32)[None]
     sample = Pieces(lists.other[places], lists.value[places], places >= 0)
     per_rating = (terms(sample).weight.T * jnp.square(factors.items[sample.items[0]])).mean(0)
+    per_rating += 1e-4 * per_rating.max()  # with no penalty, a factor of mere rounding would grow
     l2, bias_penalty = l2[None], 0 if bias_l2 is None else bias_l2
 
     def solve(batch: Batch, width: int) -> Solved:
@@ -119,11 +120,10 @@ def diagonalised(factors: Factors) -> tuple[Factors, Float[Array, " k"]]:
     gram = factors.items.T @ factors.items
     size = gram.max() + jnp.finfo(gram.dtype).tiny
     # A strong penalty leaves factors so small that LAPACK would underflow, without the identity.
-    values, basis = factorisations.eigh(gram / size + jnp.eye(len(gram)))
-    values, basis = size * (values[::-1] - 1), basis[:, ::-1]
+    basis = factorisations.eigh(gram / size + jnp.eye(len(gram)))[1][:, ::-1]
     basis *= jnp.where((basis**3).sum(0, keepdims=True) < 0, -1, 1)  # rounding must not pick signs
     rotated = dataclasses.replace(factors, users=factors.users @ basis, items=factors.items @ basis)
-    return rotated, jnp.maximum(values, 0)
+    return rotated, jnp.square(rotated.items).sum(0)
 
 
 def next_steps(steps: Array, settled: Array, thorough: int) -> tuple[Array, Array]:

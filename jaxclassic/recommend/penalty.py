@@ -67,8 +67,10 @@ class PenaltySearch(NamedTuple):
         move = jnp.maximum((wanted - shrunk) / (jnp.maximum(shrunk, wanted) + unexplained), -0.7)
         move = jnp.where(move * self.move < 0, jnp.clip(move, *_either_way(self.move / 2)), move)
         settled = jnp.abs(slope - best_slope) < 0.6 * best_slope + standard_error
-        # Below a slope of -1/2, the biases alone predict better.
-        harmful = (slope < -0.5) & (self.best_l2 <= self.l2) & (self.l2 < self.ceiling)
+        # Below a slope of -1/2 the biases alone predict better, and they get the benefit of doubt.
+        harmful = (
+            (slope < standard_error - 0.5) & (self.best_l2 <= self.l2) & (self.l2 < self.ceiling)
+        )
         move = jnp.where(harmful, 0.7, jnp.where(settled, 0, jnp.minimum(move, 0.4)))
         l2 = jnp.clip(self.l2 * jnp.exp(move), _LEAST_SHARE * self.ceiling, self.ceiling)
         improved = (self.sweeps == _FIRST_SWEEPS) | (error < self.best_error)
