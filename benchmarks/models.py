@@ -150,8 +150,9 @@ MODELS = {
 }
 
 RECOMMENDERS = {
-    "ALS, exact": {"factors": 16},
-    "ALS, iterative": {"factors": 64},
+    "ALS, 16 factors": {"factors": 16},
+    "ALS, 64 factors": {"factors": 64},
+    "ALS, implicit": {"factors": 64, "method": "implicit"},
     "recommender, bayes": {"factors": 16, "method": "bayes", "draws": 10},
     "recommender, joint": {"factors": 16, "method": "joint"},
 }
@@ -164,7 +165,7 @@ def ratings_by_taste(n_users=300, n_items=2300):
     seen[0] = True
     table = 3 + rng.normal(size=(n_users, 2)) @ rng.normal(size=(2, n_items)) / 2
     users, items = np.nonzero(seen)
-    return jc.recommend.Ratings.from_triples(users, items, table[users, items])
+    return jc.recommend.Ratings.from_triples(users, items, np.abs(table[users, items]))
 
 
 def tolerance(name):
@@ -177,7 +178,7 @@ def answers(name):
     """What the model of that name predicts on a small problem, on the devices in use."""
     if name in RECOMMENDERS:
         ratings = ratings_by_taste()
-        fitted = jc.recommend.fit(ratings, **RECOMMENDERS[name])
+        fitted = jc.recommend.fit(ratings, ranking=False, **RECOMMENDERS[name])
         return fitted.predict(ratings.users, ratings.items)
     X, y = MODELS[name].data(3000)
     return jax.device_get(MODELS[name].predict(MODELS[name].fit(X, y), X))

@@ -88,6 +88,12 @@ def test_low_ratings_steer_away(models, name, stars):
     assert (mixed.items % 2 == 1).all()
 
 
+def test_a_low_rating_steers_away_though_the_model_has_seen_only_high_ones():
+    model = recommend.fit(Ratings.from_triples(USERS, ITEMS, 4 + (STARS > 3)), factors=2)
+    assert (model.recommend_for({0: 4, 2: 4}, 5).items % 2 == 0).all()
+    assert (model.recommend_for({0: 1, 2: 1}, 5).items % 2 == 1).all()
+
+
 def test_where_choices_tie_ratings_decide():
     Y = np.clip(np.round(3 + np.outer(rng().normal(size=12), rng(1).normal(size=8))), 1, 5)
     model = recommend.fit(Ratings.from_dense(Y, rows="users"), factors=1, l2=0.1)

@@ -33,15 +33,19 @@ def read_history(
     items = look_up_all(known.item_ids, list(pairs), "items")
     if not pairs:
         return items, np.zeros(0)
-    values, (low, high) = (
-        read_numbers(list(pairs.values()), len(items), "ratings")[:, 0],
-        known.scale,
-    )
+    values = read_numbers(list(pairs.values()), len(items), "ratings")[:, 0]
+    low, high = rating_scale(known)
     if counted and (values.min() < 0 or values.max() == 0):
         raise InputError(f"Counts of events cannot be negative, or all 0, as they are in {pairs}.")
     if not takes_items and (np.abs(values - values.clip(low, high)) > high - low).any():
         raise InputError(f"The model's ratings go from {low:g} to {high:g}, unlike {pairs}.")
     return np.sort(items), values[np.argsort(items)]
+
+
+def rating_scale(ratings: Ratings) -> tuple[float, float]:
+    """The lowest rating and the highest. Stars that are all high are taken to start at 1."""
+    low, high = ratings.scale
+    return (1.0 if max(high / 2, 1) < low <= high <= 10 else low), high
 
 
 def _is_series_of_items(given: object, known: Ratings) -> bool:

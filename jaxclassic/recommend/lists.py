@@ -103,9 +103,8 @@ class Lister:
             yield from self._rank(histories, serving.item_scores(self.draws, *tastes), request)
 
     def of_newcomer(self, items: Places, values: Numbers, request: Request) -> Ranking:
-        history = scipy.sparse.csr_array(
-            (values, items, [0, len(items)]), (1, len(self.item_means))
-        )
+        shape = 1, len(self.item_means)
+        history = scipy.sparse.csr_array((values, items, [0, len(items)]), shape)
         if not len(items):
             stars = self.item_means[None].copy()
         elif self.confidence is None:
@@ -130,12 +129,9 @@ class Lister:
             items, values = histories.indices[own], histories.data[own]
             allowed = request.allowed.copy()
             allowed[items] = False
-            best = serving.top_indices(
-                predicted if merits is None else merits.values[user], allowed, request.n
-            )
-            ranking = self._ranking(
-                best, predicted, None if merits is None else merits.values[user]
-            )
+            order = predicted if merits is None else merits.values[user]
+            best = serving.top_indices(order, allowed, request.n)
+            ranking = self._ranking(best, predicted, None if merits is None else order)
             ranking.fallback = not len(items)
             if request.reasons:
                 shares = self._contributions(items, values, best, merits, user)

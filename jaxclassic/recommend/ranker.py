@@ -14,6 +14,7 @@ import scipy.sparse
 
 from jaxclassic._base.pytree import stored_as
 from jaxclassic.recommend.ease import Ease
+from jaxclassic.recommend.history import rating_scale
 from jaxclassic.recommend.ratings import Ratings
 from jaxclassic.recommend.serving import Numbers, Places, implicit_shares, ridge_gram
 
@@ -21,7 +22,8 @@ from jaxclassic.recommend.serving import Numbers, Places, implicit_shares, ridge
 _RATING_WEIGHT, _RATING_WEIGHT_ALONE = 0.15, 1.5  # per standard deviation of the ratings
 _STRENGTH_SLOPE = 0.6
 _FLOOR = 0.02  # the share of a user's highest score below which popularity takes over
-_SHORT_HISTORY, _TIED_DEVIATIONS = 5, 5
+_SHORT_HISTORY, _LONG_HISTORY = 5, 500
+_TIED_DEVIATIONS = 5
 _CLEAR_CLUSTERING, _SAMPLED_USERS, _SAMPLED_ITEMS = 0.015, 256, 1024
 
 
@@ -47,9 +49,8 @@ class LowRank:
         self, ratings: Ratings, own: Places, weights: Numbers, items: Places
     ) -> Numbers:
         """As `Ease.contributions`."""
-        return self.items[items] @ implicit_shares(
-            self._gram, self.items[own], self.confidence, weights
-        )
+        shares = implicit_shares(self._gram, self.items[own], self.confidence, weights)
+        return self.items[items] @ shares
 
     @functools.cached_property
     def _gram(self) -> Numbers:
@@ -79,9 +80,8 @@ class Ranker:
         floor = np.abs(scores).max(1) * (_FLOOR + ((1 - weights.sum(1) / total) / 2) ** 2)
         # If choices are made by chance, so are small differences in popularity, which then tie.
         counts = ratings.item_counts + 1
-        popularity = np.minimum(
-            (counts + (1 - self.trust) * _TIED_DEVIATIONS * counts**0.5) / counts.max(), 1
-        )
+        slack = (1 - self.trust) * _TIED_DEVIATIONS * np.sqrt(counts)
+        popularity = np.minimum((counts + slack) / counts.max(), 1)
         unit = 2 * np.where(floor > 0, floor, 1)[:, None] * popularity
         weight = _RATING_WEIGHT + (1 - self.trust) * _RATING_WEIGHT_ALONE
         per_star = weight / ratings.spread if ratings.spread else 0.0
@@ -105,14 +105,12 @@ def history_weights(ratings: Ratings, values: Numbers, lengths: Places | int) ->
 
     In a long history, even a poor rating shows what the user watches, so fewer count as low.
     """
-    (low, high), mean = ratings.scale, ratings.mean
-    # Counts and amounts have a long upper tail, and stars that are all high hold no dislikes.
-    if low >= 0 and (mean - low <= (high - low) / 4 or high / 2 < low <= high <= 10):
+    (low, high), mean = rating_scale(ratings), ratings.mean
+    if low >= 0 and mean - low <= (high - low) / 4:  # counts or amounts, which hold no dislikes
         neutral = np.zeros(())
     else:
-        neutral = low + (mean - low) * (
-            0.1 + 0.65 * _SHORT_HISTORY / (_SHORT_HISTORY + np.asarray(lengths))
-        )
+        brevity = _SHORT_HISTORY / (_SHORT_HISTORY + np.asarray(lengths))
+        neutral = low + (mean - low) * (0.1 + 0.65 * brevity)
     if not (mean > neutral).all():
         return np.ones_like(values)
     return np.clip((values - neutral) / (mean - neutral), -1, 2.5)
@@ -120,7 +118,7 @@ def history_weights(ratings: Ratings, values: Numbers, lengths: Places | int) ->
 
 def strengths(ratings: Ratings) -> Numbers:
     """What the item model is fitted to: about 1 for each choice, and more for a higher rating."""
-    weights = history_weights(ratings, ratings.values, 100 * _SHORT_HISTORY)
+    weights = history_weights(ratings, ratings.values, _LONG_HISTORY)
     return np.maximum(1 + _STRENGTH_SLOPE * (weights - 1), 0)
 
 
@@ -135,9 +133,8 @@ def trust_in_choices(ratings: Ratings) -> float:
     users = np.random.default_rng(0).permutation(active)[:_SAMPLED_USERS]
     sample = ratings.as_matrix(np.ones(len(ratings), np.float32))[users]
     counts = sample.sum(0)
-    chosen = sample[
-        :, np.argsort(-counts, kind="stable")[: min(_SAMPLED_ITEMS, np.count_nonzero(counts))]
-    ].toarray()
+    items = np.argsort(-counts, kind="stable")[: min(_SAMPLED_ITEMS, np.count_nonzero(counts))]
+    chosen = sample[:, items].toarray()
     expected = _independent_chances(chosen)
     pairs, surprise = np.triu_indices(len(chosen), 1), chosen - expected
     overlap, excess, variance = (

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from jaxclassic._backend import hardware
 from jaxclassic._base.errors import InputError, TracingError
 from jaxclassic._base.precision import working_dtype
-from jaxclassic._base.pytree import is_traced, pytree, static, take
+from jaxclassic._base.pytree import is_traced, opaque, pytree, static, take
 from jaxclassic._data import settings
 from jaxclassic._data.boundary import Data, read_rows
 from jaxclassic._data.rows import Rows
@@ -143,7 +143,7 @@ def fit(
             plan = _Plan(als, start, bias_l2, max_iter=max_iter)
             if method == "joint":
                 plan = _JointPlan(Lbfgs(tol), start, bias_l2, als, l2 is None, max_iter=max_iter)
-    model = driver.run(plan, _data(ratings, method, devices), progress, checkpoint)
+    model = driver.run(opaque(plan), _data(ratings, method, devices), progress, checkpoint)
     choices = None if method == "implicit" else fit_ranker(ratings, ranking, progress, devices)
     return dataclasses.replace(model, ratings=ratings, ranker=choices, confidence=confidence)
 
