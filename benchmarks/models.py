@@ -159,11 +159,12 @@ RECOMMENDERS = {
 
 
 def ratings_by_taste(n_users=300, n_items=2300):
-    """Ratings of rank 2, with one user who has rated every item."""
+    """Noisy ratings of rank 2, with one user who has rated every item."""
     rng = np.random.default_rng(0)
     seen = rng.random((n_users, n_items)) < 0.05
     seen[0] = True
     table = 3 + rng.normal(size=(n_users, 2)) @ rng.normal(size=(2, n_items)) / 2
+    table += rng.normal(0, 0.5, table.shape)
     users, items = np.nonzero(seen)
     return jc.recommend.Ratings.from_triples(users, items, np.abs(table[users, items]))
 

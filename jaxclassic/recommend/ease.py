@@ -25,7 +25,7 @@ MAX_SIDE, _MAX_PRODUCTS = 4096, 5e11
 
 # Chosen on splits of MovieLens and FilmTrust. The penalty has a part for each of an item's users,
 # which acts as dropout (Steck 2020). Busy users and popular items count for a little less.
-_L2_PER_ROOT, _MOST_L2, _L2_PER_USER = 0.7, 600, 0.5
+_L2_PER_ROOT, _L2_RANGE, _L2_PER_USER = 0.7, (80, 600), 0.5
 _USER_DISCOUNT, _ITEM_DISCOUNT = 0.25, 0.15
 
 
@@ -48,7 +48,8 @@ class Ease:
         """Fitted to the table that has `strengths` in place of the ratings."""
         (n_users, n_items), dtype = ratings.shape, working_dtype()
         squares = np.bincount(ratings.item_index, strengths**2, n_items)
-        scale = (min(_L2_PER_ROOT * len(ratings) ** 0.5, _MOST_L2) + _L2_PER_USER * squares) ** -0.5
+        l2 = np.clip(_L2_PER_ROOT * len(ratings) ** 0.5, *_L2_RANGE)
+        scale = (l2 + _L2_PER_USER * squares) ** -0.5
         activity = np.diff(ratings.starts)[ratings.user_index] * n_users / len(ratings)
         entries = strengths * scale[ratings.item_index] * activity ** (-_USER_DISCOUNT / 2)
         Z, by_users = ratings.as_matrix(entries.astype(dtype)), n_users < n_items

@@ -36,7 +36,8 @@ def read_id_list(ids: Ids, name: str) -> NDArray[Any]:
     """The same from one id, or from any collection of them, such as a set."""
     loose = isinstance(ids, Iterable) and not isinstance(ids, str) and not hasattr(ids, "shape")
     given: Any = ids
-    array = ids if is_traced(ids) else np.atleast_1d(as_array(list(given) if loose else ids, name))
+    given = list(given) if loose else given
+    array = given if is_traced(given) else np.atleast_1d(as_array(given, name))
     if getattr(array, "dtype", None) == np.bool_:
         raise InputError(f"{name} takes ids, not a mask. Pass ratings.item_ids[mask].")
     return read_ids(array, name)

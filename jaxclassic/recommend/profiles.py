@@ -22,7 +22,7 @@ def item_profiles(ratings: Ratings) -> Numbers:
         return np.zeros((len(counts), 0), working_dtype())
     degrees = np.diff(ratings.starts)[ratings.user_index] * (counts[ratings.item_index] + 10)
     chosen = ratings.as_matrix(degrees**-0.5)
-    vectors = np.random.default_rng(0).normal(size=(len(counts), 2 * n_columns))
+    vectors: Numbers = np.random.default_rng(0).normal(size=(len(counts), 2 * n_columns))
     for _ in range(_POWER_ITERATIONS):
         vectors = _whitened(chosen.T @ (chosen @ vectors), slice(None))
     vectors = vectors[:, : n_columns - 1] / np.sqrt(counts + 1)[:, None]
