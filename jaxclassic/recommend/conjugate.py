@@ -58,12 +58,14 @@ def improve_users(
     bias_l2: Array | None,
     steps: Array | int,
     *,
+    relaxation: Array | float = 1.0,
     held_out: Array | None = None,
     axis: Hashable | None = None,
 ) -> tuple[Factors, Array]:
     """Better users for these items, and the cost of their terms. With no `bias_l2`, biases stay.
 
     A row of a batch is a piece of a list, and each of a user's rows carries their whole state.
+    A step goes `relaxation` times as far as the minimum along its line; under 2, the cost falls.
     """
     places = (jnp.linspace(0, 1, _SAMPLE) * (lists.count.sum() - 1)).astype(jnp.int32)[None]
     sample = Pieces(lists.other[places], lists.value[places], places >= 0)
@@ -100,7 +102,7 @@ def improve_users(
             curvature = over_pieces(_total(weight * change**2)) + _total(l2 * direction**2)
             # At the limit of rounding the slope is not the decrement, and only it is safe.
             slope = _total(direction * descent) + bias_direction * bias_descent
-            length = _ratio(slope, curvature + bias_penalty * bias_direction**2)
+            length = relaxation * _ratio(slope, curvature + bias_penalty * bias_direction**2)
             return _Search(
                 old.users + length * direction, old.bias + length * bias_direction,
                 old.predicted + length * change, direction, bias_direction, decrement,

@@ -30,8 +30,9 @@ from jaxclassic.recommend.ratings import Ratings
 
 Counts = TypeVar("Counts", Array, NDArray[np.floating])
 
-CONFIDENCE, FACTORS, TOL = 3.0, 64, 0.03
+CONFIDENCE, FACTORS, TOL = 3.0, 64, 0.07
 _THOROUGH_STEPS = 4
+_RELAXATION = 1.3  # a single step overshoots, as in SOR, since the other side will follow it
 _SAMPLE = 2**16  # counts from which the median is taken
 
 
@@ -112,7 +113,8 @@ class Implicit(OneStart):
 
         # In this basis, the cost of all the cells as empty ones is a penalty on each factor.
         factors, gram = diagonalised(factors)
+        l2, relaxation = gram + self.l2, jnp.where(steps == 1, _RELAXATION, 1)
         factors, error = improve_users(
-            factors, lists, terms, gram + self.l2, None, steps, axis=axis
+            factors, lists, terms, l2, None, steps, relaxation=relaxation, axis=axis
         )
         return factors, error + (gram * jnp.square(factors.users).sum(0)).sum()

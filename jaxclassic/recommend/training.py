@@ -92,7 +92,7 @@ def fit(
         max_iter: the most sweeps, or iterations of "joint". Up to two thirds of the sweeps of
             "als", and usually four, go to the choice of `l2`.
         tol: "als" stops when a sweep lowers the cost by less than this share of it, 1e-4, and
-            "implicit" by less than this share of its whole fall, 0.03. For "joint" it bounds the
+            "implicit" by less than this share of its whole fall, 0.07. For "joint" it bounds the
             gradient, and is 1e-5.
         progress: whether to draw a progress bar.
         checkpoint: a file in which the fit keeps its state, and from which it resumes.
