@@ -68,15 +68,22 @@ def solve_in_batches(
 
     def solve_tier(first: Array, end: Array, tier: Tier) -> Solved:
         def starting_at(first: Array, solved: Solved) -> _Progress:
-            longest = of_users(lists.count, jnp.take(lists.by_length, first, mode="clip"))
-            pieces = jnp.maximum(-(-longest // tier.width), 1) if tier.splits else 1
-            slot, piece = jnp.divmod(jnp.arange(tier.size, dtype=jnp.int32), pieces)
-            ranks = first + slot * n_devices + (0 if axis is None else lax.axis_index(axis))
-            wanted = (ranks < end) & (slot < tier.size // pieces)
-            users = jnp.where(wanted, jnp.take(lists.by_length, ranks, mode="clip"), n_users)
+            rows = jnp.arange(tier.size, dtype=jnp.int32)
+            ranks = first + rows * n_devices
+            users = jnp.where(ranks < end, jnp.take(lists.by_length, ranks, mode="clip"), n_users)
+            piece, n_taken = 0 * rows, jnp.int32(tier.size)
+            if tier.splits:
+                pieces = jnp.maximum(-(-of_users(lists.count, users) // tier.width), 1)
+                ends = jnp.cumsum(pieces)
+                slot = jnp.cumsum(piece.at[ends].add(1, mode="drop"))
+                piece, n_taken = (
+                    rows - (ends - pieces)[slot],
+                    (ends <= tier.size).sum(dtype=jnp.int32),
+                )
+                users = jnp.where(slot < n_taken, users[slot], n_users)
             start = of_users(lists.start, users) + piece * tier.width
             batch = Batch(users, of_users(lists.count, users), piece, start)
-            return _Progress(first, first + tier.size // pieces * n_devices, batch, solved)
+            return _Progress(first, first + n_taken * n_devices, batch, solved)
 
         # A batch is laid out an iteration ahead. Otherwise XLA's CPU code would work its indices
         # out again for each number that it gathers.
@@ -89,7 +96,7 @@ def solve_in_batches(
 
         nothing = Solved(*map(jnp.zeros_like, (factors.users, factors.user_bias, factors.offset)))
         with jax.named_scope("batches"):
-            start = starting_at(first, nothing)
+            start = starting_at(first + (0 if axis is None else lax.axis_index(axis)), nothing)
             return lax.while_loop(lambda progress: progress.first < end, solve_batch, start).solved
 
     ends = [(lists.count > tier.longer).sum(dtype=jnp.int32) for tier in tiers]
