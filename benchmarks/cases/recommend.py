@@ -79,7 +79,7 @@ def ten_sweeps(size, k=16):
 
 
 def implicit_fit(size):
-    """The peer has our weights and penalty, and the fewest sweeps that reach our NDCG."""
+    """The peer has our weights and penalty, and six sweeps. It takes ten to settle at our NDCG."""
 
     def load():
         import jaxclassic as jc

@@ -77,7 +77,7 @@ def improve_users(
         pieces = read_pieces(lists, batch, width, held_out)
         Z, (weight, pull, cost) = rows_of(factors.items, pieces.items), terms(pieces)
         count = batch.length[:, None].astype(Z.dtype)
-        scale = _ratio(1, count * per_rating[None] + l2)
+        diagonal = count * per_rating[None] + l2 + _negligible(l2)
         bias_scale = _ratio(1, count + bias_penalty)
         leader = jnp.arange(len(Z), dtype=jnp.int32) - batch.piece
 
@@ -90,13 +90,15 @@ def improve_users(
 
         def step(_: Array, old: _Search) -> _Search:
             errors = pull - weight * old.predicted
-            descent = over_pieces(jax.vmap(jnp.matmul)(errors, Z)) - l2 * old.users
+            # With the division as its only reader, the gather of rows is vectorised.
+            scaled = (over_pieces(jax.vmap(jnp.matmul)(errors, Z)) - l2 * old.users) / diagonal
+            descent = scaled * diagonal
             bias_descent = 0 * count
             if bias_l2 is not None:
                 bias_descent = over_pieces(_total(errors)) - bias_l2 * old.bias
-            decrement = _total(scale * descent**2) + bias_scale * bias_descent**2
+            decrement = _total(scaled * descent) + bias_scale * bias_descent**2
             momentum = _ratio(decrement, old.decrement)
-            direction = scale * descent + momentum * old.direction
+            direction = scaled + momentum * old.direction
             bias_direction = bias_scale * bias_descent + momentum * old.bias_direction
             change = predict(direction, bias_direction)
             curvature = over_pieces(_total(weight * change**2)) + _total(l2 * direction**2)
@@ -108,9 +110,12 @@ def improve_users(
                 old.predicted + length * change, direction, bias_direction, decrement,
             )  # fmt: skip
 
-        users = rows_of(factors.users, batch.users) * (count > 0)
+        # A user with no ratings has no factors. Again, a division keeps the gather vectorised.
+        users = rows_of(factors.users, batch.users) / jnp.where(count > 0, 1, jnp.inf)
         bias = of_users(factors.user_bias, batch.users)[:, None]
-        start = _Search(users, bias, predict(users, bias), 0 * users, 0 * bias, 0 * bias)
+        start = _Search(
+            users, bias, predict(users, bias), *map(jnp.zeros_like, (users, bias, bias))
+        )
         found = lax.fori_loop(0, steps, step, start)
         return Solved(found.users, found.bias[:, 0], cost(found.predicted).sum())
 
@@ -148,7 +153,12 @@ def _total(values: Array) -> Array:
     return values.sum(1, keepdims=True)
 
 
+def _negligible(like: Array) -> float:
+    """A divisor below which a quotient could overflow."""
+    return float(jnp.finfo(like.dtype).tiny) / epsilon() ** 2
+
+
 def _ratio(top: Array | float, bottom: Array) -> Array:
     """0 where there is nothing to divide by, as for a user who is solved already."""
-    usable = bottom > jnp.finfo(bottom.dtype).tiny / epsilon() ** 2
+    usable = bottom > _negligible(bottom)
     return jnp.where(usable, top / jnp.where(usable, bottom, 1), 0)
