@@ -140,9 +140,10 @@ def next_steps(steps: Array, settled: Array, thorough: int) -> tuple[Array, Arra
 
 
 def _tiers(lists: Lists) -> list[Tier]:
+    """The longest list of a tier must fit in one batch, as it does if `als_batch` is 2 or more."""
     more, longest = hardware.tuning().als_batch, lists.longest
     tiers = [
-        Tier(2048, longest // 128, 128 * more, splits=True),
+        Tier(4096, longest // 128, 64 * more, splits=True),
         Tier(128, 64, 64 * more, splits=True),
         Tier(-1, 32, 96 * more, splits=True),
     ]
