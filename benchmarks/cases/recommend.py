@@ -127,7 +127,7 @@ def one_sweep(size):
         return ratings, jc.recommend.initial_factors(ratings, 64), matrix
 
     def judge(given, factors):
-        if factors is None:
+        if not hasattr(factors, "offset"):
             return np.nan  # implicit solves a related problem of the same cost
         ratings, rows = given[0], slice(None, None, 50)
         predicted = factors.predict(ratings.user_index[rows], ratings.item_index[rows])
