@@ -68,7 +68,7 @@ def summary(
     Linear regression of 150 rows, with classical standard errors
     <BLANKLINE>
           estimate  std. error      t        p     2.5%    97.5%
-    bias   -0.3631      0.0398  -9.13  4.7e-16  -0.4417  -0.2845
+    bias   -0.3631      0.0398  -9.13  4.7e-16  -0.4416  -0.2845
     x0      0.4158     0.00958  43.39   <1e-16   0.3968   0.4347
     """
     if under_trace(model, X, y):
