@@ -89,7 +89,7 @@ def test_a_family_of_ones_own_is_differentiated_and_follows_what_it_closes_over(
         family = sm.families.NegativeBinomial(alpha=1 / constants["r"])
         model = jc.glm.fit(X, y, family=jc.glm.Family(loss, jnp.exp))
         close(model.predict(X), sm.GLM(y, sm.add_constant(Z), family).fit().fittedvalues, 3e-4)
-    with pytest.raises(jc.StorageError, match="loss"):
+    with pytest.raises(jc.StorageError, match="is a Family, which cannot be saved"):
         jc.save(tmp_path / "model", model)
 
 

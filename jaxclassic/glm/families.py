@@ -144,7 +144,6 @@ def _rounded_size(residual: Array, width: Array | None) -> Array:
     return length - width * jnp.log((length + width) / (2 * width))
 
 
-@stored_as("Family")
 @pytree
 class Family(BaseFamily):
     """A family of your own, for `glm.fit`. JAX finds its derivatives.
