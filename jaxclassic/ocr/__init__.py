@@ -13,15 +13,18 @@ It needs the "ocr" extra. The weights ship with the package.
 from jaxclassic.ocr import synthesis
 from jaxclassic.ocr.alphabet import SYMBOLS
 from jaxclassic.ocr.characters import Splits, recognize, segment
-from jaxclassic.ocr.detection import HeatMap, Region, detect, expand, heat_maps
+from jaxclassic.ocr.detection import HeatMap, detect, expand, heat_maps
 from jaxclassic.ocr.drawing import draw
 from jaxclassic.ocr.evaluation import Truth, ceiling_analysis, f_score, truths_of
 from jaxclassic.ocr.images import open_image
 from jaxclassic.ocr.lines import Line, cut_out
-from jaxclassic.ocr.pipeline import Pipeline, Word, in_lines
+from jaxclassic.ocr.pipeline import Pipeline
+from jaxclassic.ocr.regions import Region
 from jaxclassic.ocr.windows import Detections, non_maximum_suppression, overlaps, sliding_window
+from jaxclassic.ocr.words import Word, in_lines
 
 read = Pipeline().read
+read_many = Pipeline().read_many
 read_word = Pipeline().read_word
 
 __all__ = [
@@ -46,6 +49,7 @@ __all__ = [
     "open_image",
     "overlaps",
     "read",
+    "read_many",
     "read_word",
     "recognize",
     "segment",

@@ -1,12 +1,15 @@
 """Print the words in photographs."""
 
 import argparse
+import contextlib
 import json
+import os
 import sys
 from pathlib import Path
 
 from jaxclassic import ocr
-from jaxclassic._base.errors import JaxClassicError
+from jaxclassic._base.errors import InputError, JaxClassicError
+from jaxclassic.ocr.images import pages_of
 from jaxclassic.ocr.pipeline import MIN_CONFIDENCE
 
 
@@ -29,23 +32,37 @@ def main(arguments: list[str] | None = None) -> int:
         parser.error(f"{options.lexicon} is not in UTF-8")
     except (JaxClassicError, OSError) as error:
         parser.error(str(error))
+    inputs = [path for path in (*options.images, options.lexicon, options.weights) if path]
+    protected = {mark for path in inputs for mark in _identities(path)}
     for path in options.images:
         try:
-            image = ocr.open_image(path)
-            words = pipeline.read(image, lexicon=lexicon, min_confidence=options.min_confidence)
-            print(
-                _as_json(path, words)
-                if options.json
-                else _as_text(path, words, len(options.images) > 1),
-                end="",
-            )
+            words = pipeline.read(path, lexicon=lexicon, min_confidence=options.min_confidence)
+            titled = len(options.images) > 1
+            print(_as_json(path, words) if options.json else _as_text(path, words, titled), end="")
             if options.draw:
-                options.draw.mkdir(parents=True, exist_ok=True)
-                ocr.draw(image, words).save(options.draw / f"{path.name}.words.png")
+                _draw(path, words, options.draw, protected)
         except (JaxClassicError, OSError, ImportError) as error:
             print(error, file=sys.stderr)
             status = 1
     return status
+
+
+def _draw(path: Path, words: list[ocr.Word], folder: Path, protected: set[object]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for page, picture in pages_of(path):
+        target = folder / f"{path.name}.words{f'.{page}' if page else ''}.png"
+        if protected & _identities(target):
+            raise InputError(f"{target} is an input, so {path} is not drawn. Use another folder.")
+        ocr.draw(picture, words, page).save(target)
+
+
+def _identities(path: Path) -> set[object]:
+    """What a file has in common with itself under another name, or through a link."""
+    identities: set[object] = {os.path.realpath(path)}
+    with contextlib.suppress(OSError):
+        found = path.stat()
+        identities |= {(found.st_dev, found.st_ino)} if found.st_ino else set()
+    return identities
 
 
 def _as_json(path: Path, words: list[ocr.Word]) -> str:

@@ -1,15 +1,20 @@
-"""Stages 2 and 3: where a line may split into characters, and what each piece may be."""
+"""Stages 2 and 3: where a line may split into characters, and what each piece may be.
+
+One view settles most lines, as clear or as holding no text. Only the others get more views.
+"""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.special
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
-from jaxclassic.ocr.alphabet import NOTHING
-from jaxclassic.ocr.lines import Line, slide_along
+from jaxclassic.ocr.alphabet import NOTHING, SYMBOLS
+from jaxclassic.ocr.lines import Line, quantile
 from jaxclassic.ocr.networks import Weights
+from jaxclassic.ocr.strips import Windows, slide_along
 from jaxclassic.ocr.trained import shipped
 
 MOST_PARTS = 4  # a character spans at most this many of the gaps between splits
@@ -17,11 +22,14 @@ MOST_PARTS = 4  # a character spans at most this many of the gaps between splits
 # A split that is missed cannot be made later, and one too many is only passed over.
 _LEAST_SPLIT = 0.02
 # Faces differ threefold in width, and the reader knows only the middle of that range.
-_SPLITTING_STRETCHES = (0.7, 1.05, 1.55)
+_FIRST_STRETCH, _OTHER_STRETCHES = 1.05, (0.7, 1.55)
 _BEST_PITCH = 17.0  # pixels from one character to the next
 # The views that vote: a stretch about that, a trim, and whether light and dark change places.
 _VIEWS = ((0.85, 0.0, False), (1.0, 0.04, True), (1.2, 0.0, False))
 _UNHEARD = 1e-3  # the least that a view can give to a class, so that it has no veto
+_CLEAR = 0.9  # the probability of every character of a line that needs no more views
+_HOPELESS = 0.3  # the usual character's probability times the detector's, in a line without text
+_OTHER_CASE = np.array([SYMBOLS.index(symbol.swapcase()) for symbol in SYMBOLS])
 
 
 class Splits(NamedTuple):
@@ -31,9 +39,9 @@ class Splits(NamedTuple):
     odds: Float[np.ndarray, " n"]
 
     @staticmethod
-    def certain(places: Any) -> "Splits":
+    def certain(places: ArrayLike) -> "Splits":
         """Known splits, with the line's two ends."""
-        inside = np.unique(np.clip(places, 1e-3, 1 - 1e-3))
+        inside = np.unique(np.clip(np.asarray(places), 1e-3, 1 - 1e-3))
         return Splits(np.r_[0, inside, 1], np.r_[0, np.full(len(inside), 20.0), 0])
 
 
@@ -41,34 +49,89 @@ class Splits(NamedTuple):
 Scores = Float[np.ndarray, "n-1 parts classes"]
 
 
+class _Settled(Splits):
+    """Splits from one view that was enough, with that view, so that `recognize` need not look."""
+
+    source: tuple[Line, Weights] | None = None
+    windows: Windows
+
+
 def segment(lines: Sequence[Line], weights: Weights | None = None) -> list[Splits]:
-    """More splits than there are, each with its odds, for the search to choose among."""
-    views = [line.view(stretch) for line in lines for stretch in _SPLITTING_STRETCHES]
-    windows = iter(slide_along(weights or shipped().reader, views))
-    return [_best_splits([next(windows)[1] for _ in _SPLITTING_STRETCHES]) for _ in lines]
+    """Propose more splits than there are, for the search to choose among.
+
+    Args:
+        lines: from `cut_out`.
+        weights: the reader's, in place of those that ship.
+
+    Returns:
+        The splits of each line, with their odds.
+    """
+    weights = weights or shipped().reader
+    first = slide_along(weights, [line.view(_FIRST_STRETCH) for line in lines])
+    settled = [_settled(line, weights, own) for line, own in zip(lines, first, strict=True)]
+    doubtful = [line for line, own in zip(lines, settled, strict=True) if own is None]
+    more = iter(slide_along(weights, [line.view(s) for line in doubtful for s in _OTHER_STRETCHES]))
+    return [
+        own or _best_splits([windows.splits, *(next(more).splits for _ in _OTHER_STRETCHES)])
+        for own, windows in zip(settled, first, strict=True)
+    ]
 
 
 def recognize(
     lines: Sequence[Line], splits: Sequence[Splits], weights: Weights | None = None
 ) -> list[Scores]:
-    """The scores of every piece that the splits allow."""
+    """Score every piece that the splits allow as each character, a space or nothing.
+
+    Args:
+        lines: from `cut_out`.
+        splits: those of each line.
+        weights: the reader's, in place of those that ship.
+
+    Returns:
+        For each line, the log probability of each class for the piece from split `i` to split
+        `i + 1 + j`, at `[i, j]`. The classes are `SYMBOLS`, and then nothing.
+    """
+    weights = weights or shipped().reader
+    known = [_known(line, weights, own) for line, own in zip(lines, splits, strict=True)]
     views = [
         (-1 if inverted else 1) * line.view(stretch * _suited_stretch(line, own), trim)
-        for line, own in zip(lines, splits, strict=True)
+        for line, own, windows in zip(lines, splits, known, strict=True)
+        if not windows
         for stretch, trim, inverted in _VIEWS
     ]
-    windows = iter(slide_along(weights or shipped().reader, views))
-    return [
-        np.mean([_log_scores(next(windows)[0], own.places) for _ in _VIEWS], 0) for own in splits
-    ]
+    more = iter(slide_along(weights, views))
+    voters = [windows or [next(more) for _ in _VIEWS] for windows in known]
+    return [_log_scores(each, own.places) for each, own in zip(voters, splits, strict=True)]
 
 
-def _best_splits(views: list[Any]) -> Splits:
+def _settled(line: Line, weights: Weights, windows: Windows) -> Splits | None:
+    """The line's splits, if this view shows plainly what it says, or that it says nothing."""
+    named = windows.classes[:, :NOTHING]
+    marks = named[_peak_indices(1 - windows.classes[:, NOTHING], 0.1)]
+    either_case = marks + marks[:, _OTHER_CASE] * (np.arange(NOTHING) != _OTHER_CASE)[None]
+    clarity = either_case.max(1) if len(marks) else np.zeros(1)
+    if clarity.min() >= _CLEAR:
+        splits = _Settled(*_peaks(windows.splits))
+    elif line.region.score < 0.9 and clarity.mean() * line.region.score < _HOPELESS:
+        splits = _Settled(*Splits.certain([]))
+    else:
+        return None
+    splits.source, splits.windows = (line, weights), windows
+    return splits
+
+
+def _known(line: Line, weights: Weights, splits: Splits) -> list[Windows]:
+    if isinstance(splits, _Settled) and splits.source:
+        return [splits.windows] * (splits.source[0] is line and splits.source[1] is weights)
+    return []
+
+
+def _best_splits(views: list[Float[np.ndarray, " _"]]) -> Splits:
     """Those of the view in which the most are plain, and as doubtful ones, any that it missed."""
     best, *others = map(_peaks, sorted(views, key=lambda p: -np.square(p).sum()))
     places, odds = best
     for other in others:
-        apart = np.abs(other.places[:, None] - places[None]).min(1) > 1.5 / len(views[1])
+        apart = np.abs(other.places[:, None] - places[None]).min(1) > 1.5 / len(views[0])
         missed = apart & (other.odds > -1)
         places, odds = np.r_[places, other.places[missed]], np.r_[odds, np.full(missed.sum(), -1.0)]
     order = np.argsort(places)
@@ -78,37 +141,42 @@ def _best_splits(views: list[Any]) -> Splits:
 def _suited_stretch(line: Line, splits: Splits) -> float:
     likely = splits.places[splits.odds > 0]
     gaps = np.diff(likely) if len(likely) > 1 else np.ones(1)
-    return float(np.clip(_BEST_PITCH / (line.width * np.quantile(gaps, 0.6)), 0.6, 1.7))
+    return float(np.clip(_BEST_PITCH / (line.width * quantile(gaps, 0.6)), 0.6, 1.7))
 
 
-def _peaks(probability: Any) -> Splits:
-    padded = np.pad(probability, 1)
+def _peak_indices(probability: Float[np.ndarray, " n"], least: float) -> np.ndarray:
+    padded = np.concatenate([[0], probability, [0]])
+    is_peak = (probability > padded[:-2]) & (probability >= padded[2:])
+    return np.flatnonzero(is_peak & (probability > least))
+
+
+def _peaks(probability: Float[np.ndarray, " n"]) -> Splits:
+    padded, peak = np.concatenate([[0], probability, [0]]), _peak_indices(probability, _LEAST_SPLIT)
     before, after = padded[:-2], padded[2:]
-    (peak,) = np.nonzero(
-        (probability > before) & (probability >= after) & (probability > _LEAST_SPLIT)
-    )
     mass = (before + probability + after)[peak]
     places = (peak + 0.5 + (after - before)[peak] / mass) / len(probability)
     odds = scipy.special.logit(np.clip(mass / 2, 0.01, 0.99))  # a split is two outputs wide
-    return Splits(np.r_[0, places, 1], np.r_[0, odds, 0])
+    return Splits(np.concatenate([[0], places, [1]]), np.concatenate([[0], odds, [0]]))
 
 
-def _log_scores(probability: Float[np.ndarray, "windows classes"], places: Any) -> Scores:
-    """A piece is a class if its windows name that class in one run, and otherwise nothing."""
-    edges = np.round(places * len(probability)).astype(int)
-    starts = edges[:-1]
-    stops = edges[
-        np.minimum(np.arange(len(starts))[:, None] + 1 + np.arange(MOST_PARTS)[None], len(starts))
-    ]
-    lengths = stops - starts[:, None]
-    silent = np.ones((len(starts), 1), np.float32)
-    running, done = np.zeros((2, len(starts), NOTHING), np.float32)
-    found = np.zeros((*lengths.shape, NOTHING + 1), np.float32)
-    found[..., NOTHING] = lengths == 0
-    for step in range(lengths.max()):
-        window = probability[np.minimum(starts + step, len(probability) - 1)]
-        named, blank = window[:, :NOTHING], window[:, NOTHING:]
-        silent, running, done = silent * blank, (silent + running) * named, (running + done) * blank
-        piece, parts = np.nonzero(lengths == step + 1)
-        found[piece, parts] = np.c_[running[piece] + done[piece], silent[piece]]
-    return np.log(found + _UNHEARD)
+def _log_scores(views: Sequence[Windows], places: Float[np.ndarray, " n"]) -> Scores:
+    """The views' mean. A piece is a class if its windows name that in one run, or else nothing."""
+    probability = np.concatenate([view.classes for view in views])
+    counts = np.array([[len(view.classes)] for view in views])
+    edges = np.round(places[None] * counts).astype(int) + counts.cumsum(0) - counts
+    n = len(places) - 1
+    stops = edges[:, np.minimum(np.arange(n)[:, None] + 1 + np.arange(MOST_PARTS)[None], n)]
+    starts = edges[:, :-1].ravel()
+    lengths = stops.reshape(-1, MOST_PARTS) - starts[:, None]
+    windows = probability.take(np.arange(lengths.max())[:, None] + starts[None], 0, mode="clip")
+    # After each number of windows: that a class's run goes on, and that it has ended.
+    running, done = np.zeros((2, len(windows) + 1, len(starts), NOTHING + 1), np.float32)
+    blank = windows[..., NOTHING:]
+    silent = np.concatenate([np.ones((1, len(starts), 1), np.float32), blank.cumprod(0)])
+    for step, window in enumerate(windows):
+        running[step + 1] = (silent[step] + running[step]) * window
+        done[step + 1] = (running[step] + done[step]) * blank[step]
+    pieces = (lengths, np.arange(len(starts))[:, None])
+    found = running[pieces] + done[pieces]
+    found[..., NOTHING:] = silent[pieces]
+    return np.log(found + _UNHEARD).reshape(len(views), n, MOST_PARTS, -1).mean(0)

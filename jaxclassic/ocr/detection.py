@@ -1,55 +1,36 @@
-"""Stage 1, text detection: from a photograph to the regions that may hold a line of words."""
+"""Stage 1, text detection: from a photograph to the regions that may hold a line of words.
 
-import itertools
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+It is a cascade. The window first slides over every second level of the pyramid, less the flat
+parts. The levels between, and the picture on its side, are searched only where that found a hint.
+"""
 
-import jax
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
 import numpy as np
 import scipy.ndimage
 import scipy.special
 from jaxtyping import Bool, Float
 
-from jaxclassic._backend.stages import compiled
-from jaxclassic.ocr import networks
-from jaxclassic.ocr.images import open_image
+from jaxclassic.ocr.contrast import colour_planes, has_contrast, pooled, resampled
+from jaxclassic.ocr.images import ImageLike, open_image
 from jaxclassic.ocr.networks import STRIDE, TEXT_HEIGHT, Weights
+from jaxclassic.ocr.regions import Region
+from jaxclassic.ocr.sheets import BLOCK, Blocks, Grey, outputs_in
 from jaxclassic.ocr.trained import shipped
-from jaxclassic.ocr.windows import non_maximum_suppression, pyramid
+from jaxclassic.ocr.windows import non_maximum_suppression
 
-# Every image is cut into tiles of one shape, so that nothing compiles for a new size.
-_TILE, _HALO = np.array([256, 384]), np.array([16, 32])
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
 _PYRAMID_STEP = 2**0.5
-_SMALL_PICTURE = 500_000  # pixels; it is enlarged first, since its text is small too
+_SMALL_PICTURE = 500_000  # pixels; it has an enlarged level too, since its text is small
 _THRESHOLD = 0.4
 _HEIGHTS = (11, 33)  # of the words that each level answers for
 _LEAST_ASPECT = 0.35
-
-
-class Region(NamedTuple):
-    """A stretch of a line of text. At each of its knots from left to right, the top and bottom."""
-
-    x: Float[np.ndarray, " knots"]
-    top: Float[np.ndarray, " knots"]
-    bottom: Float[np.ndarray, " knots"]
-    score: float = 1.0
-
-    @staticmethod
-    def of_box(box: Any) -> "Region":
-        """The region that fills (x0, y0, x1, y1)."""
-        x0, y0, x1, y1 = map(float, box)
-        return Region(np.array([x0, x1]), np.full(2, y0), np.full(2, y1))
-
-    @property
-    def box(self) -> tuple[float, float, float, float]:
-        return self.x[0], self.top.min(), self.x[-1], self.bottom.max()
-
-    def between(self, x0: float, x1: float) -> tuple[float, float, float, float]:
-        """The box of the part from x0 to x1."""
-        x = np.linspace(x0, x1, 7)[1:-1]
-        middle = np.interp(x, self.x, (self.top + self.bottom) / 2)
-        half = np.median(np.interp(x, self.x, self.bottom - self.top)) / 2
-        return x0, middle.min() - half, x1, middle.max() + half
+_HINT = 0.25  # the probability at which a neighbouring level is worth a look
+_SIDEWAYS_HINT = 0.03  # small letters on their side look only a little like text
+_BEST_HEIGHTS = (16, 24)  # a word outside these is nearer the next level's best
 
 
 class HeatMap(NamedTuple):
@@ -61,69 +42,193 @@ class HeatMap(NamedTuple):
     spacing: Float[np.ndarray, " 2"]  # of the windows, along x and y
 
 
-def detect(image: Any, weights: Weights | None = None) -> list[Region]:
-    """The likely regions, the best first. Some are false, and some overlap: reading decides."""
-    found = [region for heat in heat_maps(image, weights) for region in regions(heat)]
-    boxes, scores = [region.box for region in found], [region.score for region in found]
-    return [found[i] for i in non_maximum_suppression(boxes, scores, 0.75)]
+class _Pyramid:
+    """A grey picture at each scale, made when it is needed. Level 0 is the picture itself."""
+
+    def __init__(self, grey: "Image", within: Blocks | None = None) -> None:
+        self._pictures, self._within, self.full_size = {0: grey}, within, grey.size
+        first = -1 if grey.width * grey.height < _SMALL_PICTURE else 0
+        self.levels = [n for n in range(first, 32) if min(self.size(n)) >= _HEIGHTS[0]]
+
+    def size(self, level: int) -> tuple[int, int]:
+        width, height = (round(side / _PYRAMID_STEP**level) for side in self.full_size)
+        return width, height
+
+    def blocks(self, level: int) -> tuple[int, int]:
+        width, height = self.size(level)
+        return -(-height // BLOCK), -(-width // BLOCK)
+
+    def picture(self, level: int) -> "Image":
+        if level not in self._pictures:
+            source = self.picture(0 if level < 3 else 2 if level == 3 else level - 2)
+            self._pictures[level] = source.resize(self.size(level))
+        return self._pictures[level]
+
+    def worth_a_look(self, level: int) -> Blocks:
+        if self._within is None:
+            return has_contrast(np.asarray(self.picture(level)))
+        return _grown(resampled(self._within, _PYRAMID_STEP**level, self.blocks(level)))
 
 
-def heat_maps(image: Any, weights: Weights | None = None) -> Iterator[HeatMap]:
-    """One for each level of the pyramid, from the finest."""
-    grey, weights = open_image(image).convert("L"), weights or shipped().detector
-    first = 1 / _PYRAMID_STEP if grey.width * grey.height < _SMALL_PICTURE else 1
-    for level, zoom in pyramid(grey, _PYRAMID_STEP, (_HEIGHTS[0], _HEIGHTS[0]), first):
-        logit, way, size = np.moveaxis(_in_tiles(weights, level), 2, 0)
-        y = STRIDE * (np.arange(len(logit), dtype=np.float32)[:, None] + 0.5)
-        height = TEXT_HEIGHT * np.exp(size.clip(-3, 3))
-        yield HeatMap(
-            scipy.special.expit(logit), zoom[1] * (y + 8 * way), zoom[1] * height, STRIDE * zoom
-        )
+class _Scan(NamedTuple):
+    """Part of a level to slide the window over. `blocks` are in the picture as it is."""
+
+    pyramid: _Pyramid
+    level: int
+    angle: int  # 0, or 90 for text that runs up or down
+    blocks: Blocks
+
+    def grey(self) -> Grey:
+        return self.upright(np.asarray(self.pyramid.picture(self.level)))
+
+    def upright(self, values: np.ndarray) -> np.ndarray:
+        """Padding to whole blocks comes first, so that pixels and blocks stay aligned."""
+        if not self.angle:
+            return values
+        spare = 0 if values.dtype == bool else -len(values) % BLOCK
+        return np.rot90(np.pad(values, ((0, spare), (0, 0)), "edge"), -1)
+
+    def blocks_of(self, windows: Bool[np.ndarray, "rows columns"]) -> Blocks:
+        return np.rot90(pooled(windows, BLOCK // STRIDE, np.maximum), self.angle // 90)
+
+
+_Scanned = list[tuple[_Scan, HeatMap]]
+
+
+def detect(image: ImageLike, weights: Weights | None = None) -> list[Region]:
+    """Find the regions that may hold text. Some are false, and some overlap: reading decides.
+
+    Args:
+        image: a path, a Pillow image or an array.
+        weights: the detector's, in place of those that ship.
+
+    Returns:
+        The regions, the best first. Each has an `angle` of 0 or 90, since the window cannot tell
+        text from the same text upside down.
+    """
+    found: dict[int, list[Region]] = {0: [], 90: []}
+    for scan, heat in _cascade(open_image(image), weights or shipped().detector):
+        for region in regions(heat):
+            start = len(scan.blocks) * BLOCK / STRIDE * heat.spacing[0] if scan.angle else 0
+            found[scan.angle].append(region._replace(x=region.x - start, angle=scan.angle))
+    kept = [
+        own[index]
+        for own in found.values()
+        for index in non_maximum_suppression([r.box for r in own], [r.score for r in own], 0.75)
+    ]
+    return sorted(kept, key=lambda region: -region.score)
+
+
+def heat_maps(image: ImageLike, weights: Weights | None = None) -> Iterator[HeatMap]:
+    """Slide the window over the brightness of the whole image, without `detect`'s shortcuts.
+
+    Args:
+        image: a path, a Pillow image or an array.
+        weights: the detector's, in place of those that ship.
+
+    Returns:
+        A heat map for each level of the pyramid, from the finest.
+    """
+    pyramid = _Pyramid(open_image(image).convert("L"))
+    scans = [_Scan(pyramid, n, 0, np.ones(pyramid.blocks(n), bool)) for n in pyramid.levels]
+    return (heat for _, heat in _scanned(weights or shipped().detector, scans))
 
 
 def expand(
     text: Bool[np.ndarray, "rows columns"], reach: int = 1
 ) -> Bool[np.ndarray, "rows columns"]:
     """The expansion operator: a place is text if one within `reach` along its row is."""
-    return scipy.ndimage.binary_dilation(text, np.ones((1, 2 * reach + 1), bool))
+    text = np.asarray(text, bool)
+    expanded = text.copy()
+    for shift in range(1, reach + 1):
+        expanded[:, shift:] |= text[:, :-shift]
+        expanded[:, :-shift] |= text[:, shift:]
+    return expanded
 
 
 def regions(heat: HeatMap) -> Iterator[Region]:
     """The connected parts of the expanded heat map that have the size and shape of words."""
     text = heat.probability > _THRESHOLD
+    if not text.any():
+        return
     labels, _ = scipy.ndimage.label(expand(text))
     for label, window in enumerate(scipy.ndimage.find_objects(labels), 1):
         weight = heat.probability[window] * (text[window] & (labels[window] == label))
-        knots = np.flatnonzero(weight.any(0))
+        knots = np.flatnonzero(totals := weight.sum(0))
+        if len(knots) < 2:
+            continue
         middle, height = (
-            (weight * part[window]).sum(0)[knots] / weight.sum(0)[knots] for part in heat[1:3]
+            (weight * part[window]).sum(0)[knots] / totals[knots] for part in heat[1:3]
         )
         x = heat.spacing[0] * (window[1].start + knots + 0.5)
-        x[[0, -1]] += heat.spacing[0] * np.array([-0.5, 0.5])
-        usual = np.median(height)
+        x[0], x[-1] = x[0] - heat.spacing[0] / 2, x[-1] + heat.spacing[0] / 2
+        usual = np.sort(height)[len(height) // 2]
         in_range = _HEIGHTS[0] <= usual * STRIDE / heat.spacing[1] <= _HEIGHTS[1]
         if in_range and x[-1] - x[0] >= _LEAST_ASPECT * usual:
             score = float(weight.max(0)[knots].mean())
             yield Region(x, middle - height / 2, middle + height / 2, score)
 
 
-def _in_tiles(weights: Weights, level: Any) -> Float[np.ndarray, "rows columns 3"]:
-    shape, inner = np.array(level.shape), _TILE - 2 * _HALO
-    counts = np.maximum(-(-(shape - _HALO) // inner), 1)
-    padding = list(zip(_HALO, counts * inner + _HALO - shape, strict=True))
-    padded = np.pad(level, padding, "edge")
-    out = np.empty((*np.array(padded.shape) // STRIDE, 3), np.float32)
-    halo = _HALO // STRIDE
-    # Each tile writes over the far halo of the one before it.
-    for y, x in itertools.product(
-        *(step * np.arange(n) for step, n in zip(inner, counts, strict=True))
-    ):
-        tile = np.asarray(_on_tile(weights, padded[y : y + _TILE[0], x : x + _TILE[1]]))
-        kept = tile[halo[0] :, halo[1] :]
-        out[y // STRIDE :, x // STRIDE :][: len(kept), : kept.shape[1]] = kept
-    return out[: -(-shape[0] // STRIDE), : -(-shape[1] // STRIDE)]
+def _cascade(image: "Image", weights: Weights) -> _Scanned:
+    pyramids = [_Pyramid(image.convert("L"))] + [_Pyramid(*own) for own in colour_planes(image)]
+    scans = [
+        _Scan(pyramid, level, 0, pyramid.worth_a_look(level))
+        for pyramid in pyramids
+        for level in pyramid.levels
+        if level % 2 == 0 or level == pyramid.levels[-1]
+    ]
+    first = _scanned(weights, scans)
+    second = _scanned(weights, [*_between(first), *_sideways(first)])
+    third = _scanned(weights, _between([pair for pair in second if pair[0].angle], 0.9))
+    return first + second + third
 
 
-@compiled()
-def _on_tile(weights: Weights, tile: Any) -> jax.Array:
-    return networks.detector_outputs(weights, tile[None])[0]
+def _between(scanned: _Scanned, hint: float | None = None) -> list[_Scan]:
+    """The odd levels, where an even one saw text that is rather small or large for it."""
+    hints = []
+    for scan, heat in scanned:
+        if scan.level % 2 == 0:
+            warm, height = heat.probability > (hint or _HINT), heat.height * (STRIDE / heat.spacing[1])
+            for step, suited in ((-1, height < _BEST_HEIGHTS[0]), (1, height > _BEST_HEIGHTS[1])):
+                hints.append((scan._replace(blocks=scan.blocks_of(warm & suited)), step))
+    return _merged(hints)
+
+
+def _sideways(scanned: _Scanned) -> list[_Scan]:
+    """The even levels on their side. A letter on its side looks like a smaller upright one."""
+    return _merged(
+        [
+            (scan._replace(angle=90, blocks=scan.blocks_of(heat.probability > hint)), step)
+            for scan, heat in scanned
+            if scan.level % 2 == 0
+            for step, hint in ((0, _SIDEWAYS_HINT), (2, _THRESHOLD))
+        ]
+    )
+
+
+def _merged(hints: Sequence[tuple[_Scan, int]]) -> list[_Scan]:
+    """One scan for each level, of the blocks in and beside those that lie some steps from it."""
+    wanted: dict[tuple[_Pyramid, int, int], Blocks] = {}
+    for (pyramid, level, angle, blocks), step in hints:
+        if level + step in pyramid.levels and blocks.any():
+            moved = resampled(blocks, _PYRAMID_STEP**step, pyramid.blocks(level + step))
+            key = (pyramid, level + step, angle)
+            wanted[key] = moved | wanted.get(key, False)
+    return [_Scan(*key, _grown(blocks)) for key, blocks in wanted.items()]
+
+
+def _grown(blocks: Blocks) -> Blocks:
+    return expand(expand(blocks).T).T
+
+
+def _scanned(weights: Weights, scans: Sequence[_Scan]) -> _Scanned:
+    scans = [scan for scan in scans if scan.blocks.any()]
+    outputs = outputs_in(weights, [s.grey() for s in scans], [s.upright(s.blocks) for s in scans])
+    scanned = []
+    for scan, (logit, way, size) in zip(scans, outputs, strict=True):
+        zoom = np.divide(scan.pyramid.full_size, scan.pyramid.size(scan.level), dtype=np.float32)
+        zoom = zoom[::-1] if scan.angle else zoom
+        y = STRIDE * (np.arange(len(logit), dtype=np.float32)[:, None] + 0.5)
+        middle, height = zoom[1] * (y + 8 * way), zoom[1] * TEXT_HEIGHT * np.exp(size.clip(-3, 3))
+        scanned.append((scan, HeatMap(scipy.special.expit(logit), middle, height, STRIDE * zoom)))
+    return scanned

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import numpy as np
@@ -10,13 +10,17 @@ import numpy as np
 from jaxclassic import diagnose
 from jaxclassic.ocr.alphabet import SPACE, decode
 from jaxclassic.ocr.characters import Splits
-from jaxclassic.ocr.detection import Region
-from jaxclassic.ocr.images import open_image
+from jaxclassic.ocr.images import ImageLike, open_image
 from jaxclassic.ocr.lines import Line, cut_out
-from jaxclassic.ocr.pipeline import MIN_CONFIDENCE, Pipeline, chosen
+from jaxclassic.ocr.pipeline import MIN_CONFIDENCE, Pipeline
+from jaxclassic.ocr.regions import Region
 from jaxclassic.ocr.search import plain
 from jaxclassic.ocr.synthesis import Scene
 from jaxclassic.ocr.windows import overlaps
+from jaxclassic.ocr.words import Word, chosen
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 
 class Truth(NamedTuple):
@@ -48,55 +52,85 @@ def truths_of(scene: Scene) -> list[Truth]:
     return truths
 
 
-def f_score(found: Sequence[Sequence[Any]], truths: Sequence[Sequence[Any]]) -> float:
-    """Over several images' words. A match overlaps by half, and reads the same.
+def f_score(
+    found: Sequence[Sequence[Word | Truth]], truths: Sequence[Sequence[Word | Truth]]
+) -> float:
+    """Score the words of several images. A match overlaps by half, and reads the same.
 
     Case and punctuation are ignored, and so are words that have nothing else.
+
+    Args:
+        found: the words that were read in each image.
+        truths: the words that are in each.
+
+    Returns:
+        The harmonic mean of precision and recall, or 1 if there are no words at all.
     """
     matches = total = 0
     for pair in zip(found, truths, strict=True):
-        words, waiting = ([word for word in own if plain(word.text)] for own in pair)
-        total += len(words) + len(waiting)
-        for word in words:
-            same = (i for i, truth in enumerate(waiting) if plain(truth.text) == plain(word.text))
-            match = next((i for i in same if overlaps(word.box, waiting[i].box)[0, 0] >= 0.5), None)
-            if match is not None:
-                matches += 1
-                del waiting[match]
+        words, real = ([word for word in own if plain(word.text)] for own in pair)
+        total += len(words) + len(real)
+        matches += sum(matched(words, real))
     return 2 * matches / total if total else 1.0
 
 
+def matched(words: Sequence[Word | Truth], truths: Sequence[Word | Truth]) -> list[bool]:
+    """Whether each word matches a truth that no earlier one does."""
+    waiting, right = list(truths), []
+    for word in words:
+        same = (i for i, truth in enumerate(waiting) if plain(truth.text) == plain(word.text))
+        match = next((i for i in same if overlaps(word.box, waiting[i].box)[0, 0] >= 0.5), None)
+        right.append(match is not None)
+        if match is not None:
+            del waiting[match]
+    return right
+
+
 def ceiling_analysis(
-    images: Sequence[Any],
+    images: Sequence[ImageLike],
     truths: Sequence[Sequence[Truth]],
     pipeline: Pipeline | None = None,
     min_confidence: float = MIN_CONFIDENCE,
 ) -> diagnose.Ceiling:
-    """The F-score with each stage in turn made perfect, as far as the truth goes."""
-    images, own = list(map(open_image, images)), pipeline or Pipeline()
+    """Find the F-score with each stage in turn made perfect, as far as the truth goes.
 
-    def cut(regions: Any) -> list[list[Line]]:
-        return [
-            [cut_out(image, r) for r in each] for image, each in zip(images, regions, strict=True)
-        ]
+    Args:
+        images: paths, Pillow images or arrays.
+        truths: the words in each. Segmentation is measured only if all have their `splits`.
+        pipeline: the one to measure, in place of the one that ships.
+        min_confidence: as for `read`.
 
-    def read(split: Any) -> Any:
-        pairs = zip(images, split, strict=True)
+    Returns:
+        The score as it is, and after each stage is replaced by the truth.
+    """
+    pictures, own = list(map(open_image, images)), pipeline or Pipeline()
+
+    def cut(regions: Sequence[Sequence[Region]]) -> list[list[Line]]:
+        pairs = zip(pictures, regions, strict=True)
+        return [[cut_out(picture, region) for region in each] for picture, each in pairs]
+
+    def detect(pictures: Sequence["Image"]) -> list[list[Line]]:
+        """The regions that `read` would read, each the way up that it would try."""
+        readings = own.readings(pictures, list(map(own.detect, pictures)))
+        return cut([[reading.region for reading in each] for each in readings])
+
+    def read(split: Sequence[tuple[list[Line], list[Splits]]]) -> list[list[Word]]:
+        pairs = zip(pictures, split, strict=True)
         return [chosen(own.words(*lines), min_confidence, image.size) for image, lines in pairs]
 
     stages = {
-        "detection": lambda images: cut(map(own.detect, images)),
+        "detection": detect,
         "segmentation": lambda found: [(lines, own.segment(lines)) for lines in found],
         "recognition": read,
     }
     lines = cut([[truth.region for truth in words] for words in truths])
-    perfect: dict[str, Any] = {"detection": lines, "recognition": truths}
+    perfect: dict[str, object] = {"detection": lines, "recognition": truths}
     if all(truth.splits is not None for words in truths for truth in words):
         perfect["segmentation"] = [
             (each, list(map(_true_splits, each, words)))
             for each, words in zip(lines, truths, strict=True)
         ]
-    return diagnose.ceiling_analysis(stages, images, perfect, lambda words: f_score(words, truths))
+    return diagnose.ceiling_analysis(stages, pictures, perfect, lambda words: f_score(words, truths))
 
 
 def _true_splits(line: Line, truth: Truth) -> Splits:

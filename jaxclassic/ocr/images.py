@@ -4,50 +4,149 @@ import contextlib
 import os
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Union
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jaxclassic._base.errors import InputError, SizeError, import_extra
+from jaxclassic._base.errors import InputError, JaxClassicWarning, SizeError, import_extra
+from jaxclassic._data import settings
+from jaxclassic.ocr.formats import HEADER_BYTES, missing_support
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+ImageLike = Union[str, os.PathLike[str], "Image", ArrayLike]
 
 MAX_PIXELS = 100_000_000
+_DIM = 32  # 8 bits that stay under this hold a mask or labels, and not shades
+_SUBFILE_TYPE, _THUMBNAIL_OR_MASK = 254, 0b101  # a TIFF tag, and its bits for what is not a page
 
 
-def open_image(image: Any) -> Any:
-    """A Pillow image in mode L or RGB, from a path, a Pillow image or an array.
+def open_image(image: ImageLike, page: int = 0) -> "Image":
+    """Open an image as the pipeline sees it: upright by its EXIF tag, opaque and in 8 bits.
 
-    An array is rows by columns, with 1 to 4 channels last: floats from 0 to 1, or integers.
+    Args:
+        image: a path, a Pillow image or an array. An array is rows by columns, with 1 to 4
+            channels last: floats from 0 to 1, integers or booleans.
+        page: which page of a TIFF file, from 0. A Pillow image is taken at its current frame.
+
+    Returns:
+        A Pillow image in mode L or RGB.
+
+    Raises:
+        InputError: if the image is damaged, is not an image, needs a plug-in, or has no such page.
+        SizeError: if it has over 100 megapixels.
     """
-    images = import_extra("PIL.Image", "ocr")
+    settings.number("page", page)
+    if not isinstance(image, str | os.PathLike):
+        return _in_memory(image)
+    with _opened(image) as file:
+        for number in _seek_pages(file):
+            if number == page:
+                return _upright(file)
+    raise InputError(f"{image} has no page {page}. Pages are counted from 0.")
+
+
+def pages_of(image: ImageLike) -> Iterator[tuple[int, "Image"]]:
+    """Each page's number and picture. It warns of frames that are left out."""
     if isinstance(image, str | os.PathLike):
-        with open(image, "rb") as file, _decoding(image):  # noqa: PTH123
-            return _upright(images.open(file))
+        with _opened(image) as file:
+            if file.format != "TIFF":
+                _warn_of_frames(file)
+            for number in _seek_pages(file):
+                yield number, _upright(file)
+    elif isinstance(image, import_extra("PIL.Image", "ocr").Image):
+        picture = _in_memory(image)
+        _warn_of_frames(image)
+        yield image.tell(), picture
+    else:
+        yield 0, _in_memory(image)
+
+
+def is_one_image(value: object) -> bool:
+    """Whether it is an image, and not several. A stack of arrays has too many columns for one."""
+    if isinstance(value, str | os.PathLike | import_extra("PIL.Image", "ocr").Image):
+        return True
+    shape = getattr(value, "shape", ())
+    return len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4)
+
+
+def _in_memory(image: ImageLike) -> "Image":
+    images = import_extra("PIL.Image", "ocr")
     if isinstance(image, images.Image):
         with _decoding("The image"):
             return _upright(image)
+    if isinstance(image, list | tuple) and any(
+        isinstance(item, str | os.PathLike | images.Image) for item in image
+    ):
+        raise InputError("This is a list of images, where one is needed. Use read_many.")
     return _flattened(images.fromarray(_eight_bits(np.asarray(image))))
 
 
 @contextlib.contextmanager
-def _decoding(name: Any) -> Iterator[None]:
+def _opened(path: str | os.PathLike[str]) -> Iterator["Image"]:
     images = import_extra("PIL.Image", "ocr")
+    with open(path, "rb") as file, _decoding(path):  # noqa: PTH123
+        header = file.peek(HEADER_BYTES)[:HEADER_BYTES]
+        try:
+            with _any_size():
+                opened = images.open(file)
+        except images.UnidentifiedImageError:
+            if reason := missing_support(header):
+                raise InputError(f"{path} {reason}") from None
+            raise
+        yield opened
+
+
+def _seek_pages(file: "Image") -> Iterator[int]:
+    """Move the file to each page in turn. Only a TIFF's frames are pages."""
+    frames = range(getattr(file, "n_frames", 1) if file.format == "TIFF" else 1)
+    pages = []
+    for frame in frames[: len(frames) * (len(frames) > 1)]:
+        file.seek(frame)
+        if not file.getexif().get(_SUBFILE_TYPE, 0) & _THUMBNAIL_OR_MASK:
+            pages.append(frame)
+    for number, frame in enumerate(pages or [file.tell()]):
+        file.seek(frame)
+        yield number
+
+
+def _warn_of_frames(image: "Image") -> None:
+    """A caller who has moved to a later frame knows of them. A JPEG's are only previews."""
+    if getattr(image, "is_animated", False) and image.tell() == 0 and image.format != "MPO":
+        remedy = "the file's path" if image.format == "TIFF" else "copies of them to read_many"
+        message = f"Only the first of this image's frames is read. To read them all, pass {remedy}."
+        warnings.warn(message, JaxClassicWarning, stacklevel=2)
+
+
+def _any_size() -> contextlib.AbstractContextManager[object]:
+    """Pillow warns below the limit that holds here."""
+    category = import_extra("PIL.Image", "ocr").DecompressionBombWarning
+    return warnings.catch_warnings(action="ignore", category=category)
+
+
+@contextlib.contextmanager
+def _decoding(name: object) -> Iterator[None]:
     try:
-        with warnings.catch_warnings(action="ignore", category=images.DecompressionBombWarning):
-            yield
-    except images.DecompressionBombError:
+        yield
+    except import_extra("PIL.Image", "ocr").DecompressionBombError:
         raise _too_large(name) from None
     except InputError:
         raise
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    # Pillow raises the last two for a TIFF that is cut off after its first page.
+    except (OSError, SyntaxError, ValueError, EOFError, TypeError, KeyError) as error:
         raise InputError(f"{name} is damaged, or is not an image: {error}") from None
 
 
-def _too_large(name: Any) -> SizeError:
+def _too_large(name: object) -> SizeError:
     return SizeError(f"{name} has over {MAX_PIXELS // 10**6} megapixels. Shrink it, or crop it.")
 
 
-def _upright(image: Any) -> Any:
+def _upright(image: "Image") -> "Image":
     _require_size(image.height, image.width)
+    with _any_size():
+        image.load()
     image = import_extra("PIL.ImageOps", "ocr").exif_transpose(image)
     if image.mode[0] in "IF":  # Pillow's own conversion would clip 16 bits to white
         values = np.asarray(image)
@@ -62,7 +161,7 @@ def _require_size(height: int, width: int) -> None:
         raise InputError(f"The image is empty: {width} by {height} pixels.")
 
 
-def _eight_bits(array: Any) -> Any:
+def _eight_bits(array: np.ndarray) -> np.ndarray:
     if (
         array.dtype.kind not in "biuf"
         or array.ndim < 2
@@ -87,13 +186,31 @@ def _eight_bits(array: Any) -> Any:
     return scaled.round().astype(np.uint8)
 
 
-def _flattened(image: Any) -> Any:
-    """What is transparent becomes white behind dark ink, and black behind light."""
+def _flattened(image: "Image") -> "Image":
+    """Opaque, on the grey that stands out most against whatever borders the transparent part."""
     if not image.has_transparency_data:
-        return image if image.mode in ("L", "RGB") else image.convert("RGB")
+        return _brightened(image if image.mode in ("L", "RGB") else image.convert("RGB"))
     image = image.convert("RGBA")
-    grey, alpha = np.asarray(image.convert("L")), np.asarray(image.getchannel("A"))
-    light = alpha.any() and grey[alpha > 0].mean() > 128
-    backing = import_extra("PIL.Image", "ocr").new("RGB", image.size, "black" if light else "white")
-    backing.paste(image, mask=image)
+    colours, alpha = _brightened(image.convert("RGB")), _brightened(image.getchannel("A"))
+    shade = _backing(np.asarray(colours.convert("L")), np.asarray(alpha))
+    backing = import_extra("PIL.Image", "ocr").new("RGB", image.size, (shade,) * 3)
+    backing.paste(colours, mask=alpha)
     return backing
+
+
+def _backing(grey: np.ndarray, alpha: np.ndarray) -> int:
+    """The square root lets a small word count beside the long outline of a shape."""
+    left, right = alpha[:, :-1], alpha[:, 1:]
+    outline = np.concatenate([grey[:, :-1][left > right], grey[:, 1:][right > left]])
+    counts = np.bincount(outline if len(outline) else grey[alpha > 0], minlength=256)
+    shades = np.arange(256)
+    clashes = np.exp(-np.abs(shades[:, None] - shades[None]) / 16) @ np.sqrt(counts)
+    return 255 - int(clashes[::-1].argmin())
+
+
+def _brightened(image: "Image") -> "Image":
+    """A mask of 0 and 1 becomes one of 0 and 255."""
+    top_row = image.crop((0, 0, image.width, 1))  # which settles it for nearly every image
+    if np.max(top_row.getextrema()) >= _DIM or not 0 < (top := np.max(image.getextrema())) < _DIM:
+        return image
+    return image.point([min(255, 255 * n // int(top)) for n in range(256)] * len(image.mode))

@@ -1,28 +1,25 @@
-"""A region of a photograph cut out as a level grey strip, and the reader's window run along it."""
+"""A region of a photograph cut out as a level grey strip."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import import_extra
-from jaxclassic.ocr import networks
-from jaxclassic.ocr.detection import Region
-from jaxclassic.ocr.networks import LINE_HEIGHT, STRIDE, Weights
+from jaxclassic.ocr.networks import LINE_HEIGHT, STRIDE
+from jaxclassic.ocr.regions import Region, turned, turned_box
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 _FINE = 2  # a line keeps this many times the reader's pixels, for its views to be resized from
 _MARGINS = (0.25, 0.12)  # of the height: at each end, and above and below
-# Strips are laid end to end and read in pieces of one width, so that they compile once.
-_PIECE, _HALO, _GAP = 1024, 48, 16
 
 
 class Line(NamedTuple):
     """`picture` is a grey Pillow image of the part of the photograph from `left` to `right`."""
 
-    picture: Any
+    picture: "Image"
     region: Region
     left: float
     right: float
@@ -36,48 +33,62 @@ class Line(NamedTuple):
         """As the reader sees it, less the share `trim` at the top and the bottom."""
         (width, height), columns = self.picture.size, max(2, round(self.width * stretch / STRIDE))
         box = (0, trim * height, width, (1 - trim) * height)
-        return np.asarray(self.picture.resize((STRIDE * columns, LINE_HEIGHT), box=box)) / 255
+        resized = self.picture.resize((STRIDE * columns, LINE_HEIGHT), box=box)
+        return np.asarray(resized) / np.float32(255)
 
     def in_image(self, share: float) -> float:
-        """The photograph's x at this share of the way along."""
+        """The x, as the region has it, at this share of the way along."""
         return self.left + share * (self.right - self.left)
 
 
-def cut_out(image: Any, region: Region) -> Line:
-    """The region with a margin, turned level."""
+def cut_out(image: "Image", region: Region) -> Line:
+    """Cut a region out with a margin, and turn it level and upright.
+
+    Args:
+        image: a Pillow image, as `open_image` gives.
+        region: the part to cut out.
+
+    Returns:
+        The line, in the grey that has the most contrast.
+    """
     images, middle = import_extra("PIL.Image", "ocr"), (region.top + region.bottom) / 2
-    height, length = np.percentile(region.bottom - region.top, 75), region.x[-1] - region.x[0]
+    height, length = quantile(region.bottom - region.top, 0.75), region.x[-1] - region.x[0]
+    along = region.x - region.x.mean()
     # Tall and short letters tilt a short word's middle, so its slope counts for less.
-    slope = np.polyfit(region.x, middle, 1)[0] * length**2 / (length**2 + 2 * height**2)
+    slope = (along @ middle) / (along @ along) * length**2 / (length**2 + 2 * height**2)
     level = slope * region.x.mean()
-    low, high = (
-        np.percentile(side - slope * region.x + level, q)
-        for side, q in ((region.top, 15), (region.bottom, 85))
-    )
-    left = max(region.x[0] - _MARGINS[0] * height, 0)
-    right = min(region.x[-1] + _MARGINS[0] * height, image.width)
+    low, high = quantile(region.top - slope * along, 0.15), quantile(region.bottom - slope * along, 0.85)
+    first, _, last, _ = turned_box((0, 0, *image.size), -region.angle)
+    left = max(region.x[0] - _MARGINS[0] * height, first)
+    right = min(region.x[-1] + _MARGINS[0] * height, last)
     half, centre = (high - low) * (0.5 + _MARGINS[1]), (low + high) / 2 - level
     normal = half * np.array([-slope, 1]) / (1 + slope**2)
     ends = np.array([[x, centre + slope * x] for x in (left, right)])
     corners = np.array([ends[0] - normal, ends[0] + normal, ends[1] + normal, ends[1] - normal])
+    corners = turned(corners, region.angle)
     start, stop = np.floor(corners.min(0)).astype(int), np.ceil(corners.max(0)).astype(int) + 1
     shrink = max(1, int(2 * half / (_FINE * LINE_HEIGHT)))
-    piece = _padded_crop(image, start, stop, shrink)
+    piece = _most_contrast(_padded_crop(image, start, stop, shrink), region.angle)
     aspect = np.linalg.norm(ends[1] - ends[0]) / (2 * np.linalg.norm(normal))
     size = (max(1, round(aspect * _FINE * LINE_HEIGHT)), _FINE * LINE_HEIGHT)
     quad = ((corners - start) / shrink).ravel().tolist()
     picture = piece.transform(size, images.Transform.QUAD, quad, images.Resampling.BICUBIC)
-    return Line(_most_contrast(picture), region, left, right)
+    return Line(picture, region, left, right)
 
 
-def whole(image: Any) -> Line:
+def quantile(values: Float[np.ndarray, " n"], share: float) -> float:
+    """As `np.quantile`, which takes twenty times as long on so few values."""
+    return float(np.interp(share * (len(values) - 1), np.arange(len(values)), np.sort(values)))
+
+
+def whole(image: "Image") -> Line:
     """An image that is one line already."""
     height = min(image.height, _FINE * LINE_HEIGHT)
     picture = image.resize((max(1, round(image.width * height / image.height)), height))
     return Line(_most_contrast(picture), Region.of_box((0, 0, *image.size)), 0, image.width)
 
 
-def _padded_crop(image: Any, start: Any, stop: Any, shrink: int) -> Any:
+def _padded_crop(image: "Image", start: np.ndarray, stop: np.ndarray, shrink: int) -> "Image":
     """Beyond the photograph its edge goes on, where black would look like ink."""
     size = np.array(image.size)
     before = -(-np.maximum(-start, 0) // shrink)
@@ -93,47 +104,16 @@ def _padded_crop(image: Any, start: Any, stop: Any, shrink: int) -> Any:
     )
 
 
-def _most_contrast(picture: Any) -> Any:
+def _most_contrast(picture: "Image", angle: int = 0) -> "Image":
     """Grey along the colours' first principal axis: red on green may have no contrast in light."""
     if picture.mode == "L":
         return picture
     colours = np.asarray(picture, np.float32)
     # Edges, unlike areas, belong mostly to the letters.
-    changes = (colours[:, 2:] - colours[:, :-2]).reshape(-1, 3)
+    rows = (colours.swapaxes(0, 1) if angle % 180 else colours)[::2]
+    changes = (rows[:, 2:] - rows[:, :-2]).reshape(-1, 3)
     axis = np.linalg.eigh(changes.T @ changes + 1)[1][:, -1]
     grey = colours @ (axis / np.abs(axis).sum() * (1 if axis.sum() >= 0 else -1))
     return import_extra("PIL.Image", "ocr").fromarray(
         (grey - min(grey.min(), 0)).round().clip(0, 255).astype(np.uint8)
     )
-
-
-def slide_along(weights: Weights, views: Sequence[Any]) -> list[tuple[Any, Any]]:
-    """For each view, each window's probability of each class, and each half stride's of a split."""
-    widths = np.array([view.shape[1] for view in views], int)
-    starts = np.cumsum(widths + _GAP) - widths - _GAP
-    inner = _PIECE - 2 * _HALO
-    total = -(-int((widths + _GAP).sum()) // inner) * inner
-    strip = np.zeros((LINE_HEIGHT, total + 2 * _HALO), np.float32)
-    used = np.zeros(strip.shape[1], bool)
-    for view, start in zip(views, starts + _HALO, strict=True):
-        columns = slice(start, start + view.shape[1])
-        strip[:, columns], used[columns] = (
-            networks.standardized(np, view[None], np.array([view.shape[1]]))[0],
-            True,
-        )
-    pieces = [
-        _on_piece(weights, strip[:, x : x + _PIECE], used[x : x + _PIECE : STRIDE])
-        for x in range(0, total, inner)
-    ]
-    if not pieces:
-        return []
-    classes, splits = (np.concatenate(part) for part in zip(*jax.device_get(pieces), strict=True))
-    windows = map(slice, starts // STRIDE, (starts + widths) // STRIDE)
-    return [(classes[own], splits[own].ravel()) for own in windows]
-
-
-@compiled()
-def _on_piece(weights: Weights, strip: Any, used: Any) -> tuple[jax.Array, jax.Array]:
-    classes, splits = networks.reader_outputs(weights, strip[None], used[None])
-    kept = slice(_HALO // STRIDE, -_HALO // STRIDE)
-    return jax.nn.softmax(classes[0, kept]), jax.nn.sigmoid(splits[0].reshape(-1, 2)[kept])

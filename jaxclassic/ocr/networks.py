@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float
 
 from jaxclassic.ocr.alphabet import NOTHING
@@ -67,20 +68,20 @@ def random_weights(key: Array, layers: tuple[Layer, ...]) -> Weights:
 
 
 def detector_outputs(
-    weights: Weights, images: Float[Array, "n h w"], precision: str = "highest"
+    weights: Weights, images: Float[Array, "n h w"], training: bool = False
 ) -> Float[Array, "n h/4 w/4 3"]:
     """The logit of text, the way down to the word's middle, and the log of its height."""
-    out = _run(DETECTOR, weights, _local_contrast(images, precision), None, precision)
+    out = _run(DETECTOR, weights, _local_contrast(images, _precision(training)), None, training)
     n, rows, columns, _ = out.shape
     unfolded = out.reshape(n, rows, columns, 2, 2, 3).swapaxes(2, 3)
     return unfolded.reshape(n, 2 * rows, 2 * columns, 3)
 
 
 def reader_outputs(
-    weights: Weights, strips: Float[Array, "n 32 w"], used: Array, precision: str = "highest"
+    weights: Weights, strips: Float[Array, "n 32 w"], used: Array, training: bool = False
 ) -> tuple[Float[Array, "n w/4 classes"], Float[Array, "n w/2"]]:
     """The logits of each class and of a split. Windows that are not `used` are as a strip's end."""
-    out = _run(READER, weights, strips, used, precision)[:, 0]
+    out = _run(READER, weights, strips, used, training)[:, 0]
     return out[..., :-2], out[..., -2:].reshape(len(out), -1)
 
 
@@ -110,15 +111,17 @@ def _averaging(side: int) -> tuple[Array, Array]:
     return tent / tent.sum(1, keepdims=True), (tent / tent.sum(0, keepdims=True)).T
 
 
+def _precision(training: bool) -> str:
+    """The noise of training's batches is far above that of TF32."""
+    return "high" if training else "highest"
+
+
 def _run(
-    layers: tuple[Layer, ...], weights: Weights, images: Array, used: Array | None, precision: str
+    layers: tuple[Layer, ...], weights: Weights, images: Array, used: Array | None, training: bool
 ) -> Array:
-    values = images[..., None]
+    values, convolve = images[..., None], _by_patches if training else _by_convolution
     for layer, (matrix, bias) in zip(layers, weights, strict=True):
-        patches = _patches(_folded(values, *layer.fold), layer)
-        # On a CPU this trains half as fast again as lax.conv.
-        flat = jnp.matmul(patches.reshape(-1, len(matrix)), matrix, precision=precision)
-        out = (flat + bias[None]).reshape(*patches.shape[:3], -1)
+        out = convolve(values, matrix, layer, _precision(training)) + bias[None, None, None]
         if layer is layers[-1]:
             break
         values = jax.nn.relu(out + values if _is_residual(layer, values.shape[-1]) else out)
@@ -131,6 +134,29 @@ def _is_residual(layer: Layer, channels: int) -> bool:
     return layer.outputs == channels and layer.fold == (1, 1)
 
 
+def _by_convolution(values: Array, matrix: Array, layer: Layer, precision: str) -> Array:
+    """A fold and a convolution are one strided convolution. No layer both folds and dilates."""
+    taps = matrix.reshape(*layer.kernel, *layer.fold, -1, layer.outputs).swapaxes(1, 2)
+    kernel = taps.reshape(layer.kernel[0] * layer.fold[0], -1, *taps.shape[-2:])
+    padding = [(n * a, n * b) for n, (a, b) in zip(layer.fold, _padding(layer), strict=True)]
+    layout = ("NHWC", "HWIO", "NHWC")
+    return lax.conv_general_dilated(
+        values, kernel, layer.fold, padding, None, layer.dilation, layout, precision=precision
+    )
+
+
+def _by_patches(values: Array, matrix: Array, layer: Layer, precision: str) -> Array:
+    """The same as one matrix product, which on a CPU runs slower, but has the faster gradient."""
+    patches = _patches(_folded(values, *layer.fold), layer)
+    flat = jnp.matmul(patches.reshape(-1, len(matrix)), matrix, precision=precision)
+    return flat.reshape(*patches.shape[:3], -1)
+
+
+def _padding(layer: Layer) -> list[tuple[int, int]]:
+    spans = [(size - 1) * gap for size, gap in zip(layer.kernel, layer.dilation, strict=True)]
+    return [(span // 2, span - span // 2) for span in spans]
+
+
 def _folded(values: Array, down: int, across: int) -> Array:
     n, height, width, _ = values.shape
     cells = values.reshape(n, height // down, down, width // across, -1).swapaxes(2, 3)
@@ -139,7 +165,7 @@ def _folded(values: Array, down: int, across: int) -> Array:
 
 def _patches(values: Array, layer: Layer) -> Array:
     (_, height, width, _), (down, across) = values.shape, layer.dilation
-    spans = [(size - 1) * gap for size, gap in zip(layer.kernel, layer.dilation, strict=True)]
-    padded = jnp.pad(values, ((0, 0), *((span // 2, span - span // 2) for span in spans), (0, 0)))
-    taps = itertools.product(range(0, spans[0] + 1, down), range(0, spans[1] + 1, across))
-    return jnp.concatenate([padded[:, y : y + height, x : x + width] for y, x in taps], -1)
+    padded = jnp.pad(values, ((0, 0), *_padding(layer), (0, 0)))
+    taps = itertools.product(*map(range, layer.kernel))
+    shifted = [padded[:, down * y :, across * x :][:, :height, :width] for y, x in taps]
+    return jnp.concatenate(shifted, -1)

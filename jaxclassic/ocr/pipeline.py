@@ -1,144 +1,248 @@
 """The stages joined: detection, segmentation, recognition, and the search that reads the words."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
+from jaxclassic._base.errors import InputError
 from jaxclassic._data import settings
 from jaxclassic.ocr import characters, detection
 from jaxclassic.ocr.characters import Scores, Splits
-from jaxclassic.ocr.detection import Region
-from jaxclassic.ocr.images import open_image
+from jaxclassic.ocr.confidence import Calibration, Cues, cues_of, probability
+from jaxclassic.ocr.dispatch import in_threads, one_ahead
+from jaxclassic.ocr.images import ImageLike, is_one_image, open_image, pages_of
 from jaxclassic.ocr.language import LanguageModel
 from jaxclassic.ocr.lines import Line, cut_out, whole
+from jaxclassic.ocr.regions import Region
+from jaxclassic.ocr.rounds import ROUNDS, Agenda, Reading
 from jaxclassic.ocr.search import Character, Lexicon, search
 from jaxclassic.ocr.trained import Trained, shipped
-from jaxclassic.ocr.windows import non_maximum_suppression
+from jaxclassic.ocr.words import Word, chosen
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 MIN_CONFIDENCE = 0.5
-_LINES_AT_ONCE = 64
+_LINES_AT_ONCE = 128
+_PAGES_AT_ONCE, _PIXELS_AT_ONCE = 8, 2**24
 
 
-class Word(NamedTuple):
-    """`box` is (x0, y0, x1, y1) in the upright image. `confidence` is from 0 to 1."""
-
-    text: str
-    box: tuple[int, int, int, int]
-    confidence: float
+class _Page(NamedTuple):
+    image: int  # the index of the image that it is in
+    number: int
+    picture: "Image"
 
 
 @dataclasses.dataclass(frozen=True)
 class Pipeline:
-    """Each stage is a function, and `Pipeline(detect=my_own)` replaces one."""
+    """Each stage is a function, and `Pipeline(detect=my_own)` replaces one.
 
-    detect: Callable[[Any], Sequence[Region]] = detection.detect
+    `language` and `calibration` replace the language model and the model of confidence that ship.
+    """
+
+    detect: Callable[["Image"], Sequence[Region]] = detection.detect
     segment: Callable[[Sequence[Line]], Sequence[Splits]] = characters.segment
     recognize: Callable[[Sequence[Line], Sequence[Splits]], Sequence[Scores]] = characters.recognize
     language: LanguageModel | None = None
+    calibration: Calibration | None = None
 
     @staticmethod
     def from_weights(path: str | os.PathLike[str]) -> "Pipeline":
-        """The stages with the weights that `python -m jaxclassic.ocr.train` wrote."""
-        trained = Trained.read(path)
-        return Pipeline(
-            functools.partial(detection.detect, weights=trained.detector),
-            functools.partial(characters.segment, weights=trained.reader),
-            functools.partial(characters.recognize, weights=trained.reader),
-            trained.language,
-        )
+        """The stages with the weights that `python -m jaxclassic.ocr.train` wrote to `path`.
+
+        Raises:
+            StorageError: if the file is damaged, or holds something else.
+        """
+        return pipeline_of(Trained.read(path))
 
     def read(
         self,
-        image: Any,
+        image: ImageLike,
         *,
         lexicon: Iterable[str] | None = None,
         min_confidence: float = MIN_CONFIDENCE,
     ) -> list[Word]:
-        """The words in a photograph, in reading order.
+        """Read the words in a photograph, or on every page of a TIFF file.
 
         Args:
             image: a path, a Pillow image or an array.
             lexicon: words to expect. One that is clearly not among them is still read as it is.
             min_confidence: lower finds more words, and more that are not there.
+
+        Returns:
+            The words in reading order.
+
+        Raises:
+            InputError: if the image is damaged, is not an image, or needs a plug-in.
+            SizeError: if a page has over 100 megapixels.
+        """
+        return self.read_many([image], lexicon=lexicon, min_confidence=min_confidence, progress=False)[0]
+
+    def read_many(
+        self,
+        images: Iterable[ImageLike],
+        *,
+        lexicon: Iterable[str] | None = None,
+        min_confidence: float = MIN_CONFIDENCE,
+        progress: bool = True,
+    ) -> list[list[Word]]:
+        """Read many images, as `read` does but faster. Only a few are in memory at once.
+
+        The lines of several images are read in one batch, while `detect` works on the next images
+        in another thread.
+
+        Args:
+            images: paths, Pillow images or arrays, of any sizes.
+            lexicon: words to expect. One that is clearly not among them is still read as it is.
+            min_confidence: lower finds more words, and more that are not there.
+            progress: whether to show a progress bar.
+
+        Returns:
+            The words of each image, in the order of `images`.
+
+        Raises:
+            InputError: if `images` is one image, or one of them cannot be opened.
+            SizeError: if a page has over 100 megapixels.
         """
         settings.number("min_confidence", min_confidence, high=1)
-        image, listed = open_image(image), None if lexicon is None else Lexicon(lexicon)
-        regions = list(self.detect(image))
-        words: list[Word] = []
-        for start in range(0, len(regions), _LINES_AT_ONCE):
-            lines = [cut_out(image, region) for region in regions[start : start + _LINES_AT_ONCE]]
-            words += self.words(lines, self.segment(lines), listed)
-        return chosen(words, min_confidence, image.size)
+        if is_one_image(images):
+            raise InputError("images must be a list of images. For one image, call read.")
+        listed = None if lexicon is None else Lexicon(lexicon)
+        found: list[list[Word]] = []
+        with _bar(len(images) if isinstance(images, Sized) else None, progress) as advance:
+            for pages, regions in one_ahead(self._detected, _in_groups(images)):
+                readings = self.readings([page.picture for page in pages], regions, listed)
+                for page, own in zip(pages, readings, strict=True):
+                    if page.image == len(found):
+                        found.append([])
+                        advance()
+                    words = (w._replace(page=page.number) for each in own for w in each.words)
+                    found[-1] += chosen(words, min_confidence, page.picture.size)
+        return found
 
-    def read_word(self, image: Any, *, lexicon: Iterable[str] | None = None) -> Word:
-        """The one word that fills an image. If there is none, its text is empty."""
-        line, listed = whole(open_image(image)), None if lexicon is None else Lexicon(lexicon)
-        (splits,) = self.segment([line])
-        (scores,) = self.recognize([line], [splits])
-        found = search(splits, scores, self.language or shipped().language, listed, spaces=False)
-        box = (0, 0, round(line.right), round(line.region.bottom[0]))
-        return Word("".join(c.symbol for c in found), box, _confidence(found))
+    def read_word(self, image: ImageLike, *, lexicon: Iterable[str] | None = None) -> Word:
+        """Read the one upright word that fills an image.
+
+        Args:
+            image: a path, a Pillow image or an array.
+            lexicon: words to expect. One that is clearly not among them is still read as it is.
+
+        Returns:
+            The word, whose box is the whole image. If there is none, its text is empty.
+
+        Raises:
+            InputError: if the image is damaged, is not an image, or needs a plug-in.
+        """
+        listed = None if lexicon is None else Lexicon(lexicon)
+        return self.crop_reading(open_image(image), listed)[0]
 
     def words(
         self, lines: Sequence[Line], splits: Sequence[Splits], lexicon: Lexicon | None = None
     ) -> list[Word]:
-        """Every word that is read in the lines, however doubtful."""
-        model = self.language or shipped().language
-        words: list[Word] = []
+        """Every word that is read in `lines`, which have these `splits`, however doubtful."""
+        return [word for own in self._read_lines(lines, splits, lexicon) for word in own.words]
+
+    def readings(
+        self,
+        pictures: Sequence["Image"],
+        regions: Sequence[Sequence[Region]],
+        lexicon: Lexicon | None = None,
+    ) -> list[list[Reading]]:
+        """For each of `pictures`, the readings of those of its `regions` that are worth one."""
+        agendas = list(map(Agenda, regions))
+        for choose in ROUNDS:
+            jobs = [(n, region) for n, agenda in enumerate(agendas) for region in choose(agenda)]
+            for start in range(0, len(jobs), _LINES_AT_ONCE):
+                batch = jobs[start : start + _LINES_AT_ONCE]
+                lines = in_threads(lambda job: cut_out(pictures[job[0]], job[1]), batch)
+                read = self._read_lines(lines, self.segment(lines), lexicon)
+                for (n, _), reading in zip(batch, read, strict=True):
+                    agendas[n].readings.append(reading)
+        return [agenda.readings for agenda in agendas]
+
+    def crop_reading(
+        self, picture: "Image", lexicon: Lexicon | None = None
+    ) -> tuple[Word, Cues | None]:
+        """The word that fills `picture`, and what its confidence rests on if it has a letter."""
+        line, model = whole(picture), self.language or shipped().language
+        (splits,) = self.segment([line])
+        (scores,) = self.recognize([line], [splits])
+        found = search(splits, scores, model, lexicon, spaces=False)
+        cues = cues_of(found, splits, 1.0, model) if _has_letter(found) else None
+        confidence = probability(self._calibration().crops, cues) if cues else 0.0
+        return Word(_text(found), (0, 0, *picture.size), confidence), cues
+
+    def _detected(self, pages: list[_Page]) -> tuple[list[_Page], list[list[Region]]]:
+        return pages, [list(self.detect(page.picture)) for page in pages]
+
+    def _read_lines(
+        self, lines: Sequence[Line], splits: Sequence[Splits], lexicon: Lexicon | None
+    ) -> Iterator[Reading]:
+        model, coefficients = self.language or shipped().language, self._calibration().photographs
         for line, own, scores in zip(lines, splits, self.recognize(lines, splits), strict=True):
-            words += _words_of(line, own, search(own, scores, model, lexicon))
-        return words
+            reading = Reading(line.region, [], [])
+            for _, group in itertools.groupby(
+                search(own, scores, model, lexicon), lambda character: character.symbol == " "
+            ):
+                if _has_letter(word := list(group)):
+                    ends = (line.in_image(own.places[i]) for i in (word[0].start, word[-1].stop))
+                    x0, y0, x1, y1 = map(round, line.region.between(*ends))
+                    cues = cues_of(word, own, line.region.score, model)
+                    confidence = probability(coefficients, cues)
+                    reading.cues.append(cues)
+                    reading.words.append(
+                        Word(_text(word), (x0, y0, x1, y1), confidence, angle=line.region.angle)
+                    )
+            yield reading
+
+    def _calibration(self) -> Calibration:
+        calibration = self.calibration or shipped().calibration
+        assert calibration is not None  # the file that ships has one
+        return calibration
 
 
-def _words_of(line: Line, splits: Splits, found: list[Character]) -> Iterator[Word]:
-    for is_space, group in itertools.groupby(found, lambda character: character.symbol == " "):
-        word = list(group)
-        if not is_space:
-            ends = (line.in_image(splits.places[i]) for i in (word[0].start, word[-1].stop))
-            x0, y0, x1, y1 = map(round, line.region.between(*ends))
-            text = "".join(character.symbol for character in word)
-            # Any two strokes look like a short word, so there the detector must be sure too.
-            confidence = _confidence(word) * line.region.score ** (3 / len(word))
-            yield Word(text, (x0, y0, x1, y1), confidence)
-
-
-def _confidence(word: list[Character]) -> float:
-    """Between the mean character's probability and the weakest one's."""
-    logs = np.log([c.probability for c in word if c.symbol.isalnum()] or [1e-9])
-    return float(np.exp(logs.sum() / len(logs) ** 0.5))
-
-
-def chosen(words: Sequence[Word], min_confidence: float, size: tuple[int, int]) -> list[Word]:
-    """The best of the confident readings of each place, in reading order."""
-    inside = (
-        word._replace(box=tuple(np.clip(word.box, 0, size * 2).tolist()))
-        for word in words
-        if word.confidence >= min_confidence and any(map(str.isalnum, word.text))
+def pipeline_of(trained: Trained) -> Pipeline:
+    """The stages with these trained parts."""
+    return Pipeline(
+        functools.partial(detection.detect, weights=trained.detector),
+        functools.partial(characters.segment, weights=trained.reader),
+        functools.partial(characters.recognize, weights=trained.reader),
+        trained.language,
+        trained.calibration,
     )
-    words = [word for word in inside if word.box[2] > word.box[0] and word.box[3] > word.box[1]]
-    # A part of a word reads as clearly as the whole, so length counts.
-    merit = [word.confidence * len(word.text) ** 0.5 for word in words]
-    kept = non_maximum_suppression([word.box for word in words], merit, 0.4, of_smaller=True)
-    return [word for line in in_lines([words[i] for i in kept]) for word in line]
 
 
-def in_lines(words: Sequence[Word]) -> list[list[Word]]:
-    """Lines from the top down, each from left to right. A line may slope."""
-    lines: list[list[Word]] = []
-    for word in sorted(words, key=lambda word: word.box):
-        shares = [_level_share(line[-1].box, word.box) for line in lines]
-        if shares and max(shares) > 0.4:
-            lines[int(np.argmax(shares))].append(word)
-        else:
-            lines.append([word])
-    return sorted(lines, key=lambda line: line[0].box[1] + line[0].box[3])
+def _in_groups(images: Iterable[ImageLike]) -> Iterator[list[_Page]]:
+    group: list[_Page] = []
+    for index, image in enumerate(images):
+        for number, picture in pages_of(image):
+            group.append(_Page(index, number, picture))
+            pixels = sum(page.picture.width * page.picture.height for page in group)
+            if len(group) == _PAGES_AT_ONCE or pixels >= _PIXELS_AT_ONCE:
+                yield group
+                group = []
+    if group:
+        yield group
 
 
-def _level_share(a: Any, b: Any) -> float:
-    """How much of their mean height the two boxes have in common."""
-    return (min(a[3], b[3]) - max(a[1], b[1])) / max((a[3] - a[1] + b[3] - b[1]) / 2, 1)
+@contextlib.contextmanager
+def _bar(total: int | None, shown: bool) -> Iterator[Callable[[], object]]:
+    if not shown:
+        yield lambda: None
+        return
+    from tqdm import tqdm  # slow to import, and seldom needed
+
+    with tqdm(total=total, unit="image") as bar:
+        yield bar.update
+
+
+def _has_letter(word: Sequence[Character]) -> bool:
+    return any(character.symbol.isalnum() for character in word)
+
+
+def _text(word: Sequence[Character]) -> str:
+    return "".join(character.symbol for character in word)

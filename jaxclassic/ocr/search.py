@@ -5,7 +5,7 @@ A reading's score adds the recogniser's, the splits' odds and the language model
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from jaxclassic.ocr.characters import Scores, Splits
 from jaxclassic.ocr.language import LanguageModel
 
 _BEAM = 8
+_BEAM_DEPTH = 7.0  # a reading that is this far behind the best is dropped
 _SPLIT_WEIGHT, _LANGUAGE_WEIGHT = 0.3, 0.6
 _LETTER_CREDIT = 3.5  # over what the language model takes for a usual letter, so none is dropped
 _DOUBTFUL = -5.5  # a piece is not tried as a class with a lower score
@@ -70,13 +71,16 @@ def search(
     last = len(splits.places) - 1
     beams: list[dict[Any, _Reading]] = [{} for _ in range(last + 1)]
     beams[0][None] = _Reading(0, language.START, "", "" if lexicon else None, None)
-    grammar = _Grammar(model, lexicon)
+    grammar, odds = _Grammar(model, lexicon), splits.odds.tolist()
+    pieces = _pieces(scores, spaces, lexicon is not None)
     for start in range(last):
         best = heapq.nlargest(
             _BEAM * (1 if lexicon is None else 4), beams[start].values(), lambda r: r.score
         )
-        for stop, code, seen in _pieces(scores, start, last, spaces, lexicon is not None):
-            gain = seen + _SPLIT_WEIGHT * splits.odds[stop]
+        depth = _BEAM_DEPTH + (0 if lexicon is None else 2 * _OUTSIDE_LEXICON)
+        best = [reading for reading in best if reading.score > best[0].score - depth]
+        for stop, code, seen in pieces[start]:
+            gain = seen + _SPLIT_WEIGHT * odds[stop]
             for reading in best:
                 score, *state = grammar.after(reading, code)
                 rival = beams[stop].get(tuple(state))
@@ -96,17 +100,17 @@ def search(
     return found[::-1]
 
 
-def _pieces(
-    scores: Scores, start: int, last: int, spaces: bool, wide: bool
-) -> Iterator[tuple[int, int, float]]:
-    """Each (stop, class, score) worth trying from a split. One gap may always be passed over."""
-    table = scores[start, : last - start]
-    gap = float(table[0, NOTHING] if spaces else np.logaddexp(*table[0, [NOTHING, SPACE]]))
-    yield start + 1, NOTHING, gap
-    floor = np.maximum(table.max(1, keepdims=True) - (8 if wide else 5), _DOUBTFUL - wide)
-    for parts, code in np.argwhere(table[:, :NOTHING] > floor).tolist():
-        if spaces or code != SPACE:
-            yield start + 1 + parts, code, float(table[parts, code])
+def _pieces(scores: Scores, spaces: bool, wide: bool) -> list[list[tuple[int, int, float]]]:
+    """Each (stop, class, score) worth trying from each split. One gap may always be passed over."""
+    gaps = scores[:, 0, NOTHING]
+    gaps = gaps if spaces else np.logaddexp(gaps, scores[:, 0, SPACE])
+    pieces = [[(start + 1, NOTHING, gap)] for start, gap in enumerate(gaps.tolist())]
+    floor = np.maximum(scores.max(2, keepdims=True) - (8 if wide else 5), _DOUBTFUL - wide)
+    likely = np.nonzero(scores[..., :NOTHING] > floor)
+    for start, parts, code, score in zip(*(x.tolist() for x in (*likely, scores[likely])), strict=True):
+        if start + parts < len(scores) and (spaces or code != SPACE):
+            pieces[start].append((start + 1 + parts, code, score))
+    return pieces
 
 
 class _Grammar(NamedTuple):

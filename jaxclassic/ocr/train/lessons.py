@@ -14,7 +14,6 @@ from jaxclassic.ocr.alphabet import NOTHING, SPACE
 from jaxclassic.ocr.networks import STRIDE, TEXT_HEIGHT, Layer, Weights
 from jaxclassic.ocr.synthesis import Crop, Materials, Scene
 
-_PRECISION = "high"  # the noise of the batches is far above that of TF32
 _PATCH = (96, 192)
 
 
@@ -38,7 +37,7 @@ def _reading_cost(weights: Weights, crops: Crop) -> Array:
     n_windows, slots = crops.image.shape[2] // STRIDE, jnp.arange(crops.codes.shape[1] + 1)[None]
     used = STRIDE * jnp.arange(n_windows)[None] < crops.width[:, None]
     strips = networks.standardized(jnp, crops.image, crops.width)
-    logits, split_logits = networks.reader_outputs(weights, strips, used, _PRECISION)
+    logits, split_logits = networks.reader_outputs(weights, strips, used, training=True)
     present = slots[:, :-1] < crops.length[:, None]
     sequence = optax.ctc_loss(logits, 1.0 - used, crops.codes, 1.0 - present, blank_id=NOTHING)
 
@@ -80,7 +79,7 @@ def _detection_targets(scene: Scene) -> tuple[Array, Array, Array]:
 
 def _detection_cost(weights: Weights, scenes: Scene) -> Array:
     text, way, height = jax.vmap(_detection_targets)(scenes)
-    out = networks.detector_outputs(weights, scenes.image, _PRECISION)
+    out = networks.detector_outputs(weights, scenes.image, training=True)
     size = jnp.log(height / TEXT_HEIGHT)
     # Words of other sizes are for other levels of the pyramid, and need not be found here.
     wanted = text * jnp.clip((0.9 - jnp.abs(size)) / 0.3, 0, 1)

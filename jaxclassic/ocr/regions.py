@@ -1,0 +1,83 @@
+"""A stretch of a line of text, and the frame in which that text is upright."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxclassic._base.errors import InputError
+from jaxclassic.ocr.records import NamedExtras
+
+Box = tuple[float, float, float, float]
+Knots = Float[np.ndarray, " knots"]
+ANGLES = (0, 90, 180, 270)
+
+
+class _Outline(NamedTuple):
+    x: Knots
+    top: Knots
+    bottom: Knots
+    score: float = 1.0
+
+
+class Region(NamedExtras, _Outline):  # type: ignore[misc]
+    """A stretch of a line of text. At each of its knots from left to right, the top and bottom.
+
+    `score` is the detector's, from 0 to 1. `angle`, which is given and read by name, is how far the
+    text is turned anticlockwise: 0, 90, 180 or 270 degrees. The knots are in the image turned back
+    by that angle about its origin, and `box` and `between` are in the image as it is.
+    """
+
+    angle: int = 0
+
+    def __new__(
+        cls, x: Knots, top: Knots, bottom: Knots, score: float = 1.0, angle: int = 0
+    ) -> "Region":
+        if angle not in ANGLES:
+            raise InputError(f"angle must be 0, 90, 180 or 270, not {angle!r}.")
+        region = super().__new__(cls, x, top, bottom, score)
+        region.angle = int(angle)
+        return region
+
+    @staticmethod
+    def of_box(box: Sequence[float], angle: int = 0) -> "Region":
+        """The region that fills `box`, which is (x0, y0, x1, y1), with its text at `angle`."""
+        x0, y0, x1, y1 = turned_box(tuple(map(float, box)), -angle)
+        return Region(np.array([x0, x1]), np.full(2, y0), np.full(2, y1), angle=angle)
+
+    @property
+    def box(self) -> Box:
+        return turned_box((self.x[0], self.top.min(), self.x[-1], self.bottom.max()), self.angle)
+
+    @property
+    def aspect(self) -> float:
+        """Its length over its height."""
+        return float((self.x[-1] - self.x[0]) / (self.bottom - self.top).mean())
+
+    def between(self, x0: float, x1: float) -> Box:
+        """The box of the part from `x0` to `x1`."""
+        x = x0 + (x1 - x0) * np.arange(1, 6) / 6
+        middle = np.interp(x, self.x, (self.top + self.bottom) / 2)
+        half = np.sort(np.interp(x, self.x, self.bottom - self.top))[2] / 2
+        return turned_box((x0, middle.min() - half, x1, middle.max() + half), self.angle)
+
+    def flipped(self) -> "Region":
+        """The same place, to be read from its other end."""
+        knots = (-self.x[::-1], -self.bottom[::-1], -self.top[::-1])
+        return Region(*knots, self.score, (self.angle + 180) % 360)
+
+
+def turned(points: Float[np.ndarray, "n 2"], angle: int) -> Float[np.ndarray, "n 2"]:
+    """Points (x, y) turned anticlockwise about the origin, with y pointing down."""
+    for _ in range(angle // 90 % 4):
+        points = np.stack([points[:, 1], -points[:, 0]], 1)
+    return points
+
+
+def turned_box(box: Sequence[float], angle: int) -> Box:
+    """The same for a box."""
+    x0, y0, x1, y1 = box
+    for _ in range(angle // 90 % 4):
+        x0, y0, x1, y1 = y0, -x1, y1, -x0
+    return x0, y0, x1, y1

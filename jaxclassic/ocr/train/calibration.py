@@ -1,0 +1,70 @@
+"""Fitting the model of confidence: read generated text, and learn which readings were right."""
+
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from jaxclassic import logistic
+from jaxclassic.ocr import synthesis
+from jaxclassic.ocr.confidence import Calibration, Coefficients, Cues
+from jaxclassic.ocr.evaluation import matched, truths_of
+from jaxclassic.ocr.images import open_image
+from jaxclassic.ocr.pipeline import Pipeline, pipeline_of
+from jaxclassic.ocr.search import plain
+from jaxclassic.ocr.synthesis import Materials
+from jaxclassic.ocr.trained import Trained
+from jaxclassic.ocr.words import chosen
+
+SCENES, CROPS = 500, 1500
+_HEIGHTS = (7, 60)  # down to text that is too small to read
+_L2 = 3.0
+# The choice among rival readings needs some confidence before any is fitted: the recogniser's own.
+_UNFITTED = np.eye(len(Cues._fields) + 1, dtype=np.float32)[Cues._fields.index("characters")]
+
+_Example = tuple[Cues, bool]
+
+
+def calibrated(trained: Trained, materials: Materials, effort: float) -> Trained:
+    """`trained` with a calibration, from pictures whose keys no lesson uses."""
+    pipeline = pipeline_of(trained._replace(calibration=Calibration(_UNFITTED, _UNFITTED)))
+    scenes, crops = (
+        tqdm(jax.random.split(jax.random.key(seed), max(1, round(effort * n))), name, mininterval=10)
+        for seed, n, name in ((2, SCENES, "calibration on scenes"), (3, CROPS, "on crops"))
+    )
+    calibration = Calibration(
+        _fitted([example for key in scenes for example in _in_scene(pipeline, key, materials)]),
+        _fitted([example for key in crops for example in _in_crop(pipeline, key, materials)]),
+    )
+    return trained._replace(calibration=calibration)
+
+
+def _in_scene(pipeline: Pipeline, key: jax.Array, materials: Materials) -> Iterator[_Example]:
+    scene = synthesis.scene(key, materials, (256, 512), _HEIGHTS)
+    picture = open_image(scene.image)
+    (readings,) = pipeline.readings([picture], [pipeline.detect(picture)])
+    cues = {
+        (word.text, word.confidence): own
+        for reading in readings
+        for word, own in zip(reading.words, reading.cues, strict=True)
+    }
+    words = chosen([word for reading in readings for word in reading.words], 0, picture.size)
+    for word, right in zip(words, matched(words, truths_of(scene)), strict=True):
+        yield cues[word.text, word.confidence], right
+
+
+def _in_crop(pipeline: Pipeline, key: jax.Array, materials: Materials) -> Iterator[_Example]:
+    crop = jax.device_get(synthesis.words(key, materials, 128, 1000))
+    word, cues = pipeline.crop_reading(open_image(crop.image[:, : crop.width]))
+    if cues:
+        yield cues, plain(word.text) == plain(crop.text)
+
+
+def _fitted(examples: list[_Example]) -> Coefficients:
+    """Networks that are barely trained read nothing right, which leaves nothing to fit."""
+    if len({right for _, right in examples}) < 2:
+        return _UNFITTED
+    cues, right = map(np.array, zip(*examples, strict=True))
+    model = logistic.fit(cues, right, l2=_L2)
+    return np.append(model.weights, model.bias).astype(np.float32)
