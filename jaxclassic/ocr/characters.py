@@ -28,7 +28,7 @@ _BEST_PITCH = 17.0  # pixels from one character to the next
 _VIEWS = ((0.85, 0.0, False), (1.0, 0.04, True), (1.2, 0.0, False))
 _UNHEARD = 1e-3  # the least that a view can give to a class, so that it has no veto
 _CLEAR = 0.9  # the probability of every character of a line that needs no more views
-_HOPELESS = 0.3  # the usual character's probability times the detector's, in a line without text
+_HOPELESS = (0.5, 0.7)  # the usual character's probability times the detector's, in a line without text
 _OTHER_CASE = np.array([SYMBOLS.index(symbol.swapcase()) for symbol in SYMBOLS])
 
 
@@ -112,7 +112,7 @@ def _settled(line: Line, weights: Weights, windows: Windows) -> Splits | None:
     clarity = either_case.max(1) if len(marks) else np.zeros(1)
     if clarity.min() >= _CLEAR:
         splits = _Settled(*_peaks(windows.splits))
-    elif line.region.score < 0.9 and clarity.mean() * line.region.score < _HOPELESS:
+    elif line.region.score < 1 and clarity.mean() * line.region.score < _HOPELESS[line.region.angle > 0]:
         splits = _Settled(*Splits.certain([]))
     else:
         return None

@@ -4,7 +4,7 @@ It is a cascade. The window first slides over every second level of the pyramid,
 parts. The levels between, and the picture on its side, are searched only where that found a hint.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -12,10 +12,11 @@ import scipy.ndimage
 import scipy.special
 from jaxtyping import Bool, Float
 
+from jaxclassic._base.errors import import_extra
 from jaxclassic.ocr.contrast import colour_planes, has_contrast, pooled, resampled
 from jaxclassic.ocr.images import ImageLike, open_image
 from jaxclassic.ocr.networks import STRIDE, TEXT_HEIGHT, Weights
-from jaxclassic.ocr.regions import Region
+from jaxclassic.ocr.regions import Box, Region
 from jaxclassic.ocr.sheets import BLOCK, Blocks, Grey, outputs_in
 from jaxclassic.ocr.trained import shipped
 from jaxclassic.ocr.windows import non_maximum_suppression
@@ -28,9 +29,13 @@ _SMALL_PICTURE = 500_000  # pixels; it has an enlarged level too, since its text
 _THRESHOLD = 0.4
 _HEIGHTS = (11, 33)  # of the words that each level answers for
 _LEAST_ASPECT = 0.35
-_HINT = 0.25  # the probability at which a neighbouring level is worth a look
-_SIDEWAYS_HINT = 0.03  # small letters on their side look only a little like text
+# The probabilities at which a place is worth a look on the next level, on the finest, and sideways.
+_HINT, _FINEST_HINT, _SIDEWAYS_HINT = 0.3, 0.05, 0.1
+_SURE = 0.9
 _BEST_HEIGHTS = (16, 24)  # a word outside these is nearer the next level's best
+_LONG = 2.5  # the aspect of a region that cannot be one letter on its side
+_SPARSE = 0.3  # a picture with contrast in fewer of its blocks than this needs no hints
+_REACH = 2  # blocks along the line from a hint, since it may mark only part of a word
 
 
 class HeatMap(NamedTuple):
@@ -49,6 +54,7 @@ class _Pyramid:
         self._pictures, self._within, self.full_size = {0: grey}, within, grey.size
         first = -1 if grey.width * grey.height < _SMALL_PICTURE else 0
         self.levels = [n for n in range(first, 32) if min(self.size(n)) >= _HEIGHTS[0]]
+        self.main_levels = self.levels[1::2] or self.levels
 
     def size(self, level: int) -> tuple[int, int]:
         width, height = (round(side / _PYRAMID_STEP**level) for side in self.full_size)
@@ -60,14 +66,18 @@ class _Pyramid:
 
     def picture(self, level: int) -> "Image":
         if level not in self._pictures:
-            source = self.picture(0 if level < 3 else 2 if level == 3 else level - 2)
-            self._pictures[level] = source.resize(self.size(level))
+            source = self.picture(level - 2 if level > 1 else 0)
+            filters = import_extra("PIL.Image", "ocr").Resampling
+            # Hamming's filter shrinks as sharply as a cubic, in half the time.
+            suited = filters.HAMMING if level > 0 else filters.BICUBIC
+            self._pictures[level] = source.resize(self.size(level), suited)
         return self._pictures[level]
 
     def worth_a_look(self, level: int) -> Blocks:
         if self._within is None:
             return has_contrast(np.asarray(self.picture(level)))
-        return _grown(resampled(self._within, _PYRAMID_STEP**level, self.blocks(level)))
+        within = resampled(self._within, _PYRAMID_STEP**level, self.blocks(level))
+        return expand(expand(within).T).T
 
 
 class _Scan(NamedTuple):
@@ -93,6 +103,7 @@ class _Scan(NamedTuple):
 
 
 _Scanned = list[tuple[_Scan, HeatMap]]
+_Hint = tuple[_Scan, int]  # blocks on one level, and how many levels up from it to look at them
 
 
 def detect(image: ImageLike, weights: Weights | None = None) -> list[Region]:
@@ -107,10 +118,8 @@ def detect(image: ImageLike, weights: Weights | None = None) -> list[Region]:
         text from the same text upside down.
     """
     found: dict[int, list[Region]] = {0: [], 90: []}
-    for scan, heat in _cascade(open_image(image), weights or shipped().detector):
-        for region in regions(heat):
-            start = len(scan.blocks) * BLOCK / STRIDE * heat.spacing[0] if scan.angle else 0
-            found[scan.angle].append(region._replace(x=region.x - start, angle=scan.angle))
+    for region in _cascade(open_image(image), weights or shipped().detector):
+        found[region.angle].append(region)
     kept = [
         own[index]
         for own in found.values()
@@ -169,56 +178,71 @@ def regions(heat: HeatMap) -> Iterator[Region]:
             yield Region(x, middle - height / 2, middle + height / 2, score)
 
 
-def _cascade(image: "Image", weights: Weights) -> _Scanned:
+def _cascade(image: "Image", weights: Weights) -> list[Region]:
     pyramids = [_Pyramid(image.convert("L"))] + [_Pyramid(*own) for own in colour_planes(image)]
-    scans = [
-        _Scan(pyramid, level, 0, pyramid.worth_a_look(level))
-        for pyramid in pyramids
-        for level in pyramid.levels
-        if level % 2 == 0 or level == pyramid.levels[-1]
-    ]
+    scans = [_Scan(own, n, 0, own.worth_a_look(n)) for own in pyramids for n in own.main_levels]
     first = _scanned(weights, scans)
-    second = _scanned(weights, [*_between(first), *_sideways(first)])
-    third = _scanned(weights, _between([pair for pair in second if pair[0].angle], 0.9))
-    return first + second + third
+    found = _regions_in(first)
+    hints = [*_between(first, _HINT), *_sideways(first, _plain_lines(found, 0)), *_sparse(scans)]
+    second = _scanned(weights, _merged(hints))
+    found += _regions_in(second)
+    if _plain_lines(found, 90):
+        sideways = [(s, heat) for s, heat in second if s.angle]
+        found += _regions_in(_scanned(weights, _merged(_between(sideways, _HINT))))
+    return found
 
 
-def _between(scanned: _Scanned, hint: float | None = None) -> list[_Scan]:
-    """The odd levels, where an even one saw text that is rather small or large for it."""
-    hints = []
+def _plain_lines(found: Sequence[Region], angle: int) -> list[Box]:
+    return [r.box for r in found if r.angle == angle and r.score > _SURE and r.aspect > _LONG]
+
+
+def _between(scanned: _Scanned, least: float) -> Iterator[_Hint]:
+    """The next levels, where a main one saw text that is rather small or large for it."""
     for scan, heat in scanned:
-        if scan.level % 2 == 0:
-            warm, height = heat.probability > (hint or _HINT), heat.height * (STRIDE / heat.spacing[1])
-            for step, suited in ((-1, height < _BEST_HEIGHTS[0]), (1, height > _BEST_HEIGHTS[1])):
-                hints.append((scan._replace(blocks=scan.blocks_of(warm & suited)), step))
-    return _merged(hints)
+        height = heat.height * (STRIDE / heat.spacing[1])
+        for step, suited in ((-1, height < _BEST_HEIGHTS[0]), (1, height > _BEST_HEIGHTS[1])):
+            # No main level lies beyond the finest, to catch what this one misses.
+            bar = _FINEST_HINT if scan.level + step == scan.pyramid.levels[0] and not scan.angle else least
+            yield scan._replace(blocks=scan.blocks_of(suited & (heat.probability > bar))), step
 
 
-def _sideways(scanned: _Scanned) -> list[_Scan]:
-    """The even levels on their side. A letter on its side looks like a smaller upright one."""
-    return _merged(
-        [
-            (scan._replace(angle=90, blocks=scan.blocks_of(heat.probability > hint)), step)
-            for scan, heat in scanned
-            if scan.level % 2 == 0
-            for step, hint in ((0, _SIDEWAYS_HINT), (2, _THRESHOLD))
-        ]
-    )
+def _sideways(scanned: _Scanned, lines: Sequence[Box]) -> Iterator[_Hint]:
+    """A letter on its side looks like a small upright one, and is not part of a level line."""
+    for scan, heat in scanned:
+        probability = heat.probability.copy()
+        for x0, y0, x1, y1 in np.reshape(lines, (-1, 4)) / np.tile(heat.spacing, 2):
+            corner = (max(round(y0) - 1, 0), max(round(x0) - 1, 0))
+            probability[corner[0] : round(y1) + 1, corner[1] : round(x1) + 1] = 0
+        for step, least in ((0, _SIDEWAYS_HINT), (2, _SURE)):
+            yield scan._replace(angle=90, blocks=scan.blocks_of(probability > least)), step
 
 
-def _merged(hints: Sequence[tuple[_Scan, int]]) -> list[_Scan]:
-    """One scan for each level, of the blocks in and beside those that lie some steps from it."""
+def _sparse(scans: Sequence[_Scan]) -> Iterator[_Hint]:
+    """A chart has few marks, and its small labels give the weakest hints, so all get a look."""
+    for scan in scans[:1]:
+        if scan.blocks.mean() < _SPARSE:
+            yield from ((scan, -1), (scan._replace(angle=90), 0), (scan._replace(angle=90), 2))
+
+
+def _merged(hints: Iterable[_Hint]) -> list[_Scan]:
+    """One scan for each level and angle."""
     wanted: dict[tuple[_Pyramid, int, int], Blocks] = {}
     for (pyramid, level, angle, blocks), step in hints:
         if level + step in pyramid.levels and blocks.any():
             moved = resampled(blocks, _PYRAMID_STEP**step, pyramid.blocks(level + step))
+            moved = expand(moved.T, _REACH).T if angle else expand(moved, _REACH)
             key = (pyramid, level + step, angle)
             wanted[key] = moved | wanted.get(key, False)
-    return [_Scan(*key, _grown(blocks)) for key, blocks in wanted.items()]
+    return [_Scan(*key, blocks) for key, blocks in wanted.items()]
 
 
-def _grown(blocks: Blocks) -> Blocks:
-    return expand(expand(blocks).T).T
+def _regions_in(scanned: _Scanned) -> list[Region]:
+    """A picture on its side starts at its foot, where a `Region` measures from its origin."""
+    found = []
+    for scan, heat in scanned:
+        foot = len(scan.blocks) * BLOCK / STRIDE * heat.spacing[0] if scan.angle else 0
+        found += [own._replace(x=own.x - foot, angle=scan.angle) for own in regions(heat)]
+    return found
 
 
 def _scanned(weights: Weights, scans: Sequence[_Scan]) -> _Scanned:

@@ -1,5 +1,6 @@
 """Keeping the device busy: programs on batches of one shape, and host work on other threads."""
 
+import collections
 import itertools
 import os
 import threading
@@ -20,6 +21,8 @@ R = TypeVar("R")
 _MOST_THREADS = 8
 _CELLS_PER_ITEM = 2**23  # so a CPU takes one item at a time, which stays in its cache
 
+_helpers = ThreadPoolExecutor(_MOST_THREADS, "jaxclassic-ocr")
+
 
 def in_batches(stage: Stage, weights: Weights, *arrays: np.ndarray) -> np.ndarray:
     """`stage(weights, *batch)` along the arrays' first axis. No new length compiles anything."""
@@ -38,8 +41,22 @@ def in_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     n_threads = min(len(items), os.cpu_count() or 1, _MOST_THREADS)
     if n_threads < 2 or not _can_start_threads():
         return list(map(function, items))
-    with ThreadPoolExecutor(n_threads) as pool:
-        return list(pool.map(_on_this_device(function), items))
+    results: dict[int, R] = {}
+    waiting = iter(list(enumerate(items)))  # which threads can share
+
+    def work(jobs: Iterator[tuple[int, T]]) -> None:
+        for index, item in jobs:
+            results[index] = function(item)
+
+    helpers = [_helpers.submit(_on_this_device(work), waiting) for _ in range(n_threads - 1)]
+    try:
+        work(waiting)
+    finally:
+        collections.deque(waiting, 0)  # so that the helpers stop too after an error or Ctrl-C
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    return [results[index] for index in range(len(items))]
 
 
 def one_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import scipy.ndimage
 from jaxtyping import Array, Bool, Float, UInt8
 
 from jaxclassic._backend.stages import Stage
@@ -68,10 +69,14 @@ def outputs_in(
 
 def _pieces(owner: int, wanted: Blocks) -> Iterator[_Rectangle]:
     """Rectangles that cover the wanted blocks, each of which fits on a sheet with its halo."""
-    for top, bottom in _runs(wanted.any(1), 0):
-        for left, right in _runs(wanted[top:bottom].any(0), 1):
-            for start, stop in _runs(wanted[top:bottom, left:right].any(1), 0):
-                yield _Rectangle(owner, top + start, left, stop - start, right - left)
+    labels, _ = scipy.ndimage.label(wanted, np.ones((3, 3)))
+    for label, (rows, columns) in enumerate(scipy.ndimage.find_objects(labels), 1):
+        part = labels[rows, columns] == label
+        for top, bottom in _runs(part.any(1), 0):
+            for left, right in _runs(part[top:bottom].any(0), 1):
+                for start, stop in _runs(part[top:bottom, left:right].any(1), 0):
+                    corner = (rows.start + top + start, columns.start + left)
+                    yield _Rectangle(owner, *corner, stop - start, right - left)
 
 
 def _runs(flags: Bool[np.ndarray, " n"], axis: int) -> list[list[int]]:
