@@ -28,7 +28,10 @@ _BEST_PITCH = 17.0  # pixels from one character to the next
 _VIEWS = ((0.85, 0.0, False), (1.0, 0.04, True), (1.2, 0.0, False))
 _UNHEARD = 1e-3  # the least that a view can give to a class, so that it has no veto
 _CLEAR = 0.9  # the probability of every character of a line that needs no more views
-_HOPELESS = (0.5, 0.7)  # the usual character's probability times the detector's, in a line without text
+_HOPELESS = (
+    0.5,
+    0.7,
+)  # the usual character's probability times the detector's, in a line without text
 _OTHER_CASE = np.array([SYMBOLS.index(symbol.swapcase()) for symbol in SYMBOLS])
 
 
@@ -106,13 +109,16 @@ def recognize(
 
 def _settled(line: Line, weights: Weights, windows: Windows) -> Splits | None:
     """The line's splits, if this view shows plainly what it says, or that it says nothing."""
-    named = windows.classes[:, :NOTHING]
+    if line.region.score >= 1:  # a line that is known to be text is worth every view
+        return None
+    named, peaks = windows.classes[:, :NOTHING], _peaks(windows.splits)
     marks = named[_peak_indices(1 - windows.classes[:, NOTHING], 0.1)]
     either_case = marks + marks[:, _OTHER_CASE] * (np.arange(NOTHING) != _OTHER_CASE)[None]
     clarity = either_case.max(1) if len(marks) else np.zeros(1)
-    if clarity.min() >= _CLEAR:
-        splits = _Settled(*_peaks(windows.splits))
-    elif line.region.score < 1 and clarity.mean() * line.region.score < _HOPELESS[line.region.angle > 0]:
+    # A split too many may belong to a character that this view missed.
+    if clarity.min() >= _CLEAR and (peaks.odds > 0).sum() <= len(marks) + 1:
+        splits = _Settled(*peaks)
+    elif clarity.mean() * line.region.score < _HOPELESS[line.region.angle > 0]:
         splits = _Settled(*Splits.certain([]))
     else:
         return None

@@ -12,7 +12,7 @@ from jaxclassic.ocr import language
 from jaxclassic.ocr.language import LanguageModel
 from jaxclassic.ocr.words import STROKES
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # their modules load the trained parts, of which this defines one
     from jaxclassic.ocr.characters import Splits
     from jaxclassic.ocr.search import Character
 
@@ -26,8 +26,8 @@ class Cues(NamedTuple):
     language: float  # the language model's log probability for each character
     shortness: float  # 1 over the number of characters
     strokes: float  # the share of them that are a plain stroke
-    detection: float  # the log odds of the region
-    detection_if_short: float
+    region: float = 0.0  # the log odds of the detector's score, or in a crop, of the views' vote
+    region_if_short: float = 0.0
 
 
 # A weight for each cue, and then the bias.
@@ -54,17 +54,21 @@ def cues_of(
     for number in [*(language.letter(c.symbol) for c in letters), language.END]:
         expected += model.log_probabilities(context)[number]
         context = language.advance(context, number)
-    detection = _log_odds(math.log(max(score, 1e-9)))
-    return Cues(
+    cues = Cues(
         _log_odds(seen),
         _log_odds(seen / n),
         _log_odds(-np.logaddexp(0, -odds).sum() / n),
         expected / (n + 1),
         1 / n,
         sum(character.symbol in STROKES for character in letters) / n,
-        detection,
-        detection / n,
     )
+    return with_score(cues, score)
+
+
+def with_score(cues: Cues, score: float) -> Cues:
+    """The cues of the same word, with another score for its region."""
+    odds = _log_odds(math.log(max(score, 1e-9)))
+    return cues._replace(region=odds, region_if_short=odds * cues.shortness)
 
 
 def probability(coefficients: Coefficients, cues: Cues) -> float:

@@ -202,7 +202,11 @@ def _between(scanned: _Scanned, least: float) -> Iterator[_Hint]:
         height = heat.height * (STRIDE / heat.spacing[1])
         for step, suited in ((-1, height < _BEST_HEIGHTS[0]), (1, height > _BEST_HEIGHTS[1])):
             # No main level lies beyond the finest, to catch what this one misses.
-            bar = _FINEST_HINT if scan.level + step == scan.pyramid.levels[0] and not scan.angle else least
+            bar = (
+                _FINEST_HINT
+                if scan.level + step == scan.pyramid.levels[0] and not scan.angle
+                else least
+            )
             yield scan._replace(blocks=scan.blocks_of(suited & (heat.probability > bar))), step
 
 

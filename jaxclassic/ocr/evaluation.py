@@ -130,7 +130,9 @@ def ceiling_analysis(
             (each, list(map(_true_splits, each, words)))
             for each, words in zip(lines, truths, strict=True)
         ]
-    return diagnose.ceiling_analysis(stages, pictures, perfect, lambda words: f_score(words, truths))
+    return diagnose.ceiling_analysis(
+        stages, pictures, perfect, lambda words: f_score(words, truths)
+    )
 
 
 def _true_splits(line: Line, truth: Truth) -> Splits:

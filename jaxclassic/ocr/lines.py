@@ -57,7 +57,10 @@ def cut_out(image: "Image", region: Region) -> Line:
     # Tall and short letters tilt a short word's middle, so its slope counts for less.
     slope = (along @ middle) / (along @ along) * length**2 / (length**2 + 2 * height**2)
     level = slope * region.x.mean()
-    low, high = quantile(region.top - slope * along, 0.15), quantile(region.bottom - slope * along, 0.85)
+    low, high = (
+        quantile(region.top - slope * along, 0.15),
+        quantile(region.bottom - slope * along, 0.85),
+    )
     first, _, last, _ = turned_box((0, 0, *image.size), -region.angle)
     left = max(region.x[0] - _MARGINS[0] * height, first)
     right = min(region.x[-1] + _MARGINS[0] * height, last)

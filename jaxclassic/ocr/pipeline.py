@@ -12,7 +12,7 @@ from jaxclassic._base.errors import InputError
 from jaxclassic._data import settings
 from jaxclassic.ocr import characters, detection
 from jaxclassic.ocr.characters import Scores, Splits
-from jaxclassic.ocr.confidence import Calibration, Cues, cues_of, probability
+from jaxclassic.ocr.confidence import Calibration, Cues, cues_of, probability, with_score
 from jaxclassic.ocr.dispatch import in_threads, one_ahead
 from jaxclassic.ocr.images import ImageLike, is_one_image, open_image, pages_of
 from jaxclassic.ocr.language import LanguageModel
@@ -20,6 +20,7 @@ from jaxclassic.ocr.lines import Line, cut_out, whole
 from jaxclassic.ocr.regions import Region
 from jaxclassic.ocr.rounds import ROUNDS, Agenda, Reading
 from jaxclassic.ocr.search import Character, Lexicon, search
+from jaxclassic.ocr.straightening import DOUBTFUL, elected, straightened
 from jaxclassic.ocr.trained import Trained, shipped
 from jaxclassic.ocr.words import Word, chosen
 
@@ -35,6 +36,12 @@ class _Page(NamedTuple):
     image: int  # the index of the image that it is in
     number: int
     picture: "Image"
+
+
+class _Opinion(NamedTuple):
+    text: str
+    cues: Cues | None
+    probability: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +87,9 @@ class Pipeline:
             InputError: if the image is damaged, is not an image, or needs a plug-in.
             SizeError: if a page has over 100 megapixels.
         """
-        return self.read_many([image], lexicon=lexicon, min_confidence=min_confidence, progress=False)[0]
+        return self.read_many(
+            [image], lexicon=lexicon, min_confidence=min_confidence, progress=False
+        )[0]
 
     def read_many(
         self,
@@ -168,13 +177,24 @@ class Pipeline:
         self, picture: "Image", lexicon: Lexicon | None = None
     ) -> tuple[Word, Cues | None]:
         """The word that fills `picture`, and what its confidence rests on if it has a letter."""
-        line, model = whole(picture), self.language or shipped().language
-        (splits,) = self.segment([line])
-        (scores,) = self.recognize([line], [splits])
-        found = search(splits, scores, model, lexicon, spaces=False)
-        cues = cues_of(found, splits, 1.0, model) if _has_letter(found) else None
-        confidence = probability(self._calibration().crops, cues) if cues else 0.0
-        return Word(_text(found), (0, 0, *picture.size), confidence), cues
+        line, box = whole(picture), (0, 0, *picture.size)
+        read = list(self._read_crops([line], lexicon))
+        if read[0].cues and read[0].probability < DOUBTFUL:
+            read += self._read_crops(straightened(line), lexicon)
+        best, agreement = elected([own.text for own in read], [own.probability for own in read])
+        text, cues, _ = read[best]
+        if cues is None:
+            return Word(text, box, 0.0), None
+        cues = with_score(cues, agreement)
+        return Word(text, box, probability(self._calibration().crops, cues)), cues
+
+    def _read_crops(self, lines: Sequence[Line], lexicon: Lexicon | None) -> Iterator[_Opinion]:
+        model, splits = self.language or shipped().language, self.segment(lines)
+        for own, scores in zip(splits, self.recognize(lines, splits), strict=True):
+            found = search(own, scores, model, lexicon, spaces=False)
+            cues = cues_of(found, own, 1.0, model) if _has_letter(found) else None
+            sureness = probability(self._calibration().photographs, cues) if cues else 0.0
+            yield _Opinion(_text(found), cues, sureness)
 
     def _detected(self, pages: list[_Page]) -> tuple[list[_Page], list[list[Region]]]:
         return pages, [list(self.detect(page.picture)) for page in pages]

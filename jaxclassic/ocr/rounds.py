@@ -57,7 +57,11 @@ class Agenda:
         """The rest of each direction in which a probe found words."""
         angles = {r.region.angle for r in self.readings if support(r.words) >= CONVINCING} - {0}
         return self._take(
-            [region for angle in sorted(angles) for region in self._uncovered(self._at({angle}), 1.0, angle)]
+            [
+                region
+                for angle in sorted(angles)
+                for region in self._uncovered(self._at({angle}), 1.0, angle)
+            ]
         )
 
     def _at(self, angles: set[int]) -> list[Region]:

@@ -107,7 +107,9 @@ def _pieces(scores: Scores, spaces: bool, wide: bool) -> list[list[tuple[int, in
     pieces = [[(start + 1, NOTHING, gap)] for start, gap in enumerate(gaps.tolist())]
     floor = np.maximum(scores.max(2, keepdims=True) - (8 if wide else 5), _DOUBTFUL - wide)
     likely = np.nonzero(scores[..., :NOTHING] > floor)
-    for start, parts, code, score in zip(*(x.tolist() for x in (*likely, scores[likely])), strict=True):
+    for start, parts, code, score in zip(
+        *(x.tolist() for x in (*likely, scores[likely])), strict=True
+    ):
         if start + parts < len(scores) and (spaces or code != SPACE):
             pieces[start].append((start + 1 + parts, code, score))
     return pieces

@@ -40,7 +40,9 @@ def slide_along(weights: Weights, views: Sequence[Float[np.ndarray, "32 _"]]) ->
         strip[:, columns] = networks.standardized(np, view[None], np.array([view.shape[1]]))[0]
         used[columns] = True
     pieces = sliding_window_view(strip, _PIECE, 1)[:, ::inner].swapaxes(0, 1)
-    found = in_batches(_on_pieces, weights, pieces, sliding_window_view(used, _PIECE)[::inner, ::STRIDE])
+    found = in_batches(
+        _on_pieces, weights, pieces, sliding_window_view(used, _PIECE)[::inner, ::STRIDE]
+    )
     found = found.reshape(total // STRIDE, -1)
     windows = map(slice, starts // STRIDE, (starts + widths) // STRIDE)
     return [Windows(found[own, :-2], found[own, -2:].ravel()) for own in windows]

@@ -12,7 +12,9 @@ from jaxclassic.ocr.regions import Box, turned_box
 from jaxclassic.ocr.windows import non_maximum_suppression, overlaps
 
 STROKES = frozenset("Iil1")  # any railing reads as these, whichever way up
-CONVINCING = 1.4  # the support that text needs if it is turned against its page: three clear letters
+CONVINCING = (
+    1.4  # the support that text needs if it is turned against its page: three clear letters
+)
 _PAGE_ADVANTAGE = 1.5  # of the page's own direction, since 6106 upside down is a clear 9019
 _UPRIGHT_ADVANTAGE = {0: 1.15, 90: 1.05, 180: 1.0, 270: 1.0}
 _PHRASE_GAP = 1.5  # heights
@@ -64,7 +66,8 @@ def chosen(words: Iterable[Word], min_confidence: float, size: tuple[int, int]) 
 def support(words: Iterable[Word]) -> float:
     """How strongly these words show that their text is the right way up, in clear letters."""
     return sum(
-        word.confidence**2 * max(sum(1 - 0.6 * (c in STROKES) for c in word.text if c.isalnum()) - 1, 0.1)
+        word.confidence**2
+        * max(sum(1 - 0.6 * (c in STROKES) for c in word.text if c.isalnum()) - 1, 0.1)
         for word in words
     )
 
@@ -106,7 +109,11 @@ def _one_way_up(by_angle: dict[int, list[Word]]) -> list[Word]:
         boxes = np.array([word.box for word in phrase])
         around = (*boxes[:, :2].min(0), *boxes[:, 2:].max(0))
         shares = overlaps(around, [word.box for word in kept], of_smaller=True)[0]
-        rivals = [word.angle != phrase[0].angle for word in kept] & (shares > 0.2) if kept else shares > 0
+        rivals = (
+            [word.angle != phrase[0].angle for word in kept] & (shares > 0.2)
+            if kept
+            else shares > 0
+        )
         if support(phrase) > _PAGE_ADVANTAGE * support(itertools.compress(kept, rivals)):
             kept = [*itertools.compress(kept, ~rivals), *phrase]
     return kept

@@ -1,6 +1,6 @@
 """Fitting the model of confidence: read generated text, and learn which readings were right."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
@@ -17,27 +17,28 @@ from jaxclassic.ocr.synthesis import Materials
 from jaxclassic.ocr.trained import Trained
 from jaxclassic.ocr.words import chosen
 
-SCENES, CROPS = 500, 1500
+SCENES, CROPS = 400, 800
 _HEIGHTS = (7, 60)  # down to text that is too small to read
 _L2 = 3.0
 # The choice among rival readings needs some confidence before any is fitted: the recogniser's own.
 _UNFITTED = np.eye(len(Cues._fields) + 1, dtype=np.float32)[Cues._fields.index("characters")]
 
 _Example = tuple[Cues, bool]
+_Reader = Callable[[Pipeline, jax.Array, Materials], Iterator[_Example]]
 
 
 def calibrated(trained: Trained, materials: Materials, effort: float) -> Trained:
     """`trained` with a calibration, from pictures whose keys no lesson uses."""
-    pipeline = pipeline_of(trained._replace(calibration=Calibration(_UNFITTED, _UNFITTED)))
-    scenes, crops = (
-        tqdm(jax.random.split(jax.random.key(seed), max(1, round(effort * n))), name, mininterval=10)
-        for seed, n, name in ((2, SCENES, "calibration on scenes"), (3, CROPS, "on crops"))
-    )
-    calibration = Calibration(
-        _fitted([example for key in scenes for example in _in_scene(pipeline, key, materials)]),
-        _fitted([example for key in crops for example in _in_crop(pipeline, key, materials)]),
-    )
-    return trained._replace(calibration=calibration)
+
+    def fitted(read: _Reader, count: int, seed: int, so_far: Coefficients) -> Coefficients:
+        pipeline = pipeline_of(trained._replace(calibration=Calibration(so_far, so_far)))
+        keys = jax.random.split(jax.random.key(seed), max(1, round(effort * count)))
+        with tqdm(keys, "calibration", mininterval=10) as bar:
+            return _fitted([example for key in bar for example in read(pipeline, key, materials)])
+
+    photographs = fitted(_in_scene, SCENES, 2, _UNFITTED)
+    crops = fitted(_in_crop, CROPS, 3, photographs)  # a crop's views vote by the first model
+    return trained._replace(calibration=Calibration(photographs, crops))
 
 
 def _in_scene(pipeline: Pipeline, key: jax.Array, materials: Materials) -> Iterator[_Example]:
