@@ -84,7 +84,7 @@ def test_vertical_labels_are_read_beside_level_text(size):
 
 
 def test_upright_text_that_also_reads_upside_down_stays_upright():
-    assert texts(written(["6106 NO 9889", "MOW pod 1961"])) == "6106 NO 9889 MOW pod 1961".split()
+    assert texts(written(["6106 NO 9889", "MOW pod 1961"])) == ["6106", "NO", "9889", "MOW", "pod", "1961"]
 
 
 @pytest.fixture

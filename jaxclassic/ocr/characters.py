@@ -28,10 +28,8 @@ _BEST_PITCH = 17.0  # pixels from one character to the next
 _VIEWS = ((0.85, 0.0, False), (1.0, 0.04, True), (1.2, 0.0, False))
 _UNHEARD = 1e-3  # the least that a view can give to a class, so that it has no veto
 _CLEAR = 0.9  # the probability of every character of a line that needs no more views
-_HOPELESS = (
-    0.5,
-    0.7,
-)  # the usual character's probability times the detector's, in a line without text
+# A line holds no text if its usual character's probability times the detector's is lower.
+_HOPELESS, _HOPELESS_IF_TURNED = 0.5, 0.7
 _OTHER_CASE = np.array([SYMBOLS.index(symbol.swapcase()) for symbol in SYMBOLS])
 
 
@@ -115,10 +113,11 @@ def _settled(line: Line, weights: Weights, windows: Windows) -> Splits | None:
     marks = named[_peak_indices(1 - windows.classes[:, NOTHING], 0.1)]
     either_case = marks + marks[:, _OTHER_CASE] * (np.arange(NOTHING) != _OTHER_CASE)[None]
     clarity = either_case.max(1) if len(marks) else np.zeros(1)
+    hopeless = _HOPELESS_IF_TURNED if line.region.angle else _HOPELESS
     # A split too many may belong to a character that this view missed.
     if clarity.min() >= _CLEAR and (peaks.odds > 0).sum() <= len(marks) + 1:
         splits = _Settled(*peaks)
-    elif clarity.mean() * line.region.score < _HOPELESS[line.region.angle > 0]:
+    elif clarity.mean() * line.region.score < hopeless:
         splits = _Settled(*Splits.certain([]))
     else:
         return None

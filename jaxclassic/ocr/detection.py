@@ -28,13 +28,14 @@ _PYRAMID_STEP = 2**0.5
 _SMALL_PICTURE = 500_000  # pixels; it has an enlarged level too, since its text is small
 _THRESHOLD = 0.4
 _HEIGHTS = (11, 33)  # of the words that each level answers for
+_LEAST_HEIGHT = 8  # on the finest level, which has none to leave small words to
 _LEAST_ASPECT = 0.35
 # The probabilities at which a place is worth a look on the next level, on the finest, and sideways.
 _HINT, _FINEST_HINT, _SIDEWAYS_HINT = 0.3, 0.05, 0.1
 _SURE = 0.9
 _BEST_HEIGHTS = (16, 24)  # a word outside these is nearer the next level's best
 _LONG = 2.5  # the aspect of a region that cannot be one letter on its side
-_SPARSE = 0.3  # a picture with contrast in fewer of its blocks than this needs no hints
+_SPARSE = 0.75  # a picture with contrast in fewer of its blocks than this needs no hints
 _REACH = 2  # blocks along the line from a hint, since it may mark only part of a word
 
 
@@ -98,6 +99,10 @@ class _Scan(NamedTuple):
         spare = 0 if values.dtype == bool else -len(values) % BLOCK
         return np.rot90(np.pad(values, ((0, spare), (0, 0)), "edge"), -1)
 
+    def is_sparse(self) -> bool:
+        """A chart or a page has flat parts, and small labels that give the weakest of hints."""
+        return self.level == self.pyramid.main_levels[0] and bool(self.blocks.mean() < _SPARSE)
+
     def blocks_of(self, windows: Bool[np.ndarray, "rows columns"]) -> Blocks:
         return np.rot90(pooled(windows, BLOCK // STRIDE, np.maximum), self.angle // 90)
 
@@ -155,7 +160,7 @@ def expand(
     return expanded
 
 
-def regions(heat: HeatMap) -> Iterator[Region]:
+def regions(heat: HeatMap, least: float = _HEIGHTS[0]) -> Iterator[Region]:
     """The connected parts of the expanded heat map that have the size and shape of words."""
     text = heat.probability > _THRESHOLD
     if not text.any():
@@ -172,7 +177,7 @@ def regions(heat: HeatMap) -> Iterator[Region]:
         x = heat.spacing[0] * (window[1].start + knots + 0.5)
         x[0], x[-1] = x[0] - heat.spacing[0] / 2, x[-1] + heat.spacing[0] / 2
         usual = np.sort(height)[len(height) // 2]
-        in_range = _HEIGHTS[0] <= usual * STRIDE / heat.spacing[1] <= _HEIGHTS[1]
+        in_range = least <= usual * STRIDE / heat.spacing[1] <= _HEIGHTS[1]
         if in_range and x[-1] - x[0] >= _LEAST_ASPECT * usual:
             score = float(weight.max(0)[knots].mean())
             yield Region(x, middle - height / 2, middle + height / 2, score)
@@ -183,49 +188,43 @@ def _cascade(image: "Image", weights: Weights) -> list[Region]:
     scans = [_Scan(own, n, 0, own.worth_a_look(n)) for own in pyramids for n in own.main_levels]
     first = _scanned(weights, scans)
     found = _regions_in(first)
-    hints = [*_between(first, _HINT), *_sideways(first, _plain_lines(found, 0)), *_sparse(scans)]
-    second = _scanned(weights, _merged(hints))
-    found += _regions_in(second)
-    if _plain_lines(found, 90):
-        sideways = [(s, heat) for s, heat in second if s.angle]
-        found += _regions_in(_scanned(weights, _merged(_between(sideways, _HINT))))
-    return found
+    lines = [region.box for region in found if _is_plain_line(region)]
+    second = _scanned(weights, _merged([*_between(first), *_sideways(first, lines)]))
+    glimpses = (own for scan, heat in second if scan.angle for own in regions(heat, least=0))
+    if any(map(_is_plain_line, glimpses)):  # then the hints may have shown only some of it
+        turned = _scanned(weights, [scan._replace(angle=90) for scan in scans])
+        turned += _scanned(weights, _merged(_between(turned)))
+        second = [(scan, heat) for scan, heat in second if not scan.angle] + turned
+    return found + _regions_in(second)
 
 
-def _plain_lines(found: Sequence[Region], angle: int) -> list[Box]:
-    return [r.box for r in found if r.angle == angle and r.score > _SURE and r.aspect > _LONG]
+def _is_plain_line(region: Region) -> bool:
+    return region.score > _SURE and region.aspect > _LONG
 
 
-def _between(scanned: _Scanned, least: float) -> Iterator[_Hint]:
+def _between(scanned: _Scanned) -> Iterator[_Hint]:
     """The next levels, where a main one saw text that is rather small or large for it."""
     for scan, heat in scanned:
         height = heat.height * (STRIDE / heat.spacing[1])
         for step, suited in ((-1, height < _BEST_HEIGHTS[0]), (1, height > _BEST_HEIGHTS[1])):
             # No main level lies beyond the finest, to catch what this one misses.
-            bar = (
-                _FINEST_HINT
-                if scan.level + step == scan.pyramid.levels[0] and not scan.angle
-                else least
-            )
-            yield scan._replace(blocks=scan.blocks_of(suited & (heat.probability > bar))), step
+            is_finest = scan.level + step == scan.pyramid.levels[0]
+            hinted = suited & (heat.probability > (_FINEST_HINT if is_finest else _HINT))
+            everywhere = is_finest and scan.is_sparse()
+            yield scan if everywhere else scan._replace(blocks=scan.blocks_of(hinted)), step
 
 
 def _sideways(scanned: _Scanned, lines: Sequence[Box]) -> Iterator[_Hint]:
     """A letter on its side looks like a small upright one, and is not part of a level line."""
     for scan, heat in scanned:
-        probability = heat.probability.copy()
+        free = np.ones(heat.probability.shape, bool)
         for x0, y0, x1, y1 in np.reshape(lines, (-1, 4)) / np.tile(heat.spacing, 2):
-            corner = (max(round(y0) - 1, 0), max(round(x0) - 1, 0))
-            probability[corner[0] : round(y1) + 1, corner[1] : round(x1) + 1] = 0
+            free[max(round(y0) - 1, 0) : round(y1) + 1, max(round(x0) - 1, 0) : round(x1) + 1] = 0
         for step, least in ((0, _SIDEWAYS_HINT), (2, _SURE)):
-            yield scan._replace(angle=90, blocks=scan.blocks_of(probability > least)), step
-
-
-def _sparse(scans: Sequence[_Scan]) -> Iterator[_Hint]:
-    """A chart has few marks, and its small labels give the weakest hints, so all get a look."""
-    for scan in scans[:1]:
-        if scan.blocks.mean() < _SPARSE:
-            yield from ((scan, -1), (scan._replace(angle=90), 0), (scan._replace(angle=90), 2))
+            blocks = scan.blocks_of(free & (heat.probability > least))
+            if step == 0 and scan.is_sparse():
+                blocks |= scan.blocks & ~scan.blocks_of(~free)
+            yield scan._replace(angle=90, blocks=blocks), step
 
 
 def _merged(hints: Iterable[_Hint]) -> list[_Scan]:
@@ -245,7 +244,8 @@ def _regions_in(scanned: _Scanned) -> list[Region]:
     found = []
     for scan, heat in scanned:
         foot = len(scan.blocks) * BLOCK / STRIDE * heat.spacing[0] if scan.angle else 0
-        found += [own._replace(x=own.x - foot, angle=scan.angle) for own in regions(heat)]
+        least = _LEAST_HEIGHT if scan.level == scan.pyramid.levels[0] else _HEIGHTS[0]
+        found += [own._replace(x=own.x - foot, angle=scan.angle) for own in regions(heat, least)]
     return found
 
 

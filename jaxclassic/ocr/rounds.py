@@ -12,11 +12,10 @@ import numpy as np
 from jaxclassic.ocr.confidence import Cues
 from jaxclassic.ocr.regions import Region, turned
 from jaxclassic.ocr.windows import non_maximum_suppression
-from jaxclassic.ocr.words import CONVINCING, Word, support
+from jaxclassic.ocr.words import CONVINCING, Word, is_ordinary, support
 
 _SURE = 0.9
 _PROBE_SCORE, _PROBE_ASPECT = 0.8, 1.2  # of a region that is plainly a word
-_LEAST_SCORE = 0.55
 
 
 class Reading(NamedTuple):
@@ -36,11 +35,11 @@ class Agenda:
 
     def likeliest(self) -> list[Region]:
         """One upright region for each place."""
-        return self._take(_one_for_each_place(self._at({0})))
+        return self._take(_one_for_each_place(self._at(0)))
 
     def unsettled(self) -> list[Region]:
         """The other upright regions, unless they hold nothing new."""
-        return self._take(self._uncovered(self._at({0}), 1.0))
+        return self._take(self._uncovered(self._at(0), 1.0))
 
     def probes(self) -> list[Region]:
         """In each other direction, what looks like a word and has not been read as one."""
@@ -60,12 +59,12 @@ class Agenda:
             [
                 region
                 for angle in sorted(angles)
-                for region in self._uncovered(self._at({angle}), 1.0, angle)
+                for region in self._uncovered(self._at(angle), 1.0, angle)
             ]
         )
 
-    def _at(self, angles: set[int]) -> list[Region]:
-        return [region for region in self._waiting if region.angle in angles]
+    def _at(self, angle: int) -> list[Region]:
+        return [region for region in self._waiting if region.angle == angle]
 
     def _take(self, regions: list[Region]) -> list[Region]:
         taken = set(map(id, regions))
@@ -77,7 +76,7 @@ class Agenda:
         sure = [
             region.box
             for region, words, _ in self.readings
-            if region.angle == angle and words and min(w.confidence for w in words) >= _SURE
+            if region.angle == angle and words and all(map(_is_sure, words))
         ]
         boxes = np.reshape(sure, (-1, 1, 4))
 
@@ -92,6 +91,10 @@ class Agenda:
 
 
 ROUNDS = (Agenda.likeliest, Agenda.unsettled, Agenda.probes, Agenda.followers)
+
+
+def _is_sure(word: Word) -> bool:
+    return word.confidence >= _SURE and is_ordinary(word)
 
 
 def _one_for_each_place(regions: list[Region]) -> list[Region]:

@@ -1,6 +1,7 @@
 """The words that were read: the choice among rival readings, and the reading order."""
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -12,11 +13,11 @@ from jaxclassic.ocr.regions import Box, turned_box
 from jaxclassic.ocr.windows import non_maximum_suppression, overlaps
 
 STROKES = frozenset("Iil1")  # any railing reads as these, whichever way up
-CONVINCING = (
-    1.4  # the support that text needs if it is turned against its page: three clear letters
-)
+CONVINCING = 1.3  # the support of three clear letters, which text against its page's grain needs
 _PAGE_ADVANTAGE = 1.5  # of the page's own direction, since 6106 upside down is a clear 9019
 _UPRIGHT_ADVANTAGE = {0: 1.15, 90: 1.05, 180: 1.0, 270: 1.0}
+_ORDINARY = re.compile(r"""[("#$£€+-]*([A-Za-z][A-Za-z'./&@-]*|\d[\d.,:/-]*)[)".,:;!?%*]*""")
+_ODD_WORD = 0.7
 _PHRASE_GAP = 1.5  # heights
 
 
@@ -65,11 +66,18 @@ def chosen(words: Iterable[Word], min_confidence: float, size: tuple[int, int]) 
 
 def support(words: Iterable[Word]) -> float:
     """How strongly these words show that their text is the right way up, in clear letters."""
-    return sum(
-        word.confidence**2
-        * max(sum(1 - 0.6 * (c in STROKES) for c in word.text if c.isalnum()) - 1, 0.1)
-        for word in words
-    )
+    total = 0.0
+    for word in words:
+        letters = [symbol for symbol in word.text if symbol.isalnum()]
+        others = sum(symbol not in STROKES for symbol in letters)
+        count = max(min(len(letters), 2 * others + 0.5) - 1, 0.1)
+        total += word.confidence**2 * count * (1 if is_ordinary(word) else _ODD_WORD)
+    return total
+
+
+def is_ordinary(word: Word) -> bool:
+    """Whether it is spelt as a word or a number is. Upside down, 1968 reads clearly as 896T."""
+    return _ORDINARY.fullmatch(word.text) is not None
 
 
 def in_lines(words: Sequence[Word]) -> list[list[Word]]:
@@ -104,16 +112,13 @@ def _one_way_up(by_angle: dict[int, list[Word]]) -> list[Word]:
     kept = by_angle[page]
     others = [own for angle in by_angle if angle != page for own in _phrases(by_angle[angle])]
     for phrase in sorted(others, key=lambda own: -_UPRIGHT_ADVANTAGE[own[0].angle] * support(own)):
-        if support(phrase) < CONVINCING:
+        is_level = phrase[0].angle == 0 and page != 180  # such as the ticks beside a long label
+        if support(phrase) < CONVINCING and not is_level:
             continue
         boxes = np.array([word.box for word in phrase])
         around = (*boxes[:, :2].min(0), *boxes[:, 2:].max(0))
         shares = overlaps(around, [word.box for word in kept], of_smaller=True)[0]
-        rivals = (
-            [word.angle != phrase[0].angle for word in kept] & (shares > 0.2)
-            if kept
-            else shares > 0
-        )
+        rivals = (shares > 0.2) & np.array([word.angle != phrase[0].angle for word in kept], bool)
         if support(phrase) > _PAGE_ADVANTAGE * support(itertools.compress(kept, rivals)):
             kept = [*itertools.compress(kept, ~rivals), *phrase]
     return kept

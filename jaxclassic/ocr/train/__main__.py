@@ -5,8 +5,8 @@ from pathlib import Path
 
 from jaxclassic._base.errors import JaxClassicError
 from jaxclassic.ocr.language import LanguageModel
-from jaxclassic.ocr.synthesis.corpus import read_words
 from jaxclassic.ocr.synthesis import Materials
+from jaxclassic.ocr.synthesis.corpus import read_words
 from jaxclassic.ocr.train.calibration import calibrated
 from jaxclassic.ocr.train.course import prepared, taught
 from jaxclassic.ocr.train.lessons import LESSONS

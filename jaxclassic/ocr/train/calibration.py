@@ -17,7 +17,8 @@ from jaxclassic.ocr.synthesis import Materials
 from jaxclassic.ocr.trained import Trained
 from jaxclassic.ocr.words import chosen
 
-SCENES, CROPS = 400, 800
+_SCENES, _SCENES_FOR_CROPS, _CROPS_PER_SCENE = 400, 200, 6
+_SHAPE = (256, 512)
 _HEIGHTS = (7, 60)  # down to text that is too small to read
 _L2 = 3.0
 # The choice among rival readings needs some confidence before any is fitted: the recogniser's own.
@@ -36,13 +37,15 @@ def calibrated(trained: Trained, materials: Materials, effort: float) -> Trained
         with tqdm(keys, "calibration", mininterval=10) as bar:
             return _fitted([example for key in bar for example in read(pipeline, key, materials)])
 
-    photographs = fitted(_in_scene, SCENES, 2, _UNFITTED)
-    crops = fitted(_in_crop, CROPS, 3, photographs)  # a crop's views vote by the first model
+    photographs = fitted(_in_scene, _SCENES, 2, _UNFITTED)
+    crops = fitted(
+        _in_crops, _SCENES_FOR_CROPS, 3, photographs
+    )  # a crop's views vote by the first model
     return trained._replace(calibration=Calibration(photographs, crops))
 
 
 def _in_scene(pipeline: Pipeline, key: jax.Array, materials: Materials) -> Iterator[_Example]:
-    scene = synthesis.scene(key, materials, (256, 512), _HEIGHTS)
+    scene = synthesis.scene(key, materials, _SHAPE, _HEIGHTS)
     picture = open_image(scene.image)
     (readings,) = pipeline.readings([picture], [pipeline.detect(picture)])
     cues = {
@@ -55,11 +58,15 @@ def _in_scene(pipeline: Pipeline, key: jax.Array, materials: Materials) -> Itera
         yield cues[word.text, word.confidence], right
 
 
-def _in_crop(pipeline: Pipeline, key: jax.Array, materials: Materials) -> Iterator[_Example]:
-    crop = jax.device_get(synthesis.words(key, materials, 128, 1000))
-    word, cues = pipeline.crop_reading(open_image(crop.image[:, : crop.width]))
-    if cues:
-        yield cues, plain(word.text) == plain(crop.text)
+def _in_crops(pipeline: Pipeline, key: jax.Array, materials: Materials) -> Iterator[_Example]:
+    """Single words, cut out by their boxes as a user would cut them."""
+    scene = synthesis.scene(key, materials, _SHAPE, _HEIGHTS)
+    picture = open_image(scene.image)
+    for truth in truths_of(scene)[:_CROPS_PER_SCENE]:
+        x0, y0, x1, y1 = truth.box
+        word, cues = pipeline.crop_reading(picture.crop((x0 - 2, y0 - 2, x1 + 2, y1 + 2)))
+        if cues:
+            yield cues, plain(word.text) == plain(truth.text)
 
 
 def _fitted(examples: list[_Example]) -> Coefficients:
