@@ -2,18 +2,20 @@ import json
 import struct
 import zlib
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 import jaxclassic as jc
 from benchmarks import photographs
 from jaxclassic import ocr
+from jaxclassic.ocr import networks
 from jaxclassic.ocr.__main__ import main
-from jaxclassic.ocr.trained import SHIPPED
-from tests.helpers import compilations, outside, rng
+from jaxclassic.ocr.trained import SHIPPED, shipped
+from tests.helpers import close, compilations, outside, rng
 
 # Pillow's own face, which is not among those that the weights were trained on.
 LINES = {(40, 30): "Fresh BREAD $3.50", (70, 110): "Zyxt Kowalczyk 40172"}
@@ -103,6 +105,48 @@ def test_a_stage_can_be_replaced_and_the_splits_enter_the_search():
     assert unsplit.read(sign()) == []
 
 
+def test_splits_are_scored_on_the_line_that_is_given():
+    line, other = (
+        ocr.cut_out(sign(), ocr.Region.of_box(box)._replace(score=0.99))
+        for box in ((40, 37, 140, 70), (70, 117, 150, 157))
+    )
+    (splits,) = ocr.segment([line])
+    found, expected = (ocr.recognize([other], [own])[0] for own in (splits, ocr.Splits(*splits)))
+    close(found, expected)
+
+
+def test_the_networks_give_in_use_what_they_gave_in_training():
+    pixels = rng().random((2, 32, 64), np.float32)
+    both = jax.jit(
+        lambda detector, reader, training: (
+            networks.detector_outputs(detector, pixels, training),
+            *networks.reader_outputs(reader, pixels, np.ones((2, 16)), training),
+        ),
+        static_argnums=2,
+    )
+    for found, expected in zip(*(both(*shipped()[:2], own) for own in (False, True)), strict=True):
+        close(found, expected, atol=1e-3)
+
+
+def test_an_accelerators_batches_give_the_same_words():
+    with jc.tuned_for("gpu"):
+        found = ocr.read(sign())
+    assert [word[:2] for word in found] == [word[:2] for word in ocr.read(sign())]
+
+
+@pytest.mark.parametrize("angle", [-25, 25])
+def test_a_steep_word_is_straightened(angle):
+    word = Image.new("L", (260, 60))
+    ImageDraw.Draw(word).text((5, 5), "MARKETS", "white", font_size=44)
+    word = word.rotate(angle, Image.Resampling.BICUBIC, expand=True)
+    assert ocr.read_word(ImageOps.expand(word.crop(word.getbbox()), 3)).text == "MARKETS"
+
+
+def test_weights_without_a_calibration_still_load(tmp_path):
+    shipped()._replace(calibration=None).write(tmp_path / "old.safetensors")
+    assert ocr.Pipeline.from_weights(tmp_path / "old.safetensors").read(sign()) == ocr.read(sign())
+
+
 def test_damaged_and_huge_files_are_refused_at_once(tmp_path):
     sign().save(path := tmp_path / "sign.png")
     whole = path.read_bytes()
@@ -152,12 +196,14 @@ def test_suppression_keeps_the_best_of_each_crowd(seed, most):
     assert set(np.flatnonzero(~beaten.any(1))) == set(kept)
 
 
-@pytest.mark.parametrize(("name", "target"), [("iiit5k", 0.80), ("icdar2003", 0.87)])
+@pytest.mark.parametrize(("name", "target"), [("iiit5k", 0.86), ("icdar2003", 0.89)])
 def test_real_crops_are_read(name, target):
     crops, truths = photographs.crops(outside("ocr", name))
-    assert photographs.words_right(truths, [ocr.read_word(crop).text for crop in crops]) >= target
+    table = photographs.reliability_on_crops(crops, truths)
+    assert np.average(table[:, 2], weights=table[:, 0]) >= target
+    assert photographs.calibration_error(table) < 0.07
 
 
 def test_real_photographs_are_read():
     paths, truths = photographs.whole(outside("ocr", "icdar2003"))
-    assert ocr.f_score([ocr.read(path) for path in paths[::3]], truths[::3]) >= 0.6
+    assert ocr.f_score([ocr.read(path) for path in paths[::3]], truths[::3]) >= 0.75

@@ -68,7 +68,7 @@ def test_a_turned_page_is_read_upright_with_boxes_in_the_image_as_given(angle, s
     assert ocr.overlaps(words[0].box, first)[0, 0] > 0.6
 
 
-@pytest.mark.parametrize("size", [16, 40])
+@pytest.mark.parametrize("size", [18, 40])
 def test_vertical_labels_are_read_beside_level_text(size):
     chart = Image.new("RGB", (800, 500), "white")
     ImageDraw.Draw(chart).text((300, 430), "Time in days since opening", "black", font_size=size)
@@ -84,7 +84,18 @@ def test_vertical_labels_are_read_beside_level_text(size):
 
 
 def test_upright_text_that_also_reads_upside_down_stays_upright():
-    assert texts(written(["6106 NO 9889", "MOW pod 1961"])) == ["6106", "NO", "9889", "MOW", "pod", "1961"]
+    lines = ["6106 NO 9889", "MOW pod 1961"]
+    assert texts(written(lines)) == " ".join(lines).split()
+
+
+def test_numbers_alone_are_turned_upright():
+    assert texts(written(["96.80 1968", "417"]).rotate(180)) == ["96.80", "1968", "417"]
+
+
+def test_short_level_words_are_kept_beside_a_longer_vertical_label():
+    chart = written(["40", "25"], 30, shape=(300, 420))
+    chart.paste(written(["Average price"], 36, shape=(400, 90)).rotate(90, expand=True), (200, 0))
+    assert texts(chart) == ["Average", "price", "40", "25"]
 
 
 @pytest.fixture

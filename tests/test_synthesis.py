@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 
 import jaxclassic as jc
+from benchmarks import photographs
 from jaxclassic import ocr
 from jaxclassic.ocr import synthesis
 from jaxclassic.ocr.alphabet import decode
 from jaxclassic.ocr.search import plain
 from jaxclassic.ocr.train import course, lessons
 from jaxclassic.ocr.train.__main__ import main
+from jaxclassic.ocr.trained import SHIPPED
 from tests.helpers import close, f32, rng
 
 FONTS = [
@@ -77,6 +79,26 @@ def test_the_ceiling_of_generated_scenes_rises_to_1(materials):
     ceiling = ocr.ceiling_analysis([s.image for s in scenes], list(map(ocr.truths_of, scenes)))
     assert ceiling.stages == ("detection", "segmentation", "recognition")
     assert 0.4 < ceiling.scores[0] < ceiling.scores[2] < ceiling.scores[3] == 1
+
+
+def test_confidence_is_the_share_of_generated_words_that_are_right(materials):
+    scenes = [synthesis.scene(key, materials, heights=(7, 20)) for key in KEYS[:24]]
+    table = photographs.reliability_on_photographs(
+        [scene.image for scene in scenes], list(map(ocr.truths_of, scenes))
+    )
+    assert table[0, 2] < 0.3 < 0.9 < table[-1, 2]
+    assert photographs.calibration_error(table) < 0.1
+
+
+def test_the_command_fits_a_calibration_to_networks_that_it_keeps(tmp_path):
+    (words := tmp_path / "words.txt").write_text("\n".join(WORDS))
+    options = [tmp_path, "--words", words, "--effort", 0.03, "--calibrate", SHIPPED, "--fonts"]
+    main(list(map(str, [*options, *FONTS])))
+    found, before = (jc.load(path) for path in (tmp_path / "weights.safetensors", SHIPPED))
+    (fitted, _), (other, _) = found.pop("calibration"), before.pop("calibration")
+    jax.tree.map(np.testing.assert_array_equal, found, before)
+    assert np.count_nonzero(fitted - other) == len(other)
+    assert fitted[0] + fitted[1] > 0  # clearer characters are likelier to be right
 
 
 def test_training_resumes_to_the_same_weights(tmp_path, monkeypatch, capsys):

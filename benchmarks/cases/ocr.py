@@ -1,4 +1,4 @@
-"""Photo OCR beside Tesseract, ignoring case and punctuation, with no lexicon."""
+"""Photo OCR beside Tesseract and RapidOCR, ignoring case and punctuation, with no lexicon."""
 
 import csv
 import functools
@@ -7,6 +7,8 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks import data
 from benchmarks.case import OURS, Case, Entry
@@ -33,11 +35,36 @@ def _tesseract(subprocess, images, mode):
     return words
 
 
-def _with_peers(ours, peers):
+@functools.cache
+def _engine(rapidocr):
+    return rapidocr.RapidOCR(params={"Global.log_level": "error"})
+
+
+def _rapid_crop(rapidocr, crop):
+    stages = {"use_det": False, "use_cls": False, "use_rec": True}
+    return "".join(_engine(rapidocr)(crop.convert("RGB"), **stages).txts or ())
+
+
+def _rapid_words(rapidocr, image):
+    from jaxclassic import ocr
+
+    picture = ocr.open_image(image).convert("RGB")
+    stages = {"use_det": True, "use_cls": True, "use_rec": True}
+    lines = _engine(rapidocr)(picture, return_word_box=True, **stages).word_results
+    return [
+        ocr.Word(text, (*np.min(corners, 0), *np.max(corners, 0)), confidence)
+        for line in lines
+        if line and isinstance(line[0], tuple)  # an image without text gives a placeholder
+        for text, confidence, corners in line
+    ]
+
+
+def _with_peers(ours, peers, rapid=None):
     found = peers if shutil.which("tesseract") else {}
     return {
         OURS: Entry("jaxclassic", ours),
         **{f"Tesseract, {name}": Entry("subprocess", run) for name, run in found.items()},
+        **({"RapidOCR": Entry("rapidocr", rapid, warms_up=True)} if rapid else {}),
     }
 
 
@@ -57,6 +84,7 @@ def crops(name, title, size):
         _with_peers(
             lambda jc, given: [jc.ocr.read_word(crop).text for crop in given[0]],
             {f"psm {mode}": functools.partial(peer, mode=mode) for mode in (7, 8)},
+            lambda rapidocr, given: [_rapid_crop(rapidocr, crop) for crop in given[0]],
         ),
         "words right",
         lambda given, texts: photographs.words_right(given[1], texts),
@@ -80,12 +108,16 @@ def whole(size):
         )
         return max(choices, key=lambda words: ocr.f_score(words, given[1]))
 
+    def rapid(rapidocr, given):
+        return [_rapid_words(rapidocr, path) for path in given[0]]
+
     return Case(
         f"Reading {count} ICDAR 2003 photographs",
         load,
         _with_peers(
             lambda jc, given: list(map(jc.ocr.read, given[0])),
             {"psm 11, its best confidence cut": peer} if size == "cpu" else {},
+            rapid if size == "cpu" else None,
         ),
         "F-score",
         lambda given, words: ocr.f_score(words, given[1]),

@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # their modules load the trained parts, of which this defines
 
 
 class Cues(NamedTuple):
-    """What is known of a word. Any two strokes look like a short one, so length has its own cues."""
+    """What is known of a word. Any two strokes look like a short one, so length is a cue too."""
 
     characters: float  # the log odds that all are right, by the recogniser
     usual_character: float  # the log odds of their geometric mean

@@ -49,7 +49,7 @@ def resampled(blocks: Blocks, zoom: float, shape: tuple[int, ...]) -> Blocks:
 
 
 def pooled(values: np.ndarray, side: int, operation: np.ufunc) -> np.ndarray:
-    """The maximum or minimum of each square. NumPy reduces whole rows far faster than short runs."""
+    """The maximum or minimum of each square. NumPy reduces whole rows faster than short runs."""
     for _ in range(2):
         if spare := -len(values) % side:
             values = np.concatenate([values, *[values[-1:]] * spare])

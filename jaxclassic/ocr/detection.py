@@ -2,6 +2,7 @@
 
 It is a cascade. The window first slides over every second level of the pyramid, less the flat
 parts. The levels between, and the picture on its side, are searched only where that found a hint.
+Where edges show only in colour, the planes of chroma are searched as the brightness is.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,13 +26,16 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 _PYRAMID_STEP = 2**0.5
-_SMALL_PICTURE = 500_000  # pixels; it has an enlarged level too, since its text is small
+# A picture of fewer pixels gets an enlarged level too, since its text is small. A chart or a
+# screenshot has smaller text for its size than a photograph has.
+_SMALL_PHOTOGRAPH, _SMALL_PICTURE = 250_000, 500_000
 _THRESHOLD = 0.4
 _HEIGHTS = (11, 33)  # of the words that each level answers for
 _LEAST_HEIGHT = 8  # on the finest level, which has none to leave small words to
 _LEAST_ASPECT = 0.35
+_SHORT, _LEAST_SCORE, _LEAST_SCORE_IF_SHORT = 1.5, 0.6, 0.8  # weaker regions seldom hold a word
 # The probabilities at which a place is worth a look on the next level, on the finest, and sideways.
-_HINT, _FINEST_HINT, _SIDEWAYS_HINT = 0.3, 0.05, 0.1
+_HINT, _FINEST_HINT, _SIDEWAYS_HINT = 0.5, 0.1, 0.35
 _SURE = 0.9
 _BEST_HEIGHTS = (16, 24)  # a word outside these is nearer the next level's best
 _LONG = 2.5  # the aspect of a region that cannot be one letter on its side
@@ -51,10 +55,9 @@ class HeatMap(NamedTuple):
 class _Pyramid:
     """A grey picture at each scale, made when it is needed. Level 0 is the picture itself."""
 
-    def __init__(self, grey: "Image", within: Blocks | None = None) -> None:
+    def __init__(self, grey: "Image", enlarged: bool, within: Blocks | None = None) -> None:
         self._pictures, self._within, self.full_size = {0: grey}, within, grey.size
-        first = -1 if grey.width * grey.height < _SMALL_PICTURE else 0
-        self.levels = [n for n in range(first, 32) if min(self.size(n)) >= _HEIGHTS[0]]
+        self.levels = [n for n in range(-enlarged, 32) if min(self.size(n)) >= _HEIGHTS[0]]
         self.main_levels = self.levels[1::2] or self.levels
 
     def size(self, level: int) -> tuple[int, int]:
@@ -124,7 +127,8 @@ def detect(image: ImageLike, weights: Weights | None = None) -> list[Region]:
     """
     found: dict[int, list[Region]] = {0: [], 90: []}
     for region in _cascade(open_image(image), weights or shipped().detector):
-        found[region.angle].append(region)
+        if region.score > (_LEAST_SCORE if region.aspect > _SHORT else _LEAST_SCORE_IF_SHORT):
+            found[region.angle].append(region)
     kept = [
         own[index]
         for own in found.values()
@@ -143,7 +147,8 @@ def heat_maps(image: ImageLike, weights: Weights | None = None) -> Iterator[Heat
     Returns:
         A heat map for each level of the pyramid, from the finest.
     """
-    pyramid = _Pyramid(open_image(image).convert("L"))
+    grey = open_image(image).convert("L")
+    pyramid = _Pyramid(grey, grey.width * grey.height < _SMALL_PICTURE)
     scans = [_Scan(pyramid, n, 0, np.ones(pyramid.blocks(n), bool)) for n in pyramid.levels]
     return (heat for _, heat in _scanned(weights or shipped().detector, scans))
 
@@ -184,7 +189,12 @@ def regions(heat: HeatMap, least: float = _HEIGHTS[0]) -> Iterator[Region]:
 
 
 def _cascade(image: "Image", weights: Weights) -> list[Region]:
-    pyramids = [_Pyramid(image.convert("L"))] + [_Pyramid(*own) for own in colour_planes(image)]
+    grey, pixels = image.convert("L"), image.width * image.height
+    enlarged = pixels < _SMALL_PHOTOGRAPH or (
+        pixels < _SMALL_PICTURE and bool(has_contrast(np.asarray(grey)).mean() < _SPARSE)
+    )
+    planes = [(grey, None), *colour_planes(image)]
+    pyramids = [_Pyramid(plane, enlarged, within) for plane, within in planes]
     scans = [_Scan(own, n, 0, own.worth_a_look(n)) for own in pyramids for n in own.main_levels]
     first = _scanned(weights, scans)
     found = _regions_in(first)

@@ -68,7 +68,7 @@ def is_one_image(value: object) -> bool:
     """Whether it is an image, and not several. A stack of arrays has too many columns for one."""
     if isinstance(value, str | os.PathLike | import_extra("PIL.Image", "ocr").Image):
         return True
-    shape = getattr(value, "shape", ())
+    shape: tuple[int, ...] = getattr(value, "shape", ())
     return len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4)
 
 
@@ -103,7 +103,7 @@ def _seek_pages(file: "Image") -> Iterator[int]:
     """Move the file to each page in turn. Only a TIFF's frames are pages."""
     frames = range(getattr(file, "n_frames", 1) if file.format == "TIFF" else 1)
     pages = []
-    for frame in frames[: len(frames) * (len(frames) > 1)]:
+    for frame in frames if len(frames) > 1 else ():
         file.seek(frame)
         if not file.getexif().get(_SUBFILE_TYPE, 0) & _THUMBNAIL_OR_MASK:
             pages.append(frame)
@@ -145,8 +145,9 @@ def _too_large(name: object) -> SizeError:
 
 def _upright(image: "Image") -> "Image":
     _require_size(image.height, image.width)
-    with _any_size():
-        image.load()
+    if getattr(image, "tile", None):  # a file that is not decoded yet
+        with _any_size():
+            image.load()
     image = import_extra("PIL.ImageOps", "ocr").exif_transpose(image)
     if image.mode[0] in "IF":  # Pillow's own conversion would clip 16 bits to white
         values = np.asarray(image)
