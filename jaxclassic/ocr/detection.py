@@ -35,7 +35,7 @@ _LEAST_HEIGHT = 8  # on the finest level, which has none to leave small words to
 _LEAST_ASPECT = 0.35
 _SHORT, _LEAST_SCORE, _LEAST_SCORE_IF_SHORT = 1.5, 0.6, 0.8  # weaker regions seldom hold a word
 # The probabilities at which a place is worth a look on the next level, on the finest, and sideways.
-_HINT, _FINEST_HINT, _SIDEWAYS_HINT = 0.5, 0.1, 0.35
+_HINT, _FINEST_HINT, _SIDEWAYS_HINT = 0.5, 0.1, 0.03
 _SURE = 0.9
 _BEST_HEIGHTS = (16, 24)  # a word outside these is nearer the next level's best
 _LONG = 2.5  # the aspect of a region that cannot be one letter on its side
@@ -226,15 +226,16 @@ def _between(scanned: _Scanned) -> Iterator[_Hint]:
 
 def _sideways(scanned: _Scanned, lines: Sequence[Box]) -> Iterator[_Hint]:
     """A letter on its side looks like a small upright one, and is not part of a level line."""
+    sparse = {scan.pyramid for scan, _ in scanned if scan.is_sparse()}
     for scan, heat in scanned:
         free = np.ones(heat.probability.shape, bool)
         for x0, y0, x1, y1 in np.reshape(lines, (-1, 4)) / np.tile(heat.spacing, 2):
             free[max(round(y0) - 1, 0) : round(y1) + 1, max(round(x0) - 1, 0) : round(x1) + 1] = 0
-        for step, least in ((0, _SIDEWAYS_HINT), (2, _SURE)):
-            blocks = scan.blocks_of(free & (heat.probability > least))
-            if step == 0 and scan.is_sparse():
-                blocks |= scan.blocks & ~scan.blocks_of(~free)
-            yield scan._replace(angle=90, blocks=blocks), step
+        turned = scan._replace(angle=90)
+        for step, least in ((0, _SIDEWAYS_HINT), (2, _HINT)):
+            yield turned._replace(blocks=scan.blocks_of(free & (heat.probability > least))), step
+        if scan.pyramid in sparse:
+            yield turned._replace(blocks=scan.blocks & ~scan.blocks_of(~free)), 0
 
 
 def _merged(hints: Iterable[_Hint]) -> list[_Scan]:
