@@ -68,15 +68,15 @@ def test_a_classifier_is_optimal_beside_a_code_for_missing_values(k, multiclass)
     X, y, _ = table(d=12)
     labels = np.digitize(y, np.quantile(y, np.arange(1, k) / k))
     if k == 2:  # in rows of the class that the column favours, so they cost nothing
-        favoured = jc.logistic.fit(X, labels, l1=4.0, l2=0.5).weights[0] > 0
-        X[np.flatnonzero(labels == favoured)[:3], 0] = 99999999
+        favoured = jc.logistic.fit(X, labels, l1=4.0, l2=0.5).weights[1] > 0
+        X[np.flatnonzero(labels == favoured)[:3], 1] = 99999999
     model = jc.logistic.fit(X, labels, l1=4.0, l2=0.5, multiclass=multiclass)
     scores = model.decision_function(X).astype(float).reshape(400, -1)
     if k == 3 and multiclass == "softmax":
         slopes = model.predict_proba(X) - np.eye(3)[labels]
     else:
         slopes = 0.5 + 0.5 * np.tanh(scores / 2) - np.eye(k)[labels][:, -len(scores.T) :]
-    ordinary = X[:, 0] < 1e7
+    ordinary = X[:, 1] < 1e7
     assert_optimal(model.weights, X[ordinary], slopes[ordinary], 4.0, 0.5)
     assert 0 < np.count_nonzero(model.weights) < model.weights.size
 

@@ -66,9 +66,10 @@ def test_a_timestamp_and_a_large_unit_among_the_words_keep_their_digits():
     seconds, price = np.arange(1500.0), rng().uniform(0, 1e6, 1500) * (rng(1).random(1500) < 0.2)
     y, weight = y + 0.01 * seconds + 1e-6 * price, rng().integers(3, size=1500)
     table = sp.hstack([X, np.c_[1.7e9 + seconds, price]]).tocsr()
-    expected = linear_model.Ridge().fit(table.toarray(), y, weight)
+    # The default solver squares these columns, and loses more digits than the fit under test.
+    expected = linear_model.Ridge(solver="svd").fit(table.toarray(), y, weight)
     model = jc.linear.fit(table, y, l2=1.0, sample_weight=weight)
-    close(model.predict(table), expected.predict(table), atol=2e-3)
+    close(model.predict(table), expected.predict(table), atol=2e-4)
     close(model.weights[-2:], expected.coef_[-2:], 1e-3)
 
 
