@@ -58,12 +58,13 @@ def make_source(
 
 def is_read_in_place(X: Any) -> bool:
     """Whether X is a large array of the working dtype, which is shifted as it is read."""
-    if getattr(X, "dtype", None) != working_dtype() or X.ndim != 2 or X.size < _LEAST_IN_PLACE:
+    if not (type(X) is np.ndarray or isinstance(X, jax.Array)):
+        return False
+    if X.dtype != working_dtype() or X.ndim != 2 or X.size < _LEAST_IN_PLACE:
         return False
     if not hardware.tuning().reads_host_memory:
-        return isinstance(X, jax.Array) or (type(X) is np.ndarray and not under_trace())
-    # A trace would keep the caller's memory, which may change later.
-    if not (type(X) is np.ndarray or isinstance(X, jax.Array)) or is_transforming():
+        return isinstance(X, jax.Array) or not under_trace()
+    if is_transforming():  # a trace would keep the caller's memory, which may change later
         return False
     view = np.asarray(X)
     return view.flags.c_contiguous and view.flags.aligned and len(X) > 1024 and X.size < 2**31
@@ -71,8 +72,12 @@ def is_read_in_place(X: Any) -> bool:
 
 def in_place(X: Any, table: Table, origin: Origin | None, weight: Any, size: int) -> Source:
     """For concrete rows that are `is_read_in_place`."""
+    if not (on_host := hardware.tuning().reads_host_memory):
+        advice = "Pass a np.memmap, more devices, or fewer rows or columns."
+        room = hardware.memory_for_rows()
+        hardware.require_memory(X.nbytes, f"X, of shape {X.shape},", advice, room)
     require_finite(table, weight)
-    if hardware.tuning().reads_host_memory:
+    if on_host:
         return InPlace.of(np.asarray(X), origin, size)
     return Mapped((size, X.shape[1]), jax.device_put(X), origin)
 

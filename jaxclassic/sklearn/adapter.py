@@ -74,6 +74,14 @@ class Adapter(BaseEstimator):
             raise errors.InputError(f"y has only one class, {y[0]}. A classifier needs two.")
         return X, index
 
+    def _class_factors(self, index: Any, weight: Any) -> Any:
+        """A number for each class, with "balanced" worked out from these rows."""
+        k = len(self.classes_)
+        if not isinstance(factors := self._class_weights() or [1.0] * k, str):
+            return factors
+        totals = np.bincount(index, weight, k)
+        return totals.sum() / k / np.where(totals > 0, totals, 1)
+
     def _class_weights(self) -> Any:
         if not isinstance(self.class_weight, dict):
             return self.class_weight

@@ -165,8 +165,9 @@ class LogisticRegressionCV(LogisticBase, linear_model.LogisticRegressionCV):
         weight, unset = weights_of(X, sample_weight), isinstance(self.l1_ratios, str | None)
         self.Cs_ = np.asarray(self.Cs) if np.ndim(self.Cs) else np.logspace(-4, 4, self.Cs)
         ratios = np.atleast_1d(self._ratio(None if unset else self.l1_ratios))
+        factors = self._class_factors(index, weight)  # of all the rows, as in scikit-learn
         found = [
-            [self._along_path(*fold, ratio) for ratio in ratios]
+            [self._along_path(*fold, ratio, factors) for ratio in ratios]
             for fold in _folds(self.cv, X, index, weight, labels=True)
         ]
         # Folds by ratios by Cs.
@@ -191,8 +192,9 @@ class LogisticRegressionCV(LogisticBase, linear_model.LogisticRegressionCV):
     def _scoring(self) -> Any:
         return "accuracy" if self.scoring in (None, "warn") else self.scoring
 
-    def _along_path(self, train: Any, test: Any, ratio: float) -> tuple[Any, Any, Any]:
+    def _along_path(self, train: Any, test: Any, ratio: float, factors: Any) -> tuple[Any, ...]:
         X, options = self._problem(train[0])
+        options["class_weight"] = factors
         path = self._run(
             logistic.path, X, train[1], (1 - ratio) / self.Cs_, l1=ratio / self.Cs_,
             sample_weight=train[2], **options,

@@ -131,10 +131,7 @@ class LinearSVC(Adapter, sklearn.svm.LinearSVC):
         if (self.penalty, self.loss) == ("l1", "hinge"):
             raise InputError("penalty='l1' needs loss='squared_hinge'.")
         k, weight = len(self.classes_), weights_of(X, 1 if sample_weight is None else sample_weight)
-        factors = self._class_weights() or [1.0] * k
-        if isinstance(factors, str):
-            totals = np.bincount(index, weight)
-            factors = totals.sum() / k / np.where(totals > 0, totals, 1)
+        factors = self._class_factors(index, weight)
         rows, weighted = (
             with_constant(X, self.intercept_scaling * self.fit_intercept),
             weight * np.array(factors)[index],
