@@ -127,6 +127,10 @@ def anomaly(size):
 def neighbors(size):
     m, d = {"cpu": (20_000, 32), "card": (500_000, 64), "trial": (2_000, 10)}[size]
 
+    @functools.cache
+    def load():
+        return data.blobs(2 * m, d, 20)[0]
+
     def ours(jc, X):
         return jc.anomaly.fit_neighbors(X[:m]).score(X[m:])
 
@@ -134,10 +138,11 @@ def neighbors(size):
         """As PyOD's KNN does it: the training rows' own distances give the threshold."""
 
         def run(module, X):
-            X = X / X[:m].std(0)
-            distances = index(module, X[:m])
-            np.quantile(distances(X[:m], 6)[:, 1:].mean(1), 0.999)
-            return distances(X[m:], 5).mean(1)
+            # Given a share of the rows, it searches them all for that share of the queries.
+            n, Z = len(X) // 2, load() / load()[:m].std(0)
+            distances = index(module, Z[:m])
+            np.quantile(distances(Z[:n], 6)[:, 1:].mean(1), 0.999)
+            return distances(Z[m:][:n], 5).mean(1)
 
         return run
 
@@ -159,10 +164,10 @@ def neighbors(size):
     }
     return Case(
         f"Five neighbours, fitting {m:,} × {d} and scoring as many",
-        lambda: data.blobs(2 * m, d, 20)[0],
+        load,
         for_size(size, entries),
         "mean distance",
-        lambda X, values: np.asarray(values).mean(dtype=float),
+        lambda X, values: np.asarray(values)[: len(X) // 2].mean(dtype=float),
         2,
         lambda X, _: np.array([2.25 * m * m * d, 4 * X.size]),
         share_for(size, 1 / 16),
