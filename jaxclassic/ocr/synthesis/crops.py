@@ -49,18 +49,16 @@ def words(key: settings.Key, materials: Materials, width: int = 128, most: int =
     last = jnp.maximum(jnp.where(fits & (codes != SPACE), number, 0).max(), first)
     kept = (number >= first) & (number <= last)
     _, top, right, bottom = pages.enclosing(ink, kept & (codes != SPACE))
-    top = jnp.minimum(top, page.tops[1] + BASELINE - 0.7 * CAP_HEIGHT)
-    bottom = jnp.maximum(bottom, page.tops[1] + BASELINE)
+    baseline = page.tops[1] + BASELINE
+    top, bottom = jnp.minimum(top, baseline - 0.7 * CAP_HEIGHT), jnp.maximum(bottom, baseline)
     span = jnp.minimum(right + after - left, width / stretch)
 
     y, x = distortions.from_centre((HEIGHT, width))
     u = left + (x + width / 2) / stretch
     along = jnp.clip(2 * (u - left) / span - 1, -1, 1)
     crooked = dice.chance(0.4) * jnp.minimum(span / 80, 1.2)
-    rise, bend = (
-        dice.uniform(-1.5, 1.5) + crooked * dice.mostly_small(16),
-        crooked * dice.mostly_small(14),
-    )
+    rise = dice.uniform(-1.5, 1.5) + crooked * dice.mostly_small(20)
+    bend = crooked * dice.mostly_small(20)
     above, below = dice.uniform(-1, 3.5, (2,)) + 10 * dice.uniform(shape=(2,)) ** 4
     height = bottom - top + above + below + 2 * jnp.abs(rise) + jnp.abs(bend)
     drop = y * height / HEIGHT + (below - above) / 2 - rise * along - bend * (along**2 - 0.5)
@@ -69,6 +67,10 @@ def words(key: settings.Key, materials: Materials, width: int = 128, most: int =
     wobble = 1.6 * dice.uniform() ** 2
     du, dv = (wobble * distortions.smooth_field(k, (HEIGHT, width), 12) for k in keys[2:4])
     u, v = u + slant * drop + du, (top + bottom) / 2 + drop + dv
+
+    # In names and logos, the letters after the first are often smaller.
+    smaller = dice.chance(0.07) * dice.uniform(0.15, 0.6)
+    v += smaller * (u > ink[first, 2]) * (v - baseline)
 
     # A neighbour may show at the edge, but only if too little of it does to be read.
     middles = (ink[:, 0] + ink[:, 2]) / 2

@@ -93,7 +93,7 @@ def paint(
 ) -> Image:
     """Ink on a board, in front of a texture, as a camera sees it. `scale` enlarges the page."""
     dice_key, *keys = jax.random.split(key, 5)
-    dice = Dice(dice_key)
+    dice = Dice(dice_key, 80)
 
     def texture() -> Array:
         return _texture(dice, materials.textures, depth.shape)
@@ -116,7 +116,7 @@ def paint(
     image += dice.chance(0.13) * shadow * (board + contrast * dice.uniform(-0.8, 0.55) - image)
     outlined, hollow = dice.chance(0.14), dice.chance(0.2)
     rim = board + contrast * jnp.where(hollow, 1, dice.uniform(-0.9, 0.4))
-    image += outlined * cover(depth + dice.uniform(0.7, 1.8)) * (rim - image)
+    image += outlined * cover(depth + 0.7 + 2 * dice.uniform() ** 2) * (rim - image)
     embossed, face = dice.chance(0.07), cover(depth)
     ink += embossed * dice.uniform(0.4, 1) * (board - ink)
     image += face * (jnp.where(outlined & hollow, board, ink) - image)
@@ -125,11 +125,21 @@ def paint(
 
     image = jnp.clip(jnp.where(dice.chance(0.5), image, 1 - image), 0, 1)
     image = distortions.lighting(keys[0], image, 0.5)
+    image = jnp.minimum(image + dice.chance(0.1) * _glare(dice, image.shape), 1)
     # Noise before the blur is the coarse grain of a small or compressed picture.
     image = distortions.noise(keys[1], image, 0.22 * contrast * dice.uniform())
     soft = distortions.blur(keys[2], image, blur * jnp.minimum(scale, 1) ** 0.5)
     sharpened = soft + dice.uniform() ** 3 * 1.5 * (soft - distortions.blur(keys[2], soft, 3.0))
     return distortions.noise(keys[3], sharpened, 0.06 * contrast * dice.uniform())
+
+
+def _glare(dice: Dice, shape: tuple[int, ...]) -> Array:
+    """A flash's reflection: a bright spot that washes out what is under its middle."""
+    y, x = distortions.from_centre(shape)
+    down, across = dice.uniform(-0.5, 0.5, (2,)) * jnp.array(shape)
+    radius = shape[0] * dice.factor(0.15, 0.9)
+    distance = jnp.square((y - down) / radius) + jnp.square((x - across) / radius)
+    return dice.uniform(0.3, 1.1) / jnp.square(1 + distance)
 
 
 def _texture(dice: Dice, textures: Array, shape: tuple[int, ...]) -> Array:

@@ -29,7 +29,8 @@ def _reading_example(key: Array, materials: Materials) -> Crop:
     """Some have no text, so that the reader's confidence can reject a false detection."""
     key, kind = jax.random.split(key)
     draw = jax.random.uniform(kind)
-    most = jnp.where(draw < 0.05, 0, jnp.where(draw < 0.15, (40 * draw - 1).astype(int), 1000))
+    few = jnp.maximum(40 * draw - 2, 1).astype(int)  # lone characters, and up to four
+    most = jnp.where(draw < 0.05, 0, jnp.where(draw < 0.17, few, 1000))
     return synthesis.words(key, materials, 128, most)  # type: ignore[arg-type]
 
 
@@ -93,6 +94,6 @@ def _detection_cost(weights: Weights, scenes: Scene) -> Array:
 _scene = functools.partial(synthesis.scene, shape=_PATCH, heights=(8, 42), whole=False)
 
 LESSONS = {
-    "reader": Lesson(networks.READER, _reading_example, _reading_cost, 64, 7500),
-    "detector": Lesson(networks.DETECTOR, _scene, _detection_cost, 16, 5000),
+    "reader": Lesson(networks.READER, _reading_example, _reading_cost, 64, 17_000),
+    "detector": Lesson(networks.DETECTOR, _scene, _detection_cost, 16, 7000),
 }
