@@ -16,6 +16,7 @@ from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._data import settings
 from jaxclassic._data.shards import Devices
 from jaxclassic._exec import driver
+from jaxclassic.kmeans.ids import refuse_ids
 from jaxclassic.kmeans.training import make_plan, read_points, warn_of_dominant_column
 
 # Data without clusters follows a power law, a straight line in logarithms. An elbow is where that
@@ -63,6 +64,7 @@ def elbow(
     *,
     restarts: int | None = None,
     metric: Literal["euclidean", "cosine"] = "euclidean",
+    check_ids: bool = True,
     sample_weight: ArrayLike | None = None,
     key: settings.Key = 0,
     max_iter: int = 1000,
@@ -87,5 +89,7 @@ def elbow(
     plan = make_plan(data, chosen[-1], restarts, "k-means++", metric, "reseed", key, max_iter, tol)
     models = [driver.run(dataclasses.replace(plan, wanted=np.int32(k)), data) for k in chosen]
     if not is_traced(models):
+        if settings.switch("check_ids", check_ids):
+            refuse_ids(models[-1], X, data.live, data.batches, data.devices)
         warn_of_dominant_column(models[-1])
     return Elbow(jnp.stack([model.info.objective for model in models]), chosen)

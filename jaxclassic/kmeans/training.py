@@ -32,6 +32,7 @@ from jaxclassic._linalg.distances import unit_rows
 from jaxclassic._linalg.sampling import random_rows
 from jaxclassic.kmeans import seeding
 from jaxclassic.kmeans.bounds import choose_solver
+from jaxclassic.kmeans.ids import refuse_ids
 from jaxclassic.kmeans.lloyd import ClusterSums, Lloyd, State
 from jaxclassic.kmeans.model import METRICS, KMeans, offsets_from, read_centers
 
@@ -48,6 +49,7 @@ def fit(
     init: Any = "k-means++",
     metric: Literal["euclidean", "cosine"] = "euclidean",
     empty: Literal["reseed", "drop"] = "reseed",
+    check_ids: bool = True,
     sample_weight: ArrayLike | None = None,
     key: settings.Key = 0,
     max_iter: int = 1000,
@@ -71,6 +73,8 @@ def fit(
             and are otherwise numbered from the largest down.
         metric: "euclidean", or "cosine" to cluster the rows' directions.
         empty: "reseed" moves an empty cluster to the furthest row, and "drop" removes it.
+        check_ids: whether to raise an `InputError` if a column of ids or row numbers decides the
+            clusters. It is known by its name, or by whole numbers that never repeat.
         sample_weight: how much each row counts.
         key: the seed of the starts.
         max_iter: the most steps for each start.
@@ -98,6 +102,8 @@ def fit(
     model: KMeans = driver.run(plan, data, progress, checkpoint)
     if is_traced(model):
         return model
+    if settings.switch("check_ids", check_ids):
+        refuse_ids(model, X, data.live, data.batches, data.devices)
     warn_of_dominant_column(model)
     return _without_empty_clusters(model) if empty == "drop" else model
 

@@ -23,6 +23,7 @@ from jaxclassic._data.rows import Block, Rows
 from jaxclassic._data.sparse_input import checked_entries, stays_sparse
 from jaxclassic._data.tables import Table, read_table, sparse_rows
 from jaxclassic.kmeans import sparse
+from jaxclassic.kmeans.ids import refuse_ids
 from jaxclassic.kmeans.lloyd import ClusterSums
 from jaxclassic.kmeans.nearest import nearest
 from jaxclassic.online import wide
@@ -80,6 +81,7 @@ def init(
     init: Any = "k-means++",
     restarts: int | None = None,
     forgetting: settings.Scalar = 0.0,
+    check_ids: bool = True,
     sample_weight: ArrayLike | None = None,
     key: settings.Key = 0,
 ) -> KMeansLearner:
@@ -88,8 +90,9 @@ def init(
     `forgetting` is the share of its weight that a row loses as each later one arrives.
     """
     model = kmeans.fit(
-        X, k, init=init, restarts=restarts, sample_weight=sample_weight, key=key, tol=1e-2
-    )
+        X, k, init=init, restarts=restarts, check_ids=check_ids, sample_weight=sample_weight,
+        key=key, tol=1e-2,
+    )  # fmt: skip
     return _started(model, read_forgetting(forgetting))
 
 
@@ -110,6 +113,7 @@ def fit(
     steps: int = 160,
     restarts: int = 1,
     init: Any = "k-means++",
+    check_ids: bool = True,
     sample_weight: ArrayLike | None = None,
     key: settings.Key = 0,
 ) -> KMeansLearner:
@@ -121,7 +125,7 @@ def fit(
         X: rows by features, dense or sparse.
         k: the number of clusters.
         batch_size, steps: the rows in each batch, and the number of batches.
-        restarts, init: as in `kmeans.fit`, for the first centres.
+        restarts, init, check_ids: as in `kmeans.fit`, for the first centres.
         sample_weight: rows are drawn in proportion to it.
         key: the seed of the draws.
 
@@ -152,7 +156,12 @@ def fit(
 
     n_live = table.shape[0] if weight is None else np.count_nonzero(weight)
     first = draws.choice(table.shape[0], min(n_live, max(3 * size, 30 * k)), False, chances)
-    model = kmeans.fit(drawn(first), k, init=init, restarts=restarts, key=key, tol=1e-2)
+    model = kmeans.fit(
+        drawn(first), k, init=init, restarts=restarts, check_ids=False, key=key, tol=1e-2
+    )
+    if settings.switch("check_ids", check_ids):  # on X itself, which has the names and the order
+        live = None if weight is None else weight > 0
+        refuse_ids(dataclasses.replace(model, columns=table.columns), X, live)
     state = _started(model, read_forgetting(min(0.5, 6 / (size * steps))))
     group = hardware.group_size(steps, size * table.shape[1])
     for _ in range(steps // group):
