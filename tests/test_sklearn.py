@@ -1,4 +1,6 @@
+import copy
 import pickle
+import warnings
 
 import jax
 import numpy as np
@@ -91,6 +93,8 @@ PCA_FIELDS = (
         (ours.Ridge(fit_intercept=False, solver="lsqr", tol=1e-9), Y, LINEAR_FIELDS),
         (ours.Lasso(0.02, tol=1e-9), np.c_[Y, Y == 1], LINEAR_FIELDS),
         (ours.ElasticNet(0.1, l1_ratio=0.3, tol=1e-9), Y, LINEAR_FIELDS),
+        (ours.LinearRegression(positive=True), Y, LINEAR_FIELDS),
+        (ours.ElasticNet(0.01, positive=True, tol=1e-9), X[:, 0] - X[:, 1], LINEAR_FIELDS),
         (ours.RidgeCV(store_cv_results=True), Y, f"alpha_ best_score_ cv_results_ {LINEAR_FIELDS}"),
         (ours.RidgeCV(cv=3, scoring="neg_mean_absolute_error"), Y, "alpha_ best_score_"),
         (
@@ -125,7 +129,10 @@ PCA_FIELDS = (
             Y,
             "coef_ intercept_ decision_function",
         ),
+        (ours.SVC(kernel="sigmoid", gamma=0.002, tol=1e-5), Y == 2, "decision_function"),
+        (ours.SVC(kernel=lambda A, B: A * [2, 1, 1, 3] @ B.T, tol=1e-5), Y, "decision_function"),
         (ours.PCA(0.95, whiten=True), None, PCA_FIELDS),
+        (ours.PCA("mle"), None, "n_components_ components_ noise_variance_"),
         (
             ours.KMeans(3, init=X[[0, 60, 120]], tol=0),
             None,
@@ -170,18 +177,95 @@ def test_they_work_in_a_searched_pipeline_on_frames_and_come_back_from_pickle():
 @pytest.mark.parametrize(
     "estimator",
     [
-        ours.Ridge(positive=True),
-        ours.Lasso(positive=True),
-        ours.SVC(kernel="sigmoid"),
+        ours.LassoCV(positive=True),
         ours.TweedieRegressor(power=1, link="identity"),
-        ours.MLPClassifier(learning_rate="adaptive"),
-        ours.PCA("mle"),
+        ours.MLPClassifier(solver="sgd", learning_rate="adaptive"),
+        ours.FastICA(algorithm="deflation"),
     ],
     ids=repr,
 )
 def test_an_unsupported_parameter_is_an_error(estimator):
     with pytest.raises(jc.InputError, match="does not support"):
         estimator.fit(X, Y)
+
+
+def test_a_parameter_that_scikit_learns_solver_would_not_read_is_accepted():
+    plain = ours.MLPClassifier(max_iter=2000, tol=0.1, random_state=0)
+    other = base.clone(plain).set_params(learning_rate="adaptive", max_fun=5)
+    close(other.fit(X, Y).predict_proba(X), plain.fit(X, Y).predict_proba(X))
+
+
+def test_sources_of_arbitrary_variance_have_length_one_and_mix_back():
+    rows = rng().laplace(size=X.shape) @ rng(1).normal(size=(4, 4))
+    found = ours.FastICA(whiten="arbitrary-variance", random_state=0).fit(rows)
+    close(np.linalg.norm(found.transform(rows), axis=0), np.ones(4), 1e-4)
+    close(found.inverse_transform(found.transform(rows)), rows, atol=1e-4)
+
+
+def test_an_svc_that_float32_cannot_resolve_is_fitted_in_float64():
+    found, expected = both(ours.SVC(kernel="poly", gamma="auto"), X[:, :2], Y)
+    assert found.fit_status_ == 0
+    assert (found.predict(X[:, :2]) == expected.predict(X[:, :2])).mean() > 0.98
+
+
+def test_logistic_cv_has_the_attributes_of_the_installed_scikit_learn():
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        found, expected = both(ours.LogisticRegressionCV(cv=2, max_iter=999), X[50:], Y[50:])
+        close(found.Cs_, expected.Cs_)
+        for name in ("C_", "l1_ratio_", "scores_", "coefs_paths_", "n_iter_"):
+            shapes = (jax.tree.map(np.shape, getattr(each, name)) for each in (found, expected))
+            assert next(shapes) == next(shapes)
+
+
+@pytest.mark.skipif("l1_ratio" not in ours.PoissonRegressor().get_params(), reason="before 1.10")
+def test_a_poisson_regression_takes_the_elastic_net():
+    found, expected = both(ours.PoissonRegressor(alpha=0.1, l1_ratio=0.7, tol=1e-8), X, Y)
+    close(found.coef_, expected.coef_, 2e-3, 5e-3)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("estimator", "attributes", "method"),
+    [
+        (ours.Ridge(), "coef_ intercept_", "predict"),
+        (ours.PoissonRegressor(), "coef_ intercept_", "predict"),
+        (ours.LogisticRegression(), "coef_ intercept_", "predict_proba"),
+        (ours.LinearSVC(), "coef_ intercept_", "decision_function"),
+        (ours.KMeans(3), "cluster_centers_", "transform"),
+        (ours.PCA(2, whiten=True), "components_ mean_ explained_variance_", "transform"),
+        (ours.TruncatedSVD(3), "components_", "transform"),
+        (ours.MLPRegressor(max_iter=50), "coefs_ intercepts_", "predict"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_predictions_follow_attributes_that_are_assigned_or_changed_in_place(
+    estimator, attributes, method
+):
+    found, expected = both(estimator, X, Y)
+    for name in attributes.split():
+        setattr(found, name, copy.deepcopy(getattr(expected, name)))
+    close(getattr(found, method)(X), getattr(expected, method)(X), 1e-9, 1e-9)
+    for fitted in (found, expected):
+        getattr(fitted, attributes.split()[0])[0] *= 0.5
+    close(getattr(found, method)(X), getattr(expected, method)(X), 1e-9, 1e-9)
+
+
+def test_an_estimator_that_was_never_fitted_predicts_from_given_coefficients():
+    model = ours.LogisticRegression()
+    model.coef_, model.intercept_ = np.array([[0, 0, 1.0, 0]]), np.array([-2.5])
+    model.classes_ = np.array(["short", "long"])
+    assert (model.predict(X) == np.where(X[:, 2] > 2.5, "long", "short")).all()
+    close(model.model_.weights, [0, 0, 1, 0])
+
+
+def test_partial_fit_goes_on_from_assigned_attributes():
+    clusters = ours.MiniBatchKMeans(3, random_state=0).partial_fit(X)
+    labels, clusters.cluster_centers_ = clusters.labels_, clusters.cluster_centers_[::-1]
+    assert (clusters.partial_fit(X).labels_ == 2 - labels).mean() > 0.95
+    network = ours.MLPRegressor(learning_rate_init=1e-9, random_state=0).partial_fit(X, Y)
+    before = network.predict(X)
+    network.intercepts_[-1] += 7
+    close(network.partial_fit(X, Y).predict(X), before + 7, atol=0.01)
 
 
 def test_a_warm_start_reaches_the_same_optimum_sooner():

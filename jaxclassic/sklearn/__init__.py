@@ -1,14 +1,16 @@
-"""scikit-learn's estimators, fitted by jaxclassic. It needs the "sklearn" extra.
+"""scikit-learn's estimators, fitted by jaxclassic. They need the "sklearn" extra.
 
 Each is a subclass of the estimator of its name, with the same parameters and fitted attributes.
 A parameter that only picks a route to the same answer is accepted. One that would change the
-answer, and is not built, is an error. `model_` is the jaxclassic model.
+answer, and is not built, is an error. `model_` is the jaxclassic model that makes the predictions.
+If you assign to an attribute that scikit-learn predicts from, such as `coef_`, it follows.
 
->>> import jaxclassic as jc
->>> from jaxclassic.sklearn import LogisticRegression
->>> X, y = jc.datasets.load_iris()
->>> print(f"{LogisticRegression(C=10).fit(X, y).score(X, y):.2f}")
-0.98
+Example:
+    >>> import jaxclassic as jc
+    >>> from jaxclassic.sklearn import LogisticRegression
+    >>> X, y = jc.datasets.load_iris()
+    >>> print(f"{LogisticRegression(C=10).fit(X, y).score(X, y):.2f}")
+    0.98
 """
 
 from jaxclassic._base.errors import import_extra
