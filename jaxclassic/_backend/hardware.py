@@ -19,6 +19,7 @@ class Tuning(NamedTuple):
 
     block_cells: int  # a CPU wants a block in its last-level cache, an accelerator large kernels
     block_rows: int
+    narrow_block_cells: int  # a block of short rows gets more rows, to repay its kernels' launches
     reads_host_memory: bool  # whether a program reads NumPy's arrays in place
     batch_in_turn: bool  # whether a batch gains by running each element only as long as it needs
     scalar_loops: bool  # whether scatters, gathers and loops over single rows are cheap
@@ -31,14 +32,14 @@ class Tuning(NamedTuple):
 
 
 _CPU = Tuning(
-    block_cells=2**21, block_rows=8192, reads_host_memory=True, batch_in_turn=True,
-    scalar_loops=True, calls_lapack=True, gram_tiles=7, sgd_batch=256, smo_working_set=512,
-    kernel_rows=32, als_batch=3,
+    block_cells=2**21, block_rows=8192, narrow_block_cells=2**19, reads_host_memory=True,
+    batch_in_turn=True, scalar_loops=True, calls_lapack=True, gram_tiles=7, sgd_batch=256,
+    smo_working_set=512, kernel_rows=32, als_batch=3,
 )  # fmt: skip
 _ACCELERATOR = Tuning(
-    block_cells=2**27, block_rows=2**22, reads_host_memory=False, batch_in_turn=False,
-    scalar_loops=False, calls_lapack=False, gram_tiles=1, sgd_batch=4096, smo_working_set=1024,
-    kernel_rows=256, als_batch=16,
+    block_cells=2**27, block_rows=2**22, narrow_block_cells=0, reads_host_memory=False,
+    batch_in_turn=False, scalar_loops=False, calls_lapack=False, gram_tiles=1, sgd_batch=4096,
+    smo_working_set=1024, kernel_rows=256, als_batch=16,
 )  # fmt: skip
 _ABSENT_CARD_BYTES = 80 * 10**9
 
@@ -138,6 +139,12 @@ def block_cells() -> int:
 def block_rows(width: int) -> int:
     """The most rows for a block that works on `width` numbers a row."""
     return max(1, min(tuning().block_rows, block_cells() // max(width, 1)))
+
+
+def dense_block_rows(width: int) -> int:
+    """The same for a block of a dense table, which may be several times as long if it is narrow."""
+    longest = min(4 * tuning().block_rows, tuning().narrow_block_cells // max(width, 1))
+    return max(block_rows(width), longest)
 
 
 def halved(size: int, most: int) -> int:

@@ -23,6 +23,10 @@ ALIGNMENT = 64  # JAX shares a host buffer only at this alignment, and otherwise
 
 def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Zeros for rows, which JAX can use on a CPU without copying them."""
+    return _aligned(np.zeros, shape, dtype)
+
+
+def _aligned(make: Callable[..., Any], shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     n_bytes = math.prod(shape) * dtype.itemsize
     if n_bytes > 2**30:
         hardware.require_memory(
@@ -31,7 +35,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
             "Pass a np.memmap, more devices, or fewer rows or columns.",
             min(hardware.host_bytes(), hardware.memory_for_rows()),
         )
-    raw = np.zeros(n_bytes + ALIGNMENT, np.uint8)
+    raw = make(n_bytes + ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % ALIGNMENT
     return raw[start : start + n_bytes].view(dtype).reshape(shape)
 
@@ -39,7 +43,8 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
 def shift_on_host(table: Table, origin: Origin | None, weight: Any, size: int) -> Any:
     """The one copy: subtracted in the wider dtype, then cast. Rows of weight 0 become zeros."""
     width = table.shape[1]
-    shifted = aligned_zeros((size, width), working_dtype())
+    shifted = _aligned(np.empty, (size, width), working_dtype())
+    shifted[table.shape[0] :] = 0
     point = np.zeros(width, shifted.dtype) if origin is None else origin.on_host()
 
     _in_chunks(lambda rows: shift_into(shifted[rows], table, rows, point, weight), table)
@@ -106,7 +111,7 @@ def _chunks(start: int, stop: int, table: Table) -> list[slice]:
 
 def _in_chunks(work: Callable[[slice], None], table: Table) -> None:
     chunks = _chunks(0, table.shape[0], table)
-    if len(chunks) < 8:
+    if len(chunks) < 64:
         list(map(work, chunks))
         return
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:

@@ -61,6 +61,7 @@ class Rows:
     view: Callable[[Array], Array] | None = static(default=None)  # applied to X as it is read
     traced: bool = static(default=False)  # only then can the caller ask for a derivative
     centred: bool = static(default=True)  # if not, statistics are about zero, and there is no bias
+    unsliced: bool = static(default=False)  # whether all the rows are one block
 
     @property
     def size(self) -> int:
@@ -93,6 +94,21 @@ class Rows:
     def through(self, view: Callable[[Array], Array] | None) -> Self:
         """The same rows, with X passed through `view` a block at a time, so as not to copy it."""
         return dataclasses.replace(self, view=view)
+
+    @property
+    def is_plain_array(self) -> bool:
+        """Whether a CPU can read X whole as it lies, in an eager fit, which no `vmap` multiplies."""
+        as_stored = isinstance(self.X, jax.Array) and self.view is None and not self.masked
+        return as_stored and not self.traced and hardware.tuning().reads_host_memory
+
+    def at_once(self, width: int) -> Self:
+        """The same rows as one block, if the `width` numbers that a pass makes for each will fit.
+
+        A CPU copies each block out of X, which takes longer than multiplying it by a vector. The
+        pass must make no array of X's size, and must add along the rows in a tree.
+        """
+        fits = self.size * width <= hardware.block_cells()
+        return dataclasses.replace(self, unsliced=True) if fits and self.is_plain_array else self
 
     def sum(self, f: Callable[..., T], *args: Any, width: int = 0) -> T:
         """The sum of `f(block, *args)`. `width` counts the numbers that `f` makes for each row.
@@ -241,7 +257,10 @@ class Rows:
         """The rows in a block, which divide `size`."""
         if isinstance(self.X, Source):
             return hardware.halved(self.size, self.X.most_rows(width))
-        return hardware.halved(self.size, hardware.block_rows(self.cells // self.size + width))
+        if self.unsliced:
+            return self.size
+        most = hardware.dense_block_rows(self.cells // self.size + width)
+        return hardware.halved(self.size, most)
 
     def _whole(self) -> Block:
         X = None if isinstance(self.X, Source) else self.X

@@ -39,7 +39,7 @@ class Source:
 
     def most_rows(self, width: int) -> int:
         """In a block for which a fold makes `width` numbers a row."""
-        return hardware.block_rows(self.shape[1] + width)
+        return hardware.dense_block_rows(self.shape[1] + width)
 
     def block(self, start: Any, weight: Float[Array, " n"]) -> Any:
         """The rows from `start`, which have these weights. Those of weight 0 are zeros."""
@@ -94,7 +94,7 @@ class InPlace(Source):
     def of(X: NDArray[Any], origin: Origin | None, size: int) -> "InPlace":
         width, flat = X.shape[1], np.asarray(X).reshape(-1)
         n_shared = size - max(1 << (size - 1).bit_length() - 4, 16)  # any X of this size has more
-        n_first = max(hardware.halved(size, hardware.block_rows(width)), _LEAST_COPIED)
+        n_first = max(hardware.halved(size, hardware.dense_block_rows(width)), _LEAST_COPIED)
         last = X[n_shared - n_first :]
         ends = aligned_zeros((size - n_shared + 2 * n_first, width), X.dtype)
         ends[:n_first], ends[n_first:][: len(last)] = X[:n_first], last

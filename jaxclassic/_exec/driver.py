@@ -52,11 +52,9 @@ def with_fields(model: M, **fields: Any) -> M:
 
     def for_each(batch: tuple[int, ...]) -> dict[str, Any]:
         def repeated(origin: Origin) -> Origin:
-            return (
-                jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, batch + leaf.shape), origin)
-                if batch
-                else jax.device_put(origin)
-            )
+            if not batch:
+                return origin
+            return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, batch + leaf.shape), origin)
 
         return {
             name: repeated(value) if isinstance(value, Origin) else value

@@ -107,7 +107,7 @@ class Model(Trainable):
         # With many results for each row, the copy is little of the time.
         if self._width() > max(self.n_features, 256) or (self._reads_sparse() and stays_sparse(X)):
             return None
-        most = max(hardware.block_cells() // max(self.n_features, 32), 256)
+        most = max(hardware.block_cells() // max(self.n_features, self._width(), 16), 256)
         size = 1 << (most.bit_length() - 1)
         on_host = not (under_trace(self, X) or hardware.is_on_accelerator(X))
         return size if on_host and shape[0] >= _FEWEST_PARTS * size else None
@@ -276,7 +276,8 @@ def _marked(model: Model, rows: Rows) -> tuple[Model, Rows]:
 @compiled("f")
 def _map_rows(f: Callable[[Any, Array], Array], model: Model, rows: Rows) -> Array:
     def run() -> Array:
-        return rows.map(lambda block: f(model, block.X), width=model._width_on(rows))
+        width = model._width_on(rows)
+        return rows.at_once(width).map(lambda block: f(model, block.X), width=width)
 
     # A narrow model needs no more memory than its results, and a linear one stays transposable.
     return batching.within_memory(rows, run) if model._width() > rows.n_features else run()

@@ -4,15 +4,43 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxclassic._backend import hardware
 from jaxclassic._base.precision import epsilon
 from jaxclassic._linalg import factorisations
 
 Matrix = Float[Array, "d d"]
 
+# From a side of 32, OpenBLAS solves on threads of its own, which then spin on XLA's cores for a
+# tenth of a second. Past the upper limit, its Cholesky factorisation has woken them anyway.
+_BLOCK, _MOST_BLOCKED = 31, 310
+
 
 def inverse_transpose(lower: Matrix) -> Matrix:
+    """L⁻ᵀ, for a lower triangular L."""
+    if hardware.tuning().calls_lapack and _BLOCK < len(lower) <= _MOST_BLOCKED:
+        return _inverse_by_blocks(lax.stop_gradient(lower)).T
+    return _inverse(lower).T
+
+
+def _inverse(lower: Matrix) -> Matrix:
     identity = jnp.eye(len(lower), dtype=lower.dtype)
-    return factorisations.solve_triangular(lower, identity, left_side=True, lower=True).T
+    return factorisations.solve_triangular(lower, identity, left_side=True, lower=True)
+
+
+def _inverse_by_blocks(lower: Matrix) -> Matrix:
+    """Forward substitution, a block of rows at a time."""
+    d, count = len(lower), -(-len(lower) // _BLOCK)
+    size = -(-d // count)
+    number = jnp.arange(count * size)
+    padded = jnp.pad(lower, (0, count * size - d)) + jnp.diag(number >= d).astype(lower.dtype)
+
+    def substitute(inverse: Matrix, start: Array) -> tuple[Matrix, None]:
+        strip = lax.dynamic_slice_in_dim(padded, start, size)
+        right = (start + number[:size, None] == number[None]) - strip @ inverse
+        solved = _inverse(lax.dynamic_slice_in_dim(strip, start, size, 1)) @ right
+        return lax.dynamic_update_slice_in_dim(inverse, solved, start, 0), None
+
+    return lax.scan(substitute, jnp.zeros_like(padded), number[::size])[0][:d, :d]
 
 
 def inverse_factor(matrix: Matrix) -> Matrix:

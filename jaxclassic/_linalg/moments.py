@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,10 +12,13 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxclassic._backend import hardware
+from jaxclassic._base.pytree import take
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic._data.sparse import Sparse
 
 _TILE = 112  # columns; narrower products lose more speed than they save work
+_LEAST_UNMASKED_CELLS = 2**19  # on fewer, a second branch costs more to compile than it saves
+_Summary = tuple[Array, Array, Array]  # each column's part of its mean, its least and its greatest
 
 
 class ColumnStatistics(NamedTuple):
@@ -64,17 +68,47 @@ def _of_dense(rows: Rows, weight: Array) -> tuple[Array, Array, Array]:
 
     def of_large_block(block: Block) -> tuple[Array, Array, Array]:
         def unweighted(block: Block) -> tuple[Array, Array, Array]:
-            found = block.X.sum(0) / weight, block.X.min(0), block.X.max(0)
+            sums, low, high = _unweighted(block.X)
+            found = sums / weight, low, high
             return lax.cond(jnp.isfinite(found[0]).all(), lambda _: found, of_block, block)
 
         return lax.cond((block.weight == 1).all(), unweighted, of_block, block)
 
+    def merge(a: _Summary, b: _Summary) -> _Summary:
+        return a[0] + b[0], jnp.minimum(a[1], b[1]), jnp.maximum(a[2], b[2])
+
     # Most blocks need no masked copies. Under `vmap`, both branches of the choice would run.
-    shortcut = not rows.traced and rows.cells > hardware.block_cells()
-    return rows.fold(
-        of_large_block if shortcut else of_block,
-        lambda a, b: (a[0] + b[0], jnp.minimum(a[1], b[1]), jnp.maximum(a[2], b[2])),
+    if rows.traced or rows.cells <= _LEAST_UNMASKED_CELLS:
+        return rows.fold(of_block, merge)
+    size = rows.block_size(0)
+    if not rows.is_plain_array or size == rows.size:
+        return rows.fold(of_large_block, merge)
+    # Every block is first taken as unweighted, at once, which spares copying it out of X.
+    sums, low, high = _unweighted(rows.X.reshape(-1, size, rows.n_features))
+    guesses = sums / weight, low, high
+
+    def corrected(block: Block) -> _Summary:
+        guess = take(guesses, (block.number[0] - rows.first) // size)
+
+        def masked() -> _Summary:
+            X = lax.dynamic_slice_in_dim(rows.X, block.number[0] - rows.first, size)
+            return of_block(block._replace(X=X))
+
+        stands = (block.weight == 1).all() & jnp.isfinite(guess[0]).all()
+        return lax.cond(stands, lambda: guess, masked)
+
+    return rows.fold(corrected, merge)
+
+
+def _unweighted(X: Float[Array, "*blocks n d"]) -> _Summary:
+    """Each column's sum, least and greatest. Short rows are joined to fill the vector units."""
+    *blocks, n, d = X.shape
+    joined = math.gcd(n, 32 if d < 64 else 1)
+    long = X.reshape(*blocks, n // joined, joined * d)
+    sums, low, high = (
+        f(f(long, -2).reshape(*blocks, joined, d), -2) for f in (jnp.sum, jnp.min, jnp.max)
     )
+    return sums, low, high
 
 
 def power_of_two_below(x: Array) -> Array:
@@ -136,12 +170,19 @@ def gram(Z: Float[Array, "n d"], weight: Float[Array, " n"]) -> Float[Array, "d 
     return _symmetric(_upper_tiles(Z, weight))
 
 
+def in_short_sums(A: Float[Array, "k n"], X: Float[Array, "n d"]) -> Float[Array, "k d"]:
+    """A @ X. One long product would add in order and lose digits, and would run on one core."""
+    size = hardware.halved(len(X), 1024)
+    parts = A.reshape(len(A), -1, size), X.reshape(-1, size, X.shape[1])
+    return jnp.einsum("kbn,bnd->bkd", *parts).sum(0)
+
+
 def _upper_tiles(Z: Array, weight: Array) -> list[list[Array]]:
     """The product on and above the diagonal, at little over half of the work."""
     d = Z.shape[1]
     count = min(hardware.tuning().gram_tiles, max(1, d // _TILE))
     if count == 1:
-        return [[(Z.T * weight[None]) @ Z]]
+        return [[lax.dot_general(Z * weight[:, None], Z, (((0,), (0,)), ((), ())))]]
     edges = [-(-d * tile // count // 16) * 16 for tile in range(count)] + [d]
     parts = [Z[:, low:high] for low, high in itertools.pairwise(edges)]
     # Each part is transposed once. Left to itself, XLA would do it again for every product.

@@ -44,19 +44,21 @@ class _Power(NamedTuple):
 
     def stretch(self, X: Array) -> Array:
         """u(x) - u(origin), for rows measured from the origin."""
-        x, side = X + self.origin, self._side(self.origin)
-        same = self._side(x) == side
-        same_side = side * jnp.log1p(jnp.where(same, side * X, 0) / (1 + jnp.abs(self.origin)))
-        return jnp.where(same, same_side, _signed_log(x) - _signed_log(self.origin))
+        same, logarithm = self._logarithm(X)
+        return jnp.where(same, logarithm, logarithm - _signed_log(self.origin))
 
     def forward(self, X: Array) -> Array:
-        x, p, u = X + self.origin, self._exponent(self.origin), _signed_log(self.origin)
-        same = self._side(x) == self._side(self.origin)
+        (same, logarithm), p = self._logarithm(X), self._exponent(self.origin)
+        bent = _bent(logarithm, self._exponent(X + self.origin))
         # The branch that is not taken could overflow, which would make the gradient NaN.
-        near, u = jnp.where(same, self.stretch(X), 0), jnp.where(same, 0, u)
-        v = jnp.where(same, 0, _signed_log(x))
-        across = _bent(v, self._exponent(x)) * jnp.exp(-p * u) + _bent(-u, p)
-        return jnp.where(same, _bent(near, p), across)
+        u = jnp.where(same.all(0, keepdims=True), 0, _signed_log(self.origin))
+        return jnp.where(same, bent, jnp.where(same, 0, bent) * jnp.exp(-p * u) + _bent(-u, p))
+
+    def _logarithm(self, X: Array) -> tuple[Array, Array]:
+        """Whether x is on the origin's side of 0. If so u(x) - u(origin), and otherwise u(x)."""
+        x, side = X + self.origin, self._side(X + self.origin)
+        same = side == self._side(self.origin)
+        return same, side * jnp.log1p(side * jnp.where(same, X / (1 + jnp.abs(self.origin)), x))
 
     def inverse(self, values: Array) -> Array:
         side, p, u = self._side(self.origin), self._exponent(self.origin), _signed_log(self.origin)
@@ -149,6 +151,9 @@ def _fit_powers(rows: Rows, origin: Origin) -> YeoJohnson:
 
     def spread(rows: Rows, powers: Array) -> tuple[Array, Array]:
         transformed = rows.through(_Power(powers[None], point).forward)
+        if rows.block_size(0) == rows.size:  # so that each logarithm is taken once
+            X = lax.optimization_barrier(transformed.map(lambda block: block.X))
+            transformed = dataclasses.replace(rows, X=X)
         stats = moments.column_statistics(transformed)
         return stats.mean, moments.deviations(transformed, stats)
 

@@ -19,6 +19,7 @@ from jaxclassic._data.sparse import Sparse
 from jaxclassic._exec import batching
 from jaxclassic._linalg import implicit
 from jaxclassic._linalg.costs import lasso_penalty, ridge_penalty
+from jaxclassic._linalg.moments import in_short_sums
 from jaxclassic._linalg.preconditioning import (
     MAX_WHITENED_FEATURES,
     Affine,
@@ -151,6 +152,19 @@ class GlmProblem(Problem):
 
     def costs(self, params: Affine, block: Block) -> Array:
         return self.costs_at(block, params.scores(block.X))
+
+    def cost_and_gradient(self, rows: Rows, params: Affine) -> tuple[Array, Affine]:
+        whole, size = rows.at_once(self.width()), rows.block_size(self.width())
+        if size == rows.size or not whole.unsliced or self.width() > 1:
+            return super().cost_and_gradient(rows, params)
+
+        def of_all(block: Block, params: Affine) -> tuple[Array, Affine]:
+            cost, gradients = jax.value_and_grad(self.share_of_cost, 1)(
+                block, params.scores(block.X)
+            )
+            return cost, Affine(in_short_sums(gradients, block.X), gradients.sum(1))
+
+        return whole.sum(of_all, params)
 
     def penalty(self, params: Affine) -> Array:
         weights = (self.centred(params) if self.plain else params).weights

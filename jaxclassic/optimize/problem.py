@@ -110,9 +110,13 @@ class Problem:
         params = self.params(theta)
         return rows.sum(self.block_cost, params, width=self.width()) + self.penalty(params)
 
+    def cost_and_gradient(self, rows: Rows, params: Any) -> tuple[Array, Any]:
+        """The mean cost, and its derivative in the parameters."""
+        return rows.sum(jax.value_and_grad(self.block_cost, 1), params, width=self.width())
+
     def value_and_gradient(self, rows: Rows, theta: Vector) -> tuple[Array, Vector]:
         params, pull_back = jax.vjp(self.params, theta)
-        data = rows.sum(jax.value_and_grad(self.block_cost, 1), params, width=self.width())
+        data = self.cost_and_gradient(rows, params)
         penalty = jax.value_and_grad(lambda p: jnp.asarray(self.penalty(p), theta.dtype))(params)
         value, gradient = jax.tree.map(jnp.add, data, penalty)
         return value, pull_back(gradient)[0]

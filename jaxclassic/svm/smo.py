@@ -22,6 +22,7 @@ from jaxclassic._base.pytree import is_traced, pytree, repair, select, static
 from jaxclassic._base.status import RUNNING, Status, flag
 from jaxclassic._data.rows import Block, Rows, padded_size
 from jaxclassic._exec.loop import OneStart
+from jaxclassic._linalg.maxima import argmax, greatest
 from jaxclassic.svm.kernel_rows import Cache, is_cached, kernel_times, new_cache
 
 
@@ -191,15 +192,15 @@ def _solve_set(
 
     def body(state: Any) -> Any:
         beta, g, n_iter, _ = state
-        i = jnp.where(beta < high, g, -jnp.inf).argmax()
+        i = argmax(jnp.where(beta < high, g, -jnp.inf))
         lead = jnp.where(beta > low, jnp.maximum(g[i] - g, 0), 0)
         curvature = jnp.maximum(diagonal[i] + diagonal - 2 * K[i], floor)
-        j = (lead * lead / curvature).argmax()
+        j = argmax(lead * lead / curvature)
         up, down = high[i] - beta[i], beta[j] - low[j]
         step = jnp.minimum(lead[j] / curvature[j], jnp.minimum(up, down))
         beta = jnp.where(place == i, jnp.where(step == up, high, beta + step), beta)
         beta = jnp.where(place == j, jnp.where(step == down, low, beta - step), beta)
-        return beta, g - step * (K[i] - K[j]), n_iter + 1, lead.max()
+        return beta, g - step * (K[i] - K[j]), n_iter + 1, greatest(lead)
 
     floor = jnp.maximum(epsilon() * jnp.abs(diagonal).max(), 1e-30)
     # Any other rows will move the optimum, so a tenth of the way there is near enough.
