@@ -7,6 +7,7 @@ import sys
 import time
 import warnings
 import zlib
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -14,6 +15,7 @@ import numpy as np
 
 from benchmarks.report import table
 from benchmarks.sweep import models, regression, tools
+from benchmarks.sweep.chart import draw_ratios
 from benchmarks.sweep.problems import draw
 
 _SECONDS, _MOST_REPEATS = 0.4, 25
@@ -62,6 +64,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="such as 'PCA*wide'")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--chart", type=Path, help="a picture to draw the ratios in")
     options, rows = parser.parse_args(), []
     warnings.simplefilter("ignore")  # the networks stop at max_iter on purpose
     for call in (*models.CALLS, *regression.CALLS, *tools.CALLS):
@@ -79,6 +82,8 @@ def main():
         f"{sum(ratio < 0.8 for ratio in ratios)} are under 0.8, and "
         f"{sum(quality > _WORSE for quality in qualities)} have a worse result than the peer's."
     )
+    if options.chart:
+        draw_ratios([f"{own[0]}, {own[1]}" for own in cells], ratios, options.chart)
 
 
 if __name__ == "__main__":

@@ -97,7 +97,7 @@ class Rows:
 
     @property
     def is_plain_array(self) -> bool:
-        """Whether a CPU can read X whole as it lies, in an eager fit, which no `vmap` multiplies."""
+        """Whether a CPU can read X whole as it lies, with no `vmap` to multiply the memory."""
         as_stored = isinstance(self.X, jax.Array) and self.view is None and not self.masked
         return as_stored and not self.traced and hardware.tuning().reads_host_memory
 
