@@ -40,15 +40,13 @@ from jaxclassic._data.sparse_input import read_sparse, stays_sparse
 from jaxclassic._data.tables import (
     Columns,
     Table,
-    as_array,
-    as_numbers,
-    as_vector,
     column_dtypes,
     is_jax_sparse,
     read_table,
     require_matrix,
     require_room_when_dense,
 )
+from jaxclassic._data.weights import read_weights as read_weights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -308,34 +306,6 @@ def _require_room_for_a_copy(X: Array) -> None:
 def _require_width(found: int, expected: int) -> None:
     if found != expected:
         raise InputError(f"X has {found} columns, but the model has {expected}.")
-
-
-def read_weights(
-    sample_weight: Any,
-    n_rows: int,
-    allow_empty: bool = False,
-    dtype: Any = None,
-    part: bool = False,
-) -> Any:
-    """A weight for each row, or None. A `part` of the data need have no rows that count."""
-    if n_rows == 0 and not (allow_empty or part):
-        raise InputError("There are no rows.")
-    if sample_weight is None:
-        return None
-    if is_traced(sample_weight):
-        weight = jnp.asarray(sample_weight, working_dtype())
-        return as_vector(weight, n_rows, "sample_weight")
-    given = as_vector(as_array(sample_weight, "sample_weight"), n_rows, "sample_weight")
-    with np.errstate(over="ignore"):
-        values = as_numbers(given, "sample_weight").astype(dtype or working_dtype())
-    bad = np.flatnonzero(~(np.isfinite(values) & (values >= 0)))
-    if bad.size:
-        raise InputError(
-            f"sample_weight must be finite and not negative, but row {bad[0]} has {given[bad[0]]}."
-        )
-    if not (part or values.any()):
-        raise InputError("Every sample_weight is 0, which leaves no rows.")
-    return values
 
 
 def assemble(

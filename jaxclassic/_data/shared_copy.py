@@ -1,40 +1,28 @@
 """One shifted copy of X for the many fits and predictions of a search, made and uploaded once."""
 
-import contextlib
-import contextvars
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from typing import Any
 
 import jax
 
+from jaxclassic._base.ambient import Ambient
 from jaxclassic._base.pytree import under_trace
 from jaxclassic._data.host_copy import shift_on_host
 from jaxclassic._data.origin import Origin
 from jaxclassic._data.tables import Table
 
 
-class SharedCopy:
+class SharedCopy(Ambient):
     """It keeps the latest copy of one X, which must not change while this object lives."""
 
     def __init__(self, X: Any) -> None:
         self.X = X
         self.latest: dict[Hashable, jax.Array] = {}
 
-    @contextlib.contextmanager
-    def in_use(self) -> Iterator[None]:
-        token = _in_use.set(self)
-        try:
-            yield
-        finally:
-            _in_use.reset(token)
-
-
-_in_use: contextvars.ContextVar[SharedCopy | None] = contextvars.ContextVar("copy", default=None)
-
 
 def shifted_copy(X: Any, table: Table, origin: Origin | None, weight: Any, size: int) -> Any:
     """`shift_on_host` of X's table, or the same from an earlier call if X is shared."""
-    shared = _in_use.get()
+    shared = SharedCopy.current()
     if shared is None or shared.X is not X or weight is not None or under_trace():
         return shift_on_host(table, origin, weight, size)
     key = (table.columns, size, None if origin is None else origin.on_host().tobytes())

@@ -42,7 +42,7 @@ def rarely(rows: Rows, needed: Any, fix: Callable[[T], T], value: T) -> T:
     return repair(needed, in_turn, value)
 
 
-def with_derivatives_of(f: Callable[..., T], value: T, *args: Any) -> T:
+def with_lazy_derivatives(f: Callable[..., T], value: T, *args: Any) -> T:
     """`value`, which is `f(value, *args)`. `f` is traced only if a derivative is asked for."""
     leaves, structure = jax.tree.flatten((value, *args))
     own, count = jax.tree.structure(value), len(jax.tree.leaves(value))

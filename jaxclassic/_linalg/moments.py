@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 from jaxclassic._backend import hardware
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic._data.sparse import Sparse
+from jaxclassic._linalg.derivatives import with_derivatives_of
 
 _TILE = 112  # columns; narrower products lose more speed than they save work
 
@@ -43,7 +44,7 @@ def column_statistics(rows: Rows) -> ColumnStatistics:
     if not rows.centred:
         mean, low, high = jnp.zeros_like(mean), jnp.minimum(low, 0), jnp.maximum(high, 0)
     constant = low >= high
-    mean = jnp.where(constant, lax.stop_gradient(low) + (mean - lax.stop_gradient(mean)), mean)
+    mean = jnp.where(constant, with_derivatives_of(low, mean), mean)
     unit = power_of_two_below(jnp.where(constant, 1, high / 2 - low / 2))
     return ColumnStatistics(weight, mean, unit, low, high)
 

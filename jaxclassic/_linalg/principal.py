@@ -12,9 +12,8 @@ from jaxclassic._data.rows import Block, Rows
 from jaxclassic._linalg import factorisations, moments
 from jaxclassic._linalg.derivatives import with_derivatives_of
 from jaxclassic._linalg.moments import ColumnStatistics
-
-# An eigensolver's error is a few roundings of the largest variance, so it resolves this range.
-RESOLVED = 3000
+from jaxclassic._linalg.rank import RESOLVED as RESOLVED
+from jaxclassic._linalg.rank import least_resolved, noise_variance
 
 
 class Axes(NamedTuple):
@@ -55,7 +54,7 @@ class AxisSearch(NamedTuple):
 
     def in_order(self, axes: Axes) -> Axes:
         """With 0 for each variance that is only rounding."""
-        noise = jnp.square(self.rounding @ jnp.abs(axes.vectors))
+        noise = noise_variance(axes.vectors, self.rounding)
         variances = jnp.where(axes.variances <= noise, 0, axes.variances)
         order = jnp.argsort(-variances, stable=True)
         return Axes(variances[order], axes.vectors[:, order])
@@ -63,7 +62,7 @@ class AxisSearch(NamedTuple):
     def _settled_after(self, settled: Array, variances: Array) -> Array:
         d, rounding = len(variances), self.rounding
         top = variances[jnp.minimum(settled, d - 1)]
-        resolved = (variances > RESOLVED * epsilon() * top).sum()
+        resolved = (variances > least_resolved(top)).sum()
         real = top > jnp.square(rounding).min(where=rounding > 0, initial=jnp.inf)
         return jnp.where(real, jnp.maximum(resolved, settled + 1), d)
 
@@ -89,7 +88,7 @@ class AxisSearch(NamedTuple):
 
 
 def rounding_of(stats: ColumnStatistics, rounded_by: Array) -> Float[Array, " d"]:
-    """How far rounding blurs each column. It had lost `rounded_by` before its shift."""
+    """Each column's rounding error. It had lost `rounded_by` before its shift."""
     return jnp.where(stats.constant, 0, rounded_by + epsilon() * (stats.unit + jnp.abs(stats.mean)))
 
 

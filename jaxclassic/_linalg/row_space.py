@@ -8,6 +8,7 @@ from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import take
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic._linalg import factorisations, moments
+from jaxclassic._linalg.rank import rounding_along
 
 _MIXED_ROWS = 32
 
@@ -23,13 +24,13 @@ def row_space(rows: Rows, complete: bool = False) -> Float[Array, "d m"]:
     if complete:
         # It also needs the first rows to reach along every large column, which mixtures do.
         m, few = len(centred), min(len(centred), _MIXED_ROWS)
-        shards = random.uniform(None, jnp.arange(few * m)).reshape(few, m) - 0.5
-        centred = centred.at[:few].add(jnp.triu(shards, 1) @ centred / m**0.5)
+        mixing = random.uniform(None, jnp.arange(few * m)).reshape(few, m) - 0.5
+        centred = centred.at[:few].add(jnp.triu(mixing, 1) @ centred / m**0.5)
     span, factor = factorisations.qr(centred.T[order])
     span = take(span, jnp.argsort(order))
     if complete:
         return span
-    noise = 8 * epsilon() * (spread @ jnp.abs(span))
+    noise = 8 * epsilon() * rounding_along(span, spread)
     return jnp.where((jnp.abs(factor).max(1) > noise)[None], span, 0)
 
 

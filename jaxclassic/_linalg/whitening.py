@@ -19,6 +19,7 @@ from jaxclassic._linalg.cholesky import (
 )
 from jaxclassic._linalg.far_values import hidden_variance
 from jaxclassic._linalg.moments import ColumnStatistics, second_moments
+from jaxclassic._linalg.rank import noise_variance
 
 # A combination of the columns that varies by fewer roundings than this is an exact relation.
 _NOISE_ROUNDINGS = 4
@@ -34,7 +35,7 @@ class Whitening(NamedTuple):
 
     basis: Matrix
     relations: Matrix  # the combinations that do not vary, then columns of zeros
-    resolved: Bool[Array, ""]  # false if rounding blurs a direction that is not a relation
+    resolved: Bool[Array, ""]  # false if rounding hides a direction that is not a relation
 
 
 class Covariance(NamedTuple):
@@ -76,7 +77,7 @@ def whiten_accurately(rows: Rows, measured: Covariance, least_ridge: float = mat
     factor = factorisations.qr(stacked)[1]
     basis = factorisations.solve_triangular(factor, least_norm, left_side=False)
     basis = jnp.where(stats.constant[:, None], 0, basis)
-    error = jnp.square(basis * _rounding(stats, found.spread)[:, None]).sum(0).max()
+    error = noise_variance(basis, _rounding(stats, found.spread), independent=True).max()
     resolved = (error * _GREY_ZONE**2 < 1) & (hidden <= 1e-4 * penalty).all()
     return Whitening(basis, relations, resolved)
 
@@ -126,7 +127,7 @@ def spectrum(rows: Rows, stats: ColumnStatistics, covariance: Matrix) -> Spectru
     seen = seen[:-1, :-1] - jnp.outer(mean, mean) + jnp.diag(2.0 * stats.constant)
     variance, rotation = factorisations.eigh(seen)
     directions = first @ rotation
-    noise = jnp.square(directions * _rounding(stats, 1 / scale)[:, None]).sum(0)
+    noise = noise_variance(directions, _rounding(stats, 1 / scale), independent=True)
     real = variance > noise + 2 * jitter(len(seen))
     return Spectrum(directions, rotation.T @ factor.T / scale[None], variance, real, 1 / scale)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxclassic._base.pytree import repair, take
 from jaxclassic._base.status import FIRST_FAILURE, RUNNING, Status, flag
@@ -17,6 +17,7 @@ from jaxclassic._exec import driver, loop
 from jaxclassic._exec.model import Model
 from jaxclassic._linalg import moments, preconditioning
 from jaxclassic._linalg.whitening import Covariance
+from jaxclassic.glm import far_codes
 from jaxclassic.glm.directions import MOST_WORKING_SET, Coordinates
 from jaxclassic.glm.problem import Columns
 from jaxclassic.glm.proximal import PathState, ProximalNewton
@@ -32,6 +33,11 @@ class Ended(NamedTuple):
     runs: loop.Run
     status: Int[Array, "fits penalties"]
     may_be_endless: Bool[Array, " fits"]
+    ordinary_shares: Float[Array, " d"]  # of the columns that have a far code
+
+    @property
+    def has_far_codes(self) -> Bool[Array, " d"]:
+        return self.ordinary_shares > 0
 
 
 def start(plan: "GlmPlan", rows: Rows, measured: Covariance | None = None) -> tuple[Any, Any]:
@@ -112,7 +118,21 @@ def collect(plan: "GlmPlan", rows: Rows, solver: ProximalNewton, runs: loop.Run)
     status = flag(doubtful, Status.UNCONFIRMED, status)
     unpenalised = (problem.l2 == 0) & (problem.l1 is None or problem.l1 == 0)
     endless = unpenalised & (state.status < FIRST_FAILURE) & (not problem.quadratic)
-    return Ended(runs, flag(status == RUNNING, Status.MAX_ITER, status), endless)
+    stats, variances = take(state.coordinates[:2], 0)
+    # Whitening has found any such code already.
+    shares = 0 * variances if solver.whitened else far_codes.ordinary_shares(rows, stats, variances)
+    return Ended(runs, flag(status == RUNNING, Status.MAX_ITER, status), endless, shares)
+
+
+def check_far_codes(plan: "GlmPlan", rows: Rows, ended: Ended) -> Array:
+    state: PathState = ended.runs.state
+    (stats, variances), ridge = take(state.coordinates[:2], 0), plan.ridge(rows).reshape(-1)
+    gradient = jnp.sqrt(2 * jnp.abs(state.first).max() * plan.curvature(rows))
+    lasso = 0 * ridge if plan.l1 is None else plan.l1.reshape(-1) / stats.weight / gradient
+    hidden = far_codes.hides_a_direction(
+        rows, stats, variances, ended.ordinary_shares, ridge, lasso
+    )
+    return flag(hidden[None] & (ended.status <= Status.STALLED), Status.UNCONFIRMED, ended.status)
 
 
 def find_separation(plan: "GlmPlan", rows: Rows, ended: Ended) -> Array:

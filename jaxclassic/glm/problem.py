@@ -269,7 +269,7 @@ class GlmProblem(Problem):
         if not rows.traced:
             return params, objective
         found, plain = lax.stop_gradient(((params, objective), self.in_plain_coordinates()))
-        return batching.with_derivatives_of(self._as_root, found, plain, rows, live)
+        return batching.with_lazy_derivatives(self._as_root, found, plain, rows, live)
 
     @staticmethod
     @full_precision

@@ -45,8 +45,9 @@ class GlmPlan(Plan):
             precondition.append(When("ill_conditioned", (GlmPlan.whiten,), "whitening"))
         if isinstance(self.method, ProximalNewton):
             separation = When("may_be_endless", (paths.find_separation,), "status")
+            codes = When("has_far_codes", (paths.check_far_codes,), "status")
             start = *(precondition if self.method.whitened else ()), paths.start
-            return *start, Iterate(), paths.collect, separation, paths.finish
+            return *start, Iterate(), paths.collect, codes, separation, paths.finish
         in_full = (GlmPlan.resume_in_full, Iterate()) if self._starts_roughly else ()
         return *precondition, GlmPlan.start, Iterate(), *in_full, *self.checks(), GlmPlan.finish
 

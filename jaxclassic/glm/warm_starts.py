@@ -3,14 +3,12 @@
 The objectives are convex, so a start changes only the time that a fit takes.
 """
 
-import contextlib
-import contextvars
-from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
+from jaxclassic._base.ambient import Ambient
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import under_trace
 from jaxclassic._data.boundary import Data
@@ -20,28 +18,17 @@ from jaxclassic._linalg.preconditioning import Affine
 M = TypeVar("M")
 
 
-class WarmStart:
+class WarmStart(Ambient):
     """It holds the last model that was fitted while it was in use."""
 
     def __init__(self, model: Any = None) -> None:
         self.model = model
 
-    @contextlib.contextmanager
-    def in_use(self) -> Iterator[None]:
-        token = _in_use.set(self)
-        try:
-            yield
-        finally:
-            _in_use.reset(token)
-
-
-_in_use: contextvars.ContextVar[WarmStart | None] = contextvars.ContextVar("start", default=None)
-
 
 def offered(n_outputs: int, data: Data, target: Origin | None = None) -> Affine | None:
     """Parameters from these origins. A first fit gets zeros, and so compiles for all."""
     origin = data.origin
-    if (held := _in_use.get()) is None or origin is None or under_trace(origin, target):
+    if (held := WarmStart.current()) is None or origin is None or under_trace(origin, target):
         return None
     d, model = len(origin.coarse), held.model
     weights, intercept = np.zeros((n_outputs, d)), np.zeros(n_outputs)
@@ -54,7 +41,7 @@ def offered(n_outputs: int, data: Data, target: Origin | None = None) -> Affine 
 
 
 def remembered(model: M) -> M:
-    if (held := _in_use.get()) is not None and not under_trace(model):
+    if (held := WarmStart.current()) is not None and not under_trace(model):
         held.model = model
     return model
 

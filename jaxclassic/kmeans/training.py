@@ -229,9 +229,8 @@ class LloydPlan(Plan):
 def _differentiable(rows: Rows, solver: Lloyd, state: State) -> tuple[Array, ClusterSums]:
     """The same values, with the derivatives that they have when each centre is a mean."""
     sums = solver.sums(rows, state.centers, state.active)
-    means = solver.moved(state.centers, sums)
-    change = means - lax.stop_gradient(means)
-    return state.centers + change, sums.after_moving(change)
+    centers = with_derivatives_of(state.centers, solver.moved(state.centers, sums))
+    return centers, sums.after_moving(centers - state.centers)
 
 
 def warn_of_dominant_column(model: KMeans) -> None:

@@ -19,7 +19,7 @@ from jaxclassic._exec.loop import OneStart
 from jaxclassic._linalg import factorisations
 from jaxclassic._linalg.cholesky import inverse_factor
 from jaxclassic._linalg.moments import ColumnStatistics
-from jaxclassic._linalg.principal import RESOLVED
+from jaxclassic._linalg.rank import least_resolved
 from jaxclassic.pca.subspace import block_size, covariance_times
 
 _BLOCK = 4  # one vector at a time would find only one of several equal variances
@@ -85,7 +85,7 @@ class Lanczos(OneStart):
         allowed = jnp.maximum(values[:k], 10 * epsilon() / self.tol * values[0] + 1e-30)
         residual, hidden = (
             (lacking / allowed).max(),
-            ~(values[k - 1] > RESOLVED * epsilon() * values[0]),
+            ~(values[k - 1] > least_resolved(values[0])),
         )
         ritz = jnp.concatenate([vectors.T @ basis[:size], basis[size:]])
         return Krylov(

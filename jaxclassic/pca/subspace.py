@@ -17,7 +17,7 @@ from jaxclassic._data.rows import Block, Rows
 from jaxclassic._exec.loop import OneStart
 from jaxclassic._linalg import factorisations
 from jaxclassic._linalg.moments import ColumnStatistics
-from jaxclassic._linalg.principal import RESOLVED
+from jaxclassic._linalg.rank import least_resolved, noise_variance
 
 _SPARE = 10  # more vectors than are wanted widen the gap to those left out
 
@@ -71,11 +71,11 @@ class Lobpcg(OneStart):
         # What a vector lacks outside the basis; inside it, the last solve sorts them accurately.
         lacking = jnp.linalg.norm(image - basis @ (basis.T @ image), axis=0)
         floor = jnp.minimum(10 * epsilon() / tol, 1) * top
-        real = top > jnp.square(rounding @ jnp.abs(vectors[:, state.locked]))
+        real = top > noise_variance(vectors[:, state.locked], rounding)
         allowed = jnp.maximum(values, 10 * epsilon() / tol * top + 1e-30)
         residual = jnp.where(free & real, lacking / allowed, 0)[:k].max()
-        hidden = real & (residual <= tol) & (values[k - 1] < RESOLVED * epsilon() * top)
-        lock = hidden & free & (values >= jnp.maximum(floor, RESOLVED * epsilon() * top))
+        hidden = real & (residual <= tol) & (values[k - 1] < least_resolved(top))
+        lock = hidden & free & (values >= jnp.maximum(floor, least_resolved(top)))
         residual, n_iter = jnp.where(hidden, jnp.inf, residual), state.n_iter + 1
         return Subspace(
             vectors, image, state.vectors, state.locked + lock.sum(dtype=jnp.int32),

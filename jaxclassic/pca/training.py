@@ -29,7 +29,6 @@ from jaxclassic._exec.driver import direct_info
 from jaxclassic._exec.plan import Iterate, Plan, Step, When
 from jaxclassic._linalg import derivatives, factorisations, implicit, moments
 from jaxclassic._linalg.principal import (
-    RESOLVED,
     Axes,
     AxisSearch,
     Estimate,
@@ -37,6 +36,7 @@ from jaxclassic._linalg.principal import (
     positive_first,
     rounding_of,
 )
+from jaxclassic._linalg.rank import least_resolved, rounding_along
 from jaxclassic._linalg.row_space import row_space
 from jaxclassic.pca.lanczos import Lanczos, basis_size
 from jaxclassic.pca.model import PCA
@@ -228,7 +228,7 @@ class _Plan(Plan):
         axes = self._axes(rows, self._estimated(rows, _Measured(centring, span, None)))
         error = _mean_square(rows.through(centring.apply), lambda X: left_out(X, span.T)).sum()
         # The next one leads the error.
-        resolved = variances[-self.k - 1] > RESOLVED * epsilon() * variances[-1]
+        resolved = variances[-self.k - 1] > least_resolved(variances[-1])
         return _Leading(centring, axes, error, ~resolved)
 
     def by_qr(self, rows: Rows, leading: _Leading) -> _Leading:
@@ -284,7 +284,7 @@ class _Plan(Plan):
             error = _mean_square(centred, lambda X: left_out(deflate(X), components.T)).sum()
             total = kept.sum() + error
         elif rows.traced:
-            centring, components, (kept, total, error) = batching.with_derivatives_of(
+            centring, components, (kept, total, error) = batching.with_lazy_derivatives(
                 functools.partial(_with_derivatives, self.scaling),
                 (centring, components, (kept, total, error)), rows, axes,
             )  # fmt: skip
@@ -318,7 +318,7 @@ class _Plan(Plan):
             seen = rows.through(lambda X: centring.apply(X) @ span)
             if isinstance(rows.X, Sparse):  # its blocks are too long for a sum of products
                 seen = dataclasses.replace(rows, X=seen.map(lambda b: b.X, width=span.shape[1]))
-            rounding = rounding @ jnp.abs(span)
+            rounding = rounding_along(span, rounding)
         hardware.require_memory(24 * len(rounding) ** 2, "The covariance", "Ask for a smaller k.")
 
         def wanted(variances: Array) -> Array:

@@ -72,3 +72,37 @@ def test_the_predictions_are_those_of_the_optimum(fitted, l1, sparse):
     for case in cases(36):
         tally.judge(case, lambda case=case: is_right(case))
     tally.assert_none_wrong(0.75)
+
+
+def with_a_code(code, indicator):
+    """Sparse rows whose first column has a code where it is missing, and their targets."""
+    r = np.random.default_rng(0)
+    X = r.normal(size=(512, 6)).astype(np.float32).astype(float)
+    y, missing = X.sum(1) + r.normal(size=512), r.random(512) < 0.4
+    X[missing, 0] = code
+    X[:, 4:] = {
+        "none": X[:, 4:],
+        "missing": np.c_[X[:, 4], missing],
+        "present": np.c_[X[:, 4], ~missing],
+        "two reasons": np.c_[missing & (X[:, 4] > 0), missing & (X[:, 4] <= 0)],
+        "the same code": np.c_[X[:, 4], np.where(missing, code, X[:, 5])],
+    }[indicator]
+    return X, scipy.sparse.hstack([X, scipy.sparse.csr_array((512, 4100))]), y
+
+
+@pytest.mark.parametrize("indicator", ["missing", "present", "two reasons", "the same code"])
+@pytest.mark.parametrize("code", [-99999, 1e6, 99999999])
+def test_a_sparse_fit_says_when_a_code_and_its_indicator_hide_a_column(code, indicator):
+    _, X, y = with_a_code(code, indicator)
+    with pytest.warns(jc.ConvergenceWarning, match="99999999"):
+        assert jc.linear.fit(X, y).info.status == jc.Status.UNCONFIRMED
+
+
+@pytest.mark.parametrize(
+    ("code", "indicator", "l2"), [(1e6, "none", 0), (1e6, "missing", 1), (-9999, "missing", 0)]
+)
+def test_a_sparse_fit_is_right_and_silent_when_a_code_hides_nothing(code, indicator, l2):
+    dense, X, y = with_a_code(code, indicator)
+    model = jc.linear.fit(X, y, l2=l2)
+    assert model.info.converged
+    np.testing.assert_allclose(model.predict(X), reference.ridge(dense, y, l2)[1], atol=0.01)
