@@ -70,5 +70,5 @@ def test_weights_that_leave_one_class_fail_their_lane():
         return jc.mlp.fit_classifier(X, Y > 0, sample_weight=weight, hidden=2, epochs=1)
 
     models = jax.vmap(fit)(np.float32([np.ones(1000), Y > 0]))
-    with pytest.raises(jc.InputError, match=r"lanes 1\).*one class"):
+    with pytest.raises(jc.InputError, match=r"at index 1\).*one class"):
         jc.check(models)

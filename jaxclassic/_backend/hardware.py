@@ -52,22 +52,26 @@ def tuned_for(platform: Platform) -> contextlib.AbstractContextManager[None]:
 
     Use it to export a program, to compile one ahead of time, or to test an accelerator's code on a
     CPU. It changes the sizes of blocks and the choice of algorithm, and not where a program runs.
-    Without it, the platform is that of the devices in use. Each shape is compiled and cached
-    apart, so a jitted function must be called inside the block.
+    Without it, the platform is that of the devices in use. Each shape is compiled and cached apart,
+    so a jitted function must be called inside the block.
 
     Args:
-        platform: "cpu", "gpu" or "tpu". If the machine has no such device, a job's memory is
-            judged as if for a card of 80 GB.
+        platform: "cpu", "gpu" or "tpu". If the machine has no such device, a job's memory is judged
+            as if for a card of 80 GB.
 
     Returns:
         A context manager, which holds for the current thread.
 
-    >>> import jax, jaxclassic as jc
-    >>> X, _ = jc.datasets.load_iris()
-    >>> centers = jax.jit(lambda X: jc.kmeans.fit(X, 3).centers)
-    >>> with jc.tuned_for("gpu"):
-    ...     jax.export.export(centers, platforms=["cuda"])(X).platforms
-    ('cuda',)
+    Raises:
+        InputError: if `platform` is none of those.
+
+    Example:
+        >>> import jax, jaxclassic as jc
+        >>> X, _ = jc.datasets.load_iris()
+        >>> centers = jax.jit(lambda X: jc.kmeans.fit(X, 3).centers)
+        >>> with jc.tuned_for("gpu"):
+        ...     jax.export.export(centers, platforms=["cuda"])(X).platforms
+        ('cuda',)
     """
     if platform not in get_args(Platform):
         raise InputError(f"platform must be 'cpu', 'gpu' or 'tpu', not {platform!r}.")

@@ -8,27 +8,30 @@ from typing import Any
 
 
 class JaxClassicError(Exception):
-    """Base of every error raised by the library."""
+    """The base class of every error that the library raises."""
 
 
 class InputError(JaxClassicError, ValueError):
-    """The data or a setting cannot be used as given."""
+    """The data or a setting cannot be used as given. The message names the cause."""
 
 
 class TracingError(JaxClassicError, TypeError):
-    """The call needs a concrete value, and is under `jit`, `vmap` or `grad`."""
+    """The call needs a concrete value, but was made under `jit`, `vmap` or `grad`.
+
+    It is also raised on differentiating a fit that has no derivative.
+    """
 
 
 class NumericalError(JaxClassicError, ArithmeticError):
-    """The computation left the range of its floating-point type."""
+    """The computation overflowed, or needs more digits than its floating-point type has."""
 
 
 class DivergenceError(NumericalError):
-    """The learning rate is too large."""
+    """A descent diverged, because its learning rate is too large."""
 
 
 class SizeError(JaxClassicError, MemoryError):
-    """The job needs more memory than there is."""
+    """The job needs more memory than there is. The message says how much, and what to do."""
 
 
 class StorageError(JaxClassicError, ValueError):
@@ -36,19 +39,19 @@ class StorageError(JaxClassicError, ValueError):
 
 
 class GradientError(JaxClassicError, AssertionError):
-    """A gradient disagrees with finite differences."""
+    """A gradient that was being checked disagrees with finite differences."""
 
 
 class JaxClassicWarning(UserWarning):
-    """Base of every warning issued by the library."""
+    """The base class of every warning that the library issues."""
 
 
 class ConvergenceWarning(JaxClassicWarning):
-    """The model is usable, but is not at an optimum."""
+    """The model is usable, but may not be at an optimum. Its `info.status` says why."""
 
 
 class DataWarning(JaxClassicWarning):
-    """The fit is solved, but the data make it less useful than it looks."""
+    """The call succeeded, but something in the data makes its result less useful than it looks."""
 
 
 def warn(warning: JaxClassicWarning) -> None:

@@ -39,7 +39,16 @@ def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Arra
 @stored_as("Info")
 @pytree
 class Info:
-    """How a fit went. Its leaves are floats, so that `jax.grad` accepts a model."""
+    """How a fit went. Every fitted model has one as its `info`.
+
+    Its fields are floats, so that `jax.grad` accepts a model, and its properties give them as
+    integers and statuses. Under `jax.vmap`, each has a first axis for the batch.
+
+    Attributes:
+        objective: the final value of the objective, a scalar.
+        l2, l1: the penalties of a linear, logistic or generalised linear fit, and otherwise None.
+        fit_bias: whether such a fit had a bias.
+    """
 
     objective: Float[Array, ""]
     code: Float[Array, ""]
@@ -56,7 +65,7 @@ class Info:
 
     @property
     def status(self) -> Any:
-        """A `Status`; an integer array under a trace or for a batch of fits."""
+        """How the fit ended, as a `Status`. Under a trace or for a batch it is an integer array."""
         code = as_integer(self.code)
         return Status(code) if isinstance(code, int) else code
 
@@ -67,29 +76,42 @@ class Info:
 
     @property
     def failed(self) -> Any:
-        """Whether the fit gave no model."""
+        """Whether the fit failed, which leaves the model's parameters NaN."""
         return as_integer(self.code) >= FIRST_FAILURE
 
     @property
     def n_iter(self) -> Any:
-        """The number of updates made."""
+        """The number of iterations that the fit made."""
         return as_integer(self.steps)
 
     @property
     def history(self) -> Array:
-        """The objective at the start and after each update; padded if traced or batched."""
+        """The objective at the start and after each iteration.
+
+        Under a trace or for a batch, the last value is repeated up to the limit of iterations.
+        """
         return self._trim(self.padded_history)
 
     @property
     def path(self) -> Any:
-        """The parameters that go with `history`, for a fit with `record=True`."""
+        """The parameters at each point of `history`, along a first axis.
+
+        Raises:
+            InputError: unless the fit was given `record=True`.
+        """
         if self.padded_path is None:
             raise errors.InputError("The path was not kept. Fit with record=True.")
         return jax.tree.map(self._trim, self.padded_path)
 
     @property
     def monitor(self) -> Array:
-        """A stochastic fit's cost on each example just before learning from it, by windows."""
+        """A stochastic fit's cost on rows just before it learnt from them.
+
+        Each value is the mean over `window` rows.
+
+        Raises:
+            InputError: if the fit was not stochastic.
+        """
         if self.windows is None:
             raise errors.InputError("Only a stochastic fit has a monitor. Use solver='sgd'.")
         costs, weights = self.windows[..., 0], self.windows[..., 1]
@@ -122,16 +144,29 @@ class Rejections:
 
 
 def check(model: T) -> T:
-    """Raise or warn as the eager fit would have, for a model fitted under `jit` or `vmap`.
+    """Raise or warn as an eager fit would have, for a model fitted under `jit` or `vmap`.
 
-    It takes any pytree of models, names the failed fits of a batch, and returns its argument.
+    A traced fit cannot raise, so it records a status in `model.info` instead. For a batch, the
+    message gives the indices of the fits that failed.
 
-    >>> import jax, jaxclassic as jc
-    >>> X, y = jc.datasets.load_iris()
-    >>> models = jax.vmap(lambda l2: jc.logistic.fit(X, y, l2=l2))(jax.numpy.array([1.0, -1.0]))
-    >>> jc.check(models)  # doctest: +ELLIPSIS
-    Traceback (most recent call last):
-    jaxclassic._base.errors.InputError: In 1 of 2 fits (lanes 1): A traced setting ...
+    Args:
+        model: a model, a batch of models, an online learner's state, or any pytree of those.
+
+    Returns:
+        `model` itself.
+
+    Raises:
+        InputError: if a fit was given bad data or a bad setting.
+        NumericalError: if a fit overflowed, diverged or was too ill-conditioned.
+        TracingError: if it is called under a trace.
+
+    Example:
+        >>> import jax, jaxclassic as jc
+        >>> X, y = jc.datasets.load_iris()
+        >>> models = jax.vmap(lambda l2: jc.logistic.fit(X, y, l2=l2))(jax.numpy.array([1.0, -1.0]))
+        >>> jc.check(models)  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        jaxclassic._base.errors.InputError: In 1 of 2 fits (at index 1): A traced setting ...
     """
     if is_traced(model):
         raise errors.TracingError(
@@ -165,6 +200,6 @@ def report(info: Info) -> None:
                 for element in elements.tolist()
             ]
             listed = ", ".join(names[:10] + ["..."] * (len(names) > 10))
-            context = f"In {len(elements)} of {codes.size} fits (lanes {listed}): "
+            context = f"In {len(elements)} of {codes.size} fits (at index {listed}): "
         detail, n_iter = (np.asarray(part)[first] for part in (info.detail, info.steps))
         report_status(code, detail, context, int(n_iter))

@@ -13,7 +13,33 @@ T = TypeVar("T")
 
 
 class Status(enum.IntEnum):
-    """How a fit ended. Below 100 the model is usable; from 100 up its parameters are NaN."""
+    """How a fit ended, as `model.info.status` reports it.
+
+    Below 100 the model is usable, and an eager fit warns unless it converged. From 100 up the
+    parameters are NaN, and an eager fit raises.
+
+    Attributes:
+        CONVERGED: the fit reached its optimum.
+        MAX_ITER: it stopped at `max_iter`.
+        STALLED: the objective stopped falling while its gradient was not yet small.
+        SEPARABLE: without a penalty, these data have no finite optimum.
+        FEW_DISTINCT_ROWS: K-means found fewer distinct rows than clusters.
+        BADLY_SCALED: an SVM did not reach its tolerance.
+        GAUSSIAN_SOURCES: ICA could not tell some sources apart, because they are nearly Gaussian.
+        UNCONFIRMED: the solver stopped, but a check suggests that this is not the optimum.
+        FAR_TARGETS: a few far values of y decide the squared error.
+        OVERFLOW: the objective or the parameters left the range of the floating-point type.
+        DIVERGED: the learning rate is too large.
+        ONE_CLASS: the rows of positive weight are all of one class.
+        ZERO_ROW: a row of zeros has no direction for the cosine distance.
+        ILL_CONDITIONED: some columns are too nearly dependent for the floating-point type.
+        FEW_SOURCES: ICA was asked for more sources than the columns mix.
+        BAD_SETTING: a traced setting is NaN or out of range.
+        BAD_LABELS: a traced y holds a value that is not a class.
+        BAD_WEIGHTS: traced weights are negative, not finite, or all 0.
+        NOT_FINITE: traced data hold a NaN or an infinity.
+        BAD_TARGETS: a traced y holds a value outside the family's range.
+    """
 
     CONVERGED = 0
     MAX_ITER = 1

@@ -25,20 +25,23 @@ def save(path: str | os.PathLike[str], model: Any) -> None:
     """Write a model to a file that `load` opens. The file is replaced whole or not at all.
 
     Args:
-        path: the file to write.
+        path: the file to write, in the safetensors format.
         model: a model, a chain or an online state, or any dict, list, tuple or set of those, of
             arrays and of plain values. Plain values are numbers, text, bytes, dates, times,
             decimals and UUIDs, NumPy's scalars, and pandas' intervals, periods and timestamps.
 
     Raises:
-        StorageError: for anything else, such as a function, which it names.
+        StorageError: if `model` holds anything else, such as a function. The message names it.
+        TracingError: if `model` is traced.
+        OSError: if the file cannot be written.
 
-    >>> import pathlib, tempfile, jaxclassic as jc
-    >>> X, y = jc.datasets.load_iris()
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     jc.save(pathlib.Path(folder, "iris.safetensors"), jc.logistic.fit(X, y))
-    ...     print(jc.load(pathlib.Path(folder, "iris.safetensors")).predict(X[:1]))
-    ['setosa']
+    Example:
+        >>> import pathlib, tempfile, jaxclassic as jc
+        >>> X, y = jc.datasets.load_iris()
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     jc.save(pathlib.Path(folder, "iris.safetensors"), jc.logistic.fit(X, y))
+        ...     print(jc.load(pathlib.Path(folder, "iris.safetensors")).predict(X[:1]))
+        ['setosa']
     """
     if not isinstance(path, str | os.PathLike):
         raise StorageError(
@@ -75,7 +78,17 @@ def load(path: str | os.PathLike[str]) -> Any:
         What was saved. A float64 model stays in float64, whether or not that is enabled.
 
     Raises:
-        StorageError: if the file is damaged, or is from a newer version.
+        StorageError: if the file is damaged, was not written by `save`, or is from a newer version.
+        OSError: if the file cannot be opened.
+
+    Example:
+        >>> import pathlib, tempfile, jaxclassic as jc
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "line.safetensors")
+        ...     jc.save(path, {"model": jc.linear.from_params([2.0]), "year": 2024})
+        ...     saved = jc.load(path)
+        >>> print(saved["model"].weights, saved["year"])
+        [2.] 2024
     """
     if not isinstance(path, str | os.PathLike):
         raise StorageError(f"load takes the path of a file, not a {type(path).__name__}.")

@@ -168,15 +168,40 @@ class Classifier(Model):
 
     @property
     def classes(self) -> NDArray[Any]:
-        """The labels, in the order of the scores' columns."""
+        """The labels of the classes, in the order of the columns of scores and probabilities."""
         return self._labels.array
 
     def predict_index(self, X: Features) -> Any:
-        """Each row's place in `classes`. Under a trace, a NaN score gives -1."""
+        """Predict each row's class, as an index into `classes`.
+
+        Unlike `predict`, this works under a trace whatever the labels are.
+
+        Args:
+            X: the rows, with the columns that the model was fitted on. A frame's are matched by
+                name.
+
+        Returns:
+            An integer for each row. Under a trace, a row whose score is NaN gets -1.
+
+        Raises:
+            InputError: if X holds a NaN or text, or lacks the model's columns.
+        """
         raise NotImplementedError
 
     def predict(self, X: Features) -> Any:
-        """Each row's label, of the type that the fit was given."""
+        """Predict each row's class.
+
+        Args:
+            X: the rows, with the columns that the model was fitted on. A frame's are matched by
+                name.
+
+        Returns:
+            A label for each row, of the type that the fit was given.
+
+        Raises:
+            InputError: if X holds a NaN or text, or lacks the model's columns.
+            TracingError: under a trace, if JAX cannot hold the labels. Use `predict_index` there.
+        """
         return self._labels.decode(self.predict_index(X))
 
     @property
@@ -202,9 +227,19 @@ class Regressor(Model):
     _constants: ClassVar[tuple[str, ...]] = ("target_origin",)
 
     def predict(self, X: Features) -> Any:
-        """A number for each row of X, or for each row and target.
+        """Predict each row's target.
 
-        For host input they are in float64 if the targets lie far from zero, as timestamps do.
+        Args:
+            X: the rows, with the columns that the model was fitted on. A frame's are matched by
+                name.
+
+        Returns:
+            An array of shape (rows,), or (rows, targets) if there are several. It is JAX's for JAX
+            input, and otherwise NumPy's, in float64 if the targets lie far from zero as timestamps
+            do.
+
+        Raises:
+            InputError: if X holds a NaN or text, or lacks the model's columns.
         """
         origin = self.target_origin
         if origin is None or isinstance(X, jax.Array) or is_jax_sparse(X) or is_traced(origin):

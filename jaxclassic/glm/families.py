@@ -37,18 +37,49 @@ class BaseFamily:
     targets: ClassVar[str] = "any finite number"
 
     def costs(self, scores: PerRow, y: PerRow) -> PerRow:
+        """Compute each row's cost.
+
+        Args:
+            scores: the linear scores, of shape (rows,).
+            y: the targets, of the same shape.
+
+        Returns:
+            A cost for each row.
+        """
         raise NotImplementedError
 
     def mean(self, scores: Array) -> Array:
-        """The prediction."""
+        """Apply the inverse link.
+
+        Args:
+            scores: the linear scores.
+
+        Returns:
+            The prediction for each score.
+        """
         return scores
 
     def allows(self, y: Any) -> Any:
-        """Whether each target is among `targets`."""
+        """Test whether targets are in the family's range.
+
+        Args:
+            y: the targets.
+
+        Returns:
+            A boolean for each target.
+        """
         return y == y
 
     def first_score(self, average: Callable[[Array], Array], y: PerRow, offset: PerRow) -> Array:
-        """Where the bias starts."""
+        """Choose the bias that a fit starts from.
+
+        Args:
+            average: a function that gives the weighted mean of a value over the rows.
+            y, offset: each row's target and offset.
+
+        Returns:
+            One score.
+        """
         return 0 * average(y)
 
 
@@ -154,11 +185,12 @@ class Family(BaseFamily):
         link: "identity", "log" or "logit"; or the inverse link, a JAX function from one score to
             its prediction.
 
-    >>> import jax.numpy as jnp, jaxclassic as jc
-    >>> shares = jc.glm.Family(lambda y, p: -y * jnp.log(p) - (1 - y) * jnp.log1p(-p), "logit")
-    >>> model = jc.glm.fit([[0], [0], [1], [1]], [0.1, 0.3, 0.7, 0.9], family=shares)
-    >>> print(model.predict([[0], [1]]).round(3))
-    [0.2 0.8]
+    Example:
+        >>> import jax.numpy as jnp, jaxclassic as jc
+        >>> shares = jc.glm.Family(lambda y, p: -y * jnp.log(p) - (1 - y) * jnp.log1p(-p), "logit")
+        >>> model = jc.glm.fit([[0], [0], [1], [1]], [0.1, 0.3, 0.7, 0.9], family=shares)
+        >>> print(model.predict([[0], [1]]).round(3))
+        [0.2 0.8]
     """
 
     loss: Callable[[Array, Array], Array] = static()
@@ -183,7 +215,7 @@ class Family(BaseFamily):
         return jnp.where(jnp.isfinite(score), score, 0) - average(offset)
 
     def checked(self) -> "Family":
-        """With functions that compile again if what they close over has changed."""
+        """Check the loss and the link, and return the family in the form that a fit compiles."""
         one, link = jnp.ones(()), self.link
         if not callable(link):
             settings.choice("link", link, _LINKS)

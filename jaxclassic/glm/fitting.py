@@ -70,33 +70,42 @@ def fit(
     that a quantile's has kinks.
 
     Args:
-        X: the rows, as an array, a frame or a sparse matrix, or a function that yields batches.
-        y: each row's target. Leave it out if the batches are pairs.
+        X: the rows by features, as an array, a frame or a sparse matrix, or a function that yields
+            them in batches.
+        y: each row's target. Leave it out if the batches are pairs (X, y).
         family: "poisson" for counts, "gamma" for positive amounts such as prices, or "tweedie" for
             amounts that are often 0; these have the log link. "huber" is least squares that far
-            targets hardly move, and "quantile" predicts a quantile. Or a `Family` of your own.
+            targets hardly move, and "quantile" predicts a quantile. Or give a `Family` of your own.
         offset: a known part of each row's score, such as the logarithm of its exposure.
-        l2: the penalty `l2 / 2m * sum(w²)`. It spares the bias.
+        l2: the penalty `l2 / 2m * sum(w²)` for m rows, which spares the bias.
         l1: the penalty `l1 / m * sum(abs(w))`, which sets some weights to exactly 0.
-        fit_bias: False leaves the bias out.
-        power: for "tweedie", 1 or more, and 1.5 by default. The variance grows as the mean to it.
+        fit_bias: whether the model has a bias.
+        power: for "tweedie", the power of the mean that the variance grows as. It is 1 or more, and
+            1.5 by default.
         epsilon: for "huber", 1.35 by default. A residual of more scales than this counts as an
             outlier. The scale is fitted too, and is `model.family.scale`.
         quantile: for "quantile", between 0 and 1. By default it is the median.
         sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
-        max_iter, tol, progress, checkpoint, devices, axis_name: as in `optimize.minimize`.
+        max_iter: the most iterations. The default depends on the solver that the data need.
+        tol: the relative size of the gradient, or of the gain, at which to stop.
+        progress: whether to show a progress bar.
+        checkpoint: a file in which to save the fit as it runs, and from which to resume it.
+        devices: the devices to spread the rows over, such as `jax.devices()`.
+        axis_name: the axis that the rows are spread over, inside your own `pmap` or `shard_map`.
 
     Returns:
         A `GLM`, with `weights`, `bias` and `predict`.
 
     Raises:
-        InputError: if a target is outside the family's range. It names the row.
+        InputError: if X holds a NaN or text, a target is outside the family's range, or a setting
+            is out of range or belongs to another family.
 
-    >>> import numpy as np, jaxclassic as jc
-    >>> young, years, claims = [[0], [0], [1], [1]], [10, 30, 10, 10], [1, 3, 2, 4]
-    >>> model = jc.glm.fit(young, claims, offset=np.log(years))
-    >>> print(model.predict([[0], [1]]).round(3))  # claims a year
-    [0.1 0.3]
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> young, years, claims = [[0], [0], [1], [1]], [10, 30, 10, 10], [1, 3, 2, 4]
+        >>> model = jc.glm.fit(young, claims, offset=np.log(years))
+        >>> print(model.predict([[0], [1]]).round(3))  # claims a year
+        [0.1 0.3]
     """
     return _fit(
         X, y, read_family(family, power, epsilon, quantile), offset, read_penalties(l1, l2),
@@ -123,15 +132,30 @@ def path(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> GLM:
-    """Fit a list of penalties, each from the optimum of the next heavier one.
+    """Fit a generalised linear model for each of a list of penalties.
+
+    Each fit starts from the optimum of the next heavier penalty.
 
     Args:
-        l2, l1: a list of penalties for one or both, in any order.
-        X, y, family, offset, fit_bias, power, epsilon, quantile, sample_weight, max_iter, tol,
-            devices, axis_name: as in `fit`.
+        X, y: the rows and their targets, as in `fit`.
+        l2, l1: a list of penalties for one or both, in any order. Two lists must have one length,
+            and a single number holds for every fit.
+        family, offset, fit_bias, power, epsilon, quantile: as in `fit`.
+        sample_weight, max_iter, tol, devices, axis_name: as in `fit`.
 
     Returns:
-        A batch of models, as `jax.vmap` of `fit` would give.
+        A batch of models, as `jax.vmap` of `fit` would give. Each field has a first axis in the
+        order of the penalties, and `jax.tree.map(lambda leaf: leaf[i], models)` picks one.
+
+    Raises:
+        InputError: if neither penalty is a list, or for the same data and settings as `fit`.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> young, years, claims = [[0], [0], [1], [1]], [10, 30, 10, 10], [1, 3, 2, 4]
+        >>> models = jc.glm.path(young, claims, l1=[10, 0], offset=np.log(years))
+        >>> print(np.exp(models.weights[:, 0]).round(2))  # the ratio of the two rates
+        [1. 3.]
     """
     return _fit(
         X, y, read_family(family, power, epsilon, quantile), offset, read_path(l1, l2), fit_bias,

@@ -30,7 +30,19 @@ from jaxclassic.glm.families import BaseFamily, Robust
 @stored_as("GLM")
 @pytree
 class GLM(Regressor):
-    """link(y) ≈ x·w + b + offset."""
+    """A generalised linear model or a robust regression, as `fit` returns it.
+
+    Its score is `x @ weights + bias + offset`. With the log link it predicts the exponential of
+    that score, so `exp(weights)` are ratios of means.
+
+    Attributes:
+        weights: the coefficients in the columns' own units, of shape (features,).
+        family: the family that it was fitted with. For "huber", `family.scale` is the fitted scale
+            of the residuals.
+        has_offset: whether the fit was given an offset.
+        info: how the fit ended.
+        columns: the names of the columns, if it was fitted on a frame, and otherwise None.
+    """
 
     weights: Float[Array, " d"]
     intercept: Float[Array, ""]  # the score at the origin
@@ -54,12 +66,16 @@ class GLM(Regressor):
         """Predict each row's mean, or its quantile.
 
         Args:
-            X: the rows.
+            X: the rows, with the columns that the model was fitted on. A frame's are matched by
+                name.
             offset: a number to add to each row's score. Without it, a model that was fitted with
                 the logarithm of an exposure predicts the rate for one unit of that exposure.
 
         Returns:
             A number for each row.
+
+        Raises:
+            InputError: if X holds a NaN or text, or lacks the model's columns.
         """
         if offset is None:
             return super().predict(X)
@@ -120,18 +136,29 @@ def loss(
     offset: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> Array:
-    """The objective of a model on some rows.
+    """Compute the objective of a generalised linear model on some rows.
 
     Args:
         model: a fitted `GLM`.
         X, y: the rows and their targets.
-        l2, l1: the penalties, as in `fit`.
-        offset: each row's offset, if the fit had one.
-        sample_weight: a weight for each row.
+        l2, l1: the penalties, as in `fit`. Both are 0 by default.
+        offset: each row's offset, which is needed if the fit had one.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
 
     Returns:
         The family's mean cost, which for Poisson, gamma and Tweedie is half of the mean deviance,
-        plus `l2 / 2m * sum(w²) + l1 / m * sum(abs(w))`.
+        plus `l2 / 2m * sum(w²) + l1 / m * sum(abs(w))` for m rows.
+
+    Raises:
+        InputError: if `model` is not a `GLM`, a target is outside the family's range, or the offset
+            is missing.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> young, years, claims = [[0], [0], [1], [1]], [10, 30, 10, 10], [1, 3, 2, 4]
+        >>> model = jc.glm.fit(young, claims, offset=np.log(years))
+        >>> print(f"{jc.glm.loss(model, young, claims, offset=np.log(years)):.3f}")
+        0.085
     """
     settings.fitted(model, GLM)
     cost, m = model._mean_cost(GLM._costs, model._read_all(X, y, offset, sample_weight))

@@ -26,7 +26,12 @@ _CLEAR_ELBOW = 2.25
 @stored_as("Elbow")
 @pytree
 class Elbow:
-    """The distortion at each k."""
+    """The distortion at each number of clusters, as `elbow` returns it.
+
+    Attributes:
+        distortions: the mean squared distance to the nearest centre at each k, of shape (len(ks),).
+        ks: the numbers of clusters that were tried, in rising order.
+    """
 
     distortions: Float[Array, " n"]
     ks: tuple[int, ...] = static()
@@ -44,7 +49,7 @@ class Elbow:
 
     @property
     def reading(self) -> str:
-        """The result in words."""
+        """A sentence that says where the elbow is, or that there is none."""
         if self.suggested is None:
             return "There is no clear elbow. Choose k by its purpose: three shirt sizes, or five?"
         return f"The elbow is at k={self.suggested}."
@@ -70,13 +75,29 @@ def elbow(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Elbow:
-    """Fit each k, with one compilation for all, and look for a bend in the distortion.
+    """Fit K-means for each k, and look for the one after which the distortion stops falling fast.
 
-    >>> import numpy as np, jaxclassic as jc
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.normal(size=(400, 2)) + 8 * rng.integers(2, size=(400, 2))
-    >>> jc.kmeans.elbow(X, range(1, 9)).reading
-    'The elbow is at k=4.'
+    All the fits share one compilation.
+
+    Args:
+        X: the rows by features, as an array, a frame or a sparse matrix, or a function that yields
+            them in batches.
+        ks: the numbers of clusters to try.
+        restarts, metric, sample_weight, key, max_iter, tol, devices, axis_name: as in `fit`.
+
+    Returns:
+        An `Elbow`, with the `distortions` and the `suggested` k.
+
+    Raises:
+        InputError: if `ks` is empty or goes beyond the number of rows, or for the same data and
+            settings as `fit`.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.normal(size=(400, 2)) + 8 * rng.integers(2, size=(400, 2))
+        >>> jc.kmeans.elbow(X, range(1, 9)).reading
+        'The elbow is at k=4.'
     """
     if not isinstance(ks, Iterable):
         raise InputError(f"ks must list the values of k to try, such as range(1, 11); not {ks!r}.")

@@ -29,7 +29,18 @@ METRICS = ("euclidean", "cosine")
 @stored_as("KMeans")
 @pytree
 class KMeans(Model):
-    """Cluster centres. With the cosine metric, rows and centres are taken at length 1."""
+    """The centres of k clusters, as `fit` and `from_params` return them.
+
+    With the cosine metric, rows and centres are taken at length 1.
+
+    Attributes:
+        masses: the total weight of each cluster's training rows, of shape (k,).
+        scatter: each column's part of the inertia, of shape (features,).
+        restart_distortions: the distortion that each start ended at, of shape (restarts,).
+        metric: "euclidean" or "cosine".
+        info: how the fit ended, or None for a model from `from_params`.
+        columns: the names of the columns, if it was fitted on a frame, and otherwise None.
+    """
 
     shifted_centers: Float[Array, "k d"]  # the centres, from the origin
     masses: Float[Array, " k"]  # each cluster's total weight
@@ -41,12 +52,13 @@ class KMeans(Model):
 
     @property
     def centers(self) -> Float[Array, "k d"]:
+        """The centres in the columns' own units, of shape (k, features)."""
         return self._absolute(self.shifted_centers)
 
     @property
     @in_own_precision
     def sizes(self) -> Any:
-        """The rows in each cluster: `masses`, rounded to integers."""
+        """The number of training rows in each cluster: `masses`, rounded to integers."""
         return as_integer(jnp.nan_to_num(self.masses).round())
 
     @property
@@ -58,7 +70,7 @@ class KMeans(Model):
     @property
     @in_own_precision
     def distortion(self) -> Float[Array, ""]:
-        """Their mean."""
+        """The mean squared distance from a training row to its centre."""
         return self.inertia / self.masses.sum(-1)
 
     @property
@@ -66,11 +78,33 @@ class KMeans(Model):
         return self.shifted_centers.shape[-1]
 
     def predict(self, X: Features) -> Any:
-        """The number of each row's nearest centre. Under a trace, a row with a NaN gets -1."""
+        """Assign each row to its nearest centre.
+
+        Args:
+            X: the rows, with the columns that the model was fitted on. A frame's are matched by
+                name.
+
+        Returns:
+            For each row, an index into `centers`. Under a trace, a row with a NaN gets -1.
+
+        Raises:
+            InputError: if X holds a NaN or text, or lacks the model's columns.
+        """
         return self._per_row(KMeans._labels, X)
 
     def transform(self, X: Features) -> Any:
-        """Each row's distance to each centre."""
+        """Measure the distance from each row to each centre.
+
+        Args:
+            X: the rows, with the columns that the model was fitted on. A frame's are matched by
+                name.
+
+        Returns:
+            The Euclidean distances, of shape (rows, k).
+
+        Raises:
+            InputError: if X holds a NaN or text, or lacks the model's columns.
+        """
         return self._per_row(KMeans._distances, X)
 
     def _points(self, X: Points) -> Points:
@@ -102,7 +136,25 @@ class KMeans(Model):
     def from_params(
         centers: Any, *, metric: Literal["euclidean", "cosine"] = "euclidean"
     ) -> "KMeans":
-        """A model with given centres, k by d. It has seen no rows, so its clusters are empty."""
+        """Make a K-means model from given centres, without fitting.
+
+        Args:
+            centers: the centres, of shape (k, features). A frame gives the model its columns'
+                names.
+            metric: "euclidean", or "cosine" to cluster the rows' directions.
+
+        Returns:
+            A `KMeans`. It has seen no rows, so its `sizes` are 0 and its `info` is None.
+
+        Raises:
+            InputError: if `centers` is not a finite matrix, or for the cosine has a row of zeros.
+
+        Example:
+            >>> import jaxclassic as jc
+            >>> model = jc.kmeans.from_params([[0, 0], [10, 10]])
+            >>> print(model.predict([[1, 2], [9, 7]]))
+            [0 1]
+        """
         points = read_centers("centers", centers, settings.choice("metric", metric, METRICS))
         origin = origin_of_points(points) if metric == "euclidean" else None
         shifted_centers = offsets_from(origin, points)
@@ -117,7 +169,25 @@ from_params = KMeans.from_params
 
 @in_own_precision
 def loss(model: KMeans, X: Features, *, sample_weight: ArrayLike | None = None) -> Array:
-    """The distortion of X: the mean squared distance from a row to its nearest centre."""
+    """Compute the distortion of some rows. It is differentiable in the model and the rows.
+
+    Args:
+        model: a `KMeans`.
+        X: the rows, with the columns that the model was fitted on. A frame's are matched by name.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
+
+    Returns:
+        The mean squared distance from a row to its nearest centre.
+
+    Raises:
+        InputError: if `model` is not a `KMeans`, or the data do not suit it.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> model = jc.kmeans.from_params([[0, 0], [10, 10]])
+        >>> print(jc.kmeans.loss(model, [[1, 2], [9, 7]]))  # the mean of 5 and 10
+        7.5
+    """
     settings.fitted(model, KMeans)
     return model._mean_cost(KMeans._costs, model._read(X, sample_weight))[0]
 

@@ -59,39 +59,46 @@ def fit(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> KMeans:
-    """Find k clusters. The result is differentiable in X and the weights, at fixed labels.
+    """Find k clusters by Lloyd's algorithm, and keep the best of several starts.
 
-    Distances mix the columns, so standardise those that are in different units.
+    Distances mix the columns, so standardise those that are in different units. The result is
+    differentiable in X and the weights, at fixed labels.
 
     Args:
-        X: rows by features, dense or sparse, or a function that yields batches of them.
+        X: the rows by features, as an array, a frame or a sparse matrix, or a function that yields
+            them in batches.
         k: the number of clusters. Given centres imply it.
-        restarts: starts to try, 10 by default. They help most at small k.
+        restarts: the number of starts to try, 10 by default. They help most at small k.
         init: "k-means++", "random" rows, or k centres. Clusters keep the order of given centres,
             and are otherwise numbered from the largest down.
         metric: "euclidean", or "cosine" to cluster the rows' directions.
         empty: "reseed" moves an empty cluster to the furthest row, and "drop" removes it.
-        sample_weight: how much each row counts.
-        key: the seed of the starts.
-        max_iter: the most steps for each start.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
+        key: a seed or a JAX key for the starts.
+        max_iter: the most iterations for each start.
         tol: stop when no label changes, or when the centres' squared moves add up to less than
             `tol` times the variance of a column within a cluster. Each centre's squared move must
             also be under `tol` times its squared distance from the nearest other centre.
         precision: "fast" lets an accelerator round the products of the search.
-        record: whether `info.path` keeps the model of every step.
+        record: whether `info.path` keeps the model of every iteration.
         progress: whether to show a progress bar.
-        checkpoint: a file to save the progress in, and to resume from.
-        devices: devices to spread the rows over.
-        axis_name: the axis of your own `pmap` or `shard_map`, over which the rows are spread.
+        checkpoint: a file in which to save the fit as it runs, and from which to resume it.
+        devices: the devices to spread the rows over, such as `jax.devices()`.
+        axis_name: the axis that the rows are spread over, inside your own `pmap` or `shard_map`.
 
     Returns:
-        A `KMeans`, with the `centers`, their `sizes`, the `inertia` and a `predict`.
+        A `KMeans`, with the `centers`, their `sizes`, the `inertia` and `predict`.
 
-    >>> import jaxclassic as jc
-    >>> X, _ = jc.datasets.load_iris()
-    >>> model = jc.kmeans.fit(X, 3)
-    >>> print(model.sizes, f"{model.inertia:.2f}", model.predict([[5.0, 3.4, 1.5, 0.2]]))
-    [62 50 38] 78.85 [1]
+    Raises:
+        InputError: if X holds a NaN or text, has fewer than k rows, or for the cosine has a row of
+            zeros; or if a setting is out of range.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> X, _ = jc.datasets.load_iris()
+        >>> model = jc.kmeans.fit(X, 3)
+        >>> print(model.sizes, f"{model.inertia:.2f}", model.predict([[5.0, 3.4, 1.5, 0.2]]))
+        [62 50 38] 78.85 [1]
     """
     data = read_points(X, sample_weight, metric, devices, axis_name)
     plan = make_plan(data, k, restarts, init, metric, empty, key, max_iter, tol, precision, record)

@@ -23,7 +23,16 @@ from jaxclassic.glm.model import penalty
 @stored_as("Linear")
 @pytree
 class Linear(Regressor):
-    """y ≈ x·w + b."""
+    """A linear regression, which predicts `x @ weights + bias`.
+
+    `fit` and `from_params` make one. It is a frozen pytree, so `jit`, `vmap` and `grad` accept it.
+
+    Attributes:
+        weights: the coefficients in the columns' own units, of shape (features,), or (features,
+            targets) for several targets.
+        info: how the fit ended, or None for a model from `from_params`.
+        columns: the names of the columns, if it was fitted on a frame, and otherwise None.
+    """
 
     weights: Float[Array, " d *t"]
     intercept: Float[Array, " *t"]  # the prediction at the origin, from the targets' origin
@@ -31,7 +40,7 @@ class Linear(Regressor):
     @property
     @in_own_precision
     def bias(self) -> Float[Array, " *t"]:
-        """The prediction at x = 0."""
+        """The prediction at x = 0, for each target."""
         return self._from_target_origin(bias_from_zero(self.intercept, self.weights, self.origin))
 
     @property
@@ -58,9 +67,23 @@ class Linear(Regressor):
 
     @staticmethod
     def from_params(weights: Any, bias: Any = 0.0) -> "Linear":
-        """A model with given `weights`: d of them, or d by targets.
+        """Make a linear model from given parameters, without fitting.
 
-        If they have a pandas index of names, the model reads the columns of a frame by them.
+        Args:
+            weights: the coefficients, of shape (features,) or (features, targets). If they have a
+                pandas index of names, the model reads a frame's columns by those names.
+            bias: the prediction at x = 0, as one number or one for each target.
+
+        Returns:
+            A `Linear` whose `info` is None.
+
+        Raises:
+            InputError: if the shapes disagree, or a value is not finite.
+
+        Example:
+            >>> import jaxclassic as jc
+            >>> print(jc.linear.from_params([2.0, -1.0], bias=0.5).predict([[3, 1]]))
+            [5.5]
         """
         columns = names_down(weights)
         weights, bias = settings.parameter("weights", weights), settings.parameter("bias", bias)
@@ -93,7 +116,28 @@ def loss(
     l1: settings.Scalar = 0.0,
     sample_weight: ArrayLike | None = None,
 ) -> Array:
-    """`sum(r²) / 2m`, plus `l2 / 2m * sum(w²) + l1 / m * sum(abs(w))`."""
+    """Compute the objective of a linear model on some rows.
+
+    It is differentiable in the model, the data and the penalties.
+
+    Args:
+        model: a `Linear`.
+        X, y: the rows and their targets.
+        l2, l1: the penalties, as in `fit`. Both are 0 by default.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
+
+    Returns:
+        Half of the mean squared error, plus `l2 / 2m * sum(w²) + l1 / m * sum(abs(w))` for m rows.
+
+    Raises:
+        InputError: if `model` is not a `Linear`, or the data do not suit it.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> model = jc.linear.from_params([2.0, -1.0])
+        >>> print(jc.linear.loss(model, [[1, 0], [0, 1]], [2, 1]))  # the errors are 0 and 2
+        1.0
+    """
     settings.fitted(model, Linear)
     cost, m = model._mean_cost(Linear._costs, model._read_with_targets(X, y, sample_weight))
     return cost + penalty(model.weights, l1, l2, m)

@@ -71,33 +71,58 @@ def fit(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Linear:
-    """Fit by least squares. The optimum is differentiable in X, y, the penalties and the weights.
+    """Fit a linear regression by least squares, with a ridge or a lasso penalty if you give one.
 
-    Exactly dependent columns get the weights of least norm. Columns that are too nearly
-    dependent for float32 are an error, never dropped.
+    Exactly dependent columns get the weights of least norm. Columns that are too nearly dependent
+    for float32 are reported, and never dropped. The optimum is differentiable in X, y, the
+    penalties and the weights.
 
     Args:
-        X: the rows, as an array, a frame or a sparse matrix, or a function that yields batches.
-        y: each row's target, or a column for each of several. Leave it out if batches are pairs.
-        l2: the penalty, Ridge's `alpha` in scikit-learn. It spares the bias.
-        l1: the lasso's penalty `l1 / m * sum(abs(w))`, which sets some weights to exactly 0.
-            Lasso's `alpha` in scikit-learn is `l1 / m`. With `l2` it is the elastic net.
-        fit_bias: False leaves the bias out.
-        solver: "direct" for the exact optimum, "gd" or "sgd" for descent. With `l1` or sparse rows,
-            "direct" iterates by proximal Newton's method, and otherwise is the normal equation.
+        X: the rows by features, as an array, a frame or a sparse matrix, or a function that yields
+            them in batches.
+        y: each row's target, or a column for each of several. Leave it out if the batches are pairs
+            (X, y).
+        l2: the ridge penalty `l2 / 2m * sum(w²)` for m rows, which spares the bias. It is Ridge's
+            `alpha` in scikit-learn.
+        l1: the lasso penalty `l1 / m * sum(abs(w))`, which sets some weights to exactly 0. Lasso's
+            `alpha` in scikit-learn is `l1 / m`. With `l2` it is the elastic net.
+        fit_bias: whether the model has a bias.
+        solver: "direct" for the exact optimum, "gd" for gradient descent, or "sgd" for stochastic
+            descent. "direct" solves the normal equation, or with `l1` or sparse rows iterates by
+            proximal Newton's method.
         sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
-        learning_rate: the default suits the scaled columns.
+        learning_rate: for "gd" and "sgd". The default suits the scaled columns. "sgd" also takes a
+            schedule.
         scale: False descends on the raw columns from zero, as the textbook does.
-        optimizer, epochs, batch_size, window, key: for "sgd", as in `optimize.minimize`.
-        max_iter, tol, record, progress, checkpoint, devices, axis_name: as in `optimize.minimize`.
+        optimizer: for "sgd", a function from the rate to an optax optimiser, such as `optax.adam`.
+        epochs: for "sgd", the number of passes over the rows.
+        batch_size: for "sgd", the rows in each update.
+        window: for "sgd", the number of rows that each point of `info.monitor` averages.
+        key: for "sgd", a seed or a JAX key for the order of the rows.
+        max_iter: the most iterations, or for "sgd" the most epochs. The default depends on the
+            solver.
+        tol: the relative size of the gradient, or of the gain, at which to stop.
+        record: whether `info.path` keeps the model of every iteration.
+        progress: whether to show a progress bar.
+        checkpoint: a file in which to save the fit as it runs, and from which to resume it.
+        devices: the devices to spread the rows over, such as `jax.devices()`.
+        axis_name: the axis that the rows are spread over, inside your own `pmap` or `shard_map`.
 
     Returns:
         A `Linear`, with `weights`, `bias` and `predict`.
 
-    >>> import numpy as np, jaxclassic as jc
-    >>> seconds = 1_700_000_000 + np.arange(60)[:, None]
-    >>> print(f"{jc.linear.fit(seconds, 0.5 * np.arange(60)).weights[0]:.4f}")
-    0.5000
+    Raises:
+        InputError: if the data hold a NaN or text, their shapes disagree, or a setting is out of
+            range.
+        NumericalError: if the normal equation cannot tell some columns apart in this precision.
+        DivergenceError: if `learning_rate` is too large.
+        SizeError: if the normal equation needs more memory than there is.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> seconds = 1_700_000_000 + np.arange(60)[:, None]
+        >>> print(f"{jc.linear.fit(seconds, 0.5 * np.arange(60)).weights[0]:.4f}")
+        0.5000
     """
     settings.choice("solver", solver, ("direct", "gd", "sgd"))
     penalties = read_penalties(l1, l2)
@@ -147,21 +172,31 @@ def path(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Linear:
-    """Fit a list of penalties: ridge from one factorisation, and a lasso from the last optimum.
+    """Fit a linear regression for each of a list of penalties.
+
+    This is quicker than separate fits. Ridge fits of dense rows share one factorisation, and any
+    other starts from the optimum of the next heavier penalty.
 
     Args:
-        l2, l1: a list of penalties for one or both, in any order.
-        X, y, fit_bias, sample_weight, max_iter, tol, devices, axis_name: as in `fit`.
+        X, y: the rows and their targets, as in `fit`.
+        l2, l1: a list of penalties for one or both, in any order. Two lists must have one length,
+            and a single number holds for every fit.
+        fit_bias, sample_weight, max_iter, tol, devices, axis_name: as in `fit`.
 
     Returns:
-        A batch of models, as `jax.vmap` of `fit` would give.
+        A batch of models, as `jax.vmap` of `fit` would give. Each field has a first axis in the
+        order of the penalties, and `jax.tree.map(lambda leaf: leaf[i], models)` picks one.
 
-    >>> import jaxclassic as jc
-    >>> X, _ = jc.datasets.load_iris()
-    >>> jc.linear.path(X[:, :3], X[:, 3], [0.1, 1, 10, 100]).weights.shape
-    (4, 3)
-    >>> print((jc.linear.path(X[:, :3], X[:, 3], l1=[300, 30, 0.1]).weights != 0).sum(1))
-    [0 1 3]
+    Raises:
+        InputError: if neither penalty is a list, or for the same data and settings as `fit`.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> X, _ = jc.datasets.load_iris()
+        >>> jc.linear.path(X[:, :3], X[:, 3], [0.1, 1, 10, 100]).weights.shape
+        (4, 3)
+        >>> print((jc.linear.path(X[:, :3], X[:, 3], l1=[300, 30, 0.1]).weights != 0).sum(1))
+        [0 1 3]
     """
     penalties = read_path(l1, l2)
     data, target_origin, single = _read(X, y, sample_weight, fit_bias, "direct", devices, axis_name)

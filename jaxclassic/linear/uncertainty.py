@@ -42,10 +42,10 @@ def standard_errors(
     *,
     sample_weight: ArrayLike | None = None,
 ) -> StandardErrors:
-    """The classical standard errors of a fit's weights and bias.
+    """Compute the classical standard errors of a fit's weights and bias.
 
     They assume independent noise of one size. With a penalty they are the posterior's, under the
-    Gaussian prior that it stands for.
+    Gaussian prior that it stands for. `jc.summary` gives a whole table, and robust errors.
 
     Args:
         model: a fitted `Linear`, or a chain that ends in one.
@@ -54,14 +54,21 @@ def standard_errors(
         sample_weight: the weights of the fit, which count as repeats.
 
     Returns:
-        The errors, with `intervals`. For a chain they belong to its `features`.
+        A `StandardErrors`, with `weights`, `bias` and `intervals`. For a chain they belong to its
+        `features`.
 
-    >>> import jaxclassic as jc
-    >>> X, _ = jc.datasets.load_iris()
-    >>> model = jc.linear.fit(X[:, 2:3], X[:, 3])
-    >>> weights, bias = jc.linear.standard_errors(model, X[:, 2:3], X[:, 3]).intervals(0.95)
-    >>> print(weights.round(3))
-    [[0.397 0.435]]
+    Raises:
+        InputError: if the model is not at the optimum for these rows, was fitted with `l1`, or has
+            as many parameters as rows.
+        NumericalError: if some columns are too nearly dependent for this precision.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> X, _ = jc.datasets.load_iris()
+        >>> model = jc.linear.fit(X[:, 2:3], X[:, 3])
+        >>> weights, bias = jc.linear.standard_errors(model, X[:, 2:3], X[:, 3]).intervals(0.95)
+        >>> print(weights.round(3))
+        [[0.397 0.435]]
     """
     return _of_model(*last_step(Linear, model, X, y, sample_weight), l2)
 

@@ -28,7 +28,19 @@ MULTICLASS = ("softmax", "one_vs_all")
 @stored_as("Logistic")
 @pytree
 class Logistic(Classifier):
-    """A linear classifier with probabilities. With two classes it scores the second."""
+    """A logistic regression: a linear classifier that gives probabilities.
+
+    `fit` and `from_params` make one. With two classes it has one score, the log odds of the second.
+    With more it has a score for each.
+
+    Attributes:
+        weights: the coefficients in the columns' own units, of shape (features,) for two classes,
+            and otherwise (features, classes).
+        threshold: the probability over which the second of two classes is predicted.
+        multiclass: "softmax" or "one_vs_all".
+        info: how the fit ended, or None for a model from `from_params`.
+        columns: the names of the columns, if it was fitted on a frame, and otherwise None.
+    """
 
     weights: Float[Array, " d *k"]
     intercept: Float[Array, " *k"]  # the score at the origin
@@ -40,7 +52,7 @@ class Logistic(Classifier):
     @property
     @in_own_precision
     def bias(self) -> Float[Array, " *k"]:
-        """The score at x = 0."""
+        """The score at x = 0: one number for two classes, and otherwise one for each class."""
         return bias_from_zero(self.intercept, self.weights, self.origin)
 
     @property
@@ -48,11 +60,33 @@ class Logistic(Classifier):
         return self.weights.shape[0]
 
     def decision_function(self, X: Features) -> Any:
-        """The scores x·w + b: one for each row, or one for each row and class."""
+        """Compute each row's scores, `x @ weights + bias`.
+
+        Args:
+            X: the rows, with the columns that the model was fitted on. A frame's are matched by
+                name.
+
+        Returns:
+            An array of shape (rows,) for two classes, and otherwise (rows, classes).
+
+        Raises:
+            InputError: if X holds a NaN or text, or lacks the model's columns.
+        """
         return self._per_row(Logistic._scores, X)
 
     def predict_proba(self, X: Features) -> Any:
-        """Rows by `classes`. Each row sums to 1."""
+        """Predict the probability of each class.
+
+        Args:
+            X: the rows, with the columns that the model was fitted on. A frame's are matched by
+                name.
+
+        Returns:
+            An array of shape (rows, classes), in the order of `classes`. Each row sums to 1.
+
+        Raises:
+            InputError: if X holds a NaN or text, or lacks the model's columns.
+        """
         return self._per_row(Logistic._probabilities, X)
 
     def predict_index(self, X: Features) -> Any:
@@ -60,9 +94,23 @@ class Logistic(Classifier):
 
     @in_own_precision
     def with_threshold(self, threshold: settings.Scalar) -> Self:
-        """Predict the second of two classes when its probability is over `threshold`.
+        """Make a copy that predicts the second of two classes at another probability.
 
-        A higher threshold trades recall for precision.
+        Args:
+            threshold: the probability to exceed, between 0 and 1. A higher one trades recall for
+                precision.
+
+        Returns:
+            A model with the same weights and probabilities.
+
+        Raises:
+            InputError: if the threshold is out of range, or there are more than two classes.
+
+        Example:
+            >>> import jaxclassic as jc
+            >>> model = jc.logistic.from_params([1.0], classes=["no", "yes"])
+            >>> print(model.predict([[1]]), model.with_threshold(0.9).predict([[1]]))
+            ['yes'] ['no']
         """
         cut = checked_threshold(threshold, len(self._labels))
         return dataclasses.replace(self, threshold=jnp.broadcast_to(cut, self.threshold.shape))
@@ -104,7 +152,30 @@ class Logistic(Classifier):
         multiclass: Literal["softmax", "one_vs_all"] = "softmax",
         threshold: settings.Scalar = 0.5,
     ) -> "Logistic":
-        """A model with given `weights`: d of them for two classes, or d by K."""
+        """Make a logistic model from given parameters, without fitting.
+
+        Args:
+            weights: the coefficients, of shape (features,) for two classes, or (features, classes).
+                If they have a pandas index of names, the model reads a frame's columns by those
+                names.
+            bias: the score at x = 0, as one number or one for each class.
+            classes: the labels, in order. By default they are 0, 1 and so on.
+            multiclass: for more than two classes, "softmax", or "one_vs_all" for a binary
+                classifier of each.
+            threshold: the probability over which the second of two classes is predicted.
+
+        Returns:
+            A `Logistic` whose `info` is None.
+
+        Raises:
+            InputError: if the shapes disagree, a value is not finite, or a label is repeated.
+
+        Example:
+            >>> import jaxclassic as jc
+            >>> print(jc.logistic.from_params([1.0], bias=-1.0).predict_proba([[1], [3]]).round(2))
+            [[0.5  0.5 ]
+             [0.12 0.88]]
+        """
         columns = names_down(weights)
         weights, bias = settings.parameter("weights", weights), settings.parameter("bias", bias)
         if (
@@ -141,7 +212,30 @@ def loss(
     l1: settings.Scalar = 0.0,
     sample_weight: ArrayLike | None = None,
 ) -> Array:
-    """The mean log loss, plus the penalties of `fit`. One-vs-all sums its classifiers' losses."""
+    """Compute the objective of a logistic model on some rows.
+
+    It is differentiable in the model, the rows and the penalties.
+
+    Args:
+        model: a `Logistic`.
+        X, y: the rows and their labels.
+        l2, l1: the penalties, as in `fit`. Both are 0 by default.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
+
+    Returns:
+        The mean log loss, plus `l2 / 2m * sum(w²) + l1 / m * sum(abs(w))` for m rows. One-vs-all
+        sums the losses of its classifiers.
+
+    Raises:
+        InputError: if `model` is not a `Logistic`, a label is not among its classes, or the rows do
+            not suit it.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> coin = jc.logistic.from_params([0.0])
+        >>> print(f"{jc.logistic.loss(coin, [[1], [2]], [0, 1]):.3f}")  # log(2)
+        0.693
+    """
     settings.fitted(model, Logistic)
     data = model._labels.encode(y, model._read(X, sample_weight))
     cost, m = model._mean_cost(Logistic._costs, data)

@@ -78,41 +78,67 @@ def fit(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Logistic:
-    """Fit a logistic regression. The optimum is differentiable in X, the penalties and the weights.
+    """Fit a logistic regression, for two classes or more.
 
-    A far value, such as a code of 99999999, does not stop "newton" or "lbfgs" short of the optimum.
-    If it stops "gd" or "sgd", they warn.
+    The optimum is differentiable in X, the penalties and the weights. A far value, such as a code
+    of 99999999, does not stop "newton" or "lbfgs" short of the optimum. If it stops "gd" or "sgd",
+    they warn.
 
     Args:
-        X: the rows, as an array, a frame or a sparse matrix, or a function that yields batches.
-        y: each row's label. Leave it out if the batches are pairs.
-        l2: the penalty, `1 / C` in scikit-learn. It spares the bias. Too large a one underfits.
+        X: the rows by features, as an array, a frame or a sparse matrix, or a function that yields
+            them in batches.
+        y: each row's label, as integers, strings or booleans. Leave it out if the batches are pairs
+            (X, y).
+        l2: the penalty `l2 / 2m * sum(w²)` for m rows, which spares the bias. It is `1 / C` in
+            scikit-learn. Too large a one underfits.
         l1: the penalty `l1 / m * sum(abs(w))`, which sets some weights to exactly 0. Pass `l2=0`
             too for that alone, or keep both for the elastic net.
-        fit_bias: False leaves the bias out.
-        multiclass: "softmax", or "one_vs_all" for a binary classifier of each class.
-        solver: "newton", "lbfgs", "gd" or "sgd". "auto" is Newton's method for few parameters,
-            with the Hessian of a sample if the rows are very many, and otherwise L-BFGS.
-            With `l1` or sparse rows, all but "gd" and "sgd" are proximal Newton's method.
-        class_weight: "balanced", or a weight for each class, by label or in order.
+        fit_bias: whether the model has a bias.
+        multiclass: for more than two classes, "softmax", or "one_vs_all" for a binary classifier of
+            each.
+        solver: "auto", "newton", "lbfgs", "gd" or "sgd". "auto" is Newton's method for few
+            parameters, with the Hessian of a sample if the rows are very many, and otherwise
+            L-BFGS. With `l1` or sparse rows, all but "gd" and "sgd" are proximal Newton's method.
+        class_weight: "balanced" gives every class the same total weight. Or give a weight for each
+            class, by label or in order.
         threshold: the probability over which the second of two classes is predicted.
-        n_classes: needed if `y` is traced; its labels are then 0 to `n_classes - 1`.
+        n_classes: the number of classes, which is needed if `y` is traced. Its labels are then 0 to
+            `n_classes - 1`.
         sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
-        learning_rate: for "gd" and "sgd". The default suits the scaled columns.
+        learning_rate: for "gd" and "sgd". The default suits the scaled columns. "sgd" also takes a
+            schedule.
         scale: False runs the solver on the raw columns from zero, as the textbook does.
-        optimizer, epochs, batch_size, window, key: for "sgd", as in `optimize.minimize`.
+        optimizer: for "sgd", a function from the rate to an optax optimiser, such as `optax.adam`.
+        epochs: for "sgd", the number of passes over the rows.
+        batch_size: for "sgd", the rows in each update.
+        window: for "sgd", the number of rows that each point of `info.monitor` averages.
+        key: for "sgd", a seed or a JAX key for the order of the rows.
+        max_iter: the most iterations, or for "sgd" the most epochs. The default depends on the
+            solver.
+        tol: the relative size of the gradient, or of the gain, at which to stop.
         precision: "fast" lets an accelerator round the products, except in the last steps of the
             solvers that use all rows at once.
-        max_iter, tol, record, progress, checkpoint, devices, axis_name: as in `optimize.minimize`.
+        record: whether `info.path` keeps the model of every iteration.
+        progress: whether to show a progress bar.
+        checkpoint: a file in which to save the fit as it runs, and from which to resume it.
+        devices: the devices to spread the rows over, such as `jax.devices()`.
+        axis_name: the axis that the rows are spread over, inside your own `pmap` or `shard_map`.
 
     Returns:
-        The model, whose `info` says how the fit ended.
+        A `Logistic`, with `weights`, `bias`, `predict` and `predict_proba`.
 
-    >>> import jaxclassic as jc
-    >>> X, y = jc.datasets.load_iris()
-    >>> model = jc.logistic.fit(X, y)
-    >>> print(model.predict([[6.5, 3.0, 5.5, 2.0]]), (model.predict(X) == y).sum())
-    ['virginica'] 146
+    Raises:
+        InputError: if X holds a NaN or text, y has only one class or looks like a measurement, or a
+            setting is out of range.
+        TracingError: if `y` is traced and `n_classes` is not given.
+        DivergenceError: if `learning_rate` is too large.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> X, y = jc.datasets.load_iris()
+        >>> model = jc.logistic.fit(X, y)
+        >>> print(model.predict([[6.5, 3.0, 5.5, 2.0]]), (model.predict(X) == y).sum())
+        ['virginica'] 146
     """
     settings.choice("multiclass", multiclass, MULTICLASS)
     settings.choice("solver", solver, ("auto", *SOLVERS))
@@ -170,20 +196,30 @@ def path(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Logistic:
-    """Fit a list of penalties, each from the optimum of the next heavier one.
+    """Fit a logistic regression for each of a list of penalties.
+
+    Each fit starts from the optimum of the next heavier penalty. Unlike in `fit`, `l2` is 0 by
+    default.
 
     Args:
-        l2, l1: a list of penalties for one or both, in any order. The other is 0 by default.
-        X, y, fit_bias, multiclass, class_weight, n_classes, sample_weight, max_iter, tol, devices,
-            axis_name: as in `fit`.
+        X, y: the rows and their labels, as in `fit`.
+        l2, l1: a list of penalties for one or both, in any order. Two lists must have one length,
+            and a single number holds for every fit.
+        fit_bias, multiclass, class_weight, n_classes, sample_weight: as in `fit`.
+        max_iter, tol, devices, axis_name: as in `fit`.
 
     Returns:
-        A batch of models, as `jax.vmap` of `fit` would give.
+        A batch of models, as `jax.vmap` of `fit` would give. Each field has a first axis in the
+        order of the penalties, and `jax.tree.map(lambda leaf: leaf[i], models)` picks one.
 
-    >>> import jaxclassic as jc
-    >>> X, y = jc.datasets.load_iris()
-    >>> print((jc.logistic.path(X[50:], y[50:], l1=[50, 10, 0.1]).weights != 0).sum(1))
-    [0 1 4]
+    Raises:
+        InputError: if neither penalty is a list, or for the same data and settings as `fit`.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> X, y = jc.datasets.load_iris()
+        >>> print((jc.logistic.path(X[50:], y[50:], l1=[50, 10, 0.1]).weights != 0).sum(1))
+        [0 1 4]
     """
     penalties = read_path(l1, l2)
     data = read_rows(

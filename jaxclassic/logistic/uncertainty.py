@@ -40,9 +40,10 @@ def standard_errors(
     *,
     sample_weight: ArrayLike | None = None,
 ) -> StandardErrors:
-    """Wald's standard errors of a fit's weights and bias.
+    """Compute Wald's standard errors of a fit's weights and bias.
 
     With a penalty they are the posterior's, under the Gaussian prior that it stands for.
+    `jc.summary` gives a whole table, and robust errors.
 
     Args:
         model: a fitted `Logistic`, or a chain that ends in one.
@@ -52,13 +53,19 @@ def standard_errors(
             `class_weight`, which the model remembers.
 
     Returns:
-        The errors, with `intervals`. For a chain they belong to its `features`.
+        A `StandardErrors`, with `weights`, `bias` and `intervals`. For a chain they belong to its
+        `features`.
 
-    >>> import jaxclassic as jc
-    >>> X, y = jc.datasets.load_iris()
-    >>> model = jc.logistic.fit(X[50:], y[50:], l2=0)
-    >>> print(f"{jc.logistic.standard_errors(model, X[50:], y[50:]).weights[3]:.1f}")
-    9.7
+    Raises:
+        InputError: if the model is not at the optimum for these rows, or was fitted with `l1`.
+        NumericalError: if some columns are too nearly dependent for this precision.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> X, y = jc.datasets.load_iris()
+        >>> model = jc.logistic.fit(X[50:], y[50:], l2=0)
+        >>> print(f"{jc.logistic.standard_errors(model, X[50:], y[50:]).weights[3]:.1f}")
+        9.7
     """
     return _of_model(*last_step(Logistic, model, X, y, sample_weight), l2)
 

@@ -24,7 +24,20 @@ from jaxclassic._linalg.principal import left_out
 @stored_as("PCA")
 @pytree
 class PCA(Model):
-    """Components of `(x - mean) / scale`. Each one's largest entry is positive."""
+    """The principal components of `(x - mean) / scale`, as `fit` and `from_params` return them.
+
+    Attributes:
+        components: orthonormal directions, of shape (k, features). A fit orders them from the
+            largest variance down, and makes each one's largest entry positive.
+        variances: the variance along each component, of shape (k,). It is 0 along a direction that
+            holds only rounding.
+        total_variance: the variance in all directions, including those that are left out.
+        scale: what each column is divided by, of shape (features,). It is 1 unless the fit
+            standardised.
+        whiten: whether `transform` scales each component to a variance of 1.
+        info: how the fit ended, or None for a model from `from_params`.
+        columns: the names of the columns, if it was fitted on a frame, and otherwise None.
+    """
 
     components: Float[Array, "k d"]
     variances: Float[Array, " k"]  # 0 along a direction that holds only rounding
@@ -38,6 +51,7 @@ class PCA(Model):
     @property
     @in_own_precision
     def mean(self) -> Float[Array, " d"]:
+        """The mean of the training rows, of shape (features,), or 0 for `center=False`."""
         return self._absolute_point(self.centre)
 
     @property
@@ -53,15 +67,47 @@ class PCA(Model):
         return self.components.shape[-1]
 
     def transform(self, X: Features) -> Any:
-        """Each row along each component. Whitened, one with no variance gives 0."""
+        """Project rows on the components.
+
+        Args:
+            X: the rows, with the columns that the model was fitted on. A frame's are matched by
+                name.
+
+        Returns:
+            The coordinates, of shape (rows, k). With `whiten`, a component of no variance gives 0.
+
+        Raises:
+            InputError: if X holds a NaN or text, or lacks the model's columns.
+        """
         return self._per_row(PCA._projected, X)
 
     def inverse_transform(self, Z: Any) -> Any:
-        """The approximate rows, in the original units."""
+        """Reconstruct rows from their coordinates.
+
+        Args:
+            Z: coordinates of shape (rows, k), as `transform` gives them.
+
+        Returns:
+            The approximate rows in the columns' own units, of shape (rows, features).
+
+        Raises:
+            InputError: if Z holds a NaN, or does not have k columns.
+        """
         return self._back(PCA._recovered, Z, len(self.components))
 
     def projection_error(self, X: Features) -> Any:
-        """Each row's squared distance from its approximation, in the scaled units."""
+        """Measure how much of each row the components leave out.
+
+        Args:
+            X: the rows, with the columns that the model was fitted on. A frame's are matched by
+                name.
+
+        Returns:
+            Each row's squared distance from its reconstruction, after dividing by `scale`.
+
+        Raises:
+            InputError: if X holds a NaN or text, or lacks the model's columns.
+        """
         return self._per_row(PCA._errors, X)
 
     def _summary(self) -> dict[str, Any]:
@@ -106,7 +152,28 @@ class PCA(Model):
         variances: Any = None,
         whiten: bool = False,
     ) -> "PCA":
-        """A projection on orthonormal `components`, k by d. Whitening needs their `variances`."""
+        """Make a projection from given components, without fitting.
+
+        Args:
+            components: orthonormal directions, of shape (k, features).
+            mean: what to subtract from a row, as one number or one for each column.
+            scale: what to divide it by then, in the same form.
+            variances: the variance along each component, which `whiten` needs.
+            whiten: whether `transform` scales each component to a variance of 1.
+
+        Returns:
+            A `PCA` whose `info` is None.
+
+        Raises:
+            InputError: if the components are not orthonormal, the shapes disagree, or `whiten` has
+                no `variances`.
+
+        Example:
+            >>> import jaxclassic as jc
+            >>> model = jc.pca.from_params([[1, 0]], mean=[1, 1])
+            >>> print(model.transform([[4, 3]]), model.inverse_transform([[3]]))
+            [[3.]] [[4. 1.]]
+        """
         vectors = settings.parameter("components", components)
         if vectors.ndim != 2 or (whiten and variances is None):
             raise InputError("components must be k by d, and whiten needs their variances.")
@@ -135,6 +202,24 @@ from_params = PCA.from_params
 
 @in_own_precision
 def loss(model: PCA, X: Features, *, sample_weight: ArrayLike | None = None) -> Array:
-    """The mean projection error."""
+    """Compute the mean projection error of some rows. It is differentiable in the model and them.
+
+    Args:
+        model: a `PCA`.
+        X: the rows, with the columns that the model was fitted on. A frame's are matched by name.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
+
+    Returns:
+        The mean of `model.projection_error(X)`.
+
+    Raises:
+        InputError: if `model` is not a `PCA`, or the data do not suit it.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> model = jc.pca.from_params([[1, 0]], mean=[1, 1])
+        >>> print(jc.pca.loss(model, [[4, 3], [0, 1]]))  # the mean of 4 and 0
+        2.0
+    """
     settings.fitted(model, PCA)
     return model._mean_cost(PCA._costs, model._read(X, sample_weight))[0]

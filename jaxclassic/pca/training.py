@@ -61,36 +61,44 @@ def fit(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> PCA:
-    """Find k components, or the fewest that keep the share `variance`, or all of them.
+    """Find k principal components, or the fewest that keep the share `variance`, or all of them.
 
-    The result is differentiable in X and the weights, to any order, unless the solver iterates.
-    Components whose variances are equal do not turn into each other.
+    The result is differentiable in X and the weights, to any order, unless the solver iterates. In
+    a derivative, components whose variances are equal do not rotate into each other.
 
     Args:
-        X: rows by features, or a function that yields batches of them. Sparse rows are centred
-            implicitly, and for a `k` well below both of their sides they stay sparse.
+        X: the rows by features, as an array, a frame or a sparse matrix, or a function that yields
+            them in batches. Sparse rows are centred implicitly, and for a `k` well below both of
+            their sides they stay sparse.
         k: the number of components.
-        variance: the share of the variance to keep, in place of `k`.
-        standardize: True or "deviation" to scale each column by its standard deviation, or "range".
-            Without it, the columns in the largest units make up the components.
+        variance: the share of the variance to keep, between 0 and 1, in place of `k`.
+        standardize: True or "deviation" divides each column by its standard deviation, and "range"
+            by its range. Without it, the columns in the largest units make up the components.
         whiten: whether `transform` scales each component to a variance of 1.
         center: False leaves the mean in the rows, which gives the truncated SVD. The `variances`
             are then mean squares.
-        sample_weight: how much each row counts.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
         max_iter: the most steps of the iterative solver, which is used for a few components when
-            rows and features both number thousands.
+            the rows are sparse, or when rows and features both number thousands.
         tol: that solver's residual, as a share of each component's variance.
-        devices: devices to spread the rows over.
-        axis_name: the axis of your own `pmap` or `shard_map`, over which the rows are spread.
+        devices: the devices to spread the rows over, such as `jax.devices()`.
+        axis_name: the axis that the rows are spread over, inside your own `pmap` or `shard_map`.
 
     Returns:
-        A `PCA`, with the `components`, their `variances`, and a `transform`.
+        A `PCA`, with the `components`, their `variances`, and `transform`.
 
-    >>> import jaxclassic as jc
-    >>> X, _ = jc.datasets.load_iris()
-    >>> model = jc.pca.fit(X, variance=0.95)
-    >>> print(model.transform(X).shape, f"{model.variance_ratio.sum():.3f}")
-    (150, 2) 0.978
+    Raises:
+        InputError: if X holds a NaN or text, `k` exceeds the rows or the columns, or both `k` and
+            `variance` are given.
+        TracingError: if `variance` is given under a trace, since it sets a shape.
+        SizeError: if the covariance needs more memory than there is.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> X, _ = jc.datasets.load_iris()
+        >>> model = jc.pca.fit(X, variance=0.95)
+        >>> print(model.transform(X).shape, f"{model.variance_ratio.sum():.3f}")
+        (150, 2) 0.978
     """
     if np.ndim(standardize):
         raise InputError("standardize scales every column. To pick some, use features.standardize.")

@@ -48,7 +48,7 @@ def test_weight_zero_drops_a_row_and_weight_two_repeats_it(subject):
     subject.agree(subject.fit(spoiled, y, sample_weight=weight), repeated, X)
 
 
-def test_jit_and_vmap_agree_with_eager_and_failed_lanes_are_nan(subject):
+def test_jit_and_vmap_agree_with_eager_and_failed_fits_are_nan(subject):
     X, y = subject.data()
     _, usual, other = subject.setting or (None, 0.0, 0.0)
     Xs, weights = np.stack([X, X[:, ::-1], X, X]), np.ones((4, ROWS), np.float32)
@@ -63,7 +63,7 @@ def test_jit_and_vmap_agree_with_eager_and_failed_lanes_are_nan(subject):
         subject.agree(lane(models, index), fit(Xs[index], y, None, values[index]), X)
     assert models.info.status.tolist() == [0, 0, jc.Status.NOT_FINITE, jc.Status.BAD_WEIGHTS]
     assert np.isnan(jax.jit(subject.output)(lane(models, 2), X)).all()
-    with pytest.raises(jc.InputError, match=r"1 of 4 fits \(lanes 2\).*NaN"):
+    with pytest.raises(jc.InputError, match=r"1 of 4 fits \(at index 2\).*NaN"):
         jc.check(models)
     with pytest.raises(jc.InputError, match="batch of models"):
         subject.output(models, X)
