@@ -3,11 +3,14 @@
 import functools
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 
 import jaxclassic as jc
+from jaxclassic._exec.model import Classifier
+
+M = TypeVar("M")
 
 
 def main() -> None:
@@ -18,7 +21,7 @@ def main() -> None:
     print("Models that predict are fitted on the even rows and measured on the odd ones.\n")
     print(f"{'model':<22}{'first fit':>10}{'warm fit':>10}  result")
 
-    def accuracy(model: Any) -> str:
+    def accuracy(model: Classifier) -> str:
         return f"accuracy {jc.metrics.accuracy(species[1::2], model.predict(X[1::2])):.1%}"
 
     _show(
@@ -52,7 +55,7 @@ def main() -> None:
     print("\nThe first fit of each shape includes compilation.")
 
 
-def _show(name: str, fit: Callable[[], Any], describe: Callable[[Any], str]) -> None:
+def _show(name: str, fit: Callable[[], M], describe: Callable[[M], str]) -> None:
     seconds = []
     for _ in range(2):
         began = time.perf_counter()

@@ -44,7 +44,9 @@ _ABSENT_CARD_BYTES = 80 * 10**9
 
 # JAX puts this context's value in the key of every cache that it keeps of traced programs.
 _platform = jax.make_user_context(None)
-_devices: contextvars.ContextVar[Sequence[Any]] = contextvars.ContextVar("devices", default=())
+_devices: contextvars.ContextVar[Sequence[jax.Device]] = contextvars.ContextVar(
+    "devices", default=()
+)
 
 
 def tuned_for(platform: Platform) -> contextlib.AbstractContextManager[None]:
@@ -79,7 +81,7 @@ def tuned_for(platform: Platform) -> contextlib.AbstractContextManager[None]:
 
 
 @contextlib.contextmanager
-def using(devices: Sequence[Any]) -> Iterator[None]:
+def using(devices: Sequence[jax.Device]) -> Iterator[None]:
     """Judge the platform and the memory by these devices, unless `tuned_for` names a platform."""
     differs = devices and _platform.value is None and devices[0].platform != platform()
     token = _devices.set(devices or _devices.get())
@@ -90,7 +92,7 @@ def using(devices: Sequence[Any]) -> Iterator[None]:
         _devices.reset(token)
 
 
-def devices_of(*values: Any) -> Sequence[Any]:
+def devices_of(*values: object) -> Sequence[jax.Device]:
     """Where the first array that is committed to its devices lies, since JAX computes there."""
     for leaf in jax.tree.leaves(values, is_leaf=lambda node: type(node) is not tuple):
         if _is_concrete(leaf) and leaf.committed:

@@ -25,7 +25,7 @@ _USUAL_BYTES = 2**14  # a message's room grows from here by powers of two, so th
 _joined = contextvars.ContextVar("joined", default=False)
 
 
-def are_several(devices: Any) -> bool:
+def are_several(devices: object) -> bool:
     """Whether some of `devices` belong to another process."""
     return isinstance(devices, list | tuple) and any(
         isinstance(device, jax.Device) and device.process_index != jax.process_index()
@@ -62,21 +62,21 @@ def together(fit: Callable[P, R]) -> Callable[P, R]:
     return in_any_mode(placed)
 
 
-def _own(devices: Any) -> list[Any]:
+def _own(devices: object) -> list[jax.Device]:
     """This process's devices among `devices`, which are not yet checked."""
     listed = devices if isinstance(devices, list | tuple) else []
     real = [device for device in listed if isinstance(device, jax.Device)]
     return [device for device in real if device.process_index == jax.process_index()]
 
 
-def require_joined(devices: tuple[Any, ...]) -> None:
+def require_joined(devices: tuple[jax.Device, ...]) -> None:
     if not _joined.get():
         raise errors.InputError("This runs in one process. Pass devices=jax.local_devices().")
     if len({device.process_index for device in devices}) < jax.process_count():
         raise errors.InputError("devices must include some of every process: pass jax.devices().")
 
 
-def gather(devices: Any, message: Any) -> list[Any]:
+def gather(devices: object, message: object) -> list[Any]:
     """Each process's message, in order. It must be made of what JSON holds."""
     if not are_several(devices):
         return [message]
@@ -90,13 +90,13 @@ def gather(devices: Any, message: Any) -> list[Any]:
     return [found["message"] for found in messages]
 
 
-def count_before(devices: Any, count: int) -> tuple[int, int]:
+def count_before(devices: object, count: int) -> tuple[int, int]:
     """The sum of `count` over the processes before this one, and over them all."""
     counts = gather(devices, int(count))
     return sum(counts[: jax.process_index() if len(counts) > 1 else 0]), sum(counts)
 
 
-def require_same(devices: Any, value: Any, problem: str) -> None:
+def require_same(devices: object, value: object, problem: str) -> None:
     """Raise `problem`, with `{}` for the first value and `{}` for the one that differs from it."""
     values = gather(devices, value)
     for process, other in enumerate(values):
@@ -104,7 +104,7 @@ def require_same(devices: Any, value: Any, problem: str) -> None:
             raise errors.InputError(f"Processes 0 and {process} {problem.format(values[0], other)}")
 
 
-def _all_gather(message: Any) -> list[Any]:
+def _all_gather(message: object) -> list[Any]:
     text, room = json.dumps(message).encode(), _USUAL_BYTES
     while True:
         packet = (len(text).to_bytes(8) + text)[:room].ljust(room)

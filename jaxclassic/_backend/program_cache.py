@@ -67,7 +67,7 @@ class Entry(NamedTuple):
             cache_folder.write(self.folder, self.key, contents)
 
 
-def entry_for(signature: tuple[Any, ...], arguments: Any) -> Entry | None:
+def entry_for(signature: tuple[object, ...], arguments: object) -> Entry | None:
     """The place of the program with this signature, or None if it is not to be kept."""
     # A program that JAX has read from its own cache cannot be serialised again.
     own_cache = jax.config.jax_compilation_cache_dir  # type: ignore[attr-defined]
@@ -100,17 +100,17 @@ class _Describer(pickle.Pickler):
             True  # so that equal values give equal bytes, whether or not they are one object
         )
 
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> Any:
         code = value if isinstance(value, type | types.FunctionType) else type(value)
         if (code.__module__ or "").partition(".")[0] not in _KNOWN_CODE:
             raise pickle.PicklingError
         return NotImplemented
 
 
-def _is_personal(tree: Any) -> bool:
+def _is_personal(tree: object) -> bool:
     """Whether its program would hold the user's labels or column names, or call their reader."""
 
-    def holds(node: Any) -> bool:
+    def holds(node: object) -> bool:
         return any(
             getattr(node, name, None) is not None for name in ("labels", "columns", "reader")
         )
@@ -118,7 +118,7 @@ def _is_personal(tree: Any) -> bool:
     return any(map(holds, jax.tree.leaves(tree, is_leaf=holds)))
 
 
-def _device() -> Any:
+def _device() -> jax.Device:
     (device,) = jax.device_put(np.int32(0)).devices()
     return device
 
@@ -145,7 +145,7 @@ def _source_is_as_imported() -> bool:
 
 
 @functools.cache
-def _processor() -> tuple[Any, ...]:
+def _processor() -> tuple[object, ...]:
     """XLA compiles for this processor's instructions, and for its number of cores."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     try:

@@ -11,6 +11,7 @@ from typing import Any, Literal, ParamSpec, TypeVar, cast
 
 import jax
 import numpy as np
+from jax.tree_util import PyTreeDef
 
 from jaxclassic._backend import program_cache
 from jaxclassic._backend.program_cache import Entry, Program
@@ -73,18 +74,18 @@ class Stage:
             self._function, static_argnames=static_names, donate_argnames=names[-1:] * donate_last
         )
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         return self._jitted(*args, **kwargs) if kwargs else self.run(args)
 
-    def run(self, args: tuple[Any, ...], meanwhile: Meanwhile = None) -> Any:
+    def run(self, args: tuple[object, ...], meanwhile: Meanwhile = None) -> Any:
         if (found := self.program(args, meanwhile)) is None:
             return self._jitted(*args)
         program, leaves = found[0].result(), found[1]
         return jax.tree.unflatten(program.structure, program.call(*leaves))
 
     def program(
-        self, args: tuple[Any, ...], meanwhile: Meanwhile = None
-    ) -> tuple[Future[Program], list[Any]] | None:
+        self, args: tuple[object, ...], meanwhile: Meanwhile = None
+    ) -> tuple[Future[Program], list[object]] | None:
         """The program for `args`, and their leaves. None for a call that is left to `jit`."""
         if is_transforming():
             return None
@@ -110,8 +111,8 @@ class Stage:
         return future, leaves
 
     def _load_or_compile(
-        self, signature: tuple[Any, ...], dynamic: list[Any]
-    ) -> tuple[Future[Program], Any]:
+        self, signature: tuple[Any, ...], dynamic: list[object]
+    ) -> tuple[Future[Program], object]:
         statics = dict(signature[0])
         effort = self._effort(*(statics.get(index, x) for index, x in enumerate(dynamic)))
         options = _CPU_OPTIONS[effort] if _settings().on_cpu else {}
@@ -127,11 +128,13 @@ class Stage:
             return _ready(_compile(*job)), None
         return _compilers.submit(_compile, *job), shapes
 
-    def _lower(self, statics: dict[int, Any], dynamic: list[Any]) -> tuple[jax.stages.Lowered, Any]:
+    def _lower(
+        self, statics: dict[int, object], dynamic: list[object]
+    ) -> tuple[jax.stages.Lowered, object]:
         (leaves, structure), returned = jax.tree.flatten(dynamic), []
 
         # JAX's own caches last only as long as this function, so dropping the program frees it.
-        def flat(*leaves: Any) -> list[Any]:
+        def flat(*leaves: object) -> list[object]:
             args = enumerate(jax.tree.unflatten(structure, leaves))
             results, form = jax.tree.flatten(self._function(*(statics.get(i, x) for i, x in args)))
             returned.append(jax.tree.unflatten(form, map(_shape_of, results)))
@@ -144,7 +147,10 @@ class Stage:
 
 
 def _compile(
-    lowered: jax.stages.Lowered, structure: Any, options: dict[str, Any], entry: Entry | None
+    lowered: jax.stages.Lowered,
+    structure: PyTreeDef,
+    options: dict[str, Any],
+    entry: Entry | None,
 ) -> Program:
     program = Program(lowered.compile(options), structure)
     if entry:
@@ -158,12 +164,12 @@ def _ready(program: Program) -> Future[Program]:
     return future
 
 
-def _shape_of(leaf: Any) -> jax.ShapeDtypeStruct:
+def _shape_of(leaf: object) -> jax.ShapeDtypeStruct:
     kind = jax.typeof(leaf)
     return jax.ShapeDtypeStruct(kind.shape, kind.dtype, weak_type=kind.weak_type)
 
 
-def _kind(leaf: Any) -> Hashable:
+def _kind(leaf: object) -> Hashable:
     """All of a leaf that shapes a program. None for one that is left to `jit`."""
     if isinstance(leaf, np.ndarray | np.generic):
         return leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype), False
@@ -175,13 +181,13 @@ def _kind(leaf: Any) -> Hashable:
     return type(leaf).__name__ if type(leaf) in (bool, int, float) else None
 
 
-def cells_in(arguments: Any) -> int:
+def cells_in(arguments: object) -> int:
     """How many numbers they hold. Rows count their own, which may not be in memory."""
     parts = jax.tree.leaves(arguments, is_leaf=lambda node: hasattr(node, "cells"))
     return sum(getattr(part, "cells", None) or getattr(part, "size", 1) for part in parts)
 
 
-def _by_size(*arguments: Any) -> Effort:
+def _by_size(*arguments: object) -> Effort:
     """A program on a few rows takes far longer to compile than to run."""
     parts = jax.tree.leaves(arguments, is_leaf=lambda node: hasattr(node, "cells"))
     reads_rows = any(hasattr(part, "cells") for part in parts)

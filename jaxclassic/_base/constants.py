@@ -23,6 +23,7 @@ import numpy as np
 from jax import lax
 
 from jaxclassic._base.float64 import to_device, unrounded
+from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.pytree import is_traced
 
 _Recoding = Callable[[list[Any], tuple[bool, ...]], list[Any]]
@@ -33,12 +34,12 @@ _PLACES = np.arange(32, dtype=np.uint32)
 _FLOAT64_WORDS = 3  # a float64 is the sum of three float32s, so it survives being cast to them
 
 
-def encode(values: list[Any], exact: tuple[bool, ...]) -> list[Any]:
+def encode(values: list[object], exact: tuple[bool, ...]) -> list[object]:
     """Each value as a leaf. Whatever is not an array of floats, such as a mask, is left alone."""
     return _on_chosen(_encode_all, values, exact, [_is_float(value) for value in values])
 
 
-def decode(leaves: list[Any], exact: tuple[bool, ...]) -> list[Any]:
+def decode(leaves: list[Any], exact: tuple[bool, ...]) -> list[object]:
     """The values again. Leaves that `encode` cannot have made, such as norms, are left alone."""
     widths = {False: [(2,)], True: [(2 + 32,), (2 + 32 * _FLOAT64_WORDS,)]}
     chosen = [
@@ -52,7 +53,7 @@ def decode(leaves: list[Any], exact: tuple[bool, ...]) -> list[Any]:
     ]
 
 
-def _encode(xp: ModuleType, value: Any, exact: bool) -> Any:
+def _encode(xp: ModuleType, value: AnyArray, exact: bool) -> AnyArray:
     value = value[..., None]
     parts = [value, xp.full_like(value, _REFERENCE)]
     if exact:
@@ -68,7 +69,7 @@ def _encode(xp: ModuleType, value: Any, exact: bool) -> Any:
     return xp.concatenate(parts, -1)
 
 
-def _decode(xp: ModuleType, leaf: Any, exact: bool) -> Any:
+def _decode(xp: ModuleType, leaf: Any, exact: bool) -> AnyArray:
     plain, fixed = leaf[..., 0], _without_derivative(xp, leaf)
     reference, signs = fixed[..., 1:2], fixed[..., 2:]
     usable = xp.isfinite(reference[..., 0]) & (reference[..., 0] != 0)
@@ -86,20 +87,20 @@ def _without_derivative(xp: ModuleType, values: Any) -> Any:
     return values if xp is np else lax.stop_gradient(values)
 
 
-def _is_float(leaf: Any) -> bool:
-    is_array = isinstance(leaf, jax.Array | np.ndarray | np.generic)
-    return is_array and jnp.issubdtype(leaf.dtype, jnp.floating)
+def _is_float(leaf: object) -> bool:
+    arrays = jax.Array, np.ndarray, np.generic
+    return isinstance(leaf, arrays) and jnp.issubdtype(leaf.dtype, jnp.floating)
 
 
 def _on_chosen(
-    f: _Recoding, leaves: list[Any], exact: tuple[bool, ...], chosen: list[bool]
-) -> list[Any]:
+    f: _Recoding, leaves: list[object], exact: tuple[bool, ...], chosen: list[bool]
+) -> list[object]:
     given = list(itertools.compress(leaves, chosen))
     made = iter(f(given, tuple(itertools.compress(exact, chosen))) if given else ())
     return [next(made) if wanted else leaf for leaf, wanted in zip(leaves, chosen, strict=True)]
 
 
-def _encode_all(values: list[Any], exact: tuple[bool, ...]) -> list[Any]:
+def _encode_all(values: list[object], exact: tuple[bool, ...]) -> list[object]:
     if is_traced(values):
         return _in_one_program(_encode, values, exact)
     if not any(isinstance(value, jax.Array) for value in values):
@@ -108,7 +109,7 @@ def _encode_all(values: list[Any], exact: tuple[bool, ...]) -> list[Any]:
         return _in_one_program(_encode, values, exact)
 
 
-def _decode_all(leaves: list[Any], exact: tuple[bool, ...]) -> list[Any]:
+def _decode_all(leaves: list[object], exact: tuple[bool, ...]) -> list[object]:
     """With NumPy if the host can see the leaves, so that reading an attribute compiles nothing."""
     if any(map(_is_hidden, leaves)):
         return _in_one_program(_decode, leaves, exact)
@@ -116,13 +117,15 @@ def _decode_all(leaves: list[Any], exact: tuple[bool, ...]) -> list[Any]:
     return to_device(values) if any(isinstance(leaf, jax.Array) for leaf in leaves) else values
 
 
-def _on_host(f: Callable[..., Any], leaves: list[Any], exact: tuple[bool, ...]) -> list[Any]:
+def _on_host(
+    f: Callable[..., AnyArray], leaves: list[Any], exact: tuple[bool, ...]
+) -> list[object]:
     with np.errstate(all="ignore"):
         pairs = zip(leaves, exact, strict=True)
         return [np.asarray(f(np, np.asarray(leaf), kind), leaf.dtype) for leaf, kind in pairs]
 
 
-def _is_hidden(leaf: Any) -> bool:
+def _is_hidden(leaf: object) -> bool:
     if isinstance(leaf, jax.core.Tracer):
         return True
     return isinstance(leaf, jax.Array) and not (
@@ -131,5 +134,7 @@ def _is_hidden(leaf: Any) -> bool:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 2))
-def _in_one_program(f: Callable[..., Any], leaves: list[Any], exact: tuple[bool, ...]) -> list[Any]:
+def _in_one_program(
+    f: Callable[..., AnyArray], leaves: list[Any], exact: tuple[bool, ...]
+) -> list[object]:
     return [f(jnp, leaf, kind) for leaf, kind in zip(leaves, exact, strict=True)]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 T = TypeVar("T")
 
 
-def precision_of(leaf: Any, *inputs: Any) -> contextlib.AbstractContextManager[Any]:
+def precision_of(leaf: object, *inputs: object) -> contextlib.AbstractContextManager[None]:
     """Enable float64 if `leaf` is in float64, unless a trace of `inputs` has settled the dtype."""
     if getattr(leaf, "dtype", None) != np.float64 or jax.config.read("jax_enable_x64"):
         return contextlib.nullcontext()
@@ -23,7 +23,7 @@ def precision_of(leaf: Any, *inputs: Any) -> contextlib.AbstractContextManager[A
 
 
 @contextlib.contextmanager
-def unrounded(arrays: Any) -> Iterator[None]:
+def unrounded(arrays: object) -> Iterator[None]:
     """Work on concrete `arrays` outside any trace, with 64 bits enabled if they need that."""
     dtypes = {leaf.dtype for leaf in jax.tree.leaves(arrays)}
     rounded = any(jax.dtypes.canonicalize_dtype(dtype) != dtype for dtype in dtypes)
@@ -44,21 +44,21 @@ class _Pickled:
     values: NDArray[np.float64]
 
 
-def for_pickle(fields: dict[str, Any]) -> dict[str, Any]:
+def for_pickle(fields: dict[str, object]) -> dict[str, object]:
     """An object's fields, with its float64 arrays marked. Dataclasses within mark their own."""
 
-    def is_wide(leaf: Any) -> bool:
+    def is_wide(leaf: object) -> bool:
         return isinstance(leaf, jax.Array) and leaf.dtype == np.float64
 
     return _changed(fields, is_wide, lambda leaf: _Pickled(np.asarray(leaf)))
 
 
-def from_pickle(fields: dict[str, Any]) -> dict[str, Any]:
+def from_pickle(fields: dict[str, object]) -> dict[str, object]:
     """The inverse of `for_pickle`."""
     return _changed(fields, lambda x: isinstance(x, _Pickled), lambda x: to_device(x.values))
 
 
-def _changed(value: Any, chosen: Callable[[Any], bool], change: Callable[[Any], Any]) -> Any:
+def _changed(value: Any, chosen: Callable[[object], bool], change: Callable[[Any], object]) -> Any:
     """Unlike `jax.tree.map`, it keeps the order of a dict, and does not enter dataclasses."""
     if type(value) is dict:
         return {key: _changed(item, chosen, change) for key, item in value.items()}

@@ -56,7 +56,9 @@ class Info:
     detail: Float[Array, ""]  # the number that the status's message quotes
     padded_history: Float[Array, " slots"]  # the last value repeats to fill max_iter + 1 slots
     padded_path: Any = None
-    windows: Any = None  # of a stochastic fit: the summed cost, and the weight, of each
+    windows: Float[Array, "windows 2"] | None = (
+        None  # of a stochastic fit: the summed cost, and the weight, of each
+    )
     # What the standard errors of a linear or logistic fit need to know of its objective.
     l2: Float[Array, ""] | None = None
     class_totals: Float[Array, " k"] | None = None  # of the weights, if it had a class_weight
@@ -138,7 +140,7 @@ class Rejections:
 
     record: Float[Array, " 3"]  # the count, the status, and the number that its message quotes
 
-    def noting(self, fault: Array, detail: Any) -> "Rejections":
+    def noting(self, fault: Array, detail: Array | float) -> "Rejections":
         noted = jnp.array([self.record[0] + 1, fault, detail], self.record.dtype)
         return Rejections(jnp.where(fault > 0, noted, self.record))
 

@@ -3,14 +3,20 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol, TypeAlias
 
-from numpy.typing import ArrayLike
+import jax
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 
 class SparseMatrix(Protocol):
     """Any of SciPy's sparse formats."""
 
-    def tocsr(self) -> Any: ...
+    def tocsr(self) -> object: ...
 
 
 # Rows by features: in memory, or from a function that yields them in batches.
-Features: TypeAlias = ArrayLike | SparseMatrix | Callable[[], Iterable[Any]]
+Features: TypeAlias = ArrayLike | SparseMatrix | Callable[[], Iterable[object]]
+# NumPy's on the host, and JAX's on a device or under a trace.
+AnyArray: TypeAlias = NDArray[Any] | jax.Array
+# A weight for each row, where those are given and concrete.
+HostWeights: TypeAlias = NDArray[np.floating] | None

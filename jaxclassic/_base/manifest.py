@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from jaxclassic._base.errors import StorageError, TracingError
 from jaxclassic._base.float64 import to_device
+from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.pytree import STORED_TYPES
 from jaxclassic._base.stored_values import FORMS, form_name
 from jaxclassic._base.trainable import Trainable, hold
@@ -30,10 +31,10 @@ _RENAMED_SINCE_FORMAT_1 = {
 _MAX_DEPTH = 100  # well within what JSON's reader can follow
 
 
-def encode(value: Any, where: str, tensors: Tensors, depth: int = 0) -> Any:
+def encode(value: Any, where: str, tensors: Tensors, depth: int = 0) -> object:
     """The JSON for `value`, whose arrays are added to `tensors`. Errors call it `where`."""
 
-    def inner(item: Any, place: str = where) -> Any:
+    def inner(item: object, place: str = where) -> object:
         return encode(item, place, tensors, depth + 1)
 
     if value is None or type(value) in (bool, int, float, str):
@@ -116,7 +117,7 @@ def _fields(value: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(value) if field.metadata.get("stored", True)]
 
 
-def _parts(value: Any, where: str) -> list[Any]:
+def _parts(value: object, where: str) -> list[object]:
     """The parts of one of the `FORMS`, once they are known to rebuild."""
     form = FORMS[form_name(value)]
     try:
@@ -127,7 +128,7 @@ def _parts(value: Any, where: str) -> list[Any]:
     return parts
 
 
-def _unmasked(array: Any, where: str) -> NDArray[Any]:
+def _unmasked(array: AnyArray | np.generic, where: str) -> NDArray[Any]:
     if np.ma.is_masked(array):
         raise StorageError(f"{where} is a masked array. Save its data and its mask apart.")
     return np.asarray(array)
@@ -139,7 +140,7 @@ def _added(tensor: NDArray[Any], tensors: Tensors) -> str:
     return name
 
 
-def _encode_array(value: Any, where: str, tensors: Tensors) -> dict[str, Any]:
+def _encode_array(value: AnyArray | np.generic, where: str, tensors: Tensors) -> dict[str, object]:
     if isinstance(value, jax.core.Tracer):
         raise TracingError("A traced model cannot be saved. Save the result of jit or vmap.")
     if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
@@ -174,7 +175,7 @@ def _decode_strings(utf8: NDArray[np.uint8], lengths: NDArray[np.uint32]) -> lis
     return [joined[start:end] for start, end in itertools.pairwise(ends)]
 
 
-def _hashable(key: Any) -> Any:
+def _hashable(key: object) -> object:
     """Format 1 wrote NumPy's scalars as arrays, which cannot be keys."""
     if type(key) is tuple:
         return tuple(map(_hashable, key))

@@ -1,8 +1,8 @@
 """Public calls under JAX's ways of running: its guards, explicit meshes and `shard_map`."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Hashable
+from typing import ParamSpec, TypeVar
 
 import jax
 from jax import lax
@@ -12,7 +12,6 @@ from jaxclassic._base.pytree import is_traced, is_transforming
 
 P = ParamSpec("P")
 R = TypeVar("R")
-OfTracers = Callable[[list[Any]], Any]
 
 
 def in_any_mode(function: Callable[P, R]) -> Callable[P, R]:
@@ -36,12 +35,14 @@ def _is_guarded() -> bool:
     return "disallow" in transfers or jax.numpy_dtype_promotion.value == "strict"
 
 
-def _on_any_mesh(function: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
+def _on_any_mesh(
+    function: Callable[..., R], args: tuple[object, ...], kwargs: dict[str, object]
+) -> R:
     traced = {str(name): x for name, x in (*enumerate(args), *kwargs.items()) if is_traced(x)}
     leaves, structure = jax.tree.flatten(traced)
-    tracers = [leaf for leaf in leaves if isinstance(leaf, jax.core.Tracer)]
+    tracers: list[jax.Array] = [leaf for leaf in leaves if isinstance(leaf, jax.core.Tracer)]
 
-    def of_tracers(tracers: list[Any]) -> R:
+    def of_tracers(tracers: list[jax.Array]) -> R:
         new = iter(tracers)
         filled = [next(new) if isinstance(leaf, jax.core.Tracer) else leaf for leaf in leaves]
         given = jax.tree.unflatten(structure, filled)
@@ -61,18 +62,20 @@ def _on_any_mesh(function: Callable[..., R], args: tuple[Any, ...], kwargs: dict
     return function(*args, **kwargs)
 
 
-def _for_each_shard(f: OfTracers, tracers: list[Any], axes: tuple[Any, ...]) -> Any:
+def _for_each_shard(
+    f: Callable[[list[jax.Array]], R], tracers: list[jax.Array], axes: tuple[Hashable, ...]
+) -> R:
     """Work that no shard shares. The loops of optax could not pass `shard_map`'s check of types."""
     unchecked = jax.shard_map(
         f, in_specs=jax.P(), out_specs=jax.P(), axis_names=set(), check_vma=False
     )
 
     @jax.custom_jvp
-    def each(tracers: list[Any]) -> Any:
+    def each(tracers: list[jax.Array]) -> R:
         return jax.tree.map(lambda leaf: lax.pcast(leaf, axes, to="varying"), unchecked(tracers))
 
     @each.defjvp
-    def _(primals: Any, tangents: Any) -> Any:
+    def _(primals: object, tangents: object) -> tuple[R, R]:
         raise TracingError(
             "To differentiate a separate fit or prediction on each shard, give shard_map "
             "check_vma=False. For one fit of all the shards' rows, pass axis_name=."

@@ -4,7 +4,8 @@ import dataclasses
 import hashlib
 import importlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from types import ModuleType
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
@@ -40,11 +41,11 @@ def pytree(cls: type[T]) -> type[T]:
     return frozen
 
 
-def _get_state(node: Any) -> dict[str, Any]:
+def _get_state(node: object) -> dict[str, object]:
     return float64.for_pickle(getattr(node, "_pickled_fields", lambda: vars(node))())
 
 
-def _set_state(node: Any, state: dict[str, Any]) -> None:
+def _set_state(node: object, state: dict[str, object]) -> None:
     vars(node).update(float64.from_pickle(state))
 
 
@@ -67,11 +68,11 @@ def stored_as(name: str) -> Callable[[type[T]], type[T]]:
     return register
 
 
-def _storage() -> Any:
+def _storage() -> ModuleType:
     return importlib.import_module("jaxclassic._base.storage")  # it imports this module
 
 
-def is_traced(*trees: Any) -> bool:
+def is_traced(*trees: object) -> bool:
     """Whether any leaf is a tracer."""
     for node in jax.tree.leaves(trees, _is_trainable):
         if type(node) in _TRAINABLE_TYPES:
@@ -82,11 +83,11 @@ def is_traced(*trees: Any) -> bool:
     return False
 
 
-def _is_trainable(node: Any) -> bool:
+def _is_trainable(node: object) -> bool:
     return type(node) in _TRAINABLE_TYPES
 
 
-def under_trace(*trees: Any) -> bool:
+def under_trace(*trees: object) -> bool:
     """Whether computing on `trees` gives tracers, as it does on concrete arrays inside `jit`."""
     return is_traced(trees) or (is_transforming() and is_traced(jax.device_put(np.int32(0))))
 
@@ -101,27 +102,27 @@ def opaque(tree: T) -> T:
     return jax.tree.map(jax.lax.optimization_barrier, tree) if under_trace() else tree
 
 
-def select(condition: Any, if_true: T, if_false: T) -> T:
+def select(condition: jax.Array | bool, if_true: T, if_false: T) -> T:
     """`where` over two pytrees."""
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), if_true, if_false)
 
 
-def take(tree: T, index: Any) -> T:
+def take(tree: T, index: object) -> T:
     """Index the leading axis of every leaf."""
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
-def all_finite(tree: Any) -> jax.Array:
+def all_finite(tree: object) -> jax.Array:
     """Whether no floating-point leaf holds a NaN or an infinity."""
     floats = [leaf for leaf in jax.tree.leaves(tree) if jnp.issubdtype(leaf.dtype, jnp.floating)]
     return jnp.array([jnp.isfinite(leaf).all() for leaf in floats], bool).all()
 
 
-def repair(needed: Any, fix: Callable[[T], T], value: T) -> T:
+def repair(needed: jax.Array, fix: Callable[[T], T], value: T) -> T:
     """`fix(value)` if `needed`. Unlike `cond`, free under `vmap` when no element needs it."""
     program, shapes = jax.make_jaxpr(fix, return_shape=True)(value)
 
-    def body(loop: tuple[Any, T]) -> tuple[Any, T]:
+    def body(loop: tuple[jax.Array, T]) -> tuple[jax.Array, T]:
         # Work that does not depend on the loop's state is hoisted by XLA, and then always done.
         # Only values that vary between devices as the flag does can share a barrier with it.
         alike = {i: x for i, x in enumerate(program.consts) if _axes_of(x) == _axes_of(loop[0])}
@@ -133,11 +134,11 @@ def repair(needed: Any, fix: Callable[[T], T], value: T) -> T:
     return jax.lax.while_loop(lambda loop: loop[0], body, (needed, value))[1]
 
 
-def _axes_of(value: Any) -> Any:
+def _axes_of(value: object) -> frozenset[Hashable]:
     return jax.typeof(value).manual_axis_type.varying
 
 
-def checksum(tree: Any, described: Any = "") -> str:
+def checksum(tree: object, described: object = "") -> str:
     """Of a concrete tree's values, and of a description less its addresses, which vary by run."""
     digest = hashlib.sha256(re.sub("0x[0-9a-f]{8,}", "", str(described)).encode())
     for leaf in jax.tree.leaves(tree):

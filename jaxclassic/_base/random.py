@@ -1,7 +1,5 @@
 """Random draws that depend on the key and the row's number, never on padding or sharding."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt32
@@ -9,7 +7,7 @@ from jaxtyping import Array, Float, UInt32
 from jaxclassic._base.precision import working_dtype
 
 
-def bits(key: Array | None, *counters: Any) -> UInt32[Array, "..."]:
+def bits(key: Array | None, *counters: Array | int) -> UInt32[Array, "..."]:
     """A hash of the key and the counters, which broadcast against each other.
 
     On a CPU it runs and compiles many times faster than `fold_in` for each row.
@@ -21,14 +19,14 @@ def bits(key: Array | None, *counters: Any) -> UInt32[Array, "..."]:
     return state
 
 
-def uniform(key: Array | None, *counters: Any) -> Float[Array, "..."]:
+def uniform(key: Array | None, *counters: Array | int) -> Float[Array, "..."]:
     """Draws in (0, 1), most finely spaced near 0."""
     return jnp.minimum(
         (bits(key, *counters).astype(working_dtype()) + 0.5) * 2.0**-32, 1 - 2.0**-24
     )
 
 
-def sampling_keys(weight: Array, key: Array, *counters: Any) -> Array:
+def sampling_keys(weight: Array, key: Array, *counters: Array | int) -> Array:
     """Scores whose top n are a sample in proportion to `weight`, without replacement.
 
     Efraimidis and Spirakis 2006.
@@ -36,7 +34,7 @@ def sampling_keys(weight: Array, key: Array, *counters: Any) -> Array:
     return weight / -jnp.log1p(-uniform(key, *counters))
 
 
-def permutation(n_bits: int, key: Array, *counters: Any) -> Array:
+def permutation(n_bits: int, key: Array, *counters: Array | int) -> Array:
     """The numbers below 2**n_bits in a random order. A keyed bijection needs no sort."""
     word, mask = jnp.arange(2**n_bits, dtype=jnp.uint32), jnp.uint32(2**n_bits - 1)
     for offset, factor in bits(key, *counters, jnp.arange(12)).reshape(6, 2):

@@ -1,13 +1,15 @@
 """How a fit ended, and the error or warning that goes with each ending."""
 
 import enum
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from jaxclassic._base import errors
+from jaxclassic._base.inputs import AnyArray
 
 T = TypeVar("T")
 
@@ -164,13 +166,15 @@ _REPORTS: dict[Status, tuple[type[Exception], str]] = {
 }
 
 
-def flag(condition: Any, status: int, otherwise: Any = Status.CONVERGED) -> Array:
+def flag(
+    condition: AnyArray | np.bool_ | bool, status: int, otherwise: int | Array = Status.CONVERGED
+) -> Array:
     """`status` where `condition` holds, in the one integer type that loops carry."""
     fallback = int(otherwise) if isinstance(otherwise, int) else otherwise
     return jnp.where(condition, int(status), fallback).astype(jnp.int32)
 
 
-def poison(tree: T, failed: Any) -> T:
+def poison(tree: T, failed: Array | bool) -> T:
     """NaN for every leaf if `failed`. A product, because `where` would leave a gradient of 0."""
     return jax.tree.map(lambda leaf: leaf * jnp.where(failed, jnp.nan, 1).astype(leaf.dtype), tree)
 

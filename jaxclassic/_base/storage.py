@@ -21,7 +21,7 @@ _LONGEST_MANIFEST = 2**23
 _MOST_TENSORS = 500_000  # and each of these takes a line of the header
 
 
-def save(path: str | os.PathLike[str], model: Any) -> None:
+def save(path: str | os.PathLike[str], model: object) -> None:
     """Write a model to a file that `load` opens. The file is replaced whole or not at all.
 
     Args:
@@ -106,7 +106,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     return decode(json.loads(metadata["manifest"] or tensors["manifest"].tobytes()), tensors)
 
 
-def as_bytes(value: Any) -> bytes:
+def as_bytes(value: object) -> bytes:
     """A model's static fields, as `jax.export` keeps them."""
     tensors: Tensors = {}
     manifest = json.dumps(encode(value, "model", tensors)).encode()
@@ -118,7 +118,7 @@ def from_bytes(contents: bytes) -> Any:
     return decode(json.loads(tensors["manifest"].tobytes()), tensors)
 
 
-def _require_known_format(path: Any, metadata: dict[str, str]) -> None:
+def _require_known_format(path: str | os.PathLike[str], metadata: dict[str, str]) -> None:
     version = metadata.get("jaxclassic_format")
     if version is None:
         raise StorageError(f"{path} is a safetensors file, but jaxclassic did not write it.")

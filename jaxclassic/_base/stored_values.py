@@ -45,14 +45,14 @@ def _time_zone(zone: str | dt.timedelta | None) -> dt.tzinfo | None:
     return None if zone is None else dt.timezone(zone)
 
 
-def _datetime_parts(value: dt.datetime) -> list[Any]:
+def _datetime_parts(value: dt.datetime) -> list[object]:
     zone = _zone(value)
     # pytz tells the two sides of a change of clocks apart by their offsets, and not by `fold`.
     fold = int(value.replace(tzinfo=_time_zone(zone), fold=0).utcoffset() != value.utcoffset())
     return [value.replace(tzinfo=None).isoformat(), zone, fold]
 
 
-def _timestamp(instant: np.datetime64, zone: str | dt.timedelta | None) -> Any:
+def _timestamp(instant: np.datetime64, zone: str | dt.timedelta | None) -> object:
     stamp = _pandas().Timestamp(instant)
     return stamp if zone is None else stamp.tz_localize("UTC").tz_convert(_time_zone(zone))
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple, ParamSpec, TypeVar
 
 import jax
@@ -10,6 +10,7 @@ from jax.extend.core import get_opaque_trace_state
 
 from jaxclassic._base import constants
 from jaxclassic._base.float64 import precision_of
+from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.modes import in_any_mode
 from jaxclassic._base.pytree import is_traced, pytree
 
@@ -20,8 +21,8 @@ _UNREAD: Any = object()
 
 
 class _Encoded(NamedTuple):
-    leaves: Any  # what JAX sees of a field
-    value: Any  # what its attribute gives
+    leaves: object  # what JAX sees of a field
+    value: object  # what its attribute gives
 
 
 class _Decoding:
@@ -30,7 +31,7 @@ class _Decoding:
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def __get__(self, model: Any, owner: type | None = None) -> Any:
+    def __get__(self, model: Any, owner: type | None = None) -> object:
         if model is None or model.held is None:
             return None
         leaves = model.held[self.name].leaves
@@ -68,19 +69,19 @@ class Trainable:
         # The rest can wait until JAX asks for them, but by then a trace may have ended.
         self._encode(is_traced)
 
-    def _encode(self, is_due: Callable[[Any], bool]) -> None:
+    def _encode(self, is_due: Callable[[object], bool]) -> None:
         assert self.held is not None
         waiting = {name: getattr(self, name) for name in self._encoded_fields - self.held.keys()}
         if due := {name: value for name, value in waiting.items() if is_due(value)}:
             for name, leaves in self._recoded(constants.encode, due).items():
                 self.held[name] = _Encoded(leaves, due[name])
 
-    def _children(self) -> list[Any]:
+    def _children(self) -> list[object]:
         if self.held is not None and len(self.held) < len(self._encoded_fields):
             self._encode(lambda _: True)
         return self._as_they_stand()
 
-    def _as_they_stand(self) -> list[Any]:
+    def _as_they_stand(self) -> list[object]:
         """The fields that have leaves, without the cost of encoding or decoding any."""
         held = self.held
         return [
@@ -88,7 +89,9 @@ class Trainable:
             for name in self._leaf_fields
         ]
 
-    def _recoded(self, recode: Callable[..., list[Any]], fields: dict[str, Any]) -> Any:
+    def _recoded(
+        self, recode: Callable[..., list[object]], fields: dict[str, object]
+    ) -> dict[str, object]:
         named, structure = jax.tree.flatten_with_path(fields)
         leaves, exact = [leaf for _, leaf in named], {}
         for place, (path, _) in enumerate(named):
@@ -116,15 +119,17 @@ class Trainable:
         names = cls._leaf_fields = [field.name for field in fields if field.name not in statics]
         keys = [jax.tree_util.GetAttrKey(name) for name in names]
 
-        def flatten(model: "Trainable") -> tuple[list[Any], tuple[Any, ...]]:
+        def flatten(model: "Trainable") -> tuple[list[object], tuple[object, ...]]:
             structure = (model.held is not None, *[getattr(model, name) for name in statics])
             return model._children(), structure
 
-        def flatten_with_keys(model: "Trainable") -> tuple[list[Any], tuple[Any, ...]]:
+        def flatten_with_keys(
+            model: "Trainable",
+        ) -> tuple[list[tuple[object, object]], tuple[object, ...]]:
             children, structure = flatten(model)
             return list(zip(keys, children, strict=True)), structure
 
-        def unflatten(structure: tuple[Any, ...], children: Any) -> "Trainable":
+        def unflatten(structure: tuple[object, ...], children: Iterable[object]) -> "Trainable":
             model = object.__new__(cls)
             own = model.__dict__
             own.update(zip(statics + names, (*structure[1:], *children), strict=True), held=None)
@@ -135,17 +140,17 @@ class Trainable:
 
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
-    def _first_leaf(self) -> Any:
+    def _first_leaf(self) -> AnyArray | None:
         """Any of its arrays, without the cost of encoding the rest."""
         fields = (getattr(self, name) for name in self._leaf_fields)
         return next((leaf for field in fields for leaf in jax.tree.leaves(field)), None)
 
-    def _pickled_fields(self) -> dict[str, Any]:
+    def _pickled_fields(self) -> dict[str, object]:
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return fields | {"held": None if self.held is None else {}}
 
 
-def first_leaf(model: Any) -> Any:
+def first_leaf(model: Any) -> AnyArray | None:
     """An array in the model's working dtype, or None."""
     return model._first_leaf() if hasattr(type(model), "_first_leaf") else None
 

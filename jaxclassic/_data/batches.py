@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxclassic._base.errors import InputError
 from jaxclassic._data.frames import align_rows, index_of
-from jaxclassic._data.tables import Table, as_array, read_table
+from jaxclassic._data.tables import Columns, Table, as_array, read_table
 
 _MARKED_EVERY = 256  # rows; the sums of these show whether a later pass gives the same rows
 _CHANGED = (
@@ -24,7 +25,7 @@ class Batches:
 
     table: Table
     passing: Callable[[], Iterator[tuple[int, Table]]]
-    y: Any = None  # if the batches are pairs
+    y: NDArray[Any] | None = None  # if the batches are pairs
     surveyed: bool = False  # if they come from a function
 
 
@@ -32,7 +33,7 @@ def of_table(table: Table) -> Batches:
     return Batches(table, lambda: iter([(0, table)]))
 
 
-def survey(source: Callable[[], Iterable[Any]], columns: Any = None) -> Batches:
+def survey(source: Callable[[], Iterable[object]], columns: Columns = None) -> Batches:
     """Read through once, for the shape and for the second part of any pairs."""
     n_rows, width, marks, targets = 0, 0, [], []
     for start, table, y in _tables(source, columns):
@@ -49,7 +50,9 @@ def survey(source: Callable[[], Iterable[Any]], columns: Any = None) -> Batches:
     return Batches(table, passing, np.concatenate(targets) if targets else None, True)
 
 
-def _tables(source: Any, columns: Any) -> Iterator[tuple[int, Table, Any]]:
+def _tables(
+    source: Callable[[], Iterable[object]], columns: Columns
+) -> Iterator[tuple[int, Table, object]]:
     start, width = 0, None
     try:
         batches = source()
@@ -74,13 +77,18 @@ def _tables(source: Any, columns: Any) -> Iterator[tuple[int, Table, Any]]:
         start += table.shape[0]
 
 
-def _marks(start: int, table: Table) -> Any:
+def _marks(start: int, table: Table) -> NDArray[np.floating]:
     with np.errstate(all="ignore"):
         rows = table.take(slice(-start % _MARKED_EVERY, None, _MARKED_EVERY))
         return np.ascontiguousarray(rows, float).sum(1)
 
 
-def _again(source: Any, columns: Any, n_rows: int, marks: Any) -> Iterator[tuple[int, Table]]:
+def _again(
+    source: Callable[[], Iterable[object]],
+    columns: Columns,
+    n_rows: int,
+    marks: NDArray[np.floating],
+) -> Iterator[tuple[int, Table]]:
     end = 0
     for start, table, _ in _tables(source, columns):
         found, end = _marks(start, table), start + table.shape[0]
@@ -92,7 +100,9 @@ def _again(source: Any, columns: Any, n_rows: int, marks: Any) -> Iterator[tuple
         raise InputError(_CHANGED)
 
 
-def _take(passing: Any, width: int, indices: Any) -> Any:
+def _take(
+    passing: Callable[[], Iterator[tuple[int, Table]]], width: int, indices: NDArray[np.intp]
+) -> NDArray[np.floating]:
     """The rows at these places, in one pass."""
     found = np.zeros((len(indices), width))
     for start, table in passing():

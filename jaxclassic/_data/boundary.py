@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from jaxclassic._backend import hardware, processes
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_traced, opaque
 from jaxclassic._base.status import Status, flag
@@ -57,7 +58,7 @@ class Data:
     n_rows: int
     origin: Origin | None = None
     columns: Columns = None
-    devices: tuple[Any, ...] | None = None
+    devices: tuple[jax.Device, ...] | None = None
     live: NDArray[np.bool_] | None = None  # the rows of positive weight, where that is known
     others: int = 0  # the rows that other processes have
     batches: Batches | None = None
@@ -79,14 +80,14 @@ class Data:
             )
         return paired if y is None else y
 
-    def check_reading(self, result: Any) -> None:
+    def check_reading(self, result: object) -> None:
         """Raise what went wrong while `result` was being read from the batches."""
         if self.reader is not None:
             jax.block_until_ready(result)
             self.reader.check()
         processes.gather(self.devices, None)
 
-    def with_targets(self, y: Any, fault: Any = None) -> "Data":
+    def with_targets(self, y: AnyArray, fault: Array | None = None) -> "Data":
         """Add one checked value for each row, and the fault found in them if they are traced."""
         rows = dataclasses.replace(self.rows, y=pad_rows(y, self.rows.size))
         if fault is not None:
@@ -96,7 +97,7 @@ class Data:
 
 def read_rows(
     X: Any,
-    sample_weight: Any = None,
+    sample_weight: object = None,
     *,
     shift: bool = True,
     only_far: bool = False,
@@ -167,7 +168,13 @@ def read_rows(
 
 
 def _shifted(
-    X: Any, table: Table, batches: Batches | None, origin: Any, weight: Any, size: int, devices: Any
+    X: Any,
+    table: Table,
+    batches: Batches | None,
+    origin: Origin | None,
+    weight: Any,
+    size: int,
+    devices: Devices,
 ) -> tuple[Any, Reader | None]:
     if batches is not None:
         return make_source(X, batches, origin, weight, size, devices)
@@ -183,7 +190,7 @@ def read_new_rows(
     origin: Origin | None,
     columns: Columns,
     n_features: int,
-    sample_weight: Any = None,
+    sample_weight: object = None,
     streams: bool = False,
     sparse: bool = False,
 ) -> Data:
@@ -223,7 +230,7 @@ def read_new_rows(
 
 
 def read_in_parts(
-    X: Any, origin: Origin | None, columns: Columns, n_features: int, size: int
+    X: object, origin: Origin | None, columns: Columns, n_features: int, size: int
 ) -> Iterator[Rows]:
     """Concrete rows for a fitted model, `size` at a time. The last part is filled with old rows."""
     table = read_table(X, columns)
@@ -232,7 +239,7 @@ def read_in_parts(
     return (Rows(part, weight, zero, zero) for part in shifted_parts(table, origin, size))
 
 
-def with_derivatives(data: Data, *inputs: Any) -> Data:
+def with_derivatives(data: Data, *inputs: object) -> Data:
     """`data`, marked for a core that may be differentiated because one of `inputs` is traced."""
     traced = data.rows.traced or is_traced(inputs, data.rows)
     X = in_memory(data.reader, data.rows.size) if traced and data.reader else data.rows.X
@@ -274,7 +281,7 @@ def dense_if_traced(X: Any) -> Any:
     return X.todense()
 
 
-def _stays_on_device(X: Any) -> bool:
+def _stays_on_device(X: object) -> bool:
     # On a CPU the host path is as fast, and compiles nothing for a new number of rows.
     if isinstance(X, Iterator):
         return False
@@ -338,8 +345,8 @@ def assemble(
 
 @compiled("shift", "axis")
 def shift_traced(
-    X: Array, weight: Array | None, origin: Any, shift: bool, axis: Hashable | None
-) -> tuple[Any, Any, Array]:
+    X: Array, weight: Array | None, origin: Origin | None, shift: bool, axis: Hashable | None
+) -> tuple[Array, Any, Array]:
     """Padded rows from `origin` or from one of their own, that origin, and their fault."""
     live = None if weight is None else weight > 0
     if shift and origin is None:
@@ -353,7 +360,9 @@ def shift_traced(
 
 
 @compiled("shift", "axis")
-def _origin_and_fault(X: Array, weight: Array | None, shift: bool, axis: Hashable | None) -> Any:
+def _origin_and_fault(
+    X: Array, weight: Array | None, shift: bool, axis: Hashable | None
+) -> tuple[Origin | None, Array]:
     return shift_traced(X, weight, None, shift, axis)[1:]  # XLA never makes the unused copy
 
 

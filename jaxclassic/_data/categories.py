@@ -78,7 +78,7 @@ def unique(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     return np.unique(values, return_inverse=True)
 
 
-def sorted_categories(cells: list[Any], order: Sequence[Any] = ()) -> tuple[Category, ...]:
+def sorted_categories(cells: list[Any], order: Sequence[object] = ()) -> tuple[Category, ...]:
     """As plain values, in the given `order` or else by value: numbers, text, then the blank."""
     present = [cell for cell in cells if not is_missing(cell)]
     try:

@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.info import Info
@@ -17,6 +18,8 @@ from jaxclassic._data.categories import find_categories, plain_category
 from jaxclassic._data.labels import Labels
 from jaxclassic._data.rows import Rows
 from jaxclassic._data.tables import as_array
+
+ClassWeight = Literal["balanced"] | Mapping[Any, settings.Scalar] | ArrayLike | None
 
 
 @pytree
@@ -53,7 +56,7 @@ def class_totals(rows: Rows, n_classes: int) -> Float[Array, " k"]:
     )
 
 
-def read_class_weights(class_weight: Any, labels: Labels, y: Any = None) -> ClassWeights | None:
+def read_class_weights(class_weight: Any, labels: Labels, y: object = None) -> ClassWeights | None:
     """None, "balanced", weights by label (1 for those left out), or a weight for each in order.
 
     Weights by label are a dict, a pandas Series, or a frame of labels and weights. They may name a

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from jaxclassic._backend import hardware
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import HostWeights
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._data.origin import Origin
 from jaxclassic._data.tables import Table, column_name
@@ -36,7 +37,9 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     return raw[start : start + n_bytes].view(dtype).reshape(shape)
 
 
-def shift_on_host(table: Table, origin: Origin | None, weight: Any, size: int) -> Any:
+def shift_on_host(
+    table: Table, origin: Origin | None, weight: HostWeights, size: int
+) -> NDArray[np.floating]:
     """The one copy: subtracted in the wider dtype, then cast. Rows of weight 0 become zeros."""
     width = table.shape[1]
     shifted = aligned_zeros((size, width), working_dtype())
@@ -46,7 +49,7 @@ def shift_on_host(table: Table, origin: Origin | None, weight: Any, size: int) -
     return shifted
 
 
-def shifted_parts(table: Table, origin: Origin | None, size: int) -> Iterator[Any]:
+def shifted_parts(table: Table, origin: Origin | None, size: int) -> Iterator[NDArray[np.floating]]:
     """The same, `size` rows at a time. A part is overwritten when the next but one is asked for."""
     n_rows, width = table.shape
     buffers = [aligned_zeros((size, width), working_dtype()) for _ in range(2)]
@@ -57,7 +60,12 @@ def shifted_parts(table: Table, origin: Origin | None, size: int) -> Iterator[An
 
 
 def shift_into(
-    target: Any, table: Table, rows: slice, point: Any, weight: Any, first: int = 0
+    target: NDArray[np.floating],
+    table: Table,
+    rows: slice,
+    point: NDArray[np.floating],
+    weight: HostWeights,
+    first: int = 0,
 ) -> None:
     """The same for some rows of a table that begins at row `first` of the data."""
     for chunk in _chunks(rows.start, rows.stop, table):
@@ -69,7 +77,7 @@ def shift_into(
         _name_bad_cell(np.isfinite(part), source, first + chunk.start, table)
 
 
-def _subtract(source: NDArray[Any], point: NDArray[Any], out: NDArray[Any]) -> None:
+def _subtract(source: NDArray[Any], point: NDArray[np.floating], out: NDArray[np.floating]) -> None:
     """NumPy pays for each row that it broadcasts over, so short rows are joined end to end."""
     joined = _LONG_ROW // len(point)
     whole = len(source) // joined * joined if joined > 1 and source.flags.c_contiguous else 0
@@ -80,7 +88,7 @@ def _subtract(source: NDArray[Any], point: NDArray[Any], out: NDArray[Any]) -> N
     np.subtract(source[whole:], point[None], out=out[whole:], casting="same_kind")
 
 
-def require_finite(table: Table, weight: Any) -> None:
+def require_finite(table: Table, weight: HostWeights) -> None:
     """The check alone, for rows that are not copied."""
 
     def check(rows: slice) -> None:
@@ -92,7 +100,9 @@ def require_finite(table: Table, weight: Any) -> None:
     _in_chunks(check, table)
 
 
-def _name_bad_cell(finite: Any, source: Any, first: int, table: Table) -> None:
+def _name_bad_cell(
+    finite: NDArray[np.bool_], source: NDArray[Any], first: int, table: Table
+) -> None:
     if not finite.all():
         row, column = np.argwhere(~finite)[0]
         where = f"row {first + row}, {column_name(table.columns, column)}"
@@ -113,7 +123,7 @@ def _in_chunks(work: Callable[[slice], None], table: Table) -> None:
         list(pool.map(work, chunks))
 
 
-def not_finite(name: str, value: Any, where: str) -> str:
+def not_finite(name: str, value: float, where: str) -> str:
     """The message for a cell that the working dtype cannot hold."""
     if np.isfinite(value):
         return (

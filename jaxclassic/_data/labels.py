@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from jaxclassic._backend import processes
 from jaxclassic._base.errors import InputError, TracingError
+from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.pytree import is_traced, stored_as
 from jaxclassic._base.status import Status, flag
 from jaxclassic._data import settings
@@ -34,7 +35,7 @@ class Labels:
         return Labels(tuple(classes.tolist()), classes.dtype.str)
 
     @staticmethod
-    def given(classes: Any, n_classes: int) -> "Labels":
+    def given(classes: object, n_classes: int) -> "Labels":
         """The classes of a model built from parameters: 0, 1, ... unless they are named."""
         array = np.arange(n_classes) if classes is None else read_labels(classes, None, "classes")
         if len(array) != n_classes or len(set(array.tolist())) != n_classes:
@@ -48,7 +49,7 @@ class Labels:
     def array(self) -> NDArray[Any]:
         return np.array(self.values, self.dtype)
 
-    def decode(self, index: Any) -> Any:
+    def decode(self, index: AnyArray) -> Any:
         """The labels for class numbers. Under a trace, -1 stands for a NaN score."""
         on_device = self._on_device()
         if not is_traced(index):
@@ -68,7 +69,7 @@ class Labels:
         mark = -1 if -1 not in self.values else min(self.values) - 1
         return jnp.where(index >= 0, jnp.asarray(on_device)[index], mark)
 
-    def encode(self, y: Any, data: Data) -> Data:
+    def encode(self, y: object, data: Data) -> Data:
         """`data` with the number of each row's class. Rows of weight 0 may hold anything."""
         if is_traced(y):
             on_device = self._on_device()
@@ -84,7 +85,7 @@ class Labels:
         y = align_rows(y, data.index, "y")
         return self._numbered(*distinct(read_labels(y, data.n_rows, live=data.live)), data)
 
-    def _numbered(self, found: NDArray[Any], inverse: NDArray[Any], data: Data) -> Data:
+    def _numbered(self, found: NDArray[Any], inverse: NDArray[np.integer], data: Data) -> Data:
         if tuple(found.tolist()) == self.values:
             return data.with_targets(inverse.astype(np.int32, copy=False))
         numbers = {label: number for number, label in enumerate(self.values)}
@@ -109,7 +110,7 @@ class Labels:
 
 
 def find_classes(
-    y: Any, data: Data, n_classes: int | None, *, clusters: bool = False
+    y: object, data: Data, n_classes: int | None, *, clusters: bool = False
 ) -> tuple[Data, Labels]:
     """The classes of training rows, and `data` with each row's class number.
 
@@ -154,7 +155,9 @@ def find_classes(
     return labels._numbered(seen, inverse, data), labels
 
 
-def _refuse_regression_target(classes: NDArray[Any], indices: NDArray[Any], n_rows: int) -> None:
+def _refuse_regression_target(
+    classes: NDArray[Any], indices: NDArray[np.integer], n_rows: int
+) -> None:
     """A classifier's size grows with the classes, and an SVM's with their square."""
     k = len(classes)
     if k <= 20:
@@ -173,7 +176,9 @@ def _refuse_regression_target(classes: NDArray[Any], indices: NDArray[Any], n_ro
         )
 
 
-def read_labels(y: Any, n_rows: int | None, name: str = "y", live: Any = None) -> NDArray[Any]:
+def read_labels(
+    y: object, n_rows: int | None, name: str = "y", live: NDArray[np.bool_] | np.bool_ | None = None
+) -> NDArray[Any]:
     """Concrete labels as a vector of numbers, booleans or strings, with none missing."""
     array = as_vector(as_array(y, name), n_rows, name)
     if array.dtype.kind in "OT":

@@ -1,18 +1,20 @@
 """The host boundary for rows too large to copy: an array, a `np.memmap`, or batches."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxclassic._backend import hardware
 from jaxclassic._base.errors import InputError, SizeError, TracingError
+from jaxclassic._base.inputs import AnyArray, HostWeights
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_transforming, under_trace
 from jaxclassic._data.batches import Batches, of_table, survey
 from jaxclassic._data.host_copy import ALIGNMENT, require_finite
 from jaxclassic._data.origin import Origin
+from jaxclassic._data.shards import Devices
 from jaxclassic._data.sources import InPlace, Mapped, Reader, Source, Streamed
 from jaxclassic._data.tables import Columns, Table, read_table
 
@@ -22,7 +24,7 @@ _UNTRACEABLE = "A function that yields batches cannot be read under jit, vmap or
 _MAX_ROWS = 2**30  # rows are numbered in 32 bits, padding included
 
 
-def open_batches(X: Any, traced: bool, columns: Columns = None) -> Batches | None:
+def open_batches(X: object, traced: bool, columns: Columns = None) -> Batches | None:
     """X as batches, or None if it is to be copied into memory."""
     if isinstance(X, Iterator):
         raise InputError(
@@ -45,7 +47,12 @@ def open_batches(X: Any, traced: bool, columns: Columns = None) -> Batches | Non
 
 
 def make_source(
-    X: Any, batches: Batches, origin: Origin | None, weight: Any, size: int, devices: Any
+    X: object,
+    batches: Batches,
+    origin: Origin | None,
+    weight: HostWeights,
+    size: int,
+    devices: Devices,
 ) -> tuple[Source, Reader | None]:
     """What stands in for X, and the reader that must live as long as it is in use."""
     shape = (size, batches.table.shape[1])
@@ -56,7 +63,7 @@ def make_source(
     return Streamed(shape, np.int32(reader.number), np.int32(0)), reader  # type: ignore[arg-type]
 
 
-def is_read_in_place(X: Any) -> bool:
+def is_read_in_place(X: object) -> bool:
     """Whether X is a large array of the working dtype, which is shifted as it is read."""
     if not (type(X) is np.ndarray or isinstance(X, jax.Array)):
         return False
@@ -70,7 +77,9 @@ def is_read_in_place(X: Any) -> bool:
     return view.flags.c_contiguous and view.flags.aligned and len(X) > 1024 and X.size < 2**31
 
 
-def in_place(X: Any, table: Table, origin: Origin | None, weight: Any, size: int) -> Source:
+def in_place(
+    X: AnyArray, table: Table, origin: Origin | None, weight: HostWeights, size: int
+) -> Source:
     """For concrete rows that are `is_read_in_place`."""
     if not (on_host := hardware.tuning().reads_host_memory):
         advice = "Pass a np.memmap, more devices, or fewer rows or columns."
@@ -82,7 +91,7 @@ def in_place(X: Any, table: Table, origin: Origin | None, weight: Any, size: int
     return Mapped((size, X.shape[1]), jax.device_put(X), origin)
 
 
-def in_memory(reader: Reader, size: int) -> Any:
+def in_memory(reader: Reader, size: int) -> NDArray[np.floating]:
     """The rows whole, for a program that may be run again after the reader has gone."""
     if reader.batches.surveyed:
         raise TracingError(_UNTRACEABLE)
@@ -95,7 +104,7 @@ def _least_bytes() -> float:
     return _LEAST_MAPPED_BYTES if hardware.tuning().reads_host_memory else room / 3
 
 
-def _readable_in_place(X: Any) -> bool:
+def _readable_in_place(X: object) -> bool:
     return (
         hardware.tuning().reads_host_memory
         and isinstance(X, np.memmap)

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 from jaxclassic._backend import processes
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._data.tables import Columns, Table
@@ -49,7 +50,7 @@ class Origin:
             fine = (point - coarse).astype(working_dtype())
         return Origin(coarse, np.where(np.isfinite(fine), fine, 0))  # type: ignore[arg-type]
 
-    def on_host(self) -> NDArray[Any]:
+    def on_host(self) -> NDArray[np.floating]:
         """The point, in the narrowest dtype that holds it."""
         coarse, fine = np.asarray(self.coarse), np.asarray(self.fine)
         return coarse.astype(np.float64) + fine if fine.any() else coarse
@@ -105,9 +106,9 @@ def origin_of_points(points: Any) -> Origin:
 
 def host_origin(
     table: Table,
-    weight: NDArray[Any] | None,
+    weight: NDArray[np.floating] | NDArray[np.bool_] | None,
     only_far: bool = False,
-    devices: Any = None,
+    devices: object = None,
     passing: Callable[[], Iterable[tuple[int, Table]]] | None = None,
 ) -> Origin:
     """The origin for concrete rows, from those with a positive weight.
@@ -186,19 +187,19 @@ class _Guess(NamedTuple):
     """What the sample says."""
 
     point: Any
-    far: Any  # the point stands only if the other rows allow it
-    sentinels: Any  # the far values are of so few kinds that their digits mean nothing
+    far: AnyArray  # the point stands only if the other rows allow it
+    sentinels: AnyArray  # the far values are of so few kinds that their digits mean nothing
 
 
 class _SmallValues(NamedTuple):
     """The values that are nearer to zero than to the point, which subtracting it would round."""
 
     coded: Any  # some are 0 or -1, the usual codes for a missing timestamp or coordinate
-    low: Any  # the range of the others, which is empty if there are none
-    high: Any
+    low: AnyArray  # the range of the others, which is empty if there are none
+    high: AnyArray
 
 
-def _guess(xp: ModuleType, sample: Any, unrounded: Any) -> _Guess:
+def _guess(xp: ModuleType, sample: Any, unrounded: AnyArray) -> _Guess:
     if xp is np:  # comparing every pair would be most of the time of a wide fit
         sample = np.sort(sample, axis=0)
         median, repeated = sample[_SAMPLE // 2], np.zeros(sample.shape, bool)
@@ -216,22 +217,22 @@ def _guess(xp: ModuleType, sample: Any, unrounded: Any) -> _Guess:
     return _Guess(xp.where(plain, 0, median), far & ~plain, sentinels)
 
 
-def _safe_point(xp: ModuleType, point: Any, sentinels: Any, small: _SmallValues) -> Any:
+def _safe_point(xp: ModuleType, point: AnyArray, sentinels: AnyArray, small: _SmallValues) -> Any:
     # Among measurements, one small value is another code. Two are measurements themselves.
     measured = xp.where(sentinels, small.low <= small.high, small.low < small.high)
     nearest_zero = xp.minimum(xp.maximum(0, small.low), small.high)
     return xp.where(sentinels & small.coded, 0, xp.where(measured, nearest_zero, point))
 
 
-def _is_small(X: Any, point: Any) -> Any:
-    return abs(X) < abs(point)[None] / 2
+def _is_small(X: Any, point: Any) -> AnyArray:
+    return abs(X) < abs(point[None]) / 2
 
 
-def _is_code(X: Any) -> Any:
+def _is_code(X: AnyArray) -> AnyArray:
     return (X == 0) | (X == -1)
 
 
-def _small_values(xp: ModuleType, X: Any, point: Any) -> _SmallValues:
+def _small_values(xp: ModuleType, X: AnyArray, point: AnyArray) -> _SmallValues:
     small, code = _is_small(X, point), _is_code(X)
     return _SmallValues(
         (small & code).any(0),
@@ -244,7 +245,7 @@ def _merged(xp: ModuleType, a: _SmallValues, b: _SmallValues) -> _SmallValues:
     return _SmallValues(a.coded | b.coded, xp.minimum(a.low, b.low), xp.maximum(a.high, b.high))
 
 
-def _median(xp: ModuleType, sample: Any) -> Any:
+def _median(xp: ModuleType, sample: AnyArray) -> Any:
     if xp is np:
         return np.sort(sample, axis=0)[_SAMPLE // 2]
     at_most = (sample[:, None] >= sample[None]).sum(1)  # a sort is slow under vmap
@@ -252,7 +253,9 @@ def _median(xp: ModuleType, sample: Any) -> Any:
 
 
 def _live_chunks(
-    batches: Iterable[tuple[int, Table]], weight: NDArray[Any] | None, columns: NDArray[np.intp]
+    batches: Iterable[tuple[int, Table]],
+    weight: NDArray[np.floating] | NDArray[np.bool_] | None,
+    columns: NDArray[np.intp],
 ) -> Iterator[NDArray[Any]]:
     for first, table in batches:
         n_rows, width = table.shape
@@ -263,7 +266,9 @@ def _live_chunks(
             yield chunk if weight is None else chunk[weight[first + start :][: len(chunk)] > 0]
 
 
-def _search(chunks: Iterable[NDArray[Any]], point: NDArray[Any], devices: Any) -> _SmallValues:
+def _search(
+    chunks: Iterable[NDArray[Any]], point: NDArray[np.floating], devices: object
+) -> _SmallValues:
     """The small values in the chunks of every process."""
     merge = functools.partial(_merged, np)
     found = _small_values(np, point[None], point)
@@ -275,7 +280,7 @@ def _search(chunks: Iterable[NDArray[Any]], point: NDArray[Any], devices: Any) -
     return functools.reduce(merge, (_SmallValues(*map(np.array, share)) for share in shares))
 
 
-def _ranks(xp: Any, n_rows: Any) -> Any:
+def _ranks(xp: ModuleType, n_rows: int | Array) -> Any:
     whole, part = n_rows // _SAMPLE, n_rows % _SAMPLE
     steps = xp.arange(_SAMPLE)
     return steps * whole + whole // 2 + steps * part // _SAMPLE

@@ -86,7 +86,7 @@ class Rows:
         """Whether `take` costs a whole pass, however few rows it takes."""
         return isinstance(self.X, Streamed)
 
-    def with_per_row(self, per_row: Any) -> Self:
+    def with_per_row(self, per_row: object) -> Self:
         """The same rows, with per-row arrays that each block carries as `per_row`."""
         return dataclasses.replace(self, per_row=per_row)
 
@@ -94,30 +94,32 @@ class Rows:
         """The same rows, with X passed through `view` a block at a time, so as not to copy it."""
         return dataclasses.replace(self, view=view)
 
-    def sum(self, f: Callable[..., T], *args: Any, width: int = 0) -> T:
+    def sum(self, f: Callable[..., T], *args: object, width: int = 0) -> T:
         """The sum of `f(block, *args)`. `width` counts the numbers that `f` makes for each row.
 
         Take gradients inside `f`, with respect to `args`.
         """
         return self.map_and_sum(lambda *inputs: (None, f(*inputs)), *args, width=width)[1]
 
-    def map(self, f: Callable[..., T], *args: Any, width: int = 0) -> T:
+    def map(self, f: Callable[..., T], *args: object, width: int = 0) -> T:
         """`f(block, *args)` for every block, joined along the rows."""
         return self.map_and_sum(lambda *inputs: (f(*inputs), None), *args, width=width)[0]
 
-    def map_and_sum(self, f: Callable[..., Any], *args: Any, width: int = 0) -> tuple[Any, Any]:
+    def map_and_sum(
+        self, f: Callable[..., tuple[Any, Any]], *args: object, width: int = 0
+    ) -> tuple[Any, Any]:
         """Both in one pass, for an `f` that returns `(per_row, summand)`."""
         per_row, total = self._scan(f, None, args, width)
         return per_row, self.across_devices(total)
 
     def fold(
-        self, f: Callable[..., T], merge: Callable[[T, T], T], *args: Any, width: int = 0
+        self, f: Callable[..., T], merge: Callable[[T, T], T], *args: object, width: int = 0
     ) -> T:
         """`f(block, *args)` combined by any associative `merge`, in the order of the rows."""
         return self.map_and_fold(lambda *inputs: (None, f(*inputs)), merge, *args, width=width)[1]
 
     def map_and_fold(
-        self, f: Callable[..., Any], merge: Callable[[T, T], T], *args: Any, width: int = 0
+        self, f: Callable[..., Any], merge: Callable[[T, T], T], *args: object, width: int = 0
     ) -> tuple[Any, T]:
         """`map` and `fold` in one pass, for an `f` that returns `(per_row, term)`."""
         per_row, total = self._scan(f, merge, args, width)
@@ -247,7 +249,7 @@ class Rows:
         X = None if isinstance(self.X, Source) else self.X
         return Block(X, self.y, self.weight, self.numbers(), self.per_row)
 
-    def _read(self, block: Block, start: Any) -> Block:
+    def _read(self, block: Block, start: Array | int) -> Block:
         if isinstance(self.X, Source):
             block = block._replace(X=self.X.block(start, block.weight))
         return self._viewed(block)
@@ -257,7 +259,13 @@ class Rows:
             block = block._replace(X=jnp.where(block.weight[:, None] > 0, block.X, 0))
         return block if self.view is None else block._replace(X=self.view(block.X))
 
-    def _scan(self, f: Callable[..., Any], merge: Any, args: Any, width: int) -> tuple[Any, Any]:
+    def _scan(
+        self,
+        f: Callable[..., Any],
+        merge: Callable[[T, T], T] | None,
+        args: tuple[object, ...],
+        width: int,
+    ) -> tuple[Any, Any]:
         args, size = self.varying(args), self.block_size(width)
         if size == self.size:
             return f(self._read(self._whole(), 0), *args)
@@ -299,7 +307,7 @@ class _Partial(NamedTuple):
     total: Any
     excess: Any
 
-    def plus(self, term: Any) -> "_Partial":
+    def plus(self, term: object) -> "_Partial":
         if self.excess is None:
             return _Partial(jax.tree.map(jnp.add, self.total, term), None)
         term = jax.tree.map(jnp.subtract, term, self.excess)
@@ -311,7 +319,9 @@ def _rounding(total: Array, before: Array, term: Array) -> Array:
     return jnp.where(jnp.isfinite(total), (total - before) - term, 0)
 
 
-def _compact(chosen: Array, slack: int, varying: Callable[[Any], Any]) -> tuple[Array, Array]:
+def _compact(
+    chosen: Array, slack: int, varying: Callable[[tuple[Array, Array]], tuple[Array, Array]]
+) -> tuple[Array, Array]:
     """The indices where `chosen` holds, then filler, and how many there are."""
     if not hardware.tuning().scalar_loops:
         queue = jnp.nonzero(chosen, size=chosen.size + slack)[0].astype(jnp.int32)

@@ -1,13 +1,13 @@
 """Checks on a fit's keywords."""
 
 import operator
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from jaxclassic._base.errors import InputError, TracingError
 from jaxclassic._base.precision import working_dtype
@@ -19,16 +19,18 @@ T = TypeVar("T")
 
 Scalar = float | jax.Array
 Key = int | jax.Array
+Rate = Scalar | Callable[[jax.Array], Scalar]  # a learning rate, or one for each update's number
+Optimizer = Callable[..., object]  # from a learning rate to an optax optimiser
 
 
 def number(
     name: str,
-    value: Any,
+    value: object,
     *,
     low: float = 0.0,
     high: float = np.inf,
     strict: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
 ) -> Any:
     """A finite setting in a range, as a leaf so that a new value compiles nothing.
 
@@ -53,20 +55,20 @@ def number(
     return leaf
 
 
-def fixed_number(name: str, value: Any, *, low: float = 0.0) -> float:
+def fixed_number(name: str, value: object, *, low: float = 0.0) -> float:
     """A setting that shapes the program."""
     if is_traced(value):
         raise TracingError(f"{name} shapes the program, so it cannot be traced. Pass a float.")
     return float(number(name, value, low=low, dtype=float))
 
 
-def switch(name: str, value: Any) -> bool:
+def switch(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise InputError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
 
 
-def _read(value: Any) -> NDArray[Any]:
+def _read(value: object) -> NDArray[Any]:
     """As an array, of objects if it is ragged, so that the caller can say what it wants."""
     try:
         return np.asarray(value)
@@ -97,7 +99,7 @@ def count(name: str, value: Any, *, low: int = 1) -> int:
     return operator.index(value)
 
 
-def choice(name: str, value: T, options: Collection[Any]) -> T:
+def choice(name: str, value: T, options: Collection[object]) -> T:
     """One of a few names."""
     if not isinstance(value, str) or value not in options:
         raise InputError(f"{name} must be one of {', '.join(map(repr, options))}; not {value!r}.")
@@ -132,7 +134,7 @@ def random_key(key: Any) -> jax.Array:
     return jax.random.wrap_key_data(jax.device_put(words), impl="threefry2x32")
 
 
-def parameter(name: str, value: Any, dtype: Any = None) -> Any:
+def parameter(name: str, value: object, dtype: DTypeLike | None = None) -> Any:
     """Given parameters as a float array, which must be finite if it is concrete."""
     if is_traced(value):
         return jnp.asarray(value, working_dtype())
@@ -146,7 +148,7 @@ def parameter(name: str, value: Any, dtype: Any = None) -> Any:
     return array
 
 
-def host_generator(key: Any) -> np.random.Generator:
+def host_generator(key: Key) -> np.random.Generator:
     """NumPy's generator, for the draws that are made on the host."""
     if is_traced(key):
         raise TracingError("This draw is made on the host, so its key cannot be traced.")
@@ -155,7 +157,7 @@ def host_generator(key: Any) -> np.random.Generator:
     return np.random.default_rng(np.asarray(jax.random.key_data(random_key(key))))
 
 
-def vector(name: str, value: Any, length: int, dtype: Any = None) -> Any:
+def vector(name: str, value: object, length: int, dtype: DTypeLike | None = None) -> Any:
     """One given number, or one for each of `length`."""
     array = parameter(name, value, dtype)
     if array.shape not in ((), (length,)):
@@ -163,7 +165,7 @@ def vector(name: str, value: Any, length: int, dtype: Any = None) -> Any:
     return (np if dtype and not is_traced(array) else jnp).broadcast_to(array, (length,))
 
 
-def point(name: str, value: Any, length: int) -> tuple[Origin, jax.Array]:
+def point(name: str, value: object, length: int) -> tuple[Origin, jax.Array]:
     """A given point with all of its digits, as an origin and the rest."""
     given = vector(name, value, length, np.float64)[None]
     origin = origin_of_points(given)

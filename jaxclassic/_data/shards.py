@@ -1,7 +1,7 @@
 """How the rows are divided between devices and processes."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 
@@ -10,10 +10,12 @@ from jaxclassic._base.errors import InputError, TracingError
 from jaxclassic._base.pytree import under_trace
 from jaxclassic._data.rows import padded_size
 
-Devices = Sequence[Any] | None
+Devices = Sequence[jax.Device] | None
 
 
-def check_devices(devices: Devices, axis: Hashable | None, *inputs: Any) -> tuple[Any, ...] | None:
+def check_devices(
+    devices: Devices, axis: Hashable | None, *inputs: object
+) -> tuple[jax.Device, ...] | None:
     """`devices` as a tuple, if they can be used here."""
     if devices is None:
         return None
@@ -40,7 +42,7 @@ class Shard(NamedTuple):
     total: int
 
 
-def shard_of(n_rows: int, columns: Any, devices: Devices, width: int = 1) -> Shard:
+def shard_of(n_rows: int, columns: object, devices: Devices, width: int = 1) -> Shard:
     """Agree on the shards. `columns` is whatever describes them."""
     processes.require_same(devices, columns, "have different columns: {} and {}.")
     first, total = processes.count_before(devices, n_rows)
@@ -51,5 +53,5 @@ def shard_of(n_rows: int, columns: Any, devices: Devices, width: int = 1) -> Sha
     return Shard(count * padded_size(longest, width), first, total)
 
 
-def local_devices(devices: Sequence[Any]) -> list[Any]:
+def local_devices(devices: Sequence[jax.Device]) -> list[jax.Device]:
     return [device for device in devices if device.process_index == jax.process_index()]

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from jaxclassic._base.ambient import Ambient
+from jaxclassic._base.inputs import HostWeights
 from jaxclassic._base.pytree import under_trace
 from jaxclassic._data.host_copy import shift_on_host
 from jaxclassic._data.origin import Origin
@@ -15,12 +16,14 @@ from jaxclassic._data.tables import Table
 class SharedCopy(Ambient):
     """It keeps the latest copy of one X, which must not change while this object lives."""
 
-    def __init__(self, X: Any) -> None:
+    def __init__(self, X: object) -> None:
         self.X = X
         self.latest: dict[Hashable, jax.Array] = {}
 
 
-def shifted_copy(X: Any, table: Table, origin: Origin | None, weight: Any, size: int) -> Any:
+def shifted_copy(
+    X: object, table: Table, origin: Origin | None, weight: HostWeights, size: int
+) -> Any:
     """`shift_on_host` of X's table, or the same from an earlier call if X is shared."""
     shared = SharedCopy.current()
     if shared is None or shared.X is not X or weight is not None or under_trace():

@@ -6,22 +6,26 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from jaxclassic._backend import hardware
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import HostWeights
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import pytree, static
 from jaxclassic._data.batches import Batches
 from jaxclassic._data.host_copy import ALIGNMENT, aligned_zeros, shift_into
 from jaxclassic._data.origin import Origin
+
+A = TypeVar("A")
+R = TypeVar("R")
 
 _AHEAD_BYTES = 2**26
 _LEAST_COPIED = 16  # rows, which reach an aligned address however short they are
@@ -41,7 +45,7 @@ class Source:
         """In a block for which a fold makes `width` numbers a row."""
         return hardware.block_rows(self.shape[1] + width)
 
-    def block(self, start: Any, weight: Float[Array, " n"]) -> Any:
+    def block(self, start: Array | int, weight: Float[Array, " n"]) -> Any:
         """The rows from `start`, which have these weights. Those of weight 0 are zeros."""
         raise NotImplementedError
 
@@ -56,7 +60,7 @@ class Mapped(Source):
     array: Float[Array, "rows d"]
     origin: Origin | None
 
-    def block(self, start: Any, weight: Array) -> Array:
+    def block(self, start: Array | int, weight: Array) -> Array:
         size = len(weight)
 
         def sliced() -> Array:
@@ -103,7 +107,7 @@ class InPlace(Source):
         numbers, skipped, ends = jax.device_put(parts)
         return InPlace((size, width), numbers, skipped, ends, origin, n_first)
 
-    def block(self, start: Any, weight: Array) -> Array:
+    def block(self, start: Array | int, weight: Array) -> Array:
         size, width = len(weight), self.shape[1]
 
         def shared() -> Array:
@@ -155,15 +159,15 @@ class Streamed(Source):
     reader: Int[Array, ""]
     first: Int[Array, ""]  # where this device's shard begins
 
-    def block(self, start: Any, weight: Array) -> Array:
+    def block(self, start: Array | int, weight: Array) -> Array:
         return self._fetched(start, len(weight))
 
     def take(self, indices: Array, weight: Array) -> Array:
         return self._fetched(jnp.minimum(indices, self.shape[0] - 1), len(indices))
 
-    def _fetched(self, where: Any, size: int) -> Array:
+    def _fetched(self, where: Array | int, size: int) -> Array:
         # The callback may run on a thread where float64 is off, so the numbers travel as words.
-        def fetch(reader: Any, where: Any) -> Any:
+        def fetch(reader: Array, where: Array) -> NDArray[np.uint32]:
             rows = _READERS[int(reader)].fetch(np.asarray(where), size)
             if in_pairs:
                 rows = np.stack([high := rows.astype(np.float32), rows - high], 2, dtype=np.float32)
@@ -190,7 +194,7 @@ class Reader:
     """Serves the blocks that a program asks for. A thread reads the following ones meanwhile."""
 
     def __init__(
-        self, batches: Batches, origin: Origin | None, weight: Any, n_devices: int
+        self, batches: Batches, origin: Origin | None, weight: HostWeights, n_devices: int
     ) -> None:
         self.number, self.batches = next(_numbers), batches
         self.failure: BaseException | None = None
@@ -210,7 +214,7 @@ class Reader:
         weakref.finalize(self, self._thread.shutdown, wait=False, cancel_futures=True)
         _READERS[self.number] = self
 
-    def fetch(self, where: Any, size: int) -> Any:
+    def fetch(self, where: NDArray[np.integer], size: int) -> NDArray[np.floating]:
         """After a failure it gives NaN, which ends the program; `check` then raises the cause."""
         if self.failure is None:
             try:
@@ -225,10 +229,10 @@ class Reader:
         if self.failure is not None:
             raise self.failure
 
-    def blocks(self, start: int, size: int) -> Iterator[Any]:
+    def blocks(self, start: int, size: int) -> Iterator[NDArray[np.floating]]:
         return _blocks(self.batches, self._point, self._weight, self._dtype, start, size)
 
-    def _following(self, start: int, size: int) -> Any:
+    def _following(self, start: int, size: int) -> NDArray[np.floating]:
         with self._lock:
             waiting = [cursor for cursor in self._cursors if cursor.next == (start, size)]
             cursor = (
@@ -244,7 +248,7 @@ class Reader:
             block = cursor.advance(self._thread, min(left, max(2, _AHEAD_BYTES // block_bytes)))
         return block.result()
 
-    def _scattered(self, indices: Any) -> Any:
+    def _scattered(self, indices: NDArray[np.integer]) -> NDArray[np.floating]:
         live = indices < self.batches.table.shape[0]
         if self._weight is not None:
             live[live] = self._weight[indices[live]] > 0
@@ -253,7 +257,7 @@ class Reader:
         return rows
 
 
-def _guarded(guard: str, read: Callable[[Any], Any], argument: Any) -> Any:
+def _guarded(guard: str, read: Callable[[A], R], argument: A) -> R:
     try:
         with jax.transfer_guard_host_to_device(guard):
             return read(argument)
@@ -273,18 +277,20 @@ def _guarded(guard: str, read: Callable[[Any], Any], argument: Any) -> Any:
 class _Cursor:
     """One pass, and the blocks of it that have been ordered."""
 
-    def __init__(self, blocks: Iterator[Any], guard: str, start: int, size: int) -> None:
+    def __init__(
+        self, blocks: Iterator[NDArray[np.floating]], guard: str, start: int, size: int
+    ) -> None:
         self.next, self._blocks, self._guard = (start, size), blocks, guard
-        self._ordered: collections.deque[Future[Any]] = collections.deque()
+        self._ordered: collections.deque[Future[NDArray[np.floating]]] = collections.deque()
         self._failure: BaseException | None = None
 
-    def advance(self, thread: ThreadPoolExecutor, wanted: int) -> Future[Any]:
+    def advance(self, thread: ThreadPoolExecutor, wanted: int) -> Future[NDArray[np.floating]]:
         while len(self._ordered) < max(wanted, 1):
             self._ordered.append(thread.submit(self._read))
         self.next = (sum(self.next), self.next[1])
         return self._ordered.popleft()
 
-    def _read(self) -> Any:
+    def _read(self) -> NDArray[np.floating]:
         """A failure is that of every later block too, since any of them may be reported first."""
         if self._failure is None:
             try:
@@ -295,8 +301,13 @@ class _Cursor:
 
 
 def _blocks(
-    batches: Batches, point: Any, weight: Any, dtype: Any, start: int, size: int
-) -> Iterator[Any]:
+    batches: Batches,
+    point: NDArray[np.floating],
+    weight: HostWeights,
+    dtype: DTypeLike,
+    start: int,
+    size: int,
+) -> Iterator[NDArray[np.floating]]:
     """Shifted blocks from `start` on, and then zeros for ever."""
     shape, filled = (size, len(point)), 0
     block = np.empty(shape, dtype)

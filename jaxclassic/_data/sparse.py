@@ -39,7 +39,7 @@ class Sparse(Source):
         return self.shape[0]
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype[np.floating]:
         return self.values.dtype
 
     @property
@@ -54,7 +54,7 @@ class Sparse(Source):
         room = max(self.values.size, self.shape[1] * width, 4 * hardware.block_cells())
         return min(max(len(self) // _FEW_BLOCKS, self.shape[1], 2**16), room // max(width, 1))
 
-    def block(self, start: Any, weight: Array) -> Self:
+    def block(self, start: Array | int, weight: Array) -> Self:
         shape = (len(weight), self.shape[1])
         return dataclasses.replace(self, shape=shape, first=self.first + start)
 
@@ -130,7 +130,7 @@ class Sparse(Source):
         """Each column's lowest and highest value among the `live` rows, for stored values."""
         values, present = lax.stop_gradient(self.values), (self.values != 0) & self.of_row(live)
         start = jnp.where(self.counts(live) < live.sum(), 0, jnp.inf).astype(self.dtype)
-        safe: Any = "promise_in_bounds"
+        safe = "promise_in_bounds"
         return (
             start.at[self.columns].min(jnp.where(present, values, jnp.inf), mode=safe),
             (-start).at[self.columns].max(jnp.where(present, values, -jnp.inf), mode=safe),
@@ -214,7 +214,7 @@ class Densified(Source):
 
     sparse: Sparse
 
-    def block(self, start: Any, weight: Array) -> Array:
+    def block(self, start: Array | int, weight: Array) -> Array:
         return self.sparse.block(start, weight).dense()
 
     def take(self, indices: Array, weight: Array) -> Array:

@@ -5,16 +5,18 @@ double. Rows that are few, or hardly sparse, are made dense and take the usual r
 """
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
 import scipy
 from jax import lax
 from jaxtyping import Array
+from numpy.typing import NDArray
 
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import HostWeights
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._base.status import Status, flag
@@ -32,6 +34,9 @@ from jaxclassic._data.tables import (
     sparse_rows,
 )
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
 _FEW_CELLS = 2**21
 _CELLS_PER_ENTRY = 8  # with fewer, dense products are quicker
 
@@ -47,7 +52,7 @@ def stays_sparse(X: Any) -> bool:
 
 def read_sparse(
     X: Any, weight: Any, size: int, origin: Origin | None, shift: bool
-) -> tuple[Sparse, Origin | None, Any]:
+) -> tuple[Sparse, Origin | None, Array | None]:
     """The padded rows, their origin and any traced fault. With `shift` it finds that origin."""
     if is_traced(X):
         return _read_traced(X, weight, origin, size, shift)
@@ -63,7 +68,7 @@ def read_sparse(
     return _packed(matrix, size) - origin.minus(None)[None], origin, None
 
 
-def checked_entries(matrix: Any, weight: Any) -> Any:
+def checked_entries(matrix: "csr_array", weight: HostWeights) -> "csr_array":
     """With zeros in the rows of weight 0, and finite in the others."""
     values = as_numbers(matrix.data[: matrix.nnz], "X")
     if weight is not None and not weight.all():
@@ -80,7 +85,7 @@ def checked_entries(matrix: Any, weight: Any) -> Any:
     return scipy.sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
 
 
-def _origin_of(matrix: Any, weight: Any) -> Origin:
+def _origin_of(matrix: "csr_array", weight: HostWeights) -> Origin:
     n_rows, width = matrix.shape
     live = np.arange(n_rows) if weight is None else np.flatnonzero(weight)
     sample = matrix[live[:: len(live) // 64 + 1]]
@@ -97,11 +102,11 @@ def _origin_of(matrix: Any, weight: Any) -> Origin:
     return Origin.near(point)
 
 
-def _median_deviations(sample: Any) -> Any:
+def _median_deviations(sample: NDArray[np.floating]) -> NDArray[np.floating]:
     return np.median(np.abs(sample - np.median(sample, 0, keepdims=True)), 0)
 
 
-def _less(matrix: Any, point: Any, weight: Any) -> Any:
+def _less(matrix: "csr_array", point: NDArray[np.floating], weight: HostWeights) -> "csr_array":
     if not point.any():
         return matrix
     live = np.ones(matrix.shape[0]) if weight is None else 1.0 * (weight > 0)
@@ -115,7 +120,7 @@ def _segment_length(n_entries: int, n_rows: int) -> int:
     return 8 if n_entries > 16 * n_rows else 4
 
 
-def _packed(matrix: Any, size: int) -> Sparse:
+def _packed(matrix: "csr_array", size: int) -> Sparse:
     (n_rows, width), counts = matrix.shape, np.diff(matrix.indptr)
     length = _segment_length(matrix.nnz, n_rows)
     segments = -(-counts // length)

@@ -10,12 +10,13 @@ is not known when a program is traced, and JAX cannot transpose such a loop.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Int, UInt32
@@ -131,18 +132,25 @@ def _into_values(pattern: Pattern, shape: tuple[int, int], W: Array, R: Array) -
     return over_chunks(fill, zeros, pattern, shape[0], chunk_size(pattern, W.shape[1]))
 
 
-def _computed(a: Array, b: Array, *pattern: Array, wanted: Factor, shape: Any) -> Array:
+def _computed(a: Array, b: Array, *pattern: Array, wanted: Factor, shape: tuple[int, int]) -> Array:
     into = {"rows": _into_rows, "columns": _into_columns, "values": _into_values}[wanted]
     return into(Pattern(*pattern), shape, a, b)
 
 
-def _result_type(a: Any, b: Any, columns: Any, *_: Any, wanted: Factor, shape: Any) -> Any:
+def _result_type(
+    a: ShapedArray,
+    b: ShapedArray,
+    columns: ShapedArray,
+    *_: ShapedArray,
+    wanted: Factor,
+    shape: tuple[int, int],
+) -> ShapedArray:
     dense = (shape[wanted == "columns"], b.shape[1])
     return a.update(shape=columns.shape if wanted == "values" else dense, weak_type=False)
 
 
 def _transposed(
-    cotangent: Array, a: Any, b: Any, *pattern: Array, wanted: Factor, shape: Any
+    cotangent: Array, a: Array, b: Array, *pattern: Array, wanted: Factor, shape: tuple[int, int]
 ) -> list[Array | None]:
     names = [name for name in _FACTORS if name != wanted]
     linear = 0 if ad.is_undefined_primal(a) else 1
@@ -153,7 +161,9 @@ def _transposed(
     return results
 
 
-def _batched(inputs: Any, axes: Any, *, wanted: Factor, shape: Any) -> tuple[Array, int]:
+def _batched(
+    inputs: Sequence[Array], axes: Any, *, wanted: Factor, shape: tuple[int, int]
+) -> tuple[Array, int]:
     bind = functools.partial(_product.bind, wanted=wanted, shape=shape)
     varying = [place for place, axis in enumerate(axes) if axis is not None]
     if varying == [1] and wanted != "values":  # the batch is more outputs of one product

@@ -26,7 +26,7 @@ class Split(NamedTuple):
     test: Any
 
 
-def count_rows(X: Any, y: Any) -> int:
+def count_rows(X: object, y: object) -> int:
     """The number of rows, which X and y must agree on."""
     if is_traced(X, y):
         raise TracingError("Splits need concrete rows. Call this outside jit, vmap and grad.")
@@ -47,12 +47,12 @@ def take_rows(values: Any, rows: Any) -> Any:
     return (values if isinstance(values, np.ndarray | jax.Array) else as_array(values, "X"))[rows]
 
 
-def _frame_or_series(values: Any, name: str) -> Any:
+def _frame_or_series(values: object, name: str) -> Any:
     frame = frames.as_frame(values, name)
     return frames.as_series(values) if frame is None else frame
 
 
-def _length(values: Any, name: str) -> int:
+def _length(values: object, name: str) -> int:
     if isinstance(values, list | tuple):
         count_axes(values, name)  # refuses ragged rows
         return len(values)

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 import numpy as np
 import scipy
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._backend import hardware
 from jaxclassic._base.errors import InputError, SizeError
+from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._data import frames
 from jaxclassic._data.categories import is_missing
@@ -34,7 +35,7 @@ class Table:
     """Numbers on the host. `take` gives some rows, by a slice or by indices, in their own dtype."""
 
     shape: tuple[int, int]
-    take: Callable[[Any], NDArray[Any]]
+    take: Callable[[slice | NDArray[np.integer]], NDArray[Any]]
     columns: Columns = None
 
 
@@ -121,7 +122,7 @@ def require_matrix(shape: tuple[int, ...], name: str = "X") -> None:
         raise InputError(f"{name} has no columns.")
 
 
-def as_array(values: Any, name: str) -> NDArray[Any]:
+def as_array(values: object, name: str) -> NDArray[Any]:
     """`np.asarray`, except that nulls and masked cells are missing, and mistakes are named."""
     if type(values) is np.ndarray:
         return values
@@ -147,7 +148,7 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
     return array
 
 
-def count_axes(values: Any, name: str) -> int:
+def count_axes(values: ArrayLike, name: str) -> int:
     """`np.ndim`, with an InputError for rows that differ in length."""
     try:
         return np.ndim(values)
@@ -210,7 +211,7 @@ def as_vector(values: Any, n_rows: int | None, name: str) -> Any:
     return values
 
 
-def refuse_column_name(values: Any, name: str) -> None:
+def refuse_column_name(values: AnyArray, name: str) -> None:
     """Other libraries take a column's name in place of its values."""
     if not values.ndim and values.dtype.kind == "U":
         raise InputError(
@@ -219,7 +220,7 @@ def refuse_column_name(values: Any, name: str) -> None:
         )
 
 
-def column_indices(only: Any, columns: Columns, n_columns: int) -> list[int]:
+def column_indices(only: object, columns: Columns, n_columns: int) -> list[int]:
     """The places of the columns in `only`, which lists names or numbers. None means them all."""
     if only is None:
         return list(range(n_columns))
@@ -238,7 +239,7 @@ def column_indices(only: Any, columns: Columns, n_columns: int) -> list[int]:
     return indices
 
 
-def column_dtypes(X: Any) -> list[str]:
+def column_dtypes(X: object) -> list[str]:
     """The name of each column's dtype, or of the one that they share."""
     frame = frames.as_frame(X)
     if frame is None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._backend import processes
 from jaxclassic._base.errors import InputError
@@ -17,7 +18,9 @@ from jaxclassic._data.origin import Origin, host_origin
 from jaxclassic._data.tables import Table, as_array, as_numbers, read_table, refuse_column_name
 
 
-def read_numbers(y: Any, n_rows: int, name: str, live: Any = None, infinite: bool = False) -> Any:
+def read_numbers(
+    y: object, n_rows: int, name: str, live: NDArray[np.bool_] | None = None, infinite: bool = False
+) -> Any:
     """Rows by targets, in float64 if concrete. Rows that are not `live` may hold anything."""
     traced = is_traced(y)
     values: Any = jnp.asarray(y) if traced else _numbers(y, name)
@@ -38,7 +41,7 @@ def read_numbers(y: Any, n_rows: int, name: str, live: Any = None, infinite: boo
     return np.where(bad, 0, values)
 
 
-def _numbers(values: Any, name: str) -> Any:
+def _numbers(values: object, name: str) -> NDArray[Any]:
     if as_frame(values, name) is not None:
         return read_table(values, name=name).take(slice(None))
     array = as_array(values, name)
@@ -46,7 +49,7 @@ def _numbers(values: Any, name: str) -> Any:
     return as_numbers(array, name)
 
 
-def read_targets(y: Any, data: Data, origin: Origin | None = None) -> tuple[Data, Origin]:
+def read_targets(y: object, data: Data, origin: Origin | None = None) -> tuple[Data, Origin]:
     """`data` with its targets as columns, measured from `origin` or from one of their own."""
     y = align_columns(align_rows(y, data.index, "y"), origin.names if origin else None, "y")
     values = read_numbers(y, data.n_rows, "y", data.live)
@@ -77,7 +80,7 @@ def read_targets(y: Any, data: Data, origin: Origin | None = None) -> tuple[Data
     ), origin
 
 
-def has_one_target(y: Any) -> bool:
+def has_one_target(y: ArrayLike) -> bool:
     """A column, as a .mat file holds a vector, is one target too."""
     shape = y.shape if hasattr(y, "shape") else np.shape(y)
     return tuple(shape[1:]) in ((), (1,))

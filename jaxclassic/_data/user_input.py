@@ -8,10 +8,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxclassic._backend import hardware
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import AnyArray, HostWeights
 from jaxclassic._base.pytree import checksum, is_traced
 from jaxclassic._base.status import Status, flag
 from jaxclassic._data.boundary import Data, assemble, pad_rows, traced_size
@@ -33,10 +35,10 @@ class UserFunction:
     identity: tuple[int, ...] = dataclasses.field(repr=False)  # it differs between processes
     fingerprint: Hashable
     result: Any = dataclasses.field(compare=False)  # the shapes that it returns
-    captured: Any = dataclasses.field(compare=False, default=None)  # tracers that it closes over
+    captured: object = dataclasses.field(compare=False, default=None)  # tracers that it closes over
 
     @staticmethod
-    def of(function: Callable[..., Any], *example: Any) -> "UserFunction":
+    def of(function: Callable[..., Any], *example: object) -> "UserFunction":
         """Trace `function` on arguments like `example`."""
         program, result = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*example)
         if is_traced(program.consts):
@@ -48,11 +50,11 @@ class UserFunction:
     def __hash__(self) -> int:
         return hash(self.fingerprint)  # a callable object need not be hashable
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> Any:
         return self.function(*args)
 
 
-def _identity(function: Callable[..., Any]) -> tuple[int, ...]:
+def _identity(function: Callable[..., object]) -> tuple[int, ...]:
     """A method, or a lambda that closes over nothing, is the same each time that it is made."""
     if isinstance(function, types.MethodType):
         return id(function.__func__), id(function.__self__)
@@ -63,8 +65,8 @@ def _identity(function: Callable[..., Any]) -> tuple[int, ...]:
 
 
 def read_arrays(
-    arrays: Any,
-    sample_weight: Any = None,
+    arrays: object,
+    sample_weight: object = None,
     *,
     devices: Devices = None,
     axis_name: Hashable | None = None,
@@ -104,7 +106,7 @@ def one_row(data: Data) -> Any:
     return jax.tree.map(lambda leaf: leaf[0], data.rows.X)
 
 
-def _as_jax_numbers(values: Any, name: str) -> Any:
+def _as_jax_numbers(values: object, name: str) -> AnyArray:
     if is_traced(values) or (hardware.is_on_accelerator(values) and not jnp.iscomplexobj(values)):
         return jnp.asarray(values)
     array = as_numbers(as_array(values, name), name)
@@ -122,7 +124,9 @@ def _as_jax_numbers(values: Any, name: str) -> Any:
 
 
 @compiled("size")
-def _pad_traced(values: jax.Array, weight: Any, size: int) -> tuple[jax.Array, jax.Array]:
+def _pad_traced(
+    values: jax.Array, weight: AnyArray | None, size: int
+) -> tuple[jax.Array, jax.Array]:
     n_rows = len(values)
     live = jnp.ones(n_rows, bool) if weight is None else jnp.asarray(weight) > 0
     finite = jnp.isfinite(values).reshape(n_rows, -1).all(1)
@@ -130,7 +134,7 @@ def _pad_traced(values: jax.Array, weight: Any, size: int) -> tuple[jax.Array, j
     return values[source], jnp.any(live & ~finite)
 
 
-def _pad_concrete(values: Any, weight: Any, size: int, name: str) -> Any:
+def _pad_concrete(values: AnyArray, weight: HostWeights, size: int, name: str) -> AnyArray:
     if isinstance(values, jax.Array):
         padded, non_finite = _pad_traced(values, weight, size)
         if not non_finite:  # otherwise the host names the cell
@@ -138,7 +142,7 @@ def _pad_concrete(values: Any, weight: Any, size: int, name: str) -> Any:
     return _pad_on_host(as_numbers(np.asarray(values), name), weight, size, name)
 
 
-def _pad_on_host(values: Any, weight: Any, size: int, name: str) -> Any:
+def _pad_on_host(values: NDArray[Any], weight: HostWeights, size: int, name: str) -> NDArray[Any]:
     padded = aligned_zeros((size, *values.shape[1:]), jax.dtypes.canonicalize_dtype(values.dtype))
     with np.errstate(over="ignore"):
         padded[: len(values)] = values

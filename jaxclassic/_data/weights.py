@@ -4,6 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.precision import working_dtype
@@ -12,10 +13,10 @@ from jaxclassic._data.tables import as_array, as_numbers, as_vector
 
 
 def read_weights(
-    sample_weight: Any,
+    sample_weight: object,
     n_rows: int,
     allow_empty: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     part: bool = False,
 ) -> Any:
     """A weight for each row, or None. A `part` of the data need have no rows that count."""

@@ -14,7 +14,7 @@ from jaxclassic._base.pytree import repair
 from jaxclassic._data.rows import Rows
 
 T = TypeVar("T")
-Arrays = Sequence[Any]
+Arrays = Sequence[jax.Array]
 Flat = Callable[..., Arrays]
 
 # A program holds a few arrays of its largest size at once, beside its input and its output.
@@ -31,7 +31,7 @@ def one_by_one(f: Callable[[], T]) -> T:
     return _with_rule(f, None)
 
 
-def rarely(rows: Rows, needed: Any, fix: Callable[[T], T], value: T) -> T:
+def rarely(rows: Rows, needed: jax.Array, fix: Callable[[T], T], value: T) -> T:
     """`repair`, for which on a CPU only the fits of a batch that need it pay."""
     if not hardware.tuning().batch_in_turn or rows.axis is not None:
         return repair(needed, fix, value)
@@ -42,12 +42,12 @@ def rarely(rows: Rows, needed: Any, fix: Callable[[T], T], value: T) -> T:
     return repair(needed, in_turn, value)
 
 
-def with_lazy_derivatives(f: Callable[..., T], value: T, *args: Any) -> T:
+def with_lazy_derivatives(f: Callable[..., T], value: T, *args: object) -> T:
     """`value`, which is `f(value, *args)`. `f` is traced only if a derivative is asked for."""
     leaves, structure = jax.tree.flatten((value, *args))
     own, count = jax.tree.structure(value), len(jax.tree.leaves(value))
 
-    def flat(*leaves: Any) -> Arrays:
+    def flat(*leaves: jax.Array) -> Arrays:
         return jax.tree.leaves(f(*jax.tree.unflatten(structure, leaves)))
 
     tied = _differentiable(lambda *leaves: list(leaves[:count]), flat)
@@ -58,7 +58,7 @@ def _with_rule(f: Callable[[], T], memory: float | None) -> T:
     # A batching rule sees only arguments, so all that `f` closes over becomes one.
     program, shapes = jax.make_jaxpr(f, return_shape=True)()
 
-    def flat(*inputs: Any) -> Arrays:
+    def flat(*inputs: jax.Array) -> Arrays:
         return jax.core.eval_jaxpr(program.jaxpr, inputs)
 
     results = _differentiable(_grouped(flat, memory), flat)(*program.consts)
@@ -69,7 +69,7 @@ def _grouped(f: Flat, memory: float | None) -> Flat:
     grouped = jax.custom_batching.custom_vmap(f)
 
     @grouped.def_vmap
-    def _(size: int, batched: list[bool], *inputs: Any) -> tuple[Arrays, list[bool]]:
+    def _(size: int, batched: list[bool], *inputs: jax.Array) -> tuple[Arrays, list[bool]]:
         def in_turn(group: int | None) -> Flat:
             return lambda *inputs: lax.map(*_partial(f, batched, inputs), batch_size=group)
 
@@ -102,7 +102,7 @@ def _in_step(f: Flat, batched: list[bool], inputs: Arrays) -> tuple[Any, list[bo
         seen.append(varies[0])
         return results, varies[0]
 
-    def run(*inputs: Any) -> Arrays:
+    def run(*inputs: jax.Array) -> Arrays:
         of_element, elements = _partial(f, batched, inputs)
         return jax.vmap(lambda element: probe(list(of_element(element))))(elements)
 
@@ -114,7 +114,7 @@ def _differentiable(grouped: Flat, plain: Flat) -> Flat:
     """`grouped`, with the derivatives of `plain`, since a batching rule has no reverse mode."""
     tied = jax.custom_jvp(grouped)
 
-    def jvp(inputs: Arrays, tangents: Arrays) -> Any:
+    def jvp(inputs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         moves = [not isinstance(tangent, SymbolicZero) for tangent in tangents]
         of_moving, moving = _partial(plain, moves, inputs)
         return jax.jvp(of_moving, (moving,), (_chosen(moves, tangents),))
@@ -123,7 +123,7 @@ def _differentiable(grouped: Flat, plain: Flat) -> Flat:
     return tied
 
 
-def _partial(f: Flat, flags: list[bool], inputs: Arrays) -> tuple[Flat, list[Any]]:
+def _partial(f: Flat, flags: list[bool], inputs: Arrays) -> tuple[Flat, list[jax.Array]]:
     """`f` as a function of a list of the flagged inputs alone, and that list."""
 
     def partial(own: Arrays) -> Arrays:
@@ -133,7 +133,7 @@ def _partial(f: Flat, flags: list[bool], inputs: Arrays) -> tuple[Flat, list[Any
     return partial, _chosen(flags, inputs)
 
 
-def _chosen(flags: list[bool], values: Arrays) -> list[Any]:
+def _chosen(flags: list[bool], values: Arrays) -> list[jax.Array]:
     return [value for value, flag in zip(values, flags, strict=True) if flag]
 
 

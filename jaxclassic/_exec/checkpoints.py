@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.extend.core import ClosedJaxpr
 
 from jaxclassic._backend import hardware, processes
 from jaxclassic._backend.stages import compiled
@@ -28,7 +29,7 @@ _WORK_PER_SAVE = 20  # so that saving takes a twentieth of the time at most
 class Checkpoint:
     """The state after some iterations of one program on one data set."""
 
-    def __init__(self, place: Place, data: Data, settings: Any, program: Any) -> None:
+    def __init__(self, place: Place, data: Data, settings: object, program: ClosedJaxpr) -> None:
         if not isinstance(place, str | os.PathLike):
             raise InputError(f"checkpoint must be the path of a file, not {place!r}.")
         self._devices, self._due, path = data.devices, 0.0, Path(place)
@@ -56,7 +57,7 @@ class Checkpoint:
         state = jax.tree.unflatten(jax.tree.structure(fresh), files[path]["state"])
         return state, files[path]["position"]
 
-    def keep(self, state: Any, position: Position, last: bool) -> None:
+    def keep(self, state: object, position: Position, last: bool) -> None:
         if not any(processes.gather(self._devices, last or time.monotonic() >= self._due)):
             return
         began, leaves = time.monotonic(), jax.tree.leaves(state)

@@ -23,6 +23,7 @@ from jaxclassic._exec.model import Model
 from jaxclassic._exec.plan import Plan, Step, as_one_program
 from jaxclassic._exec.runner import Runner
 
+R = TypeVar("R")
 M = TypeVar("M", bound=Model)
 
 
@@ -42,7 +43,7 @@ def run(plan: Plan, data: Data, progress: bool = False, checkpoint: Place = None
     return with_fields(result, origin=data.origin, columns=data.columns)
 
 
-def solve(core: Callable[[Rows, Any], Any], options: Any, data: Data) -> Any:
+def solve(core: Callable[[Rows, Any], R], options: object, data: Data) -> R:
     """The same for a fit of one step: `core(rows, options)` gives a result with an `info`."""
     return run(_OneStep(options, core), data)
 
@@ -71,7 +72,9 @@ def with_fields(model: M, **fields: Any) -> M:
     return hold(dataclasses.replace(model, info=info, **for_each(info.code.shape)))
 
 
-def direct_info(objective: Array, status: Any = Status.CONVERGED, n_iter: Any = 0) -> Info:
+def direct_info(
+    objective: Array, status: Array | int = Status.CONVERGED, n_iter: Array | int = 0
+) -> Info:
     """The report of a fit that keeps no history."""
     code, steps, detail = (jnp.full_like(objective, x) for x in (status, n_iter, 0))
     return Info(objective, code, steps, detail, lax.stop_gradient(objective)[..., None])

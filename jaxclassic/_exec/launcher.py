@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
+from jax.extend.core import ClosedJaxpr
 
 from jaxclassic._backend import hardware, processes
 from jaxclassic._backend.stages import SMALL_CELLS, Effort, Meanwhile, Stage, cells_in
@@ -18,6 +19,7 @@ from jaxclassic._data.sources import Source, Streamed
 from jaxclassic._data.sparse import Sparse
 from jaxclassic._exec import batching
 
+S = TypeVar("S")
 T = TypeVar("T")
 Core = Callable[[Rows, Any, Any], Any]
 
@@ -32,7 +34,7 @@ class Launcher:
     key, so it must be a plain function or a value.
     """
 
-    def __init__(self, rows: Rows, devices: tuple[Any, ...] | None) -> None:
+    def __init__(self, rows: Rows, devices: tuple[jax.Device, ...] | None) -> None:
         self._devices = devices
         if devices is not None:
             rows = _shards(rows, devices)
@@ -52,7 +54,12 @@ class Launcher:
         return jax.device_get(tree)  # pmap joins the processes' arrays only from the host
 
     def __call__(
-        self, core: Core, shared: Any, own: Any, donate: bool = False, meanwhile: Meanwhile = None
+        self,
+        core: Core,
+        shared: object,
+        own: object,
+        donate: bool = False,
+        meanwhile: Meanwhile = None,
     ) -> Any:
         """With `donate`, the result takes over the memory of `own`."""
         if self._devices is None:
@@ -60,17 +67,22 @@ class Launcher:
         return _on_devices(core, self._devices)(self._rows, shared, own)
 
     def compile_soon(
-        self, core: Core, shared: Any, own: Any, donate: bool = False, meanwhile: Meanwhile = None
+        self,
+        core: Core,
+        shared: object,
+        own: object,
+        donate: bool = False,
+        meanwhile: Meanwhile = None,
     ) -> None:
         """Start to compile that call, for which `own` need only have the right shapes."""
         _STAGES[donate].program((core, self._rows, shared, own), meanwhile)
 
-    def run(self, core: Callable[[Rows, Any], Any], shared: Any) -> Any:
+    def run(self, core: Callable[[Rows, S], T], shared: S) -> T:
         """`core(rows, shared)`, as one program."""
         shared = shared if self._devices is None else self.shared(shared)
         return self.agreed(self(_stateless(core), shared, None))
 
-    def traced(self, core: Core, shared: Any, own: Any) -> Any:
+    def traced(self, core: Core, shared: object, own: object) -> ClosedJaxpr:
         """One device's program."""
         axes = [] if self._devices is None else [(_AXIS, len(self._devices))]
         rows, own = jax.tree.map(
@@ -93,11 +105,11 @@ class Launcher:
         return jax.device_put(jax.tree.map(self.on_host, result))
 
 
-def fit_stage(core: Core, rows: Rows, shared: Any, own: Any) -> Any:
+def fit_stage(core: Core, rows: Rows, shared: object, own: object) -> Any:
     return core(rows, shared, own)
 
 
-def _effort(core: Core, rows: Rows, shared: Any, own: Any) -> Effort:
+def _effort(core: Core, rows: Rows, shared: object, own: object) -> Effort:
     if cells_in((rows, shared)) > SMALL_CELLS:
         return getattr(core, "effort_on_many_rows", "full")
     return getattr(core, "effort", "little")
@@ -110,7 +122,7 @@ def _at_full_precision(core: Core) -> Core:
     return full_precision(lambda *arguments: core(*arguments))
 
 
-def _sent_if_large(leaf: Any) -> Any:
+def _sent_if_large(leaf: object) -> object:
     is_large = isinstance(leaf, np.ndarray) and leaf.size > _LARGE_SETTING
     return jax.device_put(leaf) if is_large else leaf
 
@@ -121,11 +133,11 @@ def _stateless(core: Callable[[Rows, Any], Any]) -> Core:
 
 
 @functools.cache
-def _on_devices(core: Core, devices: tuple[Any, ...]) -> Callable[..., Any]:
+def _on_devices(core: Core, devices: tuple[jax.Device, ...]) -> Callable[..., Any]:
     return jax.pmap(_at_full_precision(core), _AXIS, in_axes=(0, None, 0), devices=devices)
 
 
-def _shards(rows: Rows, devices: tuple[Any, ...]) -> Rows:
+def _shards(rows: Rows, devices: tuple[jax.Device, ...]) -> Rows:
     local = local_devices(devices)
     count, size = len(local), rows.size // len(local)
     starts, streamed = (
@@ -148,5 +160,5 @@ def _shards(rows: Rows, devices: tuple[Any, ...]) -> Rows:
     return jax.device_put(shards, _sharding(local, _AXIS))
 
 
-def _sharding(devices: Sequence[Any], *axes: str) -> jax.NamedSharding:
+def _sharding(devices: Sequence[jax.Device], *axes: str) -> jax.NamedSharding:
     return jax.NamedSharding(jax.sharding.Mesh(np.array(devices), (_AXIS,)), jax.P(*axes))

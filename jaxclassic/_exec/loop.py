@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,9 @@ from jaxclassic._base.status import FIRST_FAILURE, RUNNING, Status, flag
 from jaxclassic._data.rows import Rows
 from jaxclassic._exec import batching
 
+T = TypeVar("T")
+S = TypeVar("S")
+
 
 class Solver(Protocol):
     """An iteration. Its state has an `objective`, and a `status` that is RUNNING until it ends."""
@@ -28,7 +31,7 @@ class Solver(Protocol):
     def conclude(self, rows: Rows, state: Any) -> Any:
         """The final state, without its per-row arrays."""
 
-    def snapshot(self, state: Any) -> Any:
+    def snapshot(self, state: Any) -> object:
         """What `record=True` keeps of each iteration."""
 
     def group_size(self, rows: Rows, n_starts: int) -> int:
@@ -41,7 +44,7 @@ class OneStart:
     def conclude(self, rows: Rows, state: Any) -> Any:
         return state
 
-    def snapshot(self, state: Any) -> Any:
+    def snapshot(self, state: Any) -> object:
         return None
 
     def group_size(self, rows: Rows, n_starts: int) -> int:
@@ -66,11 +69,11 @@ class Run(NamedTuple):
     history: Float[Array, " slots"]
     path: Any
 
-    def having(self, **fields: Any) -> "Run":
+    def having(self, **fields: object) -> "Run":
         """With these fields of the state replaced."""
         return self._replace(state=self.state._replace(**fields))
 
-    def info(self, detail: Any = 0) -> Info:
+    def info(self, detail: Array | float = 0) -> Info:
         """The report of a finished run."""
         history, path = jax.tree.map(self._repeat_last, (self.history, self.path))
         status = flag(self.state.status == RUNNING, Status.MAX_ITER, self.state.status)
@@ -87,24 +90,29 @@ class Run(NamedTuple):
 
 
 def run_all(
-    controls: Controls, rows: Rows, apart: bool, solver: Any, starts: Any, *rest: Any
-) -> tuple[Any, ...]:
+    controls: Controls,
+    rows: Rows,
+    apart: bool,
+    solver: Solver | None,
+    starts: object,
+    *rest: object,
+) -> tuple[object, ...]:
     """Every start to its end, in one program. If `apart`, the fits of a `vmap` run in turn."""
     own, resumes = _own(controls, solver), isinstance(starts, Run)
 
-    def run(start: Any) -> Run:
+    def run(start: object) -> Run:
         begun = _begin(controls, rows, own, start)
         return _conclude(
             rows, own, _advance(controls, rows, own, resumes, controls.max_iter, begun)
         )
 
-    def run_apart(start: Any) -> Run:
+    def run_apart(start: object) -> Run:
         return batching.one_by_one(lambda: run(start))
 
     return solver, each_start(run_apart if apart and not resumes else run, starts, own, rows), *rest
 
 
-def each_start(f: Callable[[Any], Any], starts: Any, solver: Solver, rows: Rows) -> Any:
+def each_start(f: Callable[[S], T], starts: S, solver: Solver, rows: Rows) -> T:
     """`f` along the leading axis, under `vmap` in groups of a bounded size."""
     count = _count(starts)
     if count == 1 or (size := solver.group_size(rows, count)) == count:
@@ -116,17 +124,19 @@ def each_start(f: Callable[[Any], Any], starts: Any, solver: Solver, rows: Rows)
 class Paused:
     """The same loop between two slices of it. One group of starts runs at a time."""
 
-    solver: Any
+    solver: Solver | None
     runs: Run
     group: Int[Array, ""]
-    starts: Any  # None if there is one group
+    starts: object  # None if there is one group
     earlier: Run | None  # room for the ends of all groups but the last
-    rest: tuple[Any, ...]
+    rest: tuple[object, ...]
     n_groups: int = static()
     resumes: bool = static()
 
 
-def first_group(controls: Controls, rows: Rows, solver: Any, starts: Any, *rest: Any) -> Paused:
+def first_group(
+    controls: Controls, rows: Rows, solver: Solver | None, starts: object, *rest: object
+) -> Paused:
     own, count = _own(controls, solver), _count(starts)
     size = 1 if count == 1 else own.group_size(rows, count)
     runs = _in_step(functools.partial(_begin, controls, rows, own), take(starts, slice(size)))
@@ -166,7 +176,7 @@ def next_group(controls: Controls, rows: Rows, paused: Paused) -> Paused:
     return dataclasses.replace(paused, runs=runs, group=group, earlier=earlier)
 
 
-def after_last_group(controls: Controls, rows: Rows, paused: Paused) -> tuple[Any, ...]:
+def after_last_group(controls: Controls, rows: Rows, paused: Paused) -> tuple[object, ...]:
     """What `run_all` gives."""
     runs = _ends(controls, rows, paused)
     if paused.earlier is not None:
@@ -174,13 +184,13 @@ def after_last_group(controls: Controls, rows: Rows, paused: Paused) -> tuple[An
     return paused.solver, runs, *paused.rest
 
 
-def fault_of(rows: Rows, settings: Any) -> Array:
+def fault_of(rows: Rows, settings: object) -> Array:
     """What was wrong with the traced input, on any device."""
     fault = rows.fault if rows.axis is None else lax.pmax(rows.fault, rows.axis)
     return jnp.maximum(fault, flag(~all_finite(settings), Status.BAD_SETTING))
 
 
-def _begin(controls: Controls, rows: Rows, solver: Solver, start: Any) -> Run:
+def _begin(controls: Controls, rows: Rows, solver: Solver, start: object) -> Run:
     if isinstance(start, Run):
         return start
     state = solver.init(rows, start)
@@ -226,12 +236,12 @@ def _own(plan: Any, solver: Solver | None) -> Solver:
     return plan.solver if solver is None else solver
 
 
-def _in_step(f: Callable[[Any], Any], starts: Any) -> Any:
+def _in_step(f: Callable[[S], T], starts: S) -> T:
     if _count(starts) > 1:
         return jax.vmap(f)(starts)
     one = jax.tree.map(lambda leaf: lax.squeeze(leaf, (0,)), starts)
     return jax.tree.map(lambda leaf: lax.expand_dims(leaf, (0,)), f(one))
 
 
-def _count(starts: Any) -> int:
+def _count(starts: object) -> int:
     return len(jax.tree.leaves(starts)[0])

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jaxclassic._backend import hardware
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError, NumericalError
 from jaxclassic._base.info import HISTORIES, Info, report
-from jaxclassic._base.inputs import Features
+from jaxclassic._base.inputs import AnyArray, Features
 from jaxclassic._base.precision import full_precision
 from jaxclassic._base.pytree import is_traced, pytree, static, under_trace
 from jaxclassic._base.status import poison
@@ -27,6 +27,8 @@ from jaxclassic._data.sparse_input import stays_sparse
 from jaxclassic._data.tables import Columns, is_jax_sparse
 from jaxclassic._data.targets import read_targets
 from jaxclassic._exec import batching
+
+M = TypeVar("M", bound="Model")
 
 _FEWEST_PARTS = 4  # with fewer, filling the last one would be much of the work
 
@@ -48,7 +50,7 @@ class Model(Trainable):
         """The number of columns that the model reads."""
         raise NotImplementedError
 
-    def _summary(self) -> dict[str, Any]:
+    def _summary(self) -> dict[str, object]:
         """What the repr shows. It is called only on one concrete model."""
         return {}
 
@@ -67,7 +69,7 @@ class Model(Trainable):
         """Without what the numerical code never reads, so that it compiles once for all."""
         return dataclasses.replace(self, origin=None, info=None, columns=None, held=None)
 
-    def _read(self, X: Any, sample_weight: Any = None, streams: bool = False) -> Data:
+    def _read(self, X: object, sample_weight: object = None, streams: bool = False) -> Data:
         """Rows in this model's coordinates."""
         self._require_one_fit()
         return read_new_rows(
@@ -86,7 +88,7 @@ class Model(Trainable):
             report(info)
 
     @in_own_precision
-    def _per_row(self, f: Callable[[Any, Array], Array], X: Any) -> Any:
+    def _per_row(self, f: Callable[[Self, Array], Array], X: Any) -> Any:
         """`f(model, rows)` a block at a time. `f` must be a plain function, to be cached."""
         if is_traced(X) and jax.export.is_symbolic_dim(np.shape(X)[0]):
             return jax.vmap(lambda row: self._of_one_row(f, row))(X)
@@ -112,7 +114,7 @@ class Model(Trainable):
         on_host = not (under_trace(self, X) or hardware.is_on_accelerator(X))
         return size if on_host and shape[0] >= _FEWEST_PARTS * size else None
 
-    def _in_parts(self, f: Callable[[Any, Array], Array], X: Any, size: int) -> Any:
+    def _in_parts(self, f: Callable[[Self, Array], Array], X: Any, size: int) -> AnyArray:
         """The host shifts each part while the device works on the last, and X is never copied."""
         self._require_one_fit()
         model, n_rows = jax.device_put(self._bare()), X.shape[0]
@@ -125,12 +127,12 @@ class Model(Trainable):
             values[start : start + size] = _checked(np.asarray(ready)[: n_rows - start], start)
         return jax.device_put(values) if isinstance(X, jax.Array) else values
 
-    def _of_one_row(self, f: Callable[[Any, Array], Array], row: Array) -> Array:
+    def _of_one_row(self, f: Callable[[Self, Array], Array], row: Array) -> Array:
         """For a program that is exported for any number of rows, which cannot be cut in blocks."""
         return full_precision(f)(self._bare(), self._read(row[None]).rows.X)[0]
 
     @in_own_precision
-    def _back(self, f: Callable[[Any, Array], Array], Z: Any, width: int) -> Any:
+    def _back(self, f: Callable[[Self, Array], Array], Z: object, width: int) -> Any:
         """The same for rows of the model's output, which `f` takes back to the input's units."""
         data = read_new_rows(Z, None, None, width)
         placed = dataclasses.replace(self._bare(), origin=self.origin)
@@ -171,7 +173,7 @@ class Classifier(Model):
         """The labels of the classes, in the order of the columns of scores and probabilities."""
         return self._labels.array
 
-    def predict_index(self, X: Features) -> Any:
+    def predict_index(self, X: Features) -> AnyArray:
         """Predict each row's class, as an index into `classes`.
 
         Unlike `predict`, this works under a trace whatever the labels are.
@@ -212,7 +214,7 @@ class Classifier(Model):
     def _bare(self) -> Self:
         return dataclasses.replace(super()._bare(), labels=None)
 
-    def _summary(self) -> dict[str, Any]:
+    def _summary(self) -> dict[str, object]:
         many = len(self._labels) > 6
         return {"n_classes": len(self._labels)} if many else {"classes": self.classes.tolist()}
 
@@ -226,7 +228,7 @@ class Regressor(Model):
 
     _constants: ClassVar[tuple[str, ...]] = ("target_origin",)
 
-    def predict(self, X: Features) -> Any:
+    def predict(self, X: Features) -> AnyArray:
         """Predict each row's target.
 
         Args:
@@ -270,7 +272,7 @@ class Regressor(Model):
     def _n_targets(self) -> int:
         raise NotImplementedError
 
-    def _read_with_targets(self, X: Any, y: Any, sample_weight: Any) -> Data:
+    def _read_with_targets(self, X: object, y: object, sample_weight: object) -> Data:
         origin = self.target_origin or Origin.near(np.zeros(self._n_targets()))
         return read_targets(y, self._read(X, sample_weight), origin)[0]
 
@@ -283,7 +285,7 @@ def best_index(scores: Float[Array, "n k"]) -> Int[Array, " n"]:
     return jnp.where(jnp.isnan(scores).any(1), -1, scores.argmax(1)).astype(jnp.int32)
 
 
-def deliver(result: Any, n_rows: int, given: Any) -> Any:
+def deliver(result: Any, n_rows: int, given: object) -> Any:
     """The unpadded result: NumPy for host input, and JAX for JAX input or under a trace."""
     if is_traced(result):
         return result[:n_rows]
@@ -292,7 +294,7 @@ def deliver(result: Any, n_rows: int, given: Any) -> Any:
     return jax.device_put(values) if stays else values.copy()
 
 
-def _checked(values: Any, first_row: int = 0) -> Any:
+def _checked(values: AnyArray, first_row: int = 0) -> AnyArray:
     non_finite = values < 0 if values.dtype.kind == "i" else values != values
     if non_finite.any():
         row = first_row + np.argwhere(np.asarray(non_finite))[0, 0]
@@ -303,13 +305,13 @@ def _checked(values: Any, first_row: int = 0) -> Any:
     return values
 
 
-def _marked(model: Model, rows: Rows) -> tuple[Model, Rows]:
+def _marked(model: M, rows: Rows) -> tuple[M, Rows]:
     """The same, with the rows marked if a transformation is to be applied to their program."""
     return model, dataclasses.replace(rows, traced=True) if is_traced(model, rows) else rows
 
 
 @compiled("f")
-def _map_rows(f: Callable[[Any, Array], Array], model: Model, rows: Rows) -> Array:
+def _map_rows(f: Callable[[M, Array], Array], model: M, rows: Rows) -> Array:
     def run() -> Array:
         return rows.map(lambda block: f(model, block.X), width=model._width_on(rows))
 
@@ -318,7 +320,7 @@ def _map_rows(f: Callable[[Any, Array], Array], model: Model, rows: Rows) -> Arr
 
 
 @compiled("f")
-def _mean_over_rows(f: Callable[[Any, Block], Array], model: Model, rows: Rows) -> Any:
+def _mean_over_rows(f: Callable[[M, Block], Array], model: M, rows: Rows) -> tuple[Array, Array]:
     def of_block(block: Block) -> Array:
         return (block.weight * f(model, block)).sum()
 

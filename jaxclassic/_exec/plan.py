@@ -39,13 +39,13 @@ class When(NamedTuple):
     replace: str = ""  # the dotted name of what their result replaces; by default the whole state
     in_turn: bool = False  # whether, under `vmap`, only the elements that need them should pay
 
-    def flag_in(self, state: Any) -> Array:
+    def flag_in(self, state: object) -> Array:
         return operator.attrgetter(self.needed)(state)
 
-    def part_of(self, state: Any) -> Any:
+    def part_of(self, state: object) -> Any:
         return operator.attrgetter(self.replace)(state) if self.replace else state
 
-    def with_part(self, state: Any, part: Any) -> Any:
+    def with_part(self, state: Any, part: object) -> Any:
         if not self.replace:
             return part
         name, _, rest = self.replace.partition(".")
@@ -71,7 +71,7 @@ class Plan(loop.Controls):
         """The procedure. Only the steps after its last `Iterate` or `When` are differentiated."""
         return type(self).prepare, Iterate(), type(self).finish
 
-    def prepare(self, rows: Rows) -> tuple[loop.Solver | None, Any]:
+    def prepare(self, rows: Rows) -> tuple[loop.Solver | None, object]:
         """The solver, and its starts along a leading axis."""
         raise NotImplementedError
 
@@ -112,8 +112,8 @@ def traced(steps: tuple[Step, ...], plan: Plan, rows: Rows, state: Any) -> Any:
     return state
 
 
-def _when(step: When, plan: Plan, rows: Rows, state: Any) -> Any:
-    def fix(_: Any) -> Any:
+def _when(step: When, plan: Plan, rows: Rows, state: object) -> object:
+    def fix(_: object) -> object:
         return traced(step.steps, plan, rows, state)
 
     needed, part = step.flag_in(state).any(), step.part_of(state)

@@ -34,7 +34,7 @@ class Program:
 
     steps: tuple[Step, ...]
 
-    def __call__(self, rows: Rows, shared: tuple[Any, ...], state: Any) -> Any:
+    def __call__(self, rows: Rows, shared: tuple[Any, ...], state: object) -> object:
         plan, *extra = shared
         result = traced(self.steps, plan, plan.reading(rows), (state, *extra) if extra else state)
         # A loop makes weak types strong, and its next slice would then compile again.
@@ -143,7 +143,7 @@ def _operations(steps: tuple[Step, ...], ending: tuple[Step, ...]) -> tuple[Oper
     return (*operations[:-1], Program(operations[-1].steps + ending))
 
 
-def _strongly_typed(leaf: Any) -> Array:
+def _strongly_typed(leaf: Array) -> Array:
     kind = jax.typeof(leaf)
     return lax.convert_element_type(leaf, kind.dtype) if kind.weak_type else leaf
 

@@ -1,7 +1,7 @@
 """Squared distances by one matrix product, redone by differences where that cancels."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ EXPANSION_ROUNDINGS = 4
 
 
 def squared_distances(
-    A: Float[Array, "n d"] | Sparse, B: Float[Array, "k d"], floor: Any = 0.0
+    A: Float[Array, "n d"] | Sparse, B: Float[Array, "k d"], floor: Array | float = 0.0
 ) -> Float[Array, "n k"]:
     """|a - b|² for each pair, with an error under about 1e-4 of that distance plus `floor`.
 
@@ -90,5 +90,7 @@ def _checked_expansion(A: Array, B: Array, floor: Array) -> Array:
 
 
 @_checked_expansion.defjvp
-def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _(
+    primals: tuple[Array, Array, Array], tangents: tuple[Array, Array, Array]
+) -> tuple[Array, Array]:
     return _checked_expansion(*primals), jax.jvp(_expansion, primals[:2], tangents[:2])[1]

@@ -54,7 +54,7 @@ def _in_pieces(factorise: Callable[..., Any], cost: int, *matrices: Array) -> An
         return factorise(*matrices)
 
     @jax.custom_batching.custom_vmap
-    def batched(*matrices: Array) -> Any:
+    def batched(*matrices: Array) -> object:
         batch, shape = matrices[-1].shape[:-2], matrices[-1].shape[-2:]
         if not batch:
             return factorise(*matrices)
@@ -65,7 +65,7 @@ def _in_pieces(factorise: Callable[..., Any], cost: int, *matrices: Array) -> An
         return jax.tree.map(lambda leaf: leaf.reshape(*batch, *leaf.shape[1:]), result)
 
     @batched.def_vmap
-    def _(size: int, varies: list[bool], *matrices: Array) -> Any:
+    def _(size: int, varies: list[bool], *matrices: Array) -> tuple[object, object]:
         pairs = zip(matrices, varies, strict=True)
         result = batched(*(m if v else jnp.broadcast_to(m, (size, *m.shape)) for m, v in pairs))
         return result, jax.tree.map(lambda _: True, result)

@@ -1,7 +1,7 @@
 """Derivatives of an optimum, from its optimality condition and not from the iterations."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -69,7 +69,7 @@ def conjugate_gradient(
         state = _Conjugate(solution, residual, residual + after / before * direction, n_iter + 1)
         return state, jnp.where(after < least, solution, best), jnp.fmin(after, least)
 
-    def unsolved(carry: Any) -> Array:
+    def unsolved(carry: tuple[_Conjugate, Vector, Array]) -> Array:
         state = carry[0]
         return (state.residual @ state.residual > rtol**2 * (b @ b)) & (state.n_iter < max_iter)
 
@@ -90,15 +90,15 @@ def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Arra
     return undefined_in(X, columns), tangents[0] * jnp.where(columns > 0, jnp.nan, 1)[None]
 
 
-def no_derivative(result: T, inputs: Any, what: str) -> T:
+def no_derivative(result: T, inputs: object, what: str) -> T:
     """`result`, which raises if it is differentiated in `inputs`, sooner than give a slope of 0."""
 
     @jax.custom_jvp
-    def tied(result: T, _: Any) -> T:
+    def tied(result: T, _: object) -> T:
         return result
 
     @tied.defjvp
-    def _(primals: Any, tangents: Any) -> Any:
+    def _(primals: object, tangents: object) -> tuple[T, T]:
         raise TracingError(
             f"{what} cannot be differentiated. "
             f"Differentiate the loss, or put its inputs under lax.stop_gradient."

@@ -1,7 +1,7 @@
 """Principal axes whose small variances are as accurate as their large ones."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -33,7 +33,7 @@ class AxisSearch(NamedTuple):
 
     rows: Rows
     rounding: Float[Array, " d"]  # of each column
-    wanted: Callable[[Array], Any]  # from the variances, how many of the first axes matter
+    wanted: Callable[[Array], Array | int]  # from the variances, how many of the first axes matter
 
     def estimate(self) -> Estimate:
         rows = self.rows

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
+from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.pytree import is_traced
@@ -24,15 +26,15 @@ _MAX_ROBUST_HESSIAN = 1024  # features
 class Penalties(NamedTuple):
     """One of each, or lists of one length."""
 
-    l1: Any  # None if it is known to be 0
-    l2: Any
+    l1: Array | None  # None if it is known to be 0
+    l2: Array
 
 
-def read_penalties(l1: Any, l2: Any) -> Penalties:
+def read_penalties(l1: settings.Scalar, l2: settings.Scalar) -> Penalties:
     return _unless_zero(settings.number("l1", l1), settings.number("l2", l2))
 
 
-def read_path(l1: Any, l2: Any) -> Penalties:
+def read_path(l1: ArrayLike, l2: ArrayLike) -> Penalties:
     penalties = [
         (settings.numbers if count_axes(values, name) else settings.number)(name, values)
         for name, values in {"l1": l1, "l2": l2}.items()
@@ -59,7 +61,7 @@ def choose_exact_method(
     n_outputs: int,
     penalties: Penalties,
     max_iter: int | None,
-    tol: Any,
+    tol: settings.Scalar | None,
     robust: bool = False,
     samples: bool = True,
 ) -> tuple[Method | ProximalNewton, int]:

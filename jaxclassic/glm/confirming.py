@@ -78,7 +78,7 @@ def steps(method: Method | Stochastic) -> tuple[Step, ...]:
 def _audit(plan: _Settings, rows: Rows, solver: Method | Stochastic, runs: loop.Run) -> Audit:
     """A sample clears ordinary columns, so that they cost no pass over the rows."""
 
-    def of_fit(run: loop.Run) -> tuple[Any, ...]:
+    def of_fit(run: loop.Run) -> tuple[Affine, loop.Run, Array, Array, Array]:
         problem = run.state.problem
         params = problem.params(run.state.theta)
         if isinstance(solver, Stochastic) and solver.capped and solver.rate is None:
@@ -154,7 +154,9 @@ def _hand_over(plan: _Settings, rows: Rows, audit: Audit) -> tuple[NewtonCg, loo
 def _take_back(
     plan: _Settings, rows: Rows, solver: NewtonCg, runs: loop.Run, audit: Audit
 ) -> Audit:
-    def of_fit(each: tuple[loop.Run, Affine, loop.Run, Verdict]) -> tuple[Any, ...]:
+    def of_fit(
+        each: tuple[loop.Run, Affine, loop.Run, Verdict],
+    ) -> tuple[Affine, loop.Run, Verdict]:
         run, params, before, verdict = each
         end, plain, needed = run.state, run.state.problem, verdict.needs_refining
         # If a direction has lost all of its curvature, the rows that gave it some are separated.

@@ -235,7 +235,12 @@ class Family(BaseFamily):
 FAMILIES = ("poisson", "gamma", "tweedie", "huber", "quantile")
 
 
-def read_family(family: str | Family, power: Any, epsilon: Any, quantile: Any) -> BaseFamily:
+def read_family(
+    family: str | Family,
+    power: float | None,
+    epsilon: settings.Scalar | None,
+    quantile: settings.Scalar | None,
+) -> BaseFamily:
     """The family of that name, with the one setting that it takes."""
     given = {
         "tweedie": ("power", power),

@@ -164,10 +164,20 @@ def path(
 
 
 def _fit(
-    X: Features, y: Any, family: BaseFamily, offset: Any, penalties: Penalties, fit_bias: bool,
-    weight: Any, max_iter: int | None, tol: Any, devices: Devices, axis: Hashable | None,
-    progress: bool = False, checkpoint: Place = None,
-) -> GLM:  # fmt: skip
+    X: Features,
+    y: ArrayLike | None,
+    family: BaseFamily,
+    offset: ArrayLike | None,
+    penalties: Penalties,
+    fit_bias: bool,
+    weight: ArrayLike | None,
+    max_iter: int | None,
+    tol: settings.Scalar | None,
+    devices: Devices,
+    axis: Hashable | None,
+    progress: bool = False,
+    checkpoint: Place = None,
+) -> GLM:
     data = read_rows(
         X, weight, streams=True, sparse=True, centred=settings.switch("fit_bias", fit_bias),
         devices=devices, axis_name=axis,
@@ -237,7 +247,7 @@ class FamilyPlan(GlmPlan):
             return kind(family=self.family, spread=1 / own["curvature"], **own, **shared)
         return FamilyLoss(family=self.family, **own, **shared)
 
-    def live_fields(self) -> dict[str, Any]:
+    def live_fields(self) -> dict[str, object]:
         return {"family": self.family}
 
     def model(self, params: Affine) -> GLM:

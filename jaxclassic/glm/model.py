@@ -6,18 +6,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
-from jaxclassic._base.inputs import Features
+from jaxclassic._base.inputs import AnyArray, Features
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._base.status import Status, flag
 from jaxclassic._base.trainable import in_own_precision
 from jaxclassic._data import settings
 from jaxclassic._data.boundary import Data, pad_rows
-from jaxclassic._data.frames import align_rows, index_of
+from jaxclassic._data.frames import Index, align_rows, index_of
 from jaxclassic._data.origin import Origin, bias_from_zero
 from jaxclassic._data.rows import Block, padded_size
 from jaxclassic._data.targets import read_numbers, read_targets
@@ -62,7 +62,7 @@ class GLM(Regressor):
         return self.weights.shape[-1]
 
     @in_own_precision
-    def predict(self, X: Features, offset: ArrayLike | None = None) -> Any:
+    def predict(self, X: Features, offset: ArrayLike | None = None) -> AnyArray:
         """Predict each row's mean, or its quantile.
 
         Args:
@@ -110,10 +110,12 @@ class GLM(Regressor):
     def _width(self) -> int:
         return 1
 
-    def _summary(self) -> dict[str, Any]:
+    def _summary(self) -> dict[str, object]:
         return {"family": self.family}
 
-    def _read_all(self, X: Features, y: ArrayLike, offset: Any, sample_weight: Any) -> Data:
+    def _read_all(
+        self, X: Features, y: ArrayLike, offset: ArrayLike | None, sample_weight: ArrayLike | None
+    ) -> Data:
         if self.has_offset and offset is None:
             raise InputError("The model was fitted with an offset. Pass these rows' offset= too.")
         data = self._read(X, sample_weight)
@@ -171,7 +173,11 @@ def penalty(weights: Array, l1: settings.Scalar, l2: settings.Scalar, m: Array) 
 
 
 def read_responses(
-    y: Any, offset: Any, family: BaseFamily, data: Data, origin: Origin | None = None
+    y: ArrayLike,
+    offset: ArrayLike | None,
+    family: BaseFamily,
+    data: Data,
+    origin: Origin | None = None,
 ) -> tuple[Data, Origin | None]:
     """`data` with each row's target and offset, and the origin of a robust family's targets."""
     y = align_rows(y, data.index, "y")
@@ -200,7 +206,9 @@ def read_responses(
     return data.with_targets(jnp.where(live[:, None], both, 0), fault), origin if shifts else None
 
 
-def _read_offset(offset: Any, n_rows: int, index: Any, live: Any = None) -> Any:
+def _read_offset(
+    offset: ArrayLike, n_rows: int, index: Index, live: NDArray[np.bool_] | None = None
+) -> Any:
     if np.ndim(offset) == 0 and not isinstance(offset, str):
         one = settings.number("offset", offset, low=-np.inf)
         return (jnp if isinstance(one, jax.Array) else np).full((n_rows, 1), one)

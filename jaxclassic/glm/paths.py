@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxclassic._base.info import Info
 from jaxclassic._base.pytree import repair, take
 from jaxclassic._base.status import FIRST_FAILURE, RUNNING, Status, flag
 from jaxclassic._data.rows import Block, Rows
@@ -16,11 +17,12 @@ from jaxclassic._data.sparse import Sparse
 from jaxclassic._exec import driver, loop
 from jaxclassic._exec.model import Model
 from jaxclassic._linalg import moments, preconditioning
+from jaxclassic._linalg.preconditioning import Affine
 from jaxclassic._linalg.whitening import Covariance
 from jaxclassic.glm import far_codes
 from jaxclassic.glm.directions import MOST_WORKING_SET, Coordinates
-from jaxclassic.glm.problem import Columns
-from jaxclassic.glm.proximal import PathState, ProximalNewton
+from jaxclassic.glm.problem import Columns, GlmProblem
+from jaxclassic.glm.proximal import Ending, PathState, ProximalNewton
 
 if TYPE_CHECKING:
     from jaxclassic.glm.training import GlmPlan
@@ -40,7 +42,9 @@ class Ended(NamedTuple):
         return self.ordinary_shares > 0
 
 
-def start(plan: "GlmPlan", rows: Rows, measured: Covariance | None = None) -> tuple[Any, Any]:
+def start(
+    plan: "GlmPlan", rows: Rows, measured: Covariance | None = None
+) -> tuple[ProximalNewton, tuple[GlmProblem, Coordinates, Affine | None]]:
     intercepts, ridge = plan.intercepts(rows), plan.ridge(rows).min()
     if measured is None:
         stats = preconditioning.with_ridge(moments.column_statistics(rows), ridge)[0]
@@ -58,7 +62,7 @@ def start(plan: "GlmPlan", rows: Rows, measured: Covariance | None = None) -> tu
     columns, l2 = Columns(stats.high - stats.low, resolved, jnp.int32(0)), plan.l2.reshape(-1)
     l1 = None if plan.l1 is None else plan.l1.reshape(-1)
 
-    def of_fit(number: Array, intercept: Array) -> Any:
+    def of_fit(number: Array, intercept: Array) -> GlmProblem:
         shared = {"weight": stats.weight, "l2": l2[0], "l1": take(l1, 0), "measured": columns}
         return plan.problem(rows, number, preconditioner=basis.from_bias(rows, intercept), **shared)
 
@@ -148,10 +152,10 @@ def find_separation(plan: "GlmPlan", rows: Rows, ended: Ended) -> Array:
 
 
 def finish(plan: "GlmPlan", rows: Rows, ended: Ended) -> Model:
-    def of_penalty(endings: Any, status: Array, l1: Array | None, l2: Array) -> Model:
+    def of_penalty(endings: Ending, status: Array, l1: Array | None, l2: Array) -> Model:
         live = plan.live_fields() | {"l1": l1, "l2": l2}
 
-        def of_fit(each: tuple[loop.Run, Any, Array]) -> tuple[Any, Any]:
+        def of_fit(each: tuple[loop.Run, Ending, Array]) -> tuple[Affine, Info]:
             run, ending, status = each
             problem = run.state.problem.having(lax.stop_gradient(live))
             found = problem.centred(ending.params), ending.objective

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -258,7 +258,7 @@ class GlmProblem(Problem):
         return lambda theta: self.centred(preconditioner.step(theta), shares).flat()
 
     def differentiable(
-        self, rows: Rows, live: dict[str, Any], params: Affine, objective: Array
+        self, rows: Rows, live: Mapping[str, object], params: Affine, objective: Array
     ) -> tuple[Affine, Array]:
         """The optimum and its objective, as functions of the rows and of these `live` fields.
 

@@ -83,7 +83,9 @@ class _RobustLoss(FamilyLoss):
         start = (top + jnp.inf, jnp.maximum(top, self._least()))
         return lax.while_loop(lambda ends: ends[1] < (1 - 1e-6) * ends[0], lowered, start)[1]
 
-    def _scale_given(self, rows: Rows, residuals: Array, width: Any, scale: Array) -> Array:
+    def _scale_given(
+        self, rows: Rows, residuals: Array, width: Array | float, scale: Array
+    ) -> Array:
         """The best scale, if the same rows are outliers as at this `scale`."""
         inside = jnp.abs(residuals) < width * scale
         squares = rows.weight * jnp.square(jnp.where(inside, residuals / scale, 0))

@@ -56,7 +56,9 @@ class SubsampledNewton(Newton):
             first,
         ).theta
 
-        def evaluated(trial: tuple[Any, ...]) -> tuple[Any, ...]:
+        def evaluated(
+            trial: tuple[Array, Vector, Array, Vector],
+        ) -> tuple[Array, Vector, Array, Vector]:
             point = jnp.where(trial[0] == 0, near, theta)
             return trial[0] + 1, point, *problem.value_and_gradient(rows, point)
 

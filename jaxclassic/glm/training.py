@@ -66,7 +66,7 @@ class GlmPlan(Plan):
         """A cost's usual second derivative in a score, which sets how much the penalty counts."""
         return 1.0
 
-    def live_fields(self) -> dict[str, Any]:
+    def live_fields(self) -> dict[str, object]:
         """The problem's settings, beside the penalties, that the optimum is differentiable in."""
         return {}
 
@@ -85,7 +85,9 @@ class GlmPlan(Plan):
     def whiten(self, rows: Rows, measured: Covariance) -> Whitening:
         return whiten_accurately(rows, measured)
 
-    def start(self, rows: Rows, measured: Covariance | None = None) -> tuple[Any, Any]:
+    def start(
+        self, rows: Rows, measured: Covariance | None = None
+    ) -> tuple[loop.Solver, tuple[GlmProblem, Array]]:
         intercepts = self.intercepts(rows)
         if measured is None:
             assert self.raw_origin is not None
@@ -123,7 +125,7 @@ class GlmPlan(Plan):
         return method, loop.each_start(lambda run: method.resumed(rows, run), runs, method, rows)
 
     def finish(self, rows: Rows, ended: Any) -> Model:
-        def of_fit(ending: tuple[Affine, loop.Run, Array]) -> tuple[Affine, Any]:
+        def of_fit(ending: tuple[Affine, loop.Run, Array]) -> tuple[Affine, Info]:
             params, run, status = ending
             problem: GlmProblem = run.state.problem
             params, objective = problem.differentiable(rows, live, params, run.state.objective)

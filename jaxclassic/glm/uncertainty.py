@@ -97,7 +97,7 @@ def _left_open(found: Conditioning, zero: Float[Array, " d"]) -> tuple[Array, Ar
 
 def last_step(
     kind: type[M], model: Any, X: Features, y: ArrayLike, sample_weight: ArrayLike | None
-) -> tuple[M, Any, Any, Any]:
+) -> tuple[M, Features, ArrayLike, ArrayLike | None]:
     """The model that ends a chain, and the data as it gets them. A plain model is its own end."""
     while hasattr(type(model), "prepare"):
         y = align_rows(y, index_of(X), "y")
@@ -113,7 +113,7 @@ def last_step(
 
 def penalty_of(
     model: Any, l2: settings.Scalar | None, loss: Callable[[], Array], weight: Array
-) -> Any:
+) -> Array:
     """`l2` if it is given, and otherwise the fit's own. `loss` is the mean cost of the rows."""
     if l2 is not None or model.info is None:
         return settings.number("l2", 0.0 if l2 is None else l2)

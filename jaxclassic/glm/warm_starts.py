@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxclassic._base.ambient import Ambient
 from jaxclassic._base.precision import working_dtype
@@ -46,6 +47,6 @@ def remembered(model: M) -> M:
     return model
 
 
-def _step(start: Origin | None, end: Origin | None) -> Any:
+def _step(start: Origin | None, end: Origin | None) -> NDArray[np.floating] | float:
     first, last = (0.0 if own is None else own.on_host().astype(float) for own in (start, end))
     return last - first

@@ -58,7 +58,9 @@ class IncrementalLloyd(Lloyd):
     def group_size(self, rows: Rows, n_starts: int) -> int:
         return 1  # each restart gathers its own rows
 
-    def _label_all(self, rows: Rows, centers: Array, active: Array) -> tuple[Array, Any]:
+    def _label_all(
+        self, rows: Rows, centers: Array, active: Array
+    ) -> tuple[Array, "Bounds | None"]:
         def of_block(block: Block) -> Array:
             return nearest(block.X, centers, active, self.checked).label
 
@@ -66,7 +68,7 @@ class IncrementalLloyd(Lloyd):
 
     def _relabel(
         self, rows: Rows, state: State, centers: Array, active: Array
-    ) -> tuple[Array, Any]:
+    ) -> tuple[Array, "Bounds | None"]:
         return self._label_all(rows, centers, active)
 
     def _assign_all(
@@ -130,7 +132,9 @@ class PrunedLloyd(IncrementalLloyd):
     def _relabel(
         self, rows: Rows, state: State, centers: Array, active: Array
     ) -> tuple[Array, Bounds]:
-        def look_again(block: Block, indices: Array, carry: Any) -> tuple[Array, Array]:
+        def look_again(
+            block: Block, indices: Array, carry: tuple[Array, Array]
+        ) -> tuple[Array, Array]:
             news = self._search(block, centers, active)
             return jax.tree.map(lambda old, new: old.at[indices].set(new, mode="drop"), carry, news)
 

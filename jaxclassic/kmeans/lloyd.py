@@ -159,7 +159,7 @@ class Lloyd:
 
     def _made_exact(
         self, rows: Rows, centers: Array, sums: ClusterSums, per_row: Any, needed: Array
-    ) -> tuple[ClusterSums, Any]:
+    ) -> tuple[ClusterSums, object]:
         return sums, per_row
 
     def _nearest(self, block: Block, centers: Array, active: Array) -> Int[Array, " n"]:
@@ -169,12 +169,12 @@ class Lloyd:
             *points, active, self.checked, unroll=not hardware.tuning().scalar_loops
         ).label
 
-    def _assign_all(self, rows: Rows, centers: Array, active: Array) -> tuple[ClusterSums, Any]:
+    def _assign_all(self, rows: Rows, centers: Array, active: Array) -> tuple[ClusterSums, object]:
         return self.sums(rows, centers, active), None
 
     def _reassign(
         self, rows: Rows, state: State, centers: Array, active: Array
-    ) -> tuple[ClusterSums, Any]:
+    ) -> tuple[ClusterSums, object]:
         return self._assign_all(rows, centers, active)
 
     def _reseed(self, rows: Rows, state: State, centers: Array, empty: Array) -> Array:

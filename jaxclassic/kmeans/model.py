@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.info import as_integer
-from jaxclassic._base.inputs import Features
+from jaxclassic._base.inputs import AnyArray, Features
 from jaxclassic._base.pytree import pytree, static, stored_as
 from jaxclassic._base.trainable import hold, in_own_precision
 from jaxclassic._data import settings
@@ -23,6 +23,7 @@ from jaxclassic._exec.model import Model
 from jaxclassic._linalg.distances import Points, root, squared_distances, unit_rows
 from jaxclassic.kmeans.nearest import label_new_rows
 
+Metric = Literal["euclidean", "cosine"]
 METRICS = ("euclidean", "cosine")
 
 
@@ -77,7 +78,7 @@ class KMeans(Model):
     def n_features(self) -> int:
         return self.shifted_centers.shape[-1]
 
-    def predict(self, X: Features) -> Any:
+    def predict(self, X: Features) -> AnyArray:
         """Assign each row to its nearest centre.
 
         Args:
@@ -92,7 +93,7 @@ class KMeans(Model):
         """
         return self._per_row(KMeans._labels, X)
 
-    def transform(self, X: Features) -> Any:
+    def transform(self, X: Features) -> AnyArray:
         """Measure the distance from each row to each centre.
 
         Args:
@@ -129,13 +130,11 @@ class KMeans(Model):
     def _width(self) -> int:
         return len(self.shifted_centers)
 
-    def _summary(self) -> dict[str, Any]:
+    def _summary(self) -> dict[str, object]:
         return {"k": len(self.shifted_centers), "metric": self.metric}
 
     @staticmethod
-    def from_params(
-        centers: Any, *, metric: Literal["euclidean", "cosine"] = "euclidean"
-    ) -> "KMeans":
+    def from_params(centers: ArrayLike, *, metric: Metric = "euclidean") -> "KMeans":
         """Make a K-means model from given centres, without fitting.
 
         Args:
@@ -192,7 +191,7 @@ def loss(model: KMeans, X: Features, *, sample_weight: ArrayLike | None = None) 
     return model._mean_cost(KMeans._costs, model._read(X, sample_weight))[0]
 
 
-def read_centers(name: str, centers: Any, metric: str) -> Any:
+def read_centers(name: str, centers: ArrayLike, metric: str) -> AnyArray:
     """Given centres, with all of their digits."""
     points = settings.parameter(name, centers, np.float64)
     if points.ndim != 2 or 0 in points.shape:
@@ -202,6 +201,6 @@ def read_centers(name: str, centers: Any, metric: str) -> Any:
     return points
 
 
-def offsets_from(origin: Origin | None, points: Any) -> Float[Array, "k d"]:
+def offsets_from(origin: Origin | None, points: AnyArray) -> Float[Array, "k d"]:
     """Centres as a model holds them. Only the cosine metric has no origin."""
     return unit_rows(jnp.asarray(points, float)) if origin is None else origin.measure(points)

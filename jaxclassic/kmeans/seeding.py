@@ -1,7 +1,6 @@
 """Starting centres: greedy k-means++ (Arthur and Vassilvitskii 2007)."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +19,7 @@ from jaxclassic._linalg.sampling import TopK, draw_rows
 
 
 def plus_plus(
-    rows: Rows, key: Array, restarts: int, k: int, wanted: Any
+    rows: Rows, key: Array, restarts: int, k: int, wanted: Array | int
 ) -> Float[Array, "restarts k d"]:
     """The first `wanted` of k centres for each restart. A group of restarts shares each pass."""
     budget = max(8 * hardware.block_cells(), 0 if isinstance(rows.X, Source) else rows.cells // 2)
@@ -31,7 +30,7 @@ def plus_plus(
 
 
 def _plus_plus(
-    rows: Rows, key: Array, restarts: Int[Array, " restarts"], k: int, wanted: Any
+    rows: Rows, key: Array, restarts: Int[Array, " restarts"], k: int, wanted: Array | int
 ) -> Array:
     trials = 2 + int(math.log(k))
 
@@ -75,7 +74,7 @@ def _potentials(block: Block, candidates: Float[Array, "restarts trials d"]) -> 
         each = jnp.clip(squared.reshape(*candidates.shape[:2], -1), 0, closest.T[:, None])
         return each.reshape(squared.shape) @ block.weight
 
-    def exactly(_: Any = None) -> Array:
+    def exactly(_: Array | None = None) -> Array:
         return inertia(_distances(block.X, points).T)
 
     sparse = isinstance(block.X, Sparse)

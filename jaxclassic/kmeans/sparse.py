@@ -1,7 +1,6 @@
 """Lloyd's iteration on sparse rows, whose sums run over their entries."""
 
 import dataclasses
-from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
@@ -31,17 +30,19 @@ class SparseLloyd(Lloyd):
     def sums(self, rows: Rows, centers: Array, active: Array) -> ClusterSums:
         return exact_sums(rows, labels(rows, centers, active), centers)
 
-    def _assign_all(self, rows: Rows, centers: Array, active: Array) -> tuple[ClusterSums, Any]:
+    def _assign_all(
+        self, rows: Rows, centers: Array, active: Array
+    ) -> tuple[ClusterSums, tuple[Array, Array]]:
         return self._assigned(rows, centers, active, moments.entry_sums(rows, rows.X.values**2))
 
     def _reassign(
         self, rows: Rows, state: State, centers: Array, active: Array
-    ) -> tuple[ClusterSums, Any]:
+    ) -> tuple[ClusterSums, tuple[Array, Array]]:
         return self._assigned(rows, centers, active, state.per_row[1])
 
     def _assigned(
         self, rows: Rows, centers: Array, active: Array, squares: Array
-    ) -> tuple[ClusterSums, Any]:
+    ) -> tuple[ClusterSums, tuple[Array, Array]]:
         """With one sum over the entries. Its scatter is a difference, which may have few digits."""
         label = labels(rows, centers, active)
         mass, checksum = rows.across_devices(_masses(rows, label, self.k))
@@ -51,8 +52,13 @@ class SparseLloyd(Lloyd):
         return ClusterSums(mass, pull, scatter, checksum), (label, squares)
 
     def _made_exact(
-        self, rows: Rows, centers: Array, sums: ClusterSums, per_row: Any, needed: Array
-    ) -> tuple[ClusterSums, Any]:
+        self,
+        rows: Rows,
+        centers: Array,
+        sums: ClusterSums,
+        per_row: tuple[Array, Array],
+        needed: Array,
+    ) -> tuple[ClusterSums, tuple[Array, Array]]:
         return repair(needed, lambda _: exact_sums(rows, per_row[0], centers), sums), per_row
 
     def _gaps(self, centers: Array) -> Array:

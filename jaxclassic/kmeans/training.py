@@ -45,7 +45,7 @@ def fit(
     k: int | None = None,
     *,
     restarts: int | None = None,
-    init: Any = "k-means++",
+    init: Literal["k-means++", "random"] | ArrayLike = "k-means++",
     metric: Literal["euclidean", "cosine"] = "euclidean",
     empty: Literal["reseed", "drop"] = "reseed",
     sample_weight: ArrayLike | None = None,
@@ -110,7 +110,11 @@ def fit(
 
 
 def read_points(
-    X: Features, sample_weight: ArrayLike | None, metric: str, devices: Devices, axis_name: Any
+    X: Features,
+    sample_weight: ArrayLike | None,
+    metric: str,
+    devices: Devices,
+    axis_name: Hashable | None,
 ) -> Data:
     """The rows. A shift would change their directions, so the cosine metric has none."""
     shift = settings.choice("metric", metric, METRICS) == "euclidean"
@@ -126,9 +130,18 @@ def read_points(
 
 
 def make_plan(
-    data: Data, k: Any, restarts: Any, init: Any, metric: str, empty: str, key: Any,
-    max_iter: int, tol: Any, precision: str = "full", record: bool = False,
-) -> "LloydPlan":  # fmt: skip
+    data: Data,
+    k: int | None,
+    restarts: int | None,
+    init: Literal["k-means++", "random"] | ArrayLike,
+    metric: str,
+    empty: str,
+    key: settings.Key,
+    max_iter: int,
+    tol: settings.Scalar,
+    precision: str = "full",
+    record: bool = False,
+) -> "LloydPlan":
     """Check the settings against the data."""
     start = None
     if isinstance(init, str):

@@ -1,7 +1,5 @@
 """The fitted model, and its objective."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
@@ -66,7 +64,7 @@ class Linear(Regressor):
         return Affine(jnp.atleast_2d(self.weights.T), jnp.atleast_1d(self.intercept))
 
     @staticmethod
-    def from_params(weights: Any, bias: Any = 0.0) -> "Linear":
+    def from_params(weights: ArrayLike, bias: ArrayLike = 0.0) -> "Linear":
         """Make a linear model from given parameters, without fitting.
 
         Args:

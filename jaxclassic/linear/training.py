@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._backend import processes
 from jaxclassic._backend.stages import compiled
@@ -44,6 +44,8 @@ from jaxclassic.linear.model import Linear, as_model
 from jaxclassic.linear.problem import RawSquaredLoss, SquaredLoss
 from jaxclassic.optimize.choosing import Batching, choose_method
 from jaxclassic.optimize.refining import falls_short
+from jaxclassic.optimize.solvers import Method
+from jaxclassic.optimize.stochastic import Stochastic
 
 
 @processes.together
@@ -56,9 +58,9 @@ def fit(
     fit_bias: bool = True,
     solver: Literal["direct", "gd", "sgd"] = "direct",
     sample_weight: ArrayLike | None = None,
-    learning_rate: Any = None,
+    learning_rate: settings.Rate | None = None,
     scale: bool = True,
-    optimizer: Any = None,
+    optimizer: settings.Optimizer | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     window: int = 1000,
@@ -206,7 +208,13 @@ def path(
 
 
 def _read(
-    X: Any, y: Any, weight: Any, fit_bias: bool, solver: str, devices: Devices, axis: Any
+    X: Features,
+    y: ArrayLike | None,
+    weight: ArrayLike | None,
+    fit_bias: bool,
+    solver: str,
+    devices: Devices,
+    axis: Hashable | None,
 ) -> tuple[Data, Origin, bool]:
     data = read_rows(
         X, weight, only_far=True, streams=solver != "sgd", sparse=solver == "direct",
@@ -218,7 +226,7 @@ def _read(
 
 def _iterate(
     data: Data, penalties: Penalties, target_origin: Origin, single: bool, max_iter: int | None,
-    tol: Any, progress: bool = False, checkpoint: Place = None,
+    tol: settings.Scalar | None, progress: bool = False, checkpoint: Place = None,
 ) -> Linear:  # fmt: skip
     k = data.rows.y.shape[1]
     method, max_iter = choose_exact_method(data, k, penalties, max_iter, tol)
@@ -230,7 +238,7 @@ def _iterate(
     return warm_starts.remembered(driver.with_fields(model, target_origin=target_origin))
 
 
-def _solve(X: Any, data: Data, l2: Any, target_origin: Origin, single: bool) -> Linear:
+def _solve(X: Features, data: Data, l2: Array, target_origin: Origin, single: bool) -> Linear:
     plan = direct.NormalEquation(l2, single)
     if found := None if l2.ndim else wide.solve_in_span(plan, data, _params_of):
         solution = direct.Solution(_as_model(found[0], single), found[1], None, None)
@@ -254,7 +262,9 @@ def _params_of(solution: direct.Solution) -> Affine:
     return solution.model._bare()._affine()
 
 
-def _require_exact_relations(X: Any, data: Data, basis: Any, relations: Any) -> None:
+def _require_exact_relations(
+    X: Features, data: Data, basis: NDArray[np.floating], relations: NDArray[np.floating]
+) -> None:
     """The input may have digits that the working dtype lacks, and that tell its columns apart."""
     relations = relations[:, relations.any(0)].astype(float)
     if not relations.size or working_dtype() == np.float64:
@@ -314,14 +324,14 @@ class _Descent(GlmPlan):
     def checks(self) -> tuple[Step, ...]:
         return (_Descent.check,)
 
-    def check(self, rows: Rows, solver: Any, runs: loop.Run) -> _Checked:
+    def check(self, rows: Rows, solver: Method | Stochastic, runs: loop.Run) -> _Checked:
         run = take(runs, 0)
         doubtful = (run.state.status == Status.CONVERGED) & _is_doubtful(rows, solver, run)
         status = flag(doubtful, Status.UNCONFIRMED, run.state.status)
         return take(_Checked(run.state.problem.params(run.state.theta), run, status), None)
 
 
-def _is_doubtful(rows: Rows, solver: Any, run: loop.Run) -> Array:
+def _is_doubtful(rows: Rows, solver: Method | Stochastic, run: loop.Run) -> Array:
     """Whether a descent has stopped short. In whitened coordinates, the gradient tells how far."""
     problem, theta = run.state.problem, run.state.theta
     if isinstance(problem, SquaredLoss):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -75,7 +74,11 @@ def standard_errors(
 
 @in_own_precision
 def _of_model(
-    model: Linear, X: Any, y: Any, sample_weight: Any, l2: settings.Scalar | None
+    model: Linear,
+    X: Features,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None,
+    l2: settings.Scalar | None,
 ) -> StandardErrors:
     data = model._read_with_targets(X, y, sample_weight)
     l2 = penalty_of(model, l2, lambda: model._mean_cost(Linear._costs, data)[0], data.rows.weight)

@@ -1,7 +1,7 @@
 """The fitted model, and its objective."""
 
 import dataclasses
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
-from jaxclassic._base.inputs import Features
+from jaxclassic._base.inputs import AnyArray, Features
 from jaxclassic._base.pytree import pytree, static, stored_as
 from jaxclassic._base.trainable import hold, in_own_precision
 from jaxclassic._data import settings
@@ -59,7 +59,7 @@ class Logistic(Classifier):
     def n_features(self) -> int:
         return self.weights.shape[0]
 
-    def decision_function(self, X: Features) -> Any:
+    def decision_function(self, X: Features) -> AnyArray:
         """Compute each row's scores, `x @ weights + bias`.
 
         Args:
@@ -74,7 +74,7 @@ class Logistic(Classifier):
         """
         return self._per_row(Logistic._scores, X)
 
-    def predict_proba(self, X: Features) -> Any:
+    def predict_proba(self, X: Features) -> AnyArray:
         """Predict the probability of each class.
 
         Args:
@@ -89,7 +89,7 @@ class Logistic(Classifier):
         """
         return self._per_row(Logistic._probabilities, X)
 
-    def predict_index(self, X: Features) -> Any:
+    def predict_index(self, X: Features) -> AnyArray:
         return self._per_row(Logistic._index, X)
 
     @in_own_precision
@@ -145,10 +145,10 @@ class Logistic(Classifier):
 
     @staticmethod
     def from_params(
-        weights: Any,
-        bias: Any = 0.0,
+        weights: ArrayLike,
+        bias: ArrayLike = 0.0,
         *,
-        classes: Any = None,
+        classes: ArrayLike | None = None,
         multiclass: Literal["softmax", "one_vs_all"] = "softmax",
         threshold: settings.Scalar = 0.5,
     ) -> "Logistic":
@@ -242,7 +242,7 @@ def loss(
     return cost + penalty(model.weights, l1, l2, m)
 
 
-def checked_threshold(threshold: Any, n_classes: int) -> Any:
+def checked_threshold(threshold: settings.Scalar, n_classes: int) -> Array:
     """`threshold` as a leaf."""
     cut = settings.number("threshold", threshold, high=1, strict=True)
     if n_classes > 2 and not (isinstance(cut, np.ndarray) and cut == 0.5):

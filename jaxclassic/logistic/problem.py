@@ -1,7 +1,7 @@
 """The objective as the solvers see it: in whitened coordinates, with its curvature on offer."""
 
 import dataclasses
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +33,9 @@ class LogLoss(GlmProblem):
     """A softmax over the outputs or, with one, the class `positive` against the rest."""
 
     positive: Int[Array, ""]
-    whitening: Any = None  # the first preconditioner's basis, if `rescaled` may be called
+    whitening: Float[Array, "d d"] | None = (
+        None  # the first preconditioner's basis, if `rescaled` may be called
+    )
 
     # A far row that stands in the way is passed with no gain that rounding would show.
     patience: ClassVar[int] = 25
@@ -73,6 +75,7 @@ class LogLoss(GlmProblem):
 
         Near the optimum few rows are in doubt, and their covariance is far from that of them all.
         """
+        assert self.whitening is not None
         params, basis = self.params(theta), self.whitening
         size = _SAMPLE_PER_FEATURE * rows.n_features + 1024
         curvatures = self.curvatures_at(rows, params)

@@ -17,6 +17,7 @@ from jaxclassic._base.pytree import pytree, static, take
 from jaxclassic._data import settings
 from jaxclassic._data.boundary import read_rows
 from jaxclassic._data.class_weights import (
+    ClassWeight,
     ClassWeights,
     class_totals,
     read_class_weights,
@@ -58,13 +59,13 @@ def fit(
     fit_bias: bool = True,
     multiclass: Literal["softmax", "one_vs_all"] = "softmax",
     solver: Literal["auto", "newton", "lbfgs", "gd", "sgd"] = "auto",
-    class_weight: Any = None,
+    class_weight: ClassWeight = None,
     threshold: settings.Scalar = 0.5,
     n_classes: int | None = None,
     sample_weight: ArrayLike | None = None,
-    learning_rate: Any = None,
+    learning_rate: settings.Rate | None = None,
     scale: bool = True,
-    optimizer: Any = None,
+    optimizer: settings.Optimizer | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     window: int = 1000,
@@ -188,7 +189,7 @@ def path(
     l1: ArrayLike = 0.0,
     fit_bias: bool = True,
     multiclass: Literal["softmax", "one_vs_all"] = "softmax",
-    class_weight: Any = None,
+    class_weight: ClassWeight = None,
     n_classes: int | None = None,
     sample_weight: ArrayLike | None = None,
     max_iter: int | None = None,

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -72,7 +71,11 @@ def standard_errors(
 
 @in_own_precision
 def _of_model(
-    model: Logistic, X: Any, y: Any, sample_weight: Any, l2: settings.Scalar | None
+    model: Logistic,
+    X: Features,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None,
+    l2: settings.Scalar | None,
 ) -> StandardErrors:
     data = model._labels.encode(y, model._read(X, sample_weight))
     rows = as_in_fit(model, data.rows)

@@ -1,7 +1,5 @@
 """The fitted projection, and its objective."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -9,7 +7,7 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
-from jaxclassic._base.inputs import Features
+from jaxclassic._base.inputs import AnyArray, Features
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._base.trainable import hold, in_own_precision
 from jaxclassic._data import settings
@@ -66,7 +64,7 @@ class PCA(Model):
     def n_features(self) -> int:
         return self.components.shape[-1]
 
-    def transform(self, X: Features) -> Any:
+    def transform(self, X: Features) -> AnyArray:
         """Project rows on the components.
 
         Args:
@@ -81,7 +79,7 @@ class PCA(Model):
         """
         return self._per_row(PCA._projected, X)
 
-    def inverse_transform(self, Z: Any) -> Any:
+    def inverse_transform(self, Z: ArrayLike) -> AnyArray:
         """Reconstruct rows from their coordinates.
 
         Args:
@@ -95,7 +93,7 @@ class PCA(Model):
         """
         return self._back(PCA._recovered, Z, len(self.components))
 
-    def projection_error(self, X: Features) -> Any:
+    def projection_error(self, X: Features) -> AnyArray:
         """Measure how much of each row the components leave out.
 
         Args:
@@ -110,7 +108,7 @@ class PCA(Model):
         """
         return self._per_row(PCA._errors, X)
 
-    def _summary(self) -> dict[str, Any]:
+    def _summary(self) -> dict[str, object]:
         return {"k": len(self.components), "variance_kept": self.variance_ratio.sum()}
 
     def _scaled(self, X: Array) -> Array:
@@ -145,11 +143,11 @@ class PCA(Model):
 
     @staticmethod
     def from_params(
-        components: Any,
-        mean: Any = 0.0,
+        components: ArrayLike,
+        mean: ArrayLike = 0.0,
         *,
-        scale: Any = 1.0,
-        variances: Any = None,
+        scale: ArrayLike = 1.0,
+        variances: ArrayLike | None = None,
         whiten: bool = False,
     ) -> "PCA":
         """Make a projection from given components, without fitting.

@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, cast
+from types import ModuleType
+from typing import Any, Literal, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware, processes
 from jaxclassic._base.errors import InputError, TracingError
-from jaxclassic._base.inputs import Features
+from jaxclassic._base.inputs import AnyArray, Features
 from jaxclassic._base.precision import epsilon, full_precision
 from jaxclassic._base.pytree import is_traced, pytree, static, take, under_trace
 from jaxclassic._base.status import Status, flag
@@ -52,7 +53,7 @@ def fit(
     k: int | None = None,
     *,
     variance: settings.Scalar | None = None,
-    standardize: bool | str = False,
+    standardize: bool | Literal["deviation", "range"] = False,
     whiten: bool = False,
     center: bool = True,
     sample_weight: ArrayLike | None = None,
@@ -137,7 +138,7 @@ def fit(
     return model if share is None else _keeping(model, share)
 
 
-def _keeping(model: PCA, share: Any) -> PCA:
+def _keeping(model: PCA, share: Array) -> PCA:
     assert model.info is not None
     variances = np.asarray(model.variances)
     k = int(_enough(np, variances.astype(float), share))
@@ -146,7 +147,7 @@ def _keeping(model: PCA, share: Any) -> PCA:
     return dataclasses.replace(model, components=kept[0], variances=kept[1], info=info)
 
 
-def _enough(xp: Any, variances: Any, share: Any) -> Any:
+def _enough(xp: ModuleType, variances: AnyArray, share: Array) -> Array:
     """The fewest components that leave out no more than the rest of the variance."""
     left_out = xp.cumsum(variances[::-1])[::-1]
     return xp.maximum((left_out > (1 - share) * left_out[0]).sum(), 1)
@@ -300,7 +301,11 @@ class _Plan(Plan):
         return model if run is None else implicit.no_derivative(model, rows, "The iterative PCA")
 
     def _model(
-        self, centring: _Centring, components: Array, spreads: tuple[Array, ...], run: Any
+        self,
+        centring: _Centring,
+        components: Array,
+        spreads: tuple[Array, ...],
+        run: _Iteration | None,
     ) -> PCA:
         kept, total, error = spreads
         (stats, scale, unit), signs = centring, positive_first(components.T)
@@ -354,7 +359,12 @@ def _rank(rows: Rows, centring: _Centring) -> Array:
 
 
 @full_precision
-def _with_derivatives(scaling: str | None, found: Any, rows: Rows, axes: Axes) -> Any:
+def _with_derivatives(
+    scaling: str | None,
+    found: tuple[_Centring, Array, tuple[Array, Array, Array]],
+    rows: Rows,
+    axes: Axes,
+) -> tuple[_Centring, Array, tuple[Array, Array, Array]]:
     """`found`, as a function of the rows."""
     (_, components, spreads), axes = lax.stop_gradient((found, axes))
     centring = _Centring.of(rows, scaling)
