@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxclassic._base.errors import InputError, SizeError
+from jaxclassic._base.inputs import AnyArray
 
 Platform = Literal["cpu", "gpu", "tpu"]
 
@@ -127,7 +128,7 @@ def is_on_accelerator(value: Any) -> bool:
     return _platform.value not in (None, "cpu") or next(iter(value.devices())).platform != "cpu"
 
 
-def in_place(array: Any) -> Any:
+def in_place(array: AnyArray) -> Any:
     """`array` without a transfer. On a CPU that is NumPy's view, whose work compiles nothing."""
     return array if is_on_accelerator(array) else np.asarray(array)
 

@@ -50,8 +50,8 @@ class Entry(NamedTuple):
         try:
             serialized, structure = pickle.loads(contents)
             device = _device()
-            place = {"backend": device.client, "execution_devices": [device]}
-            call = serialize_executable.deserialize_and_load(*serialized, **place)
+            options = {"backend": device.client, "execution_devices": [device]}
+            call = serialize_executable.deserialize_and_load(*serialized, **options)
         except Exception:  # whatever JAX makes of it, compiling again is the remedy
             return None
         return Program(call, structure)

@@ -21,7 +21,7 @@ from jaxclassic._base.pytree import is_transforming
 P = ParamSpec("P")
 R = TypeVar("R")
 # Called with the shapes of a stage's result, if and while the stage is being compiled.
-Meanwhile = Callable[[Any], None] | None
+Meanwhile = Callable[[object], None] | None
 # How much of a CPU compiler's time a stage is worth. "full" is XLA's own choice.
 Effort = Literal["least", "little", "full"]
 
@@ -59,7 +59,7 @@ class Stage:
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Callable[..., object],
         static_names: Sequence[str],
         donate_last: bool = False,
         effort: Callable[..., Effort] | None = None,

@@ -26,11 +26,11 @@ from jaxclassic._base.float64 import to_device, unrounded
 from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.pytree import is_traced
 
-_Recoding = Callable[[list[Any], tuple[bool, ...]], list[Any]]
+_Recoding = Callable[[list[object], tuple[bool, ...]], list[object]]
 
 # Far above a learning rate, since a penalty in the loss moves it by that much at each step of Adam.
 _REFERENCE = 256.0
-_PLACES = np.arange(32, dtype=np.uint32)
+_BITS = np.arange(32, dtype=np.uint32)
 _FLOAT64_WORDS = 3  # a float64 is the sum of three float32s, so it survives being cast to them
 
 
@@ -64,7 +64,7 @@ def _encode(xp: ModuleType, value: AnyArray, exact: bool) -> AnyArray:
             words.append(word if xp is np else lax.optimization_barrier(word))
             rest = xp.where(xp.isfinite(rest), rest - words[-1].astype(rest.dtype), 0)
         reference = parts[1] = parts[1] * (rest == 0)  # 0 beyond the range of float32
-        indices = np.broadcast_to(_PLACES, (*[1] * (value.ndim - 1), 32))
+        indices = np.broadcast_to(_BITS, (*[1] * (value.ndim - 1), 32))
         parts += [xp.where(w.view(np.uint32) >> indices & 1, -reference, reference) for w in words]
     return xp.concatenate(parts, -1)
 
@@ -76,7 +76,7 @@ def _decode(xp: ModuleType, leaf: Any, exact: bool) -> AnyArray:
     if not exact:
         return plain * (_REFERENCE / xp.where(usable, reference[..., 0], _REFERENCE))
     bits = (signs != reference).reshape(*plain.shape, signs.shape[-1] // 32, 32).astype(np.uint32)
-    indices = np.broadcast_to(_PLACES, (*[1] * leaf.ndim, 32))
+    indices = np.broadcast_to(_BITS, (*[1] * leaf.ndim, 32))
     words = (bits << indices).sum(-1, dtype=np.uint32).view(np.float32).astype(leaf.dtype)
     derivative = xp.where(xp.isfinite(plain), plain - fixed[..., 0], 0)
     alike = (abs(signs) == abs(reference)).all(-1)

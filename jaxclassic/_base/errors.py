@@ -3,8 +3,7 @@
 import importlib
 import sys
 import warnings
-from types import FrameType
-from typing import Any
+from types import FrameType, ModuleType
 
 
 class JaxClassicError(Exception):
@@ -63,7 +62,7 @@ def warn(warning: JaxClassicWarning) -> None:
     warnings.warn(warning, stacklevel=level)
 
 
-def import_extra(module: str, extra: str) -> Any:
+def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say which extra installs it."""
     try:
         return importlib.import_module(module)

@@ -34,8 +34,8 @@ _MAX_DEPTH = 100  # well within what JSON's reader can follow
 def encode(value: Any, where: str, tensors: Tensors, depth: int = 0) -> object:
     """The JSON for `value`, whose arrays are added to `tensors`. Errors call it `where`."""
 
-    def inner(item: object, place: str = where) -> object:
-        return encode(item, place, tensors, depth + 1)
+    def inner(item: object, path: str = where) -> object:
+        return encode(item, path, tensors, depth + 1)
 
     if value is None or type(value) in (bool, int, float, str):
         return value

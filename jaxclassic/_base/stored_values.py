@@ -17,8 +17,8 @@ from jaxclassic._base.status import Status
 
 
 class Form(NamedTuple):
-    parts: Callable[[Any], list[Any]]
-    rebuild: Callable[..., Any]  # from the parts
+    parts: Callable[[Any], list[object]]
+    rebuild: Callable[..., object]  # from the parts
 
 
 def form_name(value: object) -> str:

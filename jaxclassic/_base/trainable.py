@@ -94,13 +94,13 @@ class Trainable:
     ) -> dict[str, object]:
         named, structure = jax.tree.flatten_with_path(fields)
         leaves, exact = [leaf for _, leaf in named], {}
-        for place, (path, _) in enumerate(named):
+        for position, (path, _) in enumerate(named):
             part = jax.tree_util.keystr(path[:2], simple=True, separator=".")
             if (kind := self._is_exact.get(part, self._is_exact.get(path[0].key))) is not None:
-                exact[place] = kind
-        recoded = recode([leaves[place] for place in exact], tuple(exact.values()))
-        for place, leaf in zip(exact, recoded, strict=True):
-            leaves[place] = leaf
+                exact[position] = kind
+        recoded = recode([leaves[position] for position in exact], tuple(exact.values()))
+        for position, leaf in zip(exact, recoded, strict=True):
+            leaves[position] = leaf
         return jax.tree.unflatten(structure, leaves)
 
     @classmethod

@@ -12,7 +12,7 @@ from jaxclassic._base.errors import InputError
 from jaxclassic._data.frames import align_rows, index_of
 from jaxclassic._data.tables import Columns, Table, as_array, read_table
 
-_MARKED_EVERY = 256  # rows; the sums of these show whether a later pass gives the same rows
+_CHECKED_EVERY = 256  # rows; the sums of these show whether a later pass gives the same rows
 _CHANGED = (
     "X gave other rows when it was called again. It must start afresh at each call, and yield the "
     "same rows in the same order."
@@ -35,17 +35,17 @@ def of_table(table: Table) -> Batches:
 
 def survey(source: Callable[[], Iterable[object]], columns: Columns = None) -> Batches:
     """Read through once, for the shape and for the second part of any pairs."""
-    n_rows, width, marks, targets = 0, 0, [], []
+    n_rows, width, checksums, targets = 0, 0, [], []
     for start, table, y in _tables(source, columns):
         n_rows, width, columns = start + table.shape[0], table.shape[1], table.columns
-        marks.append(_marks(start, table))
+        checksums.append(_checksums(start, table))
         if y is not None:
             targets.append(np.array(as_array(y, "y"), ndmin=1))  # the source may reuse its buffer
         if (targets and y is None) or (y is not None and len(targets[-1]) != table.shape[0]):
             raise InputError(f"The batch from row {start} does not have one y for each row.")
     if not n_rows:
         raise InputError("X yielded no rows.")
-    passing = functools.partial(_again, source, columns, n_rows, np.concatenate(marks))
+    passing = functools.partial(_again, source, columns, n_rows, np.concatenate(checksums))
     table = Table((n_rows, width), functools.partial(_take, passing, width), columns)
     return Batches(table, passing, np.concatenate(targets) if targets else None, True)
 
@@ -77,9 +77,9 @@ def _tables(
         start += table.shape[0]
 
 
-def _marks(start: int, table: Table) -> NDArray[np.floating]:
+def _checksums(start: int, table: Table) -> NDArray[np.floating]:
     with np.errstate(all="ignore"):
-        rows = table.take(slice(-start % _MARKED_EVERY, None, _MARKED_EVERY))
+        rows = table.take(slice(-start % _CHECKED_EVERY, None, _CHECKED_EVERY))
         return np.ascontiguousarray(rows, float).sum(1)
 
 
@@ -87,12 +87,12 @@ def _again(
     source: Callable[[], Iterable[object]],
     columns: Columns,
     n_rows: int,
-    marks: NDArray[np.floating],
+    checksums: NDArray[np.floating],
 ) -> Iterator[tuple[int, Table]]:
     end = 0
     for start, table, _ in _tables(source, columns):
-        found, end = _marks(start, table), start + table.shape[0]
-        known = marks[-(-start // _MARKED_EVERY) :][: len(found)]
+        found, end = _checksums(start, table), start + table.shape[0]
+        known = checksums[-(-start // _CHECKED_EVERY) :][: len(found)]
         if end > n_rows or not np.array_equal(found, known, equal_nan=True):
             raise InputError(_CHANGED)
         yield start, table
@@ -103,7 +103,7 @@ def _again(
 def _take(
     passing: Callable[[], Iterator[tuple[int, Table]]], width: int, indices: NDArray[np.intp]
 ) -> NDArray[np.floating]:
-    """The rows at these places, in one pass."""
+    """The rows at these indices, in one pass."""
     found = np.zeros((len(indices), width))
     for start, table in passing():
         inside = (indices >= start) & (indices < start + table.shape[0])

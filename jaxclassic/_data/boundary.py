@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._backend import hardware, processes
 from jaxclassic._backend.stages import compiled
@@ -69,7 +69,7 @@ class Data:
     def total_rows(self) -> int:
         return self.n_rows + self.others
 
-    def targets(self, y: Any) -> Any:
+    def targets(self, y: ArrayLike | None) -> Any:
         """`y`, or what the batches held beside their rows."""
         paired = None if self.batches is None else self.batches.y
         if (y is None) == (paired is None):
@@ -383,7 +383,7 @@ def _shift_new_rows(
     return pad_rows(shifted, size), ~jnp.isnan(shifted).any()
 
 
-def input_rounding(X: Any, data: Data) -> Any:
+def input_rounding(X: Any, data: Data) -> Array:
     """The rounding that each column came with, which shifting it does not take away."""
     assert data.origin is not None
     if data.batches is not None and callable(X):

@@ -53,7 +53,7 @@ def plain_category(cell: object) -> Category:
 
 
 def find_categories(column: NDArray[Any]) -> tuple[list[Any], NDArray[np.intp]]:
-    """The distinct cells of a column, and each row's place among them."""
+    """The distinct cells of a column, and each row's index among them."""
     if column.dtype.kind not in "OT" and column.ndim == 1:
         found, indices = unique(column)
         return list(found) if column.dtype.kind in "mM" else found.tolist(), indices
@@ -67,7 +67,7 @@ def find_categories(column: NDArray[Any]) -> tuple[list[Any], NDArray[np.intp]]:
 
 
 def unique(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The sorted distinct values, and each entry's place among them. Small codes need no sort."""
+    """The sorted distinct values, and each entry's index among them. Small codes need no sort."""
     if values.dtype.kind in "biu" and len(values) > _FEW_VALUES:
         low, high = int(values.min()), int(values.max())
         if low > -_FEW_VALUES and high < _FEW_VALUES:
@@ -90,8 +90,8 @@ def sorted_categories(cells: list[Any], order: Sequence[object] = ()) -> tuple[C
     return (*plain, *[None] * (len(present) < len(cells)))
 
 
-def number_cells(cells: list[Any], categories: Sequence[Category]) -> NDArray[np.intp]:
-    """Each cell's place among the categories, or -1."""
+def number_cells(cells: Sequence[object], categories: Sequence[Category]) -> NDArray[np.intp]:
+    """Each cell's index among the categories, or -1."""
     numbers = {category: number for number, category in enumerate(categories)}
     # A reader may take one file's "1" for text, and the next file's for a number.
     spelt = {spelling(category): number for category, number in numbers.items()}

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any, Literal
 
 import jax.numpy as jnp
@@ -85,7 +86,7 @@ def read_class_weights(class_weight: Any, labels: Labels, y: object = None) -> C
     if getattr(class_weight, "ndim", 1) == 0 or len(class_weight) != len(labels):
         raise InputError(f"class_weight must have a weight for each of the {len(labels)} classes.")
     factors = [settings.number("class_weight", factor) for factor in class_weight]
-    xp: Any = jnp if is_traced(factors) else np
+    xp: ModuleType = jnp if is_traced(factors) else np
     return ClassWeights(xp.stack(factors), balanced)
 
 

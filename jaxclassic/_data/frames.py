@@ -83,7 +83,7 @@ def pick_columns(frame: DataFrame[Any], wanted: Columns, name: str = "X") -> Dat
     """The `wanted` columns in their order. Without names on both sides, the frame as it is."""
     if not wanted or wanted == (names := column_names(frame, name)):
         return frame
-    indices = {str(label): place for place, label in enumerate(frame.columns)}
+    indices = {str(label): position for position, label in enumerate(frame.columns)}
     missing = [column for column in wanted if column not in indices]
     if missing and names:
         raise InputError(
@@ -100,13 +100,13 @@ def without_saved_index(frame: DataFrame[Any]) -> DataFrame[Any]:
     return frame
 
 
-def align_columns(values: Any, wanted: Columns, name: str) -> Any:
+def align_columns(values: object, wanted: Columns, name: str) -> Any:
     """A frame with its columns in the order of the names `wanted`. Anything else is left alone."""
     frame = as_frame(values, name) if wanted else None
     return values if frame is None else pick_columns(frame, wanted, name).to_native()
 
 
-def reordered(values: Any, wanted: Columns) -> Any:
+def reordered(values: object, wanted: Columns) -> Any:
     """The same, but only for a frame with just these names: others may be the user's own."""
     frame = as_frame(values) if wanted else None
     same = frame is not None and set(column_names(frame) or ()) == set(wanted or ())
@@ -193,7 +193,7 @@ def series_values(series: Series[Any], exact: bool = False) -> NDArray[Any]:
 
 
 def factorized(series: Series[Any]) -> tuple[NDArray[Any], NDArray[Any]] | None:
-    """The values in a long pandas column of text or categories, and each row's place among them.
+    """The values in a long pandas column of text or categories, and each row's index among them.
 
     pandas finds them without making a Python object for each row, which narwhals cannot ask of it.
     """

@@ -78,8 +78,8 @@ class Labels:
             y = as_vector(jnp.asarray(y), data.n_rows, "y")
             order = np.argsort(on_device)
             method = "compare_all" if len(self) <= 64 else "scan"  # the first is rows by classes
-            place = jnp.searchsorted(on_device[order], y, method=method)
-            index = jnp.asarray(order, jnp.int32)[jnp.minimum(place, len(self) - 1)]
+            rank = jnp.searchsorted(on_device[order], y, method=method)
+            index = jnp.asarray(order, jnp.int32)[jnp.minimum(rank, len(self) - 1)]
             unknown = (jnp.asarray(on_device)[index] != y) & (data.rows.weight[: data.n_rows] > 0)
             return data.with_targets(index, flag(unknown.any(), Status.BAD_LABELS))
         y = align_rows(y, data.index, "y")
@@ -201,11 +201,11 @@ def read_labels(
 
 
 def distinct(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The sorted distinct labels, and each row's place among them."""
+    """The sorted distinct labels, and each row's index among them."""
     if labels.dtype.kind != "O":
         return unique(labels)
     cells = labels.tolist()  # hashing objects is far quicker than sorting them
-    indices = {label: place for place, label in enumerate(sorted(set(cells)))}
+    indices = {label: rank for rank, label in enumerate(sorted(set(cells)))}
     inverse = np.fromiter(map(indices.__getitem__, cells), np.intp, len(cells))
     return np.array([str(label) for label in indices], object), inverse
 

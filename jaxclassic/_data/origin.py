@@ -172,7 +172,7 @@ def traced_origin(X: Array, live: Bool[Array, " m"] | None) -> Origin:
     return Origin(coarse, point - coarse)
 
 
-def _coarse_part(xp: ModuleType, point: Any) -> Any:
+def _coarse_part(xp: ModuleType, point: AnyArray) -> Any:
     """What float32 holds, so that a float64 origin keeps its digits when `jit` rounds it."""
     if point.dtype == np.float32:
         return point
@@ -202,7 +202,7 @@ class _SmallValues(NamedTuple):
 def _guess(xp: ModuleType, sample: Any, unrounded: AnyArray) -> _Guess:
     if xp is np:  # comparing every pair would be most of the time of a wide fit
         sample = np.sort(sample, axis=0)
-        median, repeated = sample[_SAMPLE // 2], np.zeros(sample.shape, bool)
+        median, repeated = sample[_SAMPLE // 2], xp.zeros(sample.shape, bool)
         repeated[1:] = sample[1:] == sample[:-1]
     else:
         median, earlier = _median(xp, sample), np.tri(_SAMPLE, k=-1, dtype=bool)[:, :, None]
@@ -276,8 +276,8 @@ def _search(
         values = chunk.astype(np.result_type(chunk, np.float32), copy=False)
         if (small := _is_small(values, point.astype(values.dtype))).any():
             found = merge(found, _small_values(np, chunk[small.any(1)].astype(float), point))
-    shares = processes.gather(devices, [part.tolist() for part in found])
-    return functools.reduce(merge, (_SmallValues(*map(np.array, share)) for share in shares))
+    gathered = processes.gather(devices, [part.tolist() for part in found])
+    return functools.reduce(merge, (_SmallValues(*map(np.array, own)) for own in gathered))
 
 
 def _ranks(xp: ModuleType, n_rows: int | Array) -> Any:

@@ -42,7 +42,7 @@ class Block(NamedTuple):
     X: Any
     y: Any
     weight: Float[Array, " n"]
-    number: Any  # each row's place in the whole data set
+    number: Any  # each row's index in the whole data set
     per_row: Any  # what the solver keeps for each row
 
 
@@ -195,7 +195,7 @@ class Rows:
         return self.across_devices((self.weight > 0).sum(dtype=jnp.int32))
 
     def numbers(self) -> Int[Array, " m"]:
-        """Each row's place in the whole data set."""
+        """Each row's index in the whole data set."""
         return self.first + jnp.arange(self.size, dtype=jnp.int32)
 
     def total_weight(self) -> Array:
@@ -277,7 +277,7 @@ class Rows:
 
         # A gradient taken from outside recomputes each block, and keeps none.
         @functools.partial(jax.checkpoint, prevent_cse=False)
-        def on_block(index: Array, block: Block) -> Any:
+        def on_block(index: Array, block: Block) -> tuple[object, T]:
             number = self.first + index * size + jnp.arange(size, dtype=jnp.int32)
             return f(self._read(block._replace(number=number), index * size), *args)
 
@@ -331,7 +331,7 @@ def _compact(
     set_bits = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(8) & 1), kind="stable")
     at = functools.partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
 
-    def note(index: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+    def append(index: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
         (queue, length), octet = found, at(octets, index)
         indices = 8 * index + at(set_bits.astype(np.int32), octet)
         queue = lax.dynamic_update_slice(queue, indices, (length,), allow_negative_indices=False)
@@ -339,4 +339,4 @@ def _compact(
 
     # On a CPU this loop compiles to one kernel, which beats jnp.nonzero tenfold.
     empty = varying((jnp.zeros(flags.size + slack, jnp.int32), jnp.int32(0)))
-    return lax.fori_loop(jnp.int32(0), jnp.int32(len(flags)), note, empty)
+    return lax.fori_loop(jnp.int32(0), jnp.int32(len(flags)), append, empty)

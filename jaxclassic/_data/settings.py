@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Collection
+from types import ModuleType
 from typing import Any, TypeVar
 
 import jax
@@ -37,7 +38,7 @@ def number(
     A traced value out of range becomes NaN, which the driver reports.
     """
     traced = is_traced(value)
-    xp: Any = jnp if traced else np
+    xp: ModuleType = jnp if traced else np
     given: Any = jnp.asarray(value) if traced else _read(value)
     if given.ndim or not (traced or given.dtype.kind in "fiu"):
         hint = " To try several values, jax.vmap the fit over them." * bool(given.ndim)

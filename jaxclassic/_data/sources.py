@@ -117,12 +117,14 @@ class InPlace(Source):
             return _shifted(numbers.reshape(size, width), self.origin, weight)
 
         def copied() -> Array:
-            return _shifted(lax.dynamic_slice_in_dim(self.ends, place, size), self.origin, weight)
+            return _shifted(
+                lax.dynamic_slice_in_dim(self.ends, position, size), self.origin, weight
+            )
 
         if size > self.n_first:
             return self.take(start + jnp.arange(size), weight)
         is_last = start >= self._first_of_last
-        place = jnp.where(is_last, start - self._first_of_last + self.n_first, start)
+        position = jnp.where(is_last, start - self._first_of_last + self.n_first, start)
         return lax.cond(is_last | (start * width < self.skipped), copied, shared)
 
     def take(self, indices: Array, weight: Array) -> Array:
@@ -133,8 +135,8 @@ class InPlace(Source):
         rows = lax.gather(self.numbers, starts, numbers, self.shape[1:], mode="promise_in_bounds")
 
         def with_copied(rows: Array) -> Array:
-            place = jnp.where(is_last, indices - self._first_of_last + self.n_first, indices)
-            copied = jnp.take(self.ends, place * is_copied, 0, mode="clip")
+            position = jnp.where(is_last, indices - self._first_of_last + self.n_first, indices)
+            copied = jnp.take(self.ends, position * is_copied, 0, mode="clip")
             return jnp.where(is_copied[:, None], copied, rows)
 
         rows = lax.cond(is_copied.any(), with_copied, lambda rows: rows, rows)
@@ -176,8 +178,8 @@ class Streamed(Source):
         dtype, width = working_dtype(), self.shape[1]
         in_pairs = dtype.itemsize == 8 and hardware.emulates_float64()
         shape = jax.ShapeDtypeStruct((size, width * dtype.itemsize // 4), np.uint32)
-        place = (self.first + where).astype(jnp.int32)
-        words = jax.pure_callback(fetch, shape, self.reader, place, vmap_method="sequential")
+        position = (self.first + where).astype(jnp.int32)
+        words = jax.pure_callback(fetch, shape, self.reader, position, vmap_method="sequential")
         if in_pairs:
             pairs = lax.bitcast_convert_type(words, np.float32).reshape(size, width, 2)
             return pairs.astype(dtype).sum(2)

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from numpy.typing import NDArray
 
 from jaxclassic._backend import hardware
+from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.pytree import pytree
 from jaxclassic._data.rows import Rows, padded_size
 from jaxclassic._data.sources import Source
@@ -138,9 +139,9 @@ class Sparse(Source):
 
     def on_columns(self, kept: NDArray[np.intp]) -> Self:
         """Some columns of concrete rows."""
-        place = np.full(self.shape[1], -1)
-        place[kept] = np.arange(len(kept))
-        columns = place[self.columns]
+        index = np.full(self.shape[1], -1)
+        index[kept] = np.arange(len(kept))
+        columns = index[self.columns]
         values: Any = np.where(columns < 0, 0, self.values)
         factor, offset = jax.tree.map(lambda each: each[kept], (self.factor, self.offset))
         return dataclasses.replace(
@@ -154,7 +155,7 @@ class Sparse(Source):
         edges = np.asarray(self.pointers)[::size]
         room = padded_size(int(np.diff(edges).max()))
 
-        def cut(array: Any, filler: int) -> Any:
+        def cut(array: AnyArray, filler: int) -> Any:
             parts = np.full((count, room, *array.shape[1:]), filler, array.dtype)
             for part, own in zip(parts, np.split(np.asarray(array), edges[1:]), strict=False):
                 part[: len(own)] = own
@@ -177,8 +178,8 @@ class Sparse(Source):
             slots = slot_of(chunk.rows.astype(jnp.int32))
 
             def scatter(X: Array) -> Array:
-                place = slots[:, None], chunk.columns.astype(jnp.int32)
-                return X.at[place].add(chunk.of(self.values), mode="drop")
+                index = slots[:, None], chunk.columns.astype(jnp.int32)
+                return X.at[index].add(chunk.of(self.values), mode="drop")
 
             return lax.cond((slots < count).any(), scatter, lambda X: X, X)
 

@@ -165,14 +165,14 @@ def _batched(
     inputs: Sequence[Array], axes: Any, *, wanted: Factor, shape: tuple[int, int]
 ) -> tuple[Array, int]:
     bind = functools.partial(_product.bind, wanted=wanted, shape=shape)
-    varying = [place for place, axis in enumerate(axes) if axis is not None]
+    varying = [position for position, axis in enumerate(axes) if axis is not None]
     if varying == [1] and wanted != "values":  # the batch is more outputs of one product
         dense = jnp.moveaxis(inputs[1], axes[1], 1)
         result = bind(inputs[0], dense.reshape(len(dense), -1), *inputs[2:])
         return result.reshape(len(result), *dense.shape[1:]), 1
 
     def of_element(own: dict[int, Array]) -> Array:
-        return bind(*(own.get(place, x) for place, x in enumerate(inputs)))
+        return bind(*(own.get(position, x) for position, x in enumerate(inputs)))
 
     return lax.map(of_element, {i: jnp.moveaxis(inputs[i], axes[i], 0) for i in varying}), 0
 

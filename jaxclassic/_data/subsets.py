@@ -37,7 +37,7 @@ def count_rows(X: object, y: object) -> int:
 
 
 def take_rows(values: Any, rows: Any) -> Any:
-    """The rows at these places. A frame keeps its dtypes and its index labels."""
+    """The rows at these indices. A frame keeps its dtypes and its index labels."""
     labelled = _frame_or_series(values, "X")
     if labelled is not None:
         return labelled[rows if isinstance(rows, slice) else np.asarray(rows)].to_native()

@@ -221,7 +221,7 @@ def refuse_column_name(values: AnyArray, name: str) -> None:
 
 
 def column_indices(only: object, columns: Columns, n_columns: int) -> list[int]:
-    """The places of the columns in `only`, which lists names or numbers. None means them all."""
+    """The indices of the columns in `only`, which lists names or numbers. None means them all."""
     if only is None:
         return list(range(n_columns))
     indices = []
@@ -261,10 +261,10 @@ def _from_frame(frame: "DataFrame[Any]", name: str) -> Table:
     if whole is not None and not (np.abs(whole[:1]) > _EXACT_IN_FLOAT64).any():
         return Table(frame.shape, whole.__getitem__, names)
     arrays = [frames.series_values(column) for column in frame.iter_columns()]
-    for place, array in enumerate(arrays):
+    for index, array in enumerate(arrays):
         if array.ndim > 1:
             raise InputError(
-                f"In {name}, {column_name(names, place)} holds arrays. Give each number a column."
+                f"In {name}, {column_name(names, index)} holds arrays. Give each number a column."
             )
     return _from_columns(arrays, len(frame), names, name)
 
@@ -297,9 +297,9 @@ def sparse_rows(matrix: Any) -> Any:
     if is_jax_sparse(matrix):
         matrix = matrix.to_bcoo() if hasattr(matrix, "to_bcoo") else matrix
         matrix = matrix.update_layout(n_batch=0, n_dense=0)
-        values, places = as_numbers(np.asarray(matrix.data), "X"), np.asarray(matrix.indices)
-        real = (places < np.array([matrix.shape])).all(1)  # JAX pads out of range
-        matrix = scipy.sparse.coo_array((values[real], tuple(places[real].T)), matrix.shape)
+        values, coordinates = as_numbers(np.asarray(matrix.data), "X"), np.asarray(matrix.indices)
+        real = (coordinates < np.array([matrix.shape])).all(1)  # JAX pads out of range
+        matrix = scipy.sparse.coo_array((values[real], tuple(coordinates[real].T)), matrix.shape)
     if matrix.format in ("csr", "csc") and matrix.has_canonical_format:
         return matrix.tocsr()
     # scikit-learn's rows of text are unsorted, and this finds repeats sooner than a sort would.

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import jax
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import Jaxpr, jaxpr_as_fun, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun, jaxprs_in_params
 
 from jaxclassic._backend import hardware
 from jaxclassic._base.pytree import repair
@@ -92,7 +92,7 @@ def _grouped(f: Flat, memory: float | None) -> Flat:
     return grouped
 
 
-def _in_step(f: Flat, batched: list[bool], inputs: Arrays) -> tuple[Any, list[bool]]:
+def _in_step(f: Flat, batched: list[bool], inputs: Arrays) -> tuple[ClosedJaxpr, list[bool]]:
     """The program of a plain `vmap` of `f`, and which of its results differ across the batch."""
     seen: list[list[bool]] = []
     probe = jax.custom_batching.custom_vmap(lambda results: results)

@@ -37,7 +37,7 @@ class Checkpoint:
         self._paths = [path]
         if processes.are_several(data.devices):
             self._paths = [Path(f"{path}.{jax.process_index()}{copy}") for copy in "ab"]
-        self._marks = {
+        self._checksums = {
             "data": _data_checksum(data),
             "settings": checksum(
                 (settings, program.consts), (jax.tree.structure(settings), program)
@@ -61,7 +61,7 @@ class Checkpoint:
         if not any(processes.gather(self._devices, last or time.monotonic() >= self._due)):
             return
         began, leaves = time.monotonic(), jax.tree.leaves(state)
-        save(self._paths[0], {"checkpoint": self._marks, "position": position, "state": leaves})
+        save(self._paths[0], {"checkpoint": self._checksums, "position": position, "state": leaves})
         processes.gather(self._devices, None)  # another may have failed to save
         self._paths.reverse()
         self._due = time.monotonic() + _WORK_PER_SAVE * (time.monotonic() - began)
@@ -74,7 +74,7 @@ class Checkpoint:
             raise StorageError(f"{path} exists, and is not a checkpoint. Choose another path.")
         causes = {"data": "other data", "settings": "other settings, devices or library versions"}
         for name, cause in causes.items():
-            if found["checkpoint"][name] != self._marks[name]:
+            if found["checkpoint"][name] != self._checksums[name]:
                 raise StorageError(
                     f"The checkpoint {path} is of a fit with {cause}. Delete it to start afresh, "
                     f"or choose another path."

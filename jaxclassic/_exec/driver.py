@@ -87,13 +87,13 @@ def solved() -> Info:
 
 @pytree
 class _OneStep(Plan):
-    options: Any
-    core: Callable[[Rows, Any], Any] = static()
+    options: object
+    core: Callable[[Rows, Any], object] = static()
 
     def steps(self, rows: Rows) -> tuple[Step, ...]:
         return (_OneStep.solve,)
 
-    def solve(self, rows: Rows) -> Any:
+    def solve(self, rows: Rows) -> object:
         return self.core(rows, self.options)
 
 

@@ -49,8 +49,8 @@ class Launcher:
         check_devices(self._devices, None, tree)
         if not processes.are_several(self._devices):
             return jax.device_put(tree, _sharding(self._devices))
-        marks = checksum(tree, jax.tree.structure(tree))
-        processes.require_same(self._devices, marks, "were given different settings.")
+        digest = checksum(tree, jax.tree.structure(tree))
+        processes.require_same(self._devices, digest, "were given different settings.")
         return jax.device_get(tree)  # pmap joins the processes' arrays only from the host
 
     def __call__(
@@ -105,7 +105,7 @@ class Launcher:
         return jax.device_put(jax.tree.map(self.on_host, result))
 
 
-def fit_stage(core: Core, rows: Rows, shared: object, own: object) -> Any:
+def fit_stage(core: Core, rows: Rows, shared: object, own: object) -> object:
     return core(rows, shared, own)
 
 
@@ -128,7 +128,7 @@ def _sent_if_large(leaf: object) -> object:
 
 
 @functools.cache
-def _stateless(core: Callable[[Rows, Any], Any]) -> Core:
+def _stateless(core: Callable[[Rows, Any], object]) -> Core:
     return lambda rows, shared, _: batching.within_memory(rows, lambda: core(rows, shared))
 
 

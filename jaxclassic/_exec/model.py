@@ -101,7 +101,7 @@ class Model(Trainable):
         data.check_reading(result)
         return deliver(result, data.n_rows, X)
 
-    def _part_size(self, X: Any) -> int | None:
+    def _part_size(self, X: object) -> int | None:
         """How many rows of X to take at once, if it is on the host and has many times as many."""
         shape: tuple[Any, ...] = getattr(X, "shape", ())
         if len(shape) != 2 or not isinstance(shape[0], int) or shape[0] < _FEWEST_PARTS * 256:
@@ -190,7 +190,7 @@ class Classifier(Model):
         """
         raise NotImplementedError
 
-    def predict(self, X: Features) -> Any:
+    def predict(self, X: Features) -> AnyArray:
         """Predict each row's class.
 
         Args:
@@ -285,7 +285,7 @@ def best_index(scores: Float[Array, "n k"]) -> Int[Array, " n"]:
     return jnp.where(jnp.isnan(scores).any(1), -1, scores.argmax(1)).astype(jnp.int32)
 
 
-def deliver(result: Any, n_rows: int, given: object) -> Any:
+def deliver(result: Array, n_rows: int, given: object) -> Any:
     """The unpadded result: NumPy for host input, and JAX for JAX input or under a trace."""
     if is_traced(result):
         return result[:n_rows]

@@ -91,7 +91,7 @@ class Plan(loop.Controls):
         return rows.cells >= _BUSY_CELLS
 
 
-def as_one_program(rows: Rows, plan: Plan) -> Any:
+def as_one_program(rows: Rows, plan: Plan) -> object:
     """The fit's result, with `lax` loops in place of the host's decisions."""
     steps, rows = plan.steps(rows), plan.reading(rows)
     n_fixed = max((i + 1 for i, step in enumerate(steps) if not callable(step)), default=0)

@@ -12,7 +12,7 @@ def ridge_penalty(weights: Array, l2: Array, m: Array) -> Array:
 
 
 def lasso_penalty(weights: Array, l1: Array | None, m: Array) -> Array | int:
-    """l1 / m * sum(|w|), whose slope is taken to be 0 at a weight of 0."""
+    """l1 / m * sum(|w|), whose derivative is taken to be 0 at a weight of 0."""
     return 0 if l1 is None else l1 / m * (jnp.sign(weights) * weights).sum()
 
 

@@ -55,7 +55,7 @@ def eigenvectors(
 ) -> Float[Array, "d k"]:
     """The first k `vectors` of the symmetric operator `times`, as functions of what it reads.
 
-    Vectors that are `tied` (each is to itself) follow their common subspace, and do not turn
+    Vectors that are `tied` (each is to itself) follow their common subspace, and do not rotate
     within it. Any directions that `vectors` leaves out have the eigenvalue 0.
     """
     k = tied.shape[1]
@@ -64,7 +64,7 @@ def eigenvectors(
     def residual(V: Array) -> Array:
         image = times(V)
         rest = image - V @ jnp.where(block, V.T @ image, 0)
-        # Within a tied block the equations are that V is orthonormal, and has not turned.
+        # Within a tied block the equations are that V is orthonormal, and has not rotated.
         gauge = (V.T @ V - jnp.eye(k) + found.T @ V - V.T @ found) / 2
         return rest + V @ jnp.where(block, gauge - V.T @ rest, 0)
 

@@ -80,7 +80,7 @@ def conjugate_gradient(
 
 @jax.custom_jvp
 def undefined_in(X: Float[Array, "m d"], columns: Float[Array, " d"]) -> Float[Array, "m d"]:
-    """`X`, for a function that jumps when the `columns` marked 1 change: their slope is NaN."""
+    """`X`, for a function that jumps when the `columns` marked 1 change: their gradient is NaN."""
     return X
 
 
@@ -91,7 +91,7 @@ def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Arra
 
 
 def no_derivative(result: T, inputs: object, what: str) -> T:
-    """`result`, which raises if it is differentiated in `inputs`, sooner than give a slope of 0."""
+    """`result`, which raises if it is differentiated in `inputs`, and never gives a silent 0."""
 
     @jax.custom_jvp
     def tied(result: T, _: object) -> T:

@@ -33,7 +33,7 @@ class ColumnStatistics(NamedTuple):
         return self.low >= self.high
 
     def standard(self, X: Float[Array, "n d"]) -> Float[Array, "n d"]:
-        """Rows in this frame."""
+        """The rows, centred and divided by `unit`."""
         return (X - self.mean[None]) * (1 / self.unit)[None]
 
 

@@ -14,7 +14,7 @@ from jaxclassic._data.rows import Rows
 from jaxclassic._data.sparse import Sparse
 from jaxclassic._linalg import far_values, moments
 from jaxclassic._linalg.cholesky import inverse_factor
-from jaxclassic._linalg.whitening import Covariance, Whitening, is_doubtful, whiten
+from jaxclassic._linalg.whitening import Covariance, Whitening, is_ill_conditioned, whiten
 
 # Beyond this, a covariance costs more than the iterations that it saves.
 MAX_WHITENED_FEATURES = 2048
@@ -62,10 +62,10 @@ class Preconditioner(NamedTuple):
             each = jax.vmap(lambda *own: Preconditioner(self.anchor, *take(own, None)).inputs(X))
             return each(self.centre, self.gain, self.basis)
         centred = (X - self.centre).T
-        turned = (
+        rotated = (
             centred * self.basis[:, None] if self.basis.ndim == 1 else self.basis[0].T @ centred
         )
-        return jnp.concatenate([jnp.broadcast_to(self.gain, (1, len(X))), turned])
+        return jnp.concatenate([jnp.broadcast_to(self.gain, (1, len(X))), rotated])
 
     def from_bias(self, rows: Rows, intercept: Float[Array, " k"]) -> "Preconditioner":
         """With the anchor at this intercept. Uncentred rows have no bias, so no step moves it."""
@@ -154,7 +154,9 @@ def _rough_covariance(rows: Rows, stats: moments.ColumnStatistics) -> Float[Arra
     covariance = total / jnp.where(weight > 0, weight, 1)
     variances = jnp.where(stats.constant, 1, jnp.diag(covariance))
     reach = jnp.square((stats.high - stats.low) / stats.unit)
-    doubtful = is_doubtful(inverse_factor(covariance + jnp.diag(1.0 * stats.constant)), variances)
+    doubtful = is_ill_conditioned(
+        inverse_factor(covariance + jnp.diag(1.0 * stats.constant)), variances
+    )
     doubtful |= (reach > size / 16 * variances).any()
     return repair(doubtful, lambda _: moments.covariance(rows, stats), covariance)
 

@@ -109,8 +109,8 @@ def left_out(X: Float[Array, "n d"], axes: Float[Array, "k d"]) -> Float[Array, 
 def positive_first(vectors: Float[Array, "k d"]) -> Float[Array, " k"]:
     """The sign that makes each row's largest entry positive; the first of those that nearly tie."""
     size = jnp.abs(vectors)
-    leader = (size >= 0.999 * size.max(1, keepdims=True)).argmax(1)
-    return jnp.where(jnp.take_along_axis(vectors, leader[:, None], 1)[:, 0] < 0, -1.0, 1.0)
+    largest = (size >= 0.999 * size.max(1, keepdims=True)).argmax(1)
+    return jnp.where(jnp.take_along_axis(vectors, largest[:, None], 1)[:, 0] < 0, -1.0, 1.0)
 
 
 def _descending(matrix: Array) -> tuple[Array, Array]:

@@ -12,7 +12,7 @@ from jaxclassic._data.sparse import rows_at
 
 
 class TopK(NamedTuple):
-    """The rows with the highest scores, best first. Lanes may lead."""
+    """The rows with the highest scores, best first. A batch may come first."""
 
     score: Float[Array, "*restarts n"]
     X: Float[Array, "*restarts n d"]

@@ -52,7 +52,7 @@ def whiten(stats: ColumnStatistics, covariance: Matrix, ridge: Float[Array, " d"
     """By a Cholesky factor of `covariance + diag(ridge)`, which is enough for most data."""
     basis = inverse_factor(covariance + jnp.diag(jnp.where(stats.constant, 1, ridge)))
     basis = jnp.where(stats.constant[:, None], 0, basis)
-    doubtful = is_doubtful(basis, jnp.diag(covariance) + ridge)
+    doubtful = is_ill_conditioned(basis, jnp.diag(covariance) + ridge)
     whitening = Whitening(basis, 0 * basis, doubtful | True)
     return Covariance(stats, covariance, ridge, whitening, doubtful)
 
@@ -94,7 +94,7 @@ def repaired(rows: Rows, measured: Covariance, least_ridge: float = math.inf) ->
     return measured._replace(whitening=whitening)
 
 
-def is_doubtful(factor: Matrix, diagonal: Float[Array, " d"]) -> Bool[Array, ""]:
+def is_ill_conditioned(factor: Matrix, diagonal: Float[Array, " d"]) -> Bool[Array, ""]:
     """Whether a covariance, which squares the condition number, has too few digits left."""
     inflation = (jnp.square(factor).sum(1) * diagonal).max()
     return inflation * jitter(len(factor)) > 1e-2

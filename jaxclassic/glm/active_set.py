@@ -45,13 +45,15 @@ class Quadratic(NamedTuple):
 
     def priority(self) -> Vector:
         """The excess, with the earlier of two equal columns ahead, as in coordinate descent."""
-        place = jnp.arange(len(self.point)) / len(self.point)
-        return self.excess() - 1e-3 * place * jnp.abs(self.gradient) / self.scale
+        position = jnp.arange(len(self.point)) / len(self.point)
+        return self.excess() - 1e-3 * position * jnp.abs(self.gradient) / self.scale
 
     def violation(self) -> Float[Array, ""]:
         """The largest entry of the shortest subgradient."""
-        slope = jnp.abs(self.gradient + self.l1 * jnp.sign(self.point)) / self.scale
-        return jnp.where(self.active(), slope, jnp.where(self.violating(), self.excess(), 0)).max()
+        subgradient = jnp.abs(self.gradient + self.l1 * jnp.sign(self.point)) / self.scale
+        return jnp.where(
+            self.active(), subgradient, jnp.where(self.violating(), self.excess(), 0)
+        ).max()
 
 
 class Proposal(NamedTuple):
@@ -82,16 +84,20 @@ def minimise(model: Quadratic, times: Callable[[Vector], Vector], solve: Solve) 
         entering = here.violating() & state.may_enter & ~state.barred
         free = here.active() | entering
         sign = jnp.where(entering, -jnp.sign(state.gradient), jnp.sign(state.point))
-        slope = jnp.where(free, state.gradient + model.l1 * sign, 0)
-        direction, pivots = solve(free, -slope)
-        leader = jnp.arange(len(free)) == jnp.where(entering, here.priority(), -jnp.inf).argmax()
-        dependent = entering & ~leader & (pivots < _DEPENDENT)
+        subgradient = jnp.where(free, state.gradient + model.l1 * sign, 0)
+        direction, pivots = solve(free, -subgradient)
+        most_violating = (
+            jnp.arange(len(free)) == jnp.where(entering, here.priority(), -jnp.inf).argmax()
+        )
+        dependent = entering & ~most_violating & (pivots < _DEPENDENT)
         backwards = entering & (direction * sign < 0)
-        trial = projected_search(here, times, slope, jnp.where(backwards | ~free, 0, direction))
+        trial = projected_search(
+            here, times, subgradient, jnp.where(backwards | ~free, 0, direction)
+        )
         # The others counted on those that went backwards, and are then solved for again.
-        spoilt = backwards & ~(trial.accepted & (trial.length >= 0.25))
-        spoilt &= ~(leader & (backwards == entering).all())
-        barred = jnp.where(dependent.any(), dependent, spoilt)
+        rejected = backwards & ~(trial.accepted & (trial.length >= 0.25))
+        rejected &= ~(most_violating & (backwards == entering).all())
+        barred = jnp.where(dependent.any(), dependent, rejected)
         stuck = ~trial.accepted
         # Only at an orthant's optimum is the leader sure to go forwards.
         early = stuck & entering.any() & (state.n_steps == 0)
@@ -127,7 +133,7 @@ class Trial(NamedTuple):
 
 
 def projected_search(
-    model: Quadratic, times: Callable[[Vector], Vector], slope: Vector, direction: Vector
+    model: Quadratic, times: Callable[[Vector], Vector], subgradient: Vector, direction: Vector
 ) -> Trial:
     """The longest step that gains enough, by halving; or no step."""
     crosses = (model.l1 > 0) & (jnp.sign(model.point) * direction < 0)
@@ -140,14 +146,14 @@ def projected_search(
         point = jnp.where(reach <= length, 0, model.point + length * direction)
         change = point - model.point
         image = times(change)
-        gain = -change @ (slope + image / 2)
+        gain = -change @ (subgradient + image / 2)
         # Dropping a variable is progress, even if its gain is lost in rounding.
         drops = (length == nearest) & (gain > -jnp.square(model.noise))
-        accepted = drops | (gain > 0.1 * jnp.abs(change @ slope))
+        accepted = drops | (gain > 0.1 * jnp.abs(change @ subgradient))
         return Trial(length, point, image, gain, accepted, (length == 1) & (nearest > 1))
 
     zero = jnp.zeros_like(nearest)
-    start = Trial(zero + 2, model.point, jnp.zeros_like(slope), zero, zero > 0, zero > 0)
+    start = Trial(zero + 2, model.point, jnp.zeros_like(subgradient), zero, zero > 0, zero > 0)
     end = lax.while_loop(
         lambda trial: ~trial.accepted & (trial.length > jnp.minimum(nearest, 1) / 16),
         shorter,

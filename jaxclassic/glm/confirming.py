@@ -34,7 +34,7 @@ _NEARLY_SEPARABLE = 0.1
 _LEAST_GAIN = 1e-3  # in the mean cost, which moves probabilities by about 0.02
 
 
-class Verdict(NamedTuple):
+class Diagnosis(NamedTuple):
     """Each field has an entry for each fit."""
 
     far: Bool[Array, " fits"]  # whether any column has far values
@@ -44,16 +44,16 @@ class Verdict(NamedTuple):
     needs_refining: Bool[Array, " fits"]
 
 
-class Audit(NamedTuple):
+class Checked(NamedTuple):
     params: Affine
     runs: loop.Run
-    verdict: Verdict
+    diagnosis: Diagnosis
     unpenalised: Bool[Array, ""]
     suspect: Bool[Array, " fits"]  # whether a sample left some column in doubt
 
     @property
     def status(self) -> Int[Array, " fits"]:
-        return self.verdict.status
+        return self.diagnosis.status
 
 
 class _Settings(Protocol):
@@ -67,22 +67,22 @@ class _Settings(Protocol):
 def steps(method: Method | Stochastic) -> tuple[Step, ...]:
     """Newton's method and L-BFGS go on to the optimum. Plain descent says that it has not."""
     checks = (
-        _audit,
-        When("unpenalised", (_find_separation,), "verdict"),
-        When("suspect", (_test_balance,), "verdict", in_turn=True),
+        _screen,
+        When("unpenalised", (_find_separation,), "diagnosis"),
+        When("suspect", (_test_balance,), "diagnosis", in_turn=True),
     )
-    refine = When("verdict.needs_refining", (_hand_over, Iterate(), _take_back), in_turn=True)
+    refine = When("diagnosis.needs_refining", (_hand_over, Iterate(), _take_back), in_turn=True)
     return (*checks, refine) if isinstance(method, Newton | Lbfgs) else checks
 
 
-def _audit(plan: _Settings, rows: Rows, solver: Method | Stochastic, runs: loop.Run) -> Audit:
+def _screen(plan: _Settings, rows: Rows, solver: Method | Stochastic, runs: loop.Run) -> Checked:
     """A sample clears ordinary columns, so that they cost no pass over the rows."""
 
     def of_fit(run: loop.Run) -> tuple[Affine, loop.Run, Array, Array, Array]:
         problem = run.state.problem
         params = problem.params(run.state.theta)
         if isinstance(solver, Stochastic) and solver.capped and solver.rate is None:
-            params, objective = _stretched(rows, problem, params, run.state.objective)
+            params, objective = _best_multiple(rows, problem, params, run.state.objective)
             run = run.having(objective=objective)
         seen = _Sampled.of(rows, problem, solver, params)
         far, suspect = seen.far.any(), jnp.isfinite(seen.allowed).any()
@@ -91,20 +91,22 @@ def _audit(plan: _Settings, rows: Rows, solver: Method | Stochastic, runs: loop.
         return params, run, far, seen.may_hide(problem, solver), suspect
 
     params, runs, far, hidden, suspect = loop.each_start(of_fit, runs, solver, rows)
-    verdict = _judged(solver, runs, far, hidden, jnp.zeros_like(far))
-    return Audit(params, runs, verdict, plan.l2 == 0, suspect)
+    diagnosis = _judged(solver, runs, far, hidden, jnp.zeros_like(far))
+    return Checked(params, runs, diagnosis, plan.l2 == 0, suspect)
 
 
-def _find_separation(plan: _Settings, rows: Rows, audit: Audit) -> Verdict:
+def _find_separation(plan: _Settings, rows: Rows, checked: Checked) -> Diagnosis:
     def of_fit(state: Any) -> Array:
         separable = state.problem.separable(rows, state.theta, state.memory)
         return separable & (state.status < FIRST_FAILURE)
 
-    separable = loop.each_start(of_fit, audit.runs.state, plan.method, rows)
-    return _judged(plan.method, audit.runs, audit.verdict.far, audit.verdict.unbalanced, separable)
+    separable = loop.each_start(of_fit, checked.runs.state, plan.method, rows)
+    return _judged(
+        plan.method, checked.runs, checked.diagnosis.far, checked.diagnosis.unbalanced, separable
+    )
 
 
-def _test_balance(plan: _Settings, rows: Rows, audit: Audit) -> Verdict:
+def _test_balance(plan: _Settings, rows: Rows, checked: Checked) -> Diagnosis:
     def of_fit(ending: tuple[Affine, Any]) -> Array:
         params, state = ending
         seen = _Sampled.of(rows, state.problem, plan.method, params)
@@ -115,9 +117,9 @@ def _test_balance(plan: _Settings, rows: Rows, audit: Audit) -> Verdict:
         gain = local.gain(rows, local.preconditioner.zero())
         return unbalanced | (gain > _LENIENT * state.objective + _LEAST_GAIN)
 
-    found = loop.each_start(of_fit, (audit.params, audit.runs.state), plan.method, rows)
-    far, unbalanced, separable = audit.verdict[:3]
-    return _judged(plan.method, audit.runs, far, unbalanced | found, separable)
+    found = loop.each_start(of_fit, (checked.params, checked.runs.state), plan.method, rows)
+    far, unbalanced, separable = checked.diagnosis[:3]
+    return _judged(plan.method, checked.runs, far, unbalanced | found, separable)
 
 
 def _claims_optimum(solver: Method | Stochastic) -> bool:
@@ -127,7 +129,7 @@ def _claims_optimum(solver: Method | Stochastic) -> bool:
 
 def _judged(
     solver: Method | Stochastic, runs: loop.Run, far: Array, unbalanced: Array, separable: Array
-) -> Verdict:
+) -> Diagnosis:
     converged = runs.state.status == Status.CONVERGED
     # A far row on its own side looks like a class that can be separated.
     status = flag(separable & ~far, Status.SEPARABLE, runs.state.status)
@@ -135,47 +137,47 @@ def _judged(
     if not isinstance(solver, Newton | Lbfgs):
         status = flag(doubtful & (converged | separable), Status.UNCONFIRMED, status)
     needs_refining = (doubtful & converged) | (status == Status.STALLED)
-    return Verdict(far, unbalanced, separable, status, needs_refining)
+    return Diagnosis(far, unbalanced, separable, status, needs_refining)
 
 
-def _hand_over(plan: _Settings, rows: Rows, audit: Audit) -> tuple[NewtonCg, loop.Run, Audit]:
-    def of_fit(run: loop.Run, params: Affine, verdict: Verdict) -> loop.Run:
-        plain, run = run.state.problem.in_plain_coordinates(), run.having(status=verdict.status)
-        return handed_over(run, plain, params.flat(), verdict.needs_refining)
+def _hand_over(plan: _Settings, rows: Rows, checked: Checked) -> tuple[NewtonCg, loop.Run, Checked]:
+    def of_fit(run: loop.Run, params: Affine, diagnosis: Diagnosis) -> loop.Run:
+        plain, run = run.state.problem.in_plain_coordinates(), run.having(status=diagnosis.status)
+        return handed_over(run, plain, params.flat(), diagnosis.needs_refining)
 
     assert plan.method.tol is not None
     return (
         NewtonCg(plan.method.tol),
-        jax.vmap(of_fit)(audit.runs, audit.params, audit.verdict),
-        audit,
+        jax.vmap(of_fit)(checked.runs, checked.params, checked.diagnosis),
+        checked,
     )
 
 
 def _take_back(
-    plan: _Settings, rows: Rows, solver: NewtonCg, runs: loop.Run, audit: Audit
-) -> Audit:
+    plan: _Settings, rows: Rows, solver: NewtonCg, runs: loop.Run, checked: Checked
+) -> Checked:
     def of_fit(
-        each: tuple[loop.Run, Affine, loop.Run, Verdict],
-    ) -> tuple[Affine, loop.Run, Verdict]:
-        run, params, before, verdict = each
-        end, plain, needed = run.state, run.state.problem, verdict.needs_refining
+        each: tuple[loop.Run, Affine, loop.Run, Diagnosis],
+    ) -> tuple[Affine, loop.Run, Diagnosis]:
+        run, params, before, diagnosis = each
+        end, plain, needed = run.state, run.state.problem, diagnosis.needs_refining
         # If a direction has lost all of its curvature, the rows that gave it some are separated.
         lost = end.rank < plain.measured.rank
         lost |= (end.objective < plain.negligible()) & (not plain.fits_exactly)
-        lost |= verdict.separable & plain.measured.resolved & (end.status == Status.UNCONFIRMED)
+        lost |= diagnosis.separable & plain.measured.resolved & (end.status == Status.UNCONFIRMED)
         status = flag(needed & lost & (plain.l2 == 0), Status.SEPARABLE, end.status)
         found = plain.centred(plain.params(end.theta))
         if plain.width() > 1:  # centring rounds the weights, which a far row magnifies
             worse = needed & (plain.value(rows, found.flat()) > (1 + 1e-4) * end.objective)
             status = flag(worse & (status == Status.CONVERGED), Status.UNCONFIRMED, status)
         run = run._replace(state=before.state._replace(objective=end.objective))
-        return select(needed, found, params), run, verdict._replace(status=status)
+        return select(needed, found, params), run, diagnosis._replace(status=status)
 
-    params, runs, verdict = loop.each_start(of_fit, (runs, *audit[:3]), solver, rows)
-    return audit._replace(params=params, runs=runs, verdict=verdict)
+    params, runs, diagnosis = loop.each_start(of_fit, (runs, *checked[:3]), solver, rows)
+    return checked._replace(params=params, runs=runs, diagnosis=diagnosis)
 
 
-def _stretched(
+def _best_multiple(
     rows: Rows, problem: GlmProblem, params: Affine, objective: Array
 ) -> tuple[Affine, Array]:
     """The best multiple of the scores, and its objective, if a sample expects much of that.
@@ -252,8 +254,10 @@ class _Sampled(NamedTuple):
         # The penalty's curvature bounds what a small gradient could gain. And the solver's own
         # test is sound in the unit of the ordinary values.
         unit = jnp.where(self.unseen, 0, jnp.minimum(self.usual, 30 * self.in_doubt))
-        harmless, pull = jnp.sqrt(gain * ridge) + 10 * gain * unit, ridge * params.weights
-        return (jnp.abs(total + pull) > self.allowed * (size + jnp.abs(pull)) + harmless).any()
+        harmless, of_penalty = jnp.sqrt(gain * ridge) + 10 * gain * unit, ridge * params.weights
+        return (
+            jnp.abs(total + of_penalty) > self.allowed * (size + jnp.abs(of_penalty)) + harmless
+        ).any()
 
 
 def _extent(problem: GlmProblem) -> Float[Array, "1 d"]:

@@ -27,7 +27,7 @@ from jaxclassic.glm.problem import GlmProblem
 from jaxclassic.optimize.problem import Vector
 
 MOST_WORKING_SET = 2048
-_SPARE = 12  # places, at least, for the weights that may enter
+_SPARE = 12  # slots, at least, for the weights that may enter
 _MAX_CG_STEPS = 200
 
 

@@ -112,8 +112,8 @@ class Tweedie(BaseFamily):
 
     def first_score(self, average: Callable[[Array], Array], y: PerRow, offset: PerRow) -> Array:
         middle = average(offset)
-        pulls = (jnp.exp((n - self.power) * (offset - middle)) for n in (1, 2))
-        return jnp.log(average(y * next(pulls)) / average(next(pulls))) - middle
+        factors = (jnp.exp((n - self.power) * (offset - middle)) for n in (1, 2))
+        return jnp.log(average(y * next(factors)) / average(next(factors))) - middle
 
     def __repr__(self) -> str:
         return {1: "Poisson()", 2: "Gamma()"}.get(self.power, f"Tweedie(power={self.power:g})")  # type: ignore[call-overload]

@@ -19,14 +19,16 @@ from jaxclassic.optimize.problem import Vector
 class FamilyLoss(GlmProblem):
     family: BaseFamily
     curvature: Float[Array, ""]  # the mean one at the start
-    stand_in: Float[Array, ""]  # a real target, since the loss may not be finite at padding's 0
+    padding_target: Float[
+        Array, ""
+    ]  # a real target, since the loss may not be finite at padding's 0
 
     patience: ClassVar[int] = 25
 
     def costs_at(self, block: Block, scores: Scores) -> Float[Array, " n"]:
         live, (y, offset) = block.weight > 0, block.y.T
         scores = jnp.where(live, scores[0] + offset, self.preconditioner.anchor.intercept)
-        return self.family.costs(scores, jnp.where(live, y, self.stand_in))
+        return self.family.costs(scores, jnp.where(live, y, self.padding_target))
 
     def curvatures(self, block: Block, scores: Scores) -> Float[Array, "n 1"]:
         return jnp.maximum(super().curvatures(block, scores), 0)
@@ -50,7 +52,7 @@ class FamilyLoss(GlmProblem):
             against = jnp.where(block.y[:, 0] > 0, jnp.abs(change), change)
             return jnp.stack([-change.min(), against.max()])
 
-        steps = jax.vmap(self.step)(self.endless_steps(rows, theta, last_step))
+        steps = jax.vmap(self.step)(self.recession_directions(rows, theta, last_step))
         fall, against = rows.fold(jax.vmap(extremes, (None, 0)), jnp.maximum, steps, width=2).T
         return ((fall > 0.1) & (against < 0.01 * fall)).any()
 

@@ -49,10 +49,10 @@ def minimise(
         gradient, met = state.gradient_ahead + image, change @ image / (change @ (metric * change))
         # The momentum restarts when it leads uphill (O'Donoghue and Candès 2015).
         age = jnp.where(change @ (metric * travel) < 0, 0, state.age + 1)
-        push = jnp.maximum(age - 1, 0) / (age + 2)
+        momentum = jnp.maximum(age - 1, 0) / (age + 2)
         moved = _State(
-            point, gradient, point + push * travel, gradient + push * (gradient - state.gradient),
-            age, 0.9 * state.curvature, state.n_iter,
+            point, gradient, point + momentum * travel,
+            gradient + momentum * (gradient - state.gradient), age, 0.9 * state.curvature, state.n_iter,
         )  # fmt: skip
         state = select(met > state.curvature, state._replace(curvature=1.5 * met), moved)
         return state._replace(n_iter=state.n_iter + 1)
@@ -62,8 +62,8 @@ def minimise(
 
     def on_orthant(state: _State) -> _State:
         here = at(state)
-        slope = jnp.where(here.active(), here.gradient + here.l1 * jnp.sign(here.point), 0)
-        trial = projected_search(here, times, slope, solve(here.active(), -slope))
+        subgradient = jnp.where(here.active(), here.gradient + here.l1 * jnp.sign(here.point), 0)
+        trial = projected_search(here, times, subgradient, solve(here.active(), -subgradient))
         return state._replace(point=trial.point, gradient=state.gradient + trial.image)
 
     zero = jnp.zeros_like(model.noise)

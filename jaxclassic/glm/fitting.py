@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -37,6 +37,7 @@ from jaxclassic.glm.families import (
 )
 from jaxclassic.glm.family_problem import FamilyLoss
 from jaxclassic.glm.model import GLM, read_responses
+from jaxclassic.glm.problem import SharedFields
 from jaxclassic.glm.robust import HuberLoss, QuantileLoss
 from jaxclassic.glm.training import GlmPlan
 
@@ -231,23 +232,23 @@ class FamilyPlan(GlmPlan):
             total, mass = rows.across_devices(((weight * logs).sum(), weight.sum()))
             return jnp.exp(-total / jnp.where(mass > 0, mass, 1))
         scores = self.intercepts(rows)[0] + offset
-        slopes = jax.grad(lambda scores: self.family.costs(scores, y).sum())
-        second = jnp.abs(jax.jvp(slopes, (scores,), (jnp.ones_like(scores),))[1])
+        gradient = jax.grad(lambda scores: self.family.costs(scores, y).sum())
+        second = jnp.abs(jax.jvp(gradient, (scores,), (jnp.ones_like(scores),))[1])
         total = rows.across_devices(jnp.where(rows.weight > 0, rows.weight * second, 0).sum())
         return jnp.where(total > 0, total / rows.total_weight(), 1)
 
-    def problem(self, rows: Rows, number: Array, **shared: Any) -> FamilyLoss:
+    def problem(self, rows: Rows, number: Array, **shared: Unpack[SharedFields]) -> FamilyLoss:
         largest = jnp.where(rows.weight > 0, rows.y[:, 0], -jnp.inf).max()
         own: dict[str, Any] = {
             "curvature": self.curvature(rows),
-            "stand_in": rows.merge_devices(largest, jnp.maximum),
+            "padding_target": rows.merge_devices(largest, jnp.maximum),
         }
         if isinstance(self.family, Robust):
             kind: Any = HuberLoss if isinstance(self.family, Huber) else QuantileLoss
             return kind(family=self.family, spread=1 / own["curvature"], **own, **shared)
         return FamilyLoss(family=self.family, **own, **shared)
 
-    def live_fields(self) -> dict[str, object]:
+    def differentiable_fields(self) -> dict[str, object]:
         return {"family": self.family}
 
     def model(self, params: Affine) -> GLM:

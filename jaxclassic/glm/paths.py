@@ -22,7 +22,7 @@ from jaxclassic._linalg.whitening import Covariance
 from jaxclassic.glm import far_codes
 from jaxclassic.glm.directions import MOST_WORKING_SET, Coordinates
 from jaxclassic.glm.problem import Columns, GlmProblem
-from jaxclassic.glm.proximal import Ending, PathState, ProximalNewton
+from jaxclassic.glm.proximal import PathState, ProximalNewton, Solutions
 
 if TYPE_CHECKING:
     from jaxclassic.glm.training import GlmPlan
@@ -31,10 +31,10 @@ _SWAMPED = 1e-6  # the mean square of a column's other entries, as a share of it
 _MOST_COVARIANCE = 256  # features. For one penalty, more cost more than their working sets do
 
 
-class Ended(NamedTuple):
+class PathResult(NamedTuple):
     runs: loop.Run
     status: Int[Array, "fits penalties"]
-    may_be_endless: Bool[Array, " fits"]
+    may_be_separable: Bool[Array, " fits"]
     ordinary_shares: Float[Array, " d"]  # of the columns that have a far code
 
     @property
@@ -57,14 +57,16 @@ def start(
     covariance = moments.covariance(rows, stats) if kept else None
     variances = moments.variances(rows, stats) if covariance is None else jnp.diag(covariance)
     resolved = (
-        measured.whitening.resolved if measured else ~_share_a_far_row(rows, stats, variances)
+        measured.whitening.resolved if measured else ~_one_row_dominates(rows, stats, variances)
     )
     columns, l2 = Columns(stats.high - stats.low, resolved, jnp.int32(0)), plan.l2.reshape(-1)
     l1 = None if plan.l1 is None else plan.l1.reshape(-1)
 
     def of_fit(number: Array, intercept: Array) -> GlmProblem:
-        shared = {"weight": stats.weight, "l2": l2[0], "l1": take(l1, 0), "measured": columns}
-        return plan.problem(rows, number, preconditioner=basis.from_bias(rows, intercept), **shared)
+        return plan.problem(
+            rows, number, weight=stats.weight, preconditioner=basis.from_bias(rows, intercept),
+            l2=l2[0], l1=take(l1, 0), measured=columns,
+        )  # fmt: skip
 
     problems = jax.vmap(of_fit)(jnp.arange(len(intercepts), dtype=jnp.int32), intercepts)
     centre = jnp.broadcast_to(stats.mean[None], (intercepts.shape[1], rows.n_features))
@@ -76,7 +78,7 @@ def start(
     return solver, (problems, coordinates, plan.warm_start(intercepts, stats.constant))
 
 
-def _share_a_far_row(rows: Rows, stats: moments.ColumnStatistics, variances: Array) -> Array:
+def _one_row_dominates(rows: Rows, stats: moments.ColumnStatistics, variances: Array) -> Array:
     """Whether one row, such as one of codes, has nearly all of two columns' variance.
 
     They then seem to be copies, and the steps stop without telling them apart.
@@ -112,23 +114,23 @@ def _share_a_far_row(rows: Rows, stats: moments.ColumnStatistics, variances: Arr
     return repair(suspect, search, suspect)
 
 
-def collect(plan: "GlmPlan", rows: Rows, solver: ProximalNewton, runs: loop.Run) -> Ended:
+def collect(plan: "GlmPlan", rows: Rows, solver: ProximalNewton, runs: loop.Run) -> PathResult:
     state: PathState = runs.state
     failed = (state.status >= FIRST_FAILURE)[:, None]
-    status = jnp.where(failed, state.status[:, None], state.endings.status)
+    status = jnp.where(failed, state.status[:, None], state.solutions.status)
     problem = state.problem
     assert problem.measured is not None
     doubtful = ~problem.measured.resolved[:, None] & (status == Status.CONVERGED)
     status = flag(doubtful, Status.UNCONFIRMED, status)
     unpenalised = (problem.l2 == 0) & (problem.l1 is None or problem.l1 == 0)
-    endless = unpenalised & (state.status < FIRST_FAILURE) & (not problem.quadratic)
+    unbounded = unpenalised & (state.status < FIRST_FAILURE) & (not problem.quadratic)
     stats, variances = take(state.coordinates[:2], 0)
     # Whitening has found any such code already.
     shares = 0 * variances if solver.whitened else far_codes.ordinary_shares(rows, stats, variances)
-    return Ended(runs, flag(status == RUNNING, Status.MAX_ITER, status), endless, shares)
+    return PathResult(runs, flag(status == RUNNING, Status.MAX_ITER, status), unbounded, shares)
 
 
-def check_far_codes(plan: "GlmPlan", rows: Rows, ended: Ended) -> Array:
+def check_far_codes(plan: "GlmPlan", rows: Rows, ended: PathResult) -> Array:
     state: PathState = ended.runs.state
     (stats, variances), ridge = take(state.coordinates[:2], 0), plan.ridge(rows).reshape(-1)
     gradient = jnp.sqrt(2 * jnp.abs(state.first).max() * plan.curvature(rows))
@@ -139,35 +141,37 @@ def check_far_codes(plan: "GlmPlan", rows: Rows, ended: Ended) -> Array:
     return flag(hidden[None] & (ended.status <= Status.STALLED), Status.UNCONFIRMED, ended.status)
 
 
-def find_separation(plan: "GlmPlan", rows: Rows, ended: Ended) -> Array:
+def find_separation(plan: "GlmPlan", rows: Rows, ended: PathResult) -> Array:
     """At the end of the path, which is where it has no penalty."""
 
     def of_fit(state: PathState) -> Array:
         plain = state.problem.in_plain_coordinates()
         return plain.separable(rows, state.point.params.flat(), state.last_step.flat())
 
-    separable = loop.each_start(of_fit, ended.runs.state, plan.method, rows) & ended.may_be_endless
+    separable = (
+        loop.each_start(of_fit, ended.runs.state, plan.method, rows) & ended.may_be_separable
+    )
     unpenalised = (plan.l2 == 0) & (plan.l1 is None or plan.l1 == 0)
     return flag(separable[:, None] & unpenalised.reshape(1, -1), Status.SEPARABLE, ended.status)
 
 
-def finish(plan: "GlmPlan", rows: Rows, ended: Ended) -> Model:
-    def of_penalty(endings: Ending, status: Array, l1: Array | None, l2: Array) -> Model:
-        live = plan.live_fields() | {"l1": l1, "l2": l2}
+def finish(plan: "GlmPlan", rows: Rows, ended: PathResult) -> Model:
+    def of_penalty(solutions: Solutions, status: Array, l1: Array | None, l2: Array) -> Model:
+        live = plan.differentiable_fields() | {"l1": l1, "l2": l2}
 
-        def of_fit(each: tuple[loop.Run, Ending, Array]) -> tuple[Affine, Info]:
-            run, ending, status = each
+        def of_fit(each: tuple[loop.Run, Solutions, Array]) -> tuple[Affine, Info]:
+            run, solution, status = each
             problem = run.state.problem.having(lax.stop_gradient(live))
-            found = problem.centred(ending.params), ending.objective
+            found = problem.centred(solution.params), solution.objective
             params, objective = problem.differentiable(rows, live, *found)
             if plan.l2.ndim:
-                return params, driver.direct_info(objective, status, ending.n_iter)
+                return params, driver.direct_info(objective, status, solution.n_iter)
             return params, run.having(objective=objective, status=status).info()
 
-        params, infos = loop.each_start(of_fit, (ended.runs, endings, status), plan.method, rows)
+        params, infos = loop.each_start(of_fit, (ended.runs, solutions, status), plan.method, rows)
         return plan.assembled(rows, ended.runs, params, infos, l1, l2)
 
-    endings = ended.runs.state.endings
+    solutions = ended.runs.state.solutions
     if plan.l2.ndim:
-        return jax.vmap(of_penalty, (1, 1, 0, 0))(endings, ended.status, plan.l1, plan.l2)
-    return of_penalty(*take((endings, ended.status), (slice(None), 0)), plan.l1, plan.l2)
+        return jax.vmap(of_penalty, (1, 1, 0, 0))(solutions, ended.status, plan.l1, plan.l2)
+    return of_penalty(*take((solutions, ended.status), (slice(None), 0)), plan.l1, plan.l2)

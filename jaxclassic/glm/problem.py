@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, NotRequired, Self, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -42,6 +42,16 @@ class Columns(NamedTuple):
     extent: Float[Array, " d"]  # from the lowest value to the highest
     resolved: Bool[Array, ""]
     rank: Int[Array, ""]
+
+
+class SharedFields(TypedDict):
+    """What a plan gives to the problem of any family."""
+
+    weight: Float[Array, ""]
+    preconditioner: Preconditioner
+    l2: Float[Array, ""]
+    l1: NotRequired[Float[Array, ""] | None]
+    measured: Columns
 
 
 @pytree
@@ -92,7 +102,7 @@ class GlmProblem(Problem):
 
         return rows.map(of_block, params, width=self.width())
 
-    def level(self, objective: Array, first: Array) -> Array:
+    def cost_scale(self, objective: Array, first: Array) -> Array:
         """The cost that `ProximalNewton`'s tolerance is a share of."""
         return jnp.maximum(jnp.abs(objective), self.negligible())
 
@@ -127,7 +137,7 @@ class GlmProblem(Problem):
         """Whether, with no penalty, the cost falls for ever in some direction."""
         return jnp.zeros_like(theta[0], bool)
 
-    def endless_steps(self, rows: Rows, theta: Vector, last_step: Vector | None) -> Array:
+    def recession_directions(self, rows: Rows, theta: Vector, last_step: Vector | None) -> Array:
         """The directions to test for that: Newton's step, and the flat part of θ."""
         if last_step is not None:
             return last_step[None]
@@ -258,7 +268,7 @@ class GlmProblem(Problem):
         return lambda theta: self.centred(preconditioner.step(theta), shares).flat()
 
     def differentiable(
-        self, rows: Rows, live: Mapping[str, object], params: Affine, objective: Array
+        self, rows: Rows, live: dict[str, object], params: Affine, objective: Array
     ) -> tuple[Affine, Array]:
         """The optimum and its objective, as functions of the rows and of these `live` fields.
 
@@ -274,7 +284,7 @@ class GlmProblem(Problem):
     @staticmethod
     @full_precision
     def _as_root(
-        optimum: tuple[Affine, Array], plain: "GlmProblem", rows: Rows, fields: dict[str, Any]
+        optimum: tuple[Affine, Array], plain: "GlmProblem", rows: Rows, fields: dict[str, object]
     ) -> tuple[Affine, Array]:
         plain, params, fixed = lax.stop_gradient((plain, optimum[0], rows))
         used: Any = True

@@ -27,7 +27,7 @@ from jaxclassic.glm.problem import GlmProblem
 
 MAX_STEPS = 200  # for each penalty, by default
 _UNSCALED_STEPS = 12
-_LIGHTENING = 0.25
+_CONTINUATION_FACTOR = 0.25
 _IDLE_STEPS = 3  # near the optimum, with a gradient that no longer shrinks
 _PATIENT_STEPS = 60  # a far row loses its curvature by a factor of e at each
 # Above these, the covariance gives the next gradient as well as a pass over the rows would.
@@ -41,7 +41,7 @@ class Point(NamedTuple):
     scores: Float[Array, "m k"] | None
 
 
-class Ending(NamedTuple):
+class Solutions(NamedTuple):
     """The fit of each penalty."""
 
     params: Affine
@@ -69,7 +69,7 @@ class PathState(NamedTuple):
     first: Float[Array, ""]  # the cost with no weights
     position: Int[Array, ""]  # along the path
     progress: _Progress
-    endings: Ending
+    solutions: Solutions
     objective: Float[Array, ""]
     status: Int[Array, ""]
 
@@ -96,37 +96,38 @@ class ProximalNewton(loop.OneStart):
             other = _evaluated(rows, problem, warm)
             point = select(_objective(problem, other) < first, other, point)
         each = (cold, first, zero, zero)
-        endings = jax.tree.map(lambda x: jnp.broadcast_to(x, (self._count, *x.shape)), each)
+        solutions = jax.tree.map(lambda x: jnp.broadcast_to(x, (self._count, *x.shape)), each)
         return PathState(
             problem, coordinates, point, jax.tree.map(jnp.zeros_like, cold), first, zero,
-            _fresh(first), Ending(*endings), _objective(problem, point), flag(False, 0, RUNNING),
+            _fresh(first), Solutions(*solutions), _objective(problem, point),
+            flag(False, 0, RUNNING),
         )  # fmt: skip
 
     def step(self, rows: Rows, state: PathState) -> PathState:
         (problem, state, arrived), before = _continued(rows, state), state.point
-        level = problem.level(_objective(problem, before), state.first)
+        cost_scale = problem.cost_scale(_objective(problem, before), state.first)
         step = _step_from(rows, problem, state.coordinates, before)
         step = step.recentred() if isinstance(rows.X, Sparse) else step
-        model = _model(step, before, level)
+        model = _model(step, before, cost_scale)
         if self.whitened:
             proposal, centre = step.in_whitened_coordinates(before.params, model), None
         else:
             scaled = (problem.l2 > 0) | (problem.l1 is not None) | (state.progress.near > 0)
             scaled |= state.progress.n_iter >= _UNSCALED_STEPS
             proposal, centre = propose(
-                step, model, self._forcing(problem, model, level), scaled, self._count > 1
+                step, model, self._forcing(problem, model, cost_scale), scaled, self._count > 1
             )
-        near = proposal.gain <= jnp.maximum(self.tol, epsilon() ** 1.5) * level
+        near = proposal.gain <= jnp.maximum(self.tol, epsilon() ** 1.5) * cost_scale
         if problem.quadratic:
             point = _after_whole_step(step, before, model, proposal, state.first)
             # Such a step is exact but for the damping.
             shortfall = proposal.gain * jitter(len(model.point)) ** 2
-            near |= shortfall < 1e-3 * self.tol * level * jnp.square(proposal.pivot)
+            near |= shortfall < 1e-3 * self.tol * cost_scale * jnp.square(proposal.pivot)
         else:
-            point = _line_search(step, before, model, proposal, level, near)
+            point = _line_search(step, before, model, proposal, cost_scale, near)
         near &= arrived
         change = jax.tree.map(jnp.subtract, point.params, before.params)
-        violation = _model(step, point, level).violation() * lax.rsqrt(level)
+        violation = _model(step, point, cost_scale).violation() * lax.rsqrt(cost_scale)
         trusted = _is_trusted(step, before.params, change, near)
         if problem.has_scale:
             problem, settled = problem.with_next_scale(
@@ -155,22 +156,22 @@ class ProximalNewton(loop.OneStart):
         assert self.l2 is not None
         return len(self.l2)
 
-    def _place(self, position: Array) -> Array:
+    def _index(self, position: Array) -> Array:
         """The heaviest penalty comes first."""
         order = jnp.lexsort([-each for each in (self.l2, self.l1) if each is not None])
         return order[jnp.minimum(position, self._count - 1)] if self._count > 1 else 0 * position
 
     def _penalised(self, problem: GlmProblem, position: Array) -> GlmProblem:
-        l1, l2 = jax.tree.map(lambda each: each[self._place(position)], (self.l1, self.l2))
+        l1, l2 = jax.tree.map(lambda each: each[self._index(position)], (self.l1, self.l2))
         return dataclasses.replace(problem, l1=l1, l2=l2)
 
     def _goal(self, problem: GlmProblem) -> Array:
         """Least squares is expected to be exact, and one more digit of it is cheap."""
         return self.tol / 10 if problem.quadratic else self.tol
 
-    def _forcing(self, problem: GlmProblem, model: Quadratic, level: Array) -> Array:
+    def _forcing(self, problem: GlmProblem, model: Quadratic, cost_scale: Array) -> Array:
         """How much of the gradient an inexact step may leave (Dembo and Steihaug 1983)."""
-        size = model.violation() * lax.rsqrt(level)
+        size = model.violation() * lax.rsqrt(cost_scale)
         return jnp.clip(jnp.maximum(jnp.sqrt(size), self._goal(problem) / size / 3), 1e-3, 0.1)
 
     def _judged(
@@ -184,21 +185,21 @@ class ProximalNewton(loop.OneStart):
         only_rounding = (idle >= _IDLE_STEPS) & (violation <= 3 * epsilon() ** 0.5)
         status = flag(progress.n_iter >= self.max_steps, Status.MAX_ITER, RUNNING)
         status = flag(idle >= 3 * _IDLE_STEPS, Status.STALLED, status)
-        endless = ~trusted & (state.objective < problem.negligible()) & (not problem.fits_exactly)
-        status = flag(endless | (progress.doubted >= _PATIENT_STEPS), Status.UNCONFIRMED, status)
+        unbounded = ~trusted & (state.objective < problem.negligible()) & (not problem.fits_exactly)
+        status = flag(unbounded | (progress.doubted >= _PATIENT_STEPS), Status.UNCONFIRMED, status)
         converged = near & trusted & ((violation <= self._goal(problem)) | only_rounding)
         return state._replace(progress=progress), flag(converged, Status.CONVERGED, status)
 
     def _along_path(self, rows: Rows, state: PathState, status: Array) -> PathState:
-        ending = Ending(state.point.params, state.objective, status, state.progress.n_iter)
-        place, ended = self._place(state.position), status != RUNNING
-        endings = jax.tree.map(lambda all, new: all.at[place].set(new), state.endings, ending)
+        solution = Solutions(state.point.params, state.objective, status, state.progress.n_iter)
+        index, ended = self._index(state.position), status != RUNNING
+        solutions = jax.tree.map(lambda all, new: all.at[index].set(new), state.solutions, solution)
         if self._count == 1:
-            return state._replace(endings=endings, status=status)
+            return state._replace(solutions=solutions, status=status)
         position = state.position + ended
         state = state._replace(
-            problem=self._penalised(state.problem, position), position=position, endings=endings,
-            progress=select(ended, _fresh(state.first), state.progress),
+            problem=self._penalised(state.problem, position), position=position,
+            solutions=solutions, progress=select(ended, _fresh(state.first), state.progress),
             status=flag(position < self._count, RUNNING),
         )  # fmt: skip
 
@@ -224,9 +225,9 @@ def _continued(rows: Rows, state: PathState) -> tuple[GlmProblem, PathState, Arr
     problem = state.problem
     if problem.l1 is None or 2 * rows.n_features < rows.size * rows.n_devices:
         return problem, state, True
-    pull = problem.weight * jnp.abs(state.point.gradient.weights).max()
+    l1_max = problem.weight * jnp.abs(state.point.gradient.weights).max()
     l1 = jnp.maximum(
-        problem.l1, (problem.l1 > 0) * _LIGHTENING * jnp.minimum(pull, state.progress.l1)
+        problem.l1, (problem.l1 > 0) * _CONTINUATION_FACTOR * jnp.minimum(l1_max, state.progress.l1)
     )
     state = state._replace(progress=state.progress._replace(l1=l1))
     return dataclasses.replace(problem, l1=l1), state, l1 == problem.l1
@@ -266,7 +267,7 @@ def _step_from(rows: Rows, problem: GlmProblem, coordinates: Coordinates, point:
     return Step(rows.with_per_row(curvature), problem, coordinates, coordinates.vector(ridge[None]))
 
 
-def _model(step: Step, point: Point, level: Array) -> Quadratic:
+def _model(step: Step, point: Point, cost_scale: Array) -> Quadratic:
     (stats, variances, *_), vector = step.coordinates, step.coordinates.vector
     problem, rows = step.problem, step.rows
     x = vector(point.params.weights * stats.unit[None])
@@ -276,7 +277,7 @@ def _model(step: Step, point: Point, level: Array) -> Quadratic:
     return Quadratic(
         x, step.coordinates.gradient(point.gradient) + step.ridge * x, vector(l1[None]),
         vector(~stats.constant[None], rows.centred), jnp.sqrt(jnp.maximum(diagonal, 1e-30)),
-        4 * epsilon() * jnp.sqrt(level),
+        4 * epsilon() * jnp.sqrt(cost_scale),
     )  # fmt: skip
 
 
@@ -299,7 +300,7 @@ def _after_whole_step(
 
 
 def _line_search(
-    step: Step, before: Point, model: Quadratic, proposal: Proposal, level: Array, near: Array
+    step: Step, before: Point, model: Quadratic, proposal: Proposal, cost_scale: Array, near: Array
 ) -> Point:
     """Backtracking. It goes by slopes where a far target leaves the objective too few digits."""
     problem, coordinates, change = step.problem, step.coordinates, proposal.point - model.point
@@ -315,9 +316,9 @@ def _line_search(
         x = model.point + length * change
         point = _evaluated(step.rows, problem, coordinates.moved(before.params, x))
         fall, slope = objective - _objective(problem, point), slope_at(point, x)
-        flat = (slope <= proposal.gain) | (near & (slope <= 1e-3 * level))
+        flat = (slope <= proposal.gain) | (near & (slope <= 1e-3 * cost_scale))
         enough = fall > 1e-3 * length * proposal.gain + rounding
-        usable = jnp.isfinite(slope) & (enough | (flat & (fall >= -rounding - 1e-5 * level)))
+        usable = jnp.isfinite(slope) & (enough | (flat & (fall >= -rounding - 1e-5 * cost_scale)))
         return length, point, usable
 
     start = (jnp.full_like(objective, 2), before, jnp.zeros_like(objective, bool))

@@ -1,7 +1,7 @@
 """The objectives of Huber's regression and of a quantile, whose scales follow the residuals.
 
 Their tails have no curvature, so Newton's steps would overshoot. These are primal-dual steps (Chan,
-Golub and Mulet 1999), in which a row has curvature until an estimate of its slope has settled.
+Golub and Mulet 1999), in which a row has curvature until an estimate of its gradient has settled.
 """
 
 import dataclasses
@@ -25,7 +25,7 @@ _TAIL_CURVATURE = 1e-3  # of reweighted least squares', so that outliers alone c
 _LAST_WIDTH, _NARROWING = 1e-5, 5  # of a quantile's kink, in scales of the residuals
 
 
-class _Slopes(NamedTuple):
+class _Derivatives(NamedTuple):
     """Of each row's cost, from -1 in one tail to 1 in the other."""
 
     values: Float[Array, " m"]
@@ -39,11 +39,11 @@ class _RobustLoss(FamilyLoss):
 
     family: Robust
     spread: Float[Array, ""]  # of the residuals, whatever the far ones do
-    dual: Any = None  # the estimate of each row's slope
+    dual: Any = None  # the estimate of each row's gradient
 
     has_scale: ClassVar[bool] = True
 
-    def level(self, objective: Array, first: Array) -> Array:
+    def cost_scale(self, objective: Array, first: Array) -> Array:
         return jnp.maximum(self.spread, self._rounding() / epsilon() ** 0.72)
 
     def having(self, fields: dict[str, Any]) -> Self:
@@ -51,15 +51,15 @@ class _RobustLoss(FamilyLoss):
         return super().having(fields | {"family": family})
 
     def step_curvatures(self, rows: Rows, scores: RowScores) -> RowScores:
-        slopes = self._slopes(_residuals(rows, scores))
-        return (rows.weight / self.weight * slopes.rates * slopes.unit)[:, None]
+        derivatives = self._derivatives(_residuals(rows, scores))
+        return (rows.weight / self.weight * derivatives.rates * derivatives.unit)[:, None]
 
-    def _slopes(self, residuals: Array) -> _Slopes:
+    def _derivatives(self, residuals: Array) -> _Derivatives:
         raise NotImplementedError
 
     def _next_dual(self, rows: Rows, before: RowScores, scores: RowScores) -> Array:
-        slopes = self._slopes(_residuals(rows, before))
-        expected = slopes.values + slopes.rates * (before - scores)[:, 0]
+        derivatives = self._derivatives(_residuals(rows, before))
+        expected = derivatives.values + derivatives.rates * (before - scores)[:, 0]
         return jnp.clip(expected, self.dual / 10 - 0.9, self.dual / 10 + 0.9)
 
     def _with(self, scale: Array, **fields: Any) -> Self:
@@ -116,10 +116,10 @@ class HuberLoss(_RobustLoss):
         residuals = _residuals(rows, rows.map(lambda block: params.scores(block.X).T))
         return self._with(self._scale_given(rows, residuals, self.family.epsilon, fixed))
 
-    def _slopes(self, residuals: Array) -> _Slopes:
+    def _derivatives(self, residuals: Array) -> _Derivatives:
         size = jnp.maximum(jnp.abs(residuals), width := self.family.epsilon * self.spread)
         in_tail = jnp.maximum(1 - self.dual * jnp.sign(residuals), _TAIL_CURVATURE)
-        return _Slopes(
+        return _Derivatives(
             residuals / size, jnp.where(size > width, in_tail, 1) / size, self.family.epsilon
         )
 
@@ -148,11 +148,11 @@ class QuantileLoss(_RobustLoss):
         moved = self._with(width, spread=spread, dual=self._next_dual(rows, before, scores))
         return moved, narrow & (gain <= 1e-3 * width)
 
-    def _slopes(self, residuals: Array) -> _Slopes:
+    def _derivatives(self, residuals: Array) -> _Derivatives:
         width = self.family.scale
         length = jnp.hypot(residuals, width)
         rate = jnp.maximum(width, length - self.dual * residuals) / length
-        return _Slopes(residuals / (length + width), rate / (length + width), 0.5)
+        return _Derivatives(residuals / (length + width), rate / (length + width), 0.5)
 
     def _narrowness(self) -> Array:
         """An extreme quantile has few rows beyond it, which a wide kink would outweigh."""

@@ -57,8 +57,8 @@ class SubsampledNewton(Newton):
         ).theta
 
         def evaluated(
-            trial: tuple[Array, Vector, Array, Vector],
-        ) -> tuple[Array, Vector, Array, Vector]:
+            trial: tuple[Any, ...],
+        ) -> tuple[Any, ...]:
             point = jnp.where(trial[0] == 0, near, theta)
             return trial[0] + 1, point, *problem.value_and_gradient(rows, point)
 
@@ -85,8 +85,8 @@ class SubsampledNewton(Newton):
         decrement = -gradient @ direction
         # A sample's Hessian is at most this many times the true one, in any direction.
         excess = jnp.where(exact, 1, rows.size * rows.n_devices / self.sample_size)
-        level = jnp.maximum(jnp.abs(state.objective), problem.negligible())
-        near = decrement <= jnp.maximum(self.tol / excess, epsilon() ** 1.5) * level
+        cost_scale = jnp.maximum(jnp.abs(state.objective), problem.negligible())
+        near = decrement <= jnp.maximum(self.tol / excess, epsilon() ** 1.5) * cost_scale
 
         def is_flat(gradient: Vector) -> Array:
             """A rare column's weight hardly shows in the decrement, and does in the gradient."""

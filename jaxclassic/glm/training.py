@@ -1,7 +1,7 @@
 """The iterative fit of any family: precondition, iterate, confirm, finish."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ from jaxclassic._linalg import moments, preconditioning
 from jaxclassic._linalg.preconditioning import MAX_WHITENED_FEATURES, Affine
 from jaxclassic._linalg.whitening import Covariance, Whitening, whiten_accurately
 from jaxclassic.glm import confirming, paths
-from jaxclassic.glm.problem import Columns, GlmProblem
+from jaxclassic.glm.problem import Columns, GlmProblem, SharedFields
 from jaxclassic.glm.proximal import ProximalNewton
 from jaxclassic.glm.subsampled import SubsampledNewton
 from jaxclassic.optimize.solvers import Lbfgs, Method
@@ -44,7 +44,7 @@ class GlmPlan(Plan):
         if precondition and rows.n_features <= MAX_WHITENED_FEATURES:
             precondition.append(When("ill_conditioned", (GlmPlan.whiten,), "whitening"))
         if isinstance(self.method, ProximalNewton):
-            separation = When("may_be_endless", (paths.find_separation,), "status")
+            separation = When("may_be_separable", (paths.find_separation,), "status")
             codes = When("has_far_codes", (paths.check_far_codes,), "status")
             start = *(precondition if self.method.whitened else ()), paths.start
             return *start, Iterate(), paths.collect, codes, separation, paths.finish
@@ -55,7 +55,9 @@ class GlmPlan(Plan):
         """Where each fit's k outputs start, with no weights. One-vs-all has several fits."""
         raise NotImplementedError
 
-    def problem(self, rows: Rows, number: Int[Array, ""], **shared: Any) -> GlmProblem:
+    def problem(
+        self, rows: Rows, number: Int[Array, ""], **shared: Unpack[SharedFields]
+    ) -> GlmProblem:
         """The problem of that fit, given the fields that every `GlmProblem` has."""
         raise NotImplementedError
 
@@ -66,7 +68,7 @@ class GlmPlan(Plan):
         """A cost's usual second derivative in a score, which sets how much the penalty counts."""
         return 1.0
 
-    def live_fields(self) -> dict[str, object]:
+    def differentiable_fields(self) -> dict[str, object]:
         """The problem's settings, beside the penalties, that the optimum is differentiable in."""
         return {}
 
@@ -99,13 +101,15 @@ class GlmPlan(Plan):
                 measured, intercepts[0], self.ridge(rows)
             )
             columns = Columns(found.stats.high - found.stats.low, found.resolved, found.rank)
-        shared = {"weight": rows.total_weight(), "l2": self.l2, "measured": columns}
+        weight = rows.total_weight()
 
         warm = None if measured is None else self.warm_start(intercepts, measured.stats.constant)
 
         def of_fit(number: Array, intercept: Array) -> tuple[GlmProblem, Array]:
             own = coordinates.from_bias(rows, intercept)
-            problem = self.problem(rows, number, preconditioner=own, **shared)
+            problem = self.problem(
+                rows, number, weight=weight, preconditioner=own, l2=self.l2, measured=columns
+            )
             if warm is not None:
                 nearer = own._replace(anchor=take(warm, number))
                 other = dataclasses.replace(problem, preconditioner=nearer)
@@ -115,8 +119,7 @@ class GlmPlan(Plan):
                 problem = problem.rescalable(rows)
             return problem, own.zero()
 
-        method: Any = self.method
-        solver = method.roughly() if self._starts_roughly else method
+        solver = self.method.roughly() if self._starts_roughly else self.method
         return solver, jax.vmap(of_fit)(jnp.arange(len(intercepts), dtype=jnp.int32), intercepts)
 
     def resume_in_full(self, rows: Rows, _: Method, runs: loop.Run) -> tuple[Method, loop.Run]:
@@ -131,7 +134,10 @@ class GlmPlan(Plan):
             params, objective = problem.differentiable(rows, live, params, run.state.objective)
             return params, run.having(objective=objective, status=status).info(detail)
 
-        detail, live = lax.stop_gradient(self.method).detail, self.live_fields() | {"l2": self.l2}
+        detail, live = (
+            lax.stop_gradient(self.method).detail,
+            self.differentiable_fields() | {"l2": self.l2},
+        )
         params, infos = loop.each_start(
             of_fit, (ended.params, ended.runs, ended.status), self.method, rows
         )

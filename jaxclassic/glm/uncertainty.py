@@ -35,7 +35,7 @@ NOT_AT_OPTIMUM = (
 )
 
 
-class Spread(NamedTuple):
+class HessianErrors(NamedTuple):
     """What the Hessian says, for a cost that is minus the log likelihood."""
 
     errors: Affine  # its intercept is the bias's
@@ -44,22 +44,24 @@ class Spread(NamedTuple):
     resolved: Array  # false if rounding hides a direction
 
 
-def spread_of(
+def hessian_errors(
     rows: Rows, make_problem: Callable[..., GlmProblem], at: Affine, origin: Origin | None
-) -> Spread:
+) -> HessianErrors:
     """`make_problem(weight, preconditioner)` gives the model's problem."""
     problem, factor, gradient, found = inverse_hessian(densified(rows), make_problem, at)
     steps, weight = jax.vmap(problem.step, 1)(factor), problem.weight
     zero = jnp.zeros(rows.n_features) if origin is None else -origin.minus(None)
     weights, bias = (_length(x) for x in (steps.weights, steps.intercept + steps.weights @ zero))
-    open_weights, open_bias = jax.vmap(_left_open, (0, None))(found, zero)
+    undetermined, bias_undetermined = jax.vmap(_undetermined, (0, None))(found, zero)
     errors = Affine(
-        jnp.where(open_weights.any(0, keepdims=True), jnp.inf, weights),
-        jnp.where(open_bias.any(), jnp.inf, bias),
+        jnp.where(undetermined.any(0, keepdims=True), jnp.inf, weights),
+        jnp.where(bias_undetermined.any(), jnp.inf, bias),
     )
     one = take(found, 0)
     rank = one.rank - (one.stats.constant & ~one.left_out).sum() - (not rows.centred)
-    return Spread(errors, rank, weight * jnp.abs(gradient @ factor).max(), found.resolved.all())
+    return HessianErrors(
+        errors, rank, weight * jnp.abs(gradient @ factor).max(), found.resolved.all()
+    )
 
 
 def inverse_hessian(
@@ -88,7 +90,7 @@ def as_in_fit(model: Model, rows: Rows) -> Rows:
     return dataclasses.replace(rows, centred=info is None or info.fit_bias)
 
 
-def _left_open(found: Conditioning, zero: Float[Array, " d"]) -> tuple[Array, Array]:
+def _undetermined(found: Conditioning, zero: Float[Array, " d"]) -> tuple[Array, Array]:
     """The weights that neither the rows nor the penalty settle, and whether the bias is one."""
     centre, relations = (found.stats.mean - zero) / found.stats.unit, found.relations
     shifts = jnp.abs(centre @ relations) > 1e-3 * (jnp.abs(centre) @ jnp.abs(relations))
@@ -125,13 +127,15 @@ def penalty_of(
     return jnp.where(real, 2 * weight.sum() * penalty / jnp.square(model.weights).sum(), 0)
 
 
-def at_optimum(errors: StandardErrors, elsewhere: Array, resolved: Array) -> StandardErrors:
+def at_optimum(errors: StandardErrors, off_optimum: Array, resolved: Array) -> StandardErrors:
     """`errors`, unless the model was not fitted to these rows with this penalty."""
     if not is_traced(resolved) and not resolved:
         report_status(Status.ILL_CONDITIONED, 0)
-    if not is_traced(elsewhere) and elsewhere:
+    if not is_traced(off_optimum) and off_optimum:
         raise InputError(NOT_AT_OPTIMUM)
-    return implicit.no_derivative(poison(errors, elsewhere | ~resolved), errors, "A standard error")
+    return implicit.no_derivative(
+        poison(errors, off_optimum | ~resolved), errors, "A standard error"
+    )
 
 
 def _length(terms: Array) -> Array:

@@ -27,7 +27,7 @@ from jaxclassic._exec.runner import Runner
 from jaxclassic._linalg import factorisations
 from jaxclassic._linalg.cholesky import inverse_transpose
 from jaxclassic._linalg.preconditioning import MAX_WHITENED_FEATURES, Affine
-from jaxclassic._linalg.whitening import is_doubtful
+from jaxclassic._linalg.whitening import is_ill_conditioned
 
 _LEAST_FEATURES = 1024  # with fewer, the fit is quick as it is
 _SCORE_ROUNDINGS = 500  # of the scores' usual spread, by which the real rows' scores may differ
@@ -74,7 +74,7 @@ def _span_of(rows: Rows) -> _Span:
     gram += jnp.diag(1.0 * ~used)
     factor = factorisations.cholesky(gram)
     inverse = inverse_transpose(factor)
-    usable = jnp.isfinite(inverse).all() & ~is_doubtful(inverse, jnp.diag(gram))
+    usable = jnp.isfinite(inverse).all() & ~is_ill_conditioned(inverse, jnp.diag(gram))
     # A triangle's columns would look like rare features with far values, so they are mixed.
     rotation = _hartley(used)
     coordinates, inverse = (jnp.where(usable, part @ rotation, 0) for part in (factor, inverse))

@@ -44,8 +44,10 @@ class Elbow:
             return int(ks[np.argmax(distortions <= 0)])
         slopes = -np.diff(np.log(distortions)) / np.diff(np.log(ks))
         # Against the steepest of the next three, so that one flat stretch is not an elbow.
-        bends = [slopes[i] / max(slopes[i + 1 : i + 4].max(), 1e-9) for i in range(len(slopes) - 1)]
-        return int(ks[np.argmax(bends) + 1]) if max(bends, default=0) >= _CLEAR_ELBOW else None
+        ratios = [
+            slopes[i] / max(slopes[i + 1 : i + 4].max(), 1e-9) for i in range(len(slopes) - 1)
+        ]
+        return int(ks[np.argmax(ratios) + 1]) if max(ratios, default=0) >= _CLEAR_ELBOW else None
 
     @property
     def reading(self) -> str:

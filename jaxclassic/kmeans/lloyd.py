@@ -28,8 +28,8 @@ class ClusterSums(NamedTuple):
 
     @staticmethod
     def of(block: Block, label: Array, centers: Array) -> "ClusterSums":
-        weight, marks = block.weight, random.bits(None, block.number, label)
-        checksum = jnp.where(weight > 0, marks, 0).sum(dtype=jnp.uint32)
+        weight, hashes = block.weight, random.bits(None, block.number, label)
+        checksum = jnp.where(weight > 0, hashes, 0).sum(dtype=jnp.uint32)
         residual = block.X - jnp.take(centers, label, 0, mode="clip")
         terms = jnp.concatenate([weight[:, None] * residual, weight[:, None]], 1)
         if hardware.tuning().scalar_loops:

@@ -39,8 +39,10 @@ def _plus_plus(
 
         def draw(block: Block) -> tuple[tuple[Array, Array], TopK]:
             closest = jnp.minimum(block.per_row, _distances(block.X, centers[:, index - 1]))
-            pull = (closest * block.weight[:, None]).T
-            score = random.sampling_keys(pull, key, restarts[:, None], index, block.number[None])
+            potential = (closest * block.weight[:, None]).T
+            score = random.sampling_keys(
+                potential, key, restarts[:, None], index, block.number[None]
+            )
             return (closest, squared_lengths(block.X)), TopK.of(score, block.X, trials)
 
         (closest, lengths), top = rows.with_per_row(closest).map_and_fold(

@@ -98,12 +98,12 @@ def exact_sums(rows: Rows, label: Int[Array, " m"], centers: Float[Array, "k d"]
 
 
 def _masses(rows: Rows, label: Array, k: int) -> tuple[Array, Array]:
-    marks = jnp.where(rows.weight > 0, random.bits(None, rows.numbers(), label), 0)
-    return jnp.zeros(k).at[label].add(rows.weight), marks.sum(dtype=jnp.uint32)
+    hashes = jnp.where(rows.weight > 0, random.bits(None, rows.numbers(), label), 0)
+    return jnp.zeros(k).at[label].add(rows.weight), hashes.sum(dtype=jnp.uint32)
 
 
 def _by_cluster(rows: Rows, label: Array, k: int, values: Array) -> Float[Array, "k d"]:
     X: Sparse = rows.X
-    place = jnp.broadcast_to(X.of_row(label), values.shape).astype(jnp.uint32), X.columns
+    cells = jnp.broadcast_to(X.of_row(label), values.shape).astype(jnp.uint32), X.columns
     zeros = jnp.zeros((k, rows.n_features), values.dtype)
-    return zeros.at[place].add(values * X.of_row(rows.weight), mode="promise_in_bounds")
+    return zeros.at[cells].add(values * X.of_row(rows.weight), mode="promise_in_bounds")

@@ -189,8 +189,8 @@ class LloydPlan(Plan):
             rows, is_zero = rows.through(unit_rows), rows.map(lambda block: (block.X == 0).all(1))
         if not cosine:
             return rows
-        aimless = flag(((rows.weight > 0) & is_zero).any(), Status.ZERO_ROW)
-        return dataclasses.replace(rows, fault=jnp.maximum(rows.fault, aimless))
+        fault = flag(((rows.weight > 0) & is_zero).any(), Status.ZERO_ROW)
+        return dataclasses.replace(rows, fault=jnp.maximum(rows.fault, fault))
 
     def prepare(self, rows: Rows) -> tuple[Lloyd, Array]:
         solver = choose_solver(rows, self.k)(
@@ -241,7 +241,7 @@ class LloydPlan(Plan):
     def _order(self, state: State) -> Int[Array, " k"]:
         if self.init == "given":
             return jnp.argsort((state.sums.mass <= 0) & (self.empty == "drop"), stable=True)
-        # Equal sizes go by place along a direction that no symmetry of the data is likely to share.
+        # Equal sizes are sorted along a direction that no symmetry of the data is likely to share.
         direction = np.sqrt(np.arange(2, state.centers.shape[1] + 2)) % 0.7 + 0.3
         return jnp.lexsort((state.centers @ direction, -state.sums.mass))
 

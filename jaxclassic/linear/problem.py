@@ -25,7 +25,7 @@ class RawSquaredLoss(GlmProblem):
     def curvatures(self, block: Block, scores: Scores) -> Float[Array, "n 1"]:
         return (block.weight / self.weight)[:, None]
 
-    def level(self, objective: Array, first: Array) -> Array:
+    def cost_scale(self, objective: Array, first: Array) -> Array:
         # An exact fit leaves the rounding of its targets.
         return jnp.maximum(objective, 10 * epsilon() * first + jnp.finfo(first.dtype).tiny)
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple, Unpack
 
 import jax.numpy as jnp
 import numpy as np
@@ -37,6 +37,7 @@ from jaxclassic.glm.choosing import (
     read_penalties,
     require_exact_solver,
 )
+from jaxclassic.glm.problem import SharedFields
 from jaxclassic.glm.proximal import ProximalNewton
 from jaxclassic.glm.training import GlmPlan
 from jaxclassic.linear import direct
@@ -309,7 +310,7 @@ class _Descent(GlmPlan):
             * rows.centred
         )
 
-    def problem(self, rows: Rows, number: Array, **shared: Any) -> RawSquaredLoss:
+    def problem(self, rows: Rows, number: Array, **shared: Unpack[SharedFields]) -> RawSquaredLoss:
         if self.raw_origin is not None or isinstance(self.method, ProximalNewton):
             return RawSquaredLoss(**shared)
         mean = self.intercepts(rows)

@@ -21,12 +21,12 @@ from jaxclassic._data.sparse import densified
 from jaxclassic._linalg.preconditioning import Affine
 from jaxclassic.features.chaining import Chain
 from jaxclassic.glm.uncertainty import (
-    Spread,
+    HessianErrors,
     as_in_fit,
     at_optimum,
+    hessian_errors,
     last_step,
     penalty_of,
-    spread_of,
 )
 from jaxclassic.linear.model import Linear
 from jaxclassic.linear.problem import RawSquaredLoss
@@ -83,14 +83,14 @@ def _of_model(
     data = model._read_with_targets(X, y, sample_weight)
     l2 = penalty_of(model, l2, lambda: model._mean_cost(Linear._costs, data)[0], data.rows.weight)
     rows = densified(as_in_fit(model, data.rows))
-    errors, freedom, elsewhere, resolved = _errors(model._affine(), rows, l2, model.origin)
+    errors, freedom, off_optimum, resolved = _errors(model._affine(), rows, l2, model.origin)
     if not is_traced(freedom) and freedom <= 0:
         raise InputError("Standard errors need more rows than parameters, to measure the noise.")
     weights, bias = (
         (errors.weights.T, errors.intercept) if model.intercept.ndim else take(errors, 0)
     )
     return at_optimum(
-        StandardErrors(weights, bias, (model.weights, model.bias), freedom), elsewhere, resolved
+        StandardErrors(weights, bias, (model.weights, model.bias), freedom), off_optimum, resolved
     )
 
 
@@ -102,14 +102,14 @@ def _errors(
         terms = jax.tree.map(jnp.abs, at).scores(jnp.abs(block.X))
         return jnp.square(at.scores(block.X) - block.y.T) @ block.weight, terms**2 @ block.weight
 
-    def of_target(at: Affine, y: Array) -> Spread:
+    def of_target(at: Affine, y: Array) -> HessianErrors:
         one = dataclasses.replace(rows, y=y[:, None])
-        return spread_of(one, functools.partial(RawSquaredLoss, l2=l2), take(at, None), origin)
+        return hessian_errors(one, functools.partial(RawSquaredLoss, l2=l2), take(at, None), origin)
 
     errors, rank, distance, resolved = jax.vmap(of_target, (0, 1))(at, rows.y)
     residual, terms = rows.sum(squares)
     freedom = rows.total_weight() - rank[0]
     noise = jnp.sqrt(residual / freedom)
-    elsewhere = ~(distance <= 0.5 * noise + 100 * epsilon() * jnp.sqrt(terms)).all()
+    off_optimum = ~(distance <= 0.5 * noise + 100 * epsilon() * jnp.sqrt(terms)).all()
     scaled = Affine(errors.weights[:, 0] * noise[:, None], errors.intercept[:, 0] * noise)
-    return scaled, freedom, elsewhere | (rows.fault > 0), resolved.all()
+    return scaled, freedom, off_optimum | (rows.fault > 0), resolved.all()

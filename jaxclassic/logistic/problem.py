@@ -112,10 +112,10 @@ class LogLoss(GlmProblem):
         """Whether some direction lowers the cost of some rows for ever, and raises none.
 
         It is θ itself; or Newton's step, which is nothing at a true optimum; or, if the solver
-        has run so far along it that the slope has underflowed, the flat part of θ. Rounding can
+        has run so far along it that the gradient has underflowed, the flat part of θ. Rounding can
         hide that part, so a class that no row is in doubt about counts too.
         """
-        steps = self.endless_steps(rows, theta, last_step)
+        steps = self.recession_directions(rows, theta, last_step)
         candidates = jax.tree.map(
             lambda own, others: jnp.concatenate([own[None], others]),
             self.params(theta),
@@ -124,9 +124,9 @@ class LogLoss(GlmProblem):
         of_block = jax.vmap(self._margin_range, (None, 0))
         ranges = rows.fold(of_block, jnp.minimum, candidates, width=3 * self.width())
         lowest, highest = ranges[:, 0], -ranges[:, 1]
-        endless = (highest > 0.1) & (lowest > -jnp.minimum(0.01 * highest, 0.1))
+        unbounded = (highest > 0.1) & (lowest > -jnp.minimum(0.01 * highest, 0.1))
         apart = rows.fold(self._least_margins, jnp.minimum, self.params(theta), width=self.width())
-        return (lowest[0] > 0) | endless[1:].any() | (apart > _BEYOND_DOUBT).any()
+        return (lowest[0] > 0) | unbounded[1:].any() | (apart > _BEYOND_DOUBT).any()
 
     def centred(self, params: Affine, shares: Float[Array, "k d"] | None = None) -> Affine:
         """Adding the same score to every class changes nothing, and is left out."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable
-from typing import Any, Literal
+from typing import Literal, Unpack
 
 import jax.numpy as jnp
 from jax import lax
@@ -40,6 +40,7 @@ from jaxclassic.glm.choosing import (
     read_penalties,
     require_exact_solver,
 )
+from jaxclassic.glm.problem import SharedFields
 from jaxclassic.glm.training import GlmPlan
 from jaxclassic.logistic.model import MULTICLASS, Logistic, checked_threshold
 from jaxclassic.logistic.problem import LogLoss, RawLogLoss
@@ -280,7 +281,7 @@ class _Plan(GlmPlan):
             intercepts = (prior - rest)[0 if self._one_vs_all else 1 :, None]
         return intercepts if self.raw_origin is None else jnp.zeros_like(intercepts)
 
-    def problem(self, rows: Rows, number: Array, **shared: Any) -> LogLoss:
+    def problem(self, rows: Rows, number: Array, **shared: Unpack[SharedFields]) -> LogLoss:
         family = LogLoss if self.raw_origin is None else RawLogLoss
         return family(positive=number if self._one_vs_all else jnp.int32(1), **shared)
 

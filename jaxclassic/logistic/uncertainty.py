@@ -19,12 +19,12 @@ from jaxclassic._data.rows import Rows
 from jaxclassic._linalg.preconditioning import Affine
 from jaxclassic.features.chaining import Chain
 from jaxclassic.glm.uncertainty import (
-    Spread,
+    HessianErrors,
     as_in_fit,
     at_optimum,
+    hessian_errors,
     last_step,
     penalty_of,
-    spread_of,
 )
 from jaxclassic.logistic.model import Logistic
 from jaxclassic.logistic.problem import LogLoss
@@ -80,7 +80,7 @@ def _of_model(
     data = model._labels.encode(y, model._read(X, sample_weight))
     rows = as_in_fit(model, data.rows)
     l2 = penalty_of(model, l2, lambda: model._mean_cost(Logistic._costs, data)[0], rows.weight)
-    errors, _, distance, resolved = _spread(
+    errors, _, distance, resolved = _errors(
         model._bare(), as_weighted_in_fit(model, rows), l2, model.origin
     )
     weights, bias = (
@@ -103,9 +103,11 @@ def _weights(rows: Rows, totals: Array) -> Array:
 
 
 @compiled()
-def _spread(model: Logistic, rows: Rows, l2: Array, origin: Origin | None) -> Spread:
-    def of_classifier(at: Affine, positive: Array) -> Spread:
-        return spread_of(rows, functools.partial(LogLoss, l2=l2, positive=positive), at, origin)
+def _errors(model: Logistic, rows: Rows, l2: Array, origin: Origin | None) -> HessianErrors:
+    def of_classifier(at: Affine, positive: Array) -> HessianErrors:
+        return hessian_errors(
+            rows, functools.partial(LogLoss, l2=l2, positive=positive), at, origin
+        )
 
     at = model._affine()
     if model.multiclass == "softmax" or model.intercept.ndim == 0:

@@ -57,13 +57,13 @@ class Lobpcg(OneStart):
 
     def step(self, rows: Rows, state: Subspace) -> Subspace:
         (d, size), k, tol, rounding = state.vectors.shape, self.k, self.tol, self.rounding
-        place = jnp.arange(min(d, 3 * size))
+        index = jnp.arange(min(d, 3 * size))
         basis = factorisations.qr(jnp.concatenate([state.vectors, state.image, state.before], 1))[0]
-        held = place < state.locked  # QR leaves their span in the first columns
+        held = index < state.locked  # QR leaves their span in the first columns
         deflated = jnp.where(held[None], 0, basis - state.scores @ (state.loadings.T @ basis))
         image = covariance_times(rows.through(self.stats.standard), deflated)
         seen = deflated.T @ image
-        apart = jnp.where(held, (jnp.trace(seen) + 1e-30) * (3 - place / size), 0)
+        apart = jnp.where(held, (jnp.trace(seen) + 1e-30) * (3 - index / size), 0)
         values, rotation = factorisations.eigh(seen + jnp.diag(apart))
         values, best, free = values[::-1][:size], rotation[:, ::-1][:, :size], ~held[:size]
         best = jnp.where(held[:, None] | ~free[None], jnp.eye(len(best), size), best)
