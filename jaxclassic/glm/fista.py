@@ -52,7 +52,8 @@ def minimise(
         momentum = jnp.maximum(age - 1, 0) / (age + 2)
         moved = _State(
             point, gradient, point + momentum * travel,
-            gradient + momentum * (gradient - state.gradient), age, 0.9 * state.curvature, state.n_iter,
+            gradient + momentum * (gradient - state.gradient),
+            age, 0.9 * state.curvature, state.n_iter,
         )  # fmt: skip
         state = select(met > state.curvature, state._replace(curvature=1.5 * met), moved)
         return state._replace(n_iter=state.n_iter + 1)
