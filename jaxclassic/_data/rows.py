@@ -42,7 +42,7 @@ class Block(NamedTuple):
     X: Any
     y: Any
     weight: Float[Array, " n"]
-    number: Any  # each row's place in the whole data set
+    number: Any  # each row's index in the whole data set
     per_row: Any  # what the solver keeps for each row
 
 
@@ -61,6 +61,7 @@ class Rows:
     view: Callable[[Array], Array] | None = static(default=None)  # applied to X as it is read
     traced: bool = static(default=False)  # only then can the caller ask for a derivative
     centred: bool = static(default=True)  # if not, statistics are about zero, and there is no bias
+    unsliced: bool = static(default=False)  # whether all the rows are one block
 
     @property
     def size(self) -> int:
@@ -86,7 +87,7 @@ class Rows:
         """Whether `take` costs a whole pass, however few rows it takes."""
         return isinstance(self.X, Streamed)
 
-    def with_per_row(self, per_row: Any) -> Self:
+    def with_per_row(self, per_row: object) -> Self:
         """The same rows, with per-row arrays that each block carries as `per_row`."""
         return dataclasses.replace(self, per_row=per_row)
 
@@ -94,30 +95,47 @@ class Rows:
         """The same rows, with X passed through `view` a block at a time, so as not to copy it."""
         return dataclasses.replace(self, view=view)
 
-    def sum(self, f: Callable[..., T], *args: Any, width: int = 0) -> T:
+    @property
+    def is_plain_array(self) -> bool:
+        """Whether a CPU can read X whole as it lies, with no `vmap` to multiply the memory."""
+        as_stored = isinstance(self.X, jax.Array) and self.view is None and not self.masked
+        return as_stored and not self.traced and hardware.tuning().reads_host_memory
+
+    def at_once(self, width: int) -> Self:
+        """The same rows as one block, if the `width` numbers that a pass makes for each will fit.
+
+        A CPU copies each block out of X, which takes longer than multiplying it by a vector. The
+        pass must make no array of X's size, and must add along the rows in a tree.
+        """
+        fits = self.size * width <= hardware.block_cells()
+        return dataclasses.replace(self, unsliced=True) if fits and self.is_plain_array else self
+
+    def sum(self, f: Callable[..., T], *args: object, width: int = 0) -> T:
         """The sum of `f(block, *args)`. `width` counts the numbers that `f` makes for each row.
 
         Take gradients inside `f`, with respect to `args`.
         """
         return self.map_and_sum(lambda *inputs: (None, f(*inputs)), *args, width=width)[1]
 
-    def map(self, f: Callable[..., T], *args: Any, width: int = 0) -> T:
+    def map(self, f: Callable[..., T], *args: object, width: int = 0) -> T:
         """`f(block, *args)` for every block, joined along the rows."""
         return self.map_and_sum(lambda *inputs: (f(*inputs), None), *args, width=width)[0]
 
-    def map_and_sum(self, f: Callable[..., Any], *args: Any, width: int = 0) -> tuple[Any, Any]:
+    def map_and_sum(
+        self, f: Callable[..., tuple[Any, Any]], *args: object, width: int = 0
+    ) -> tuple[Any, Any]:
         """Both in one pass, for an `f` that returns `(per_row, summand)`."""
         per_row, total = self._scan(f, None, args, width)
         return per_row, self.across_devices(total)
 
     def fold(
-        self, f: Callable[..., T], merge: Callable[[T, T], T], *args: Any, width: int = 0
+        self, f: Callable[..., T], merge: Callable[[T, T], T], *args: object, width: int = 0
     ) -> T:
         """`f(block, *args)` combined by any associative `merge`, in the order of the rows."""
         return self.map_and_fold(lambda *inputs: (None, f(*inputs)), merge, *args, width=width)[1]
 
     def map_and_fold(
-        self, f: Callable[..., Any], merge: Callable[[T, T], T], *args: Any, width: int = 0
+        self, f: Callable[..., Any], merge: Callable[[T, T], T], *args: object, width: int = 0
     ) -> tuple[Any, T]:
         """`map` and `fold` in one pass, for an `f` that returns `(per_row, term)`."""
         per_row, total = self._scan(f, merge, args, width)
@@ -193,7 +211,7 @@ class Rows:
         return self.across_devices((self.weight > 0).sum(dtype=jnp.int32))
 
     def numbers(self) -> Int[Array, " m"]:
-        """Each row's place in the whole data set."""
+        """Each row's index in the whole data set."""
         return self.first + jnp.arange(self.size, dtype=jnp.int32)
 
     def total_weight(self) -> Array:
@@ -241,13 +259,16 @@ class Rows:
         """The rows in a block, which divide `size`."""
         if isinstance(self.X, Source):
             return hardware.halved(self.size, self.X.most_rows(width))
-        return hardware.halved(self.size, hardware.block_rows(self.cells // self.size + width))
+        if self.unsliced:
+            return self.size
+        most = hardware.dense_block_rows(self.cells // self.size + width)
+        return hardware.halved(self.size, most)
 
     def _whole(self) -> Block:
         X = None if isinstance(self.X, Source) else self.X
         return Block(X, self.y, self.weight, self.numbers(), self.per_row)
 
-    def _read(self, block: Block, start: Any) -> Block:
+    def _read(self, block: Block, start: Array | int) -> Block:
         if isinstance(self.X, Source):
             block = block._replace(X=self.X.block(start, block.weight))
         return self._viewed(block)
@@ -257,7 +278,13 @@ class Rows:
             block = block._replace(X=jnp.where(block.weight[:, None] > 0, block.X, 0))
         return block if self.view is None else block._replace(X=self.view(block.X))
 
-    def _scan(self, f: Callable[..., Any], merge: Any, args: Any, width: int) -> tuple[Any, Any]:
+    def _scan(
+        self,
+        f: Callable[..., Any],
+        merge: Callable[[T, T], T] | None,
+        args: tuple[object, ...],
+        width: int,
+    ) -> tuple[Any, Any]:
         args, size = self.varying(args), self.block_size(width)
         if size == self.size:
             return f(self._read(self._whole(), 0), *args)
@@ -269,7 +296,7 @@ class Rows:
 
         # A gradient taken from outside recomputes each block, and keeps none.
         @functools.partial(jax.checkpoint, prevent_cse=False)
-        def on_block(index: Array, block: Block) -> Any:
+        def on_block(index: Array, block: Block) -> tuple[object, T]:
             number = self.first + index * size + jnp.arange(size, dtype=jnp.int32)
             return f(self._read(block._replace(number=number), index * size), *args)
 
@@ -299,7 +326,7 @@ class _Partial(NamedTuple):
     total: Any
     excess: Any
 
-    def plus(self, term: Any) -> "_Partial":
+    def plus(self, term: object) -> "_Partial":
         if self.excess is None:
             return _Partial(jax.tree.map(jnp.add, self.total, term), None)
         term = jax.tree.map(jnp.subtract, term, self.excess)
@@ -311,7 +338,9 @@ def _rounding(total: Array, before: Array, term: Array) -> Array:
     return jnp.where(jnp.isfinite(total), (total - before) - term, 0)
 
 
-def _compact(chosen: Array, slack: int, varying: Callable[[Any], Any]) -> tuple[Array, Array]:
+def _compact(
+    chosen: Array, slack: int, varying: Callable[[tuple[Array, Array]], tuple[Array, Array]]
+) -> tuple[Array, Array]:
     """The indices where `chosen` holds, then filler, and how many there are."""
     if not hardware.tuning().scalar_loops:
         queue = jnp.nonzero(chosen, size=chosen.size + slack)[0].astype(jnp.int32)
@@ -321,7 +350,7 @@ def _compact(chosen: Array, slack: int, varying: Callable[[Any], Any]) -> tuple[
     set_bits = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(8) & 1), kind="stable")
     at = functools.partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
 
-    def note(index: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+    def append(index: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
         (queue, length), octet = found, at(octets, index)
         indices = 8 * index + at(set_bits.astype(np.int32), octet)
         queue = lax.dynamic_update_slice(queue, indices, (length,), allow_negative_indices=False)
@@ -329,4 +358,4 @@ def _compact(chosen: Array, slack: int, varying: Callable[[Any], Any]) -> tuple[
 
     # On a CPU this loop compiles to one kernel, which beats jnp.nonzero tenfold.
     empty = varying((jnp.zeros(flags.size + slack, jnp.int32), jnp.int32(0)))
-    return lax.fori_loop(jnp.int32(0), jnp.int32(len(flags)), note, empty)
+    return lax.fori_loop(jnp.int32(0), jnp.int32(len(flags)), append, empty)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.extend.core import ClosedJaxpr
 
 from jaxclassic._backend import hardware, processes
 from jaxclassic._backend.stages import compiled
@@ -28,7 +29,7 @@ _WORK_PER_SAVE = 20  # so that saving takes a twentieth of the time at most
 class Checkpoint:
     """The state after some iterations of one program on one data set."""
 
-    def __init__(self, place: Place, data: Data, settings: Any, program: Any) -> None:
+    def __init__(self, place: Place, data: Data, settings: object, program: ClosedJaxpr) -> None:
         if not isinstance(place, str | os.PathLike):
             raise InputError(f"checkpoint must be the path of a file, not {place!r}.")
         self._devices, self._due, path = data.devices, 0.0, Path(place)
@@ -36,7 +37,7 @@ class Checkpoint:
         self._paths = [path]
         if processes.are_several(data.devices):
             self._paths = [Path(f"{path}.{jax.process_index()}{copy}") for copy in "ab"]
-        self._marks = {
+        self._checksums = {
             "data": _data_checksum(data),
             "settings": checksum(
                 (settings, program.consts), (jax.tree.structure(settings), program)
@@ -56,11 +57,11 @@ class Checkpoint:
         state = jax.tree.unflatten(jax.tree.structure(fresh), files[path]["state"])
         return state, files[path]["position"]
 
-    def keep(self, state: Any, position: Position, last: bool) -> None:
+    def keep(self, state: object, position: Position, last: bool) -> None:
         if not any(processes.gather(self._devices, last or time.monotonic() >= self._due)):
             return
         began, leaves = time.monotonic(), jax.tree.leaves(state)
-        save(self._paths[0], {"checkpoint": self._marks, "position": position, "state": leaves})
+        save(self._paths[0], {"checkpoint": self._checksums, "position": position, "state": leaves})
         processes.gather(self._devices, None)  # another may have failed to save
         self._paths.reverse()
         self._due = time.monotonic() + _WORK_PER_SAVE * (time.monotonic() - began)
@@ -73,7 +74,7 @@ class Checkpoint:
             raise StorageError(f"{path} exists, and is not a checkpoint. Choose another path.")
         causes = {"data": "other data", "settings": "other settings, devices or library versions"}
         for name, cause in causes.items():
-            if found["checkpoint"][name] != self._marks[name]:
+            if found["checkpoint"][name] != self._checksums[name]:
                 raise StorageError(
                     f"The checkpoint {path} is of a fit with {cause}. Delete it to start afresh, "
                     f"or choose another path."

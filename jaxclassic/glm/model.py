@@ -6,18 +6,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
-from jaxclassic._base.inputs import Features
+from jaxclassic._base.inputs import AnyArray, Features
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._base.status import Status, flag
 from jaxclassic._base.trainable import in_own_precision
 from jaxclassic._data import settings
 from jaxclassic._data.boundary import Data, pad_rows
-from jaxclassic._data.frames import align_rows, index_of
+from jaxclassic._data.frames import Index, align_rows, index_of
 from jaxclassic._data.origin import Origin, bias_from_zero
 from jaxclassic._data.rows import Block, padded_size
 from jaxclassic._data.targets import read_numbers, read_targets
@@ -30,7 +30,19 @@ from jaxclassic.glm.families import BaseFamily, Robust
 @stored_as("GLM")
 @pytree
 class GLM(Regressor):
-    """link(y) ≈ x·w + b + offset."""
+    """A generalised linear model or a robust regression, as `fit` returns it.
+
+    Its score is `x @ weights + bias + offset`. With the log link it predicts the exponential of
+    that score, so `exp(weights)` are ratios of means.
+
+    Attributes:
+        weights: the coefficients in the columns' own units, of shape (features,).
+        family: the family that it was fitted with. For "huber", `family.scale` is the fitted scale
+            of the residuals.
+        has_offset: whether the fit was given an offset.
+        info: how the fit ended.
+        columns: the names of the columns, if it was fitted on a frame, and otherwise None.
+    """
 
     weights: Float[Array, " d"]
     intercept: Float[Array, ""]  # the score at the origin
@@ -50,16 +62,20 @@ class GLM(Regressor):
         return self.weights.shape[-1]
 
     @in_own_precision
-    def predict(self, X: Features, offset: ArrayLike | None = None) -> Any:
+    def predict(self, X: Features, offset: ArrayLike | None = None) -> AnyArray:
         """Predict each row's mean, or its quantile.
 
         Args:
-            X: the rows.
+            X: the rows, with the columns that the model was fitted on. A frame's are matched by
+                name.
             offset: a number to add to each row's score. Without it, a model that was fitted with
                 the logarithm of an exposure predicts the rate for one unit of that exposure.
 
         Returns:
             A number for each row.
+
+        Raises:
+            InputError: if X holds a NaN or text, or lacks the model's columns.
         """
         if offset is None:
             return super().predict(X)
@@ -94,10 +110,12 @@ class GLM(Regressor):
     def _width(self) -> int:
         return 1
 
-    def _summary(self) -> dict[str, Any]:
+    def _summary(self) -> dict[str, object]:
         return {"family": self.family}
 
-    def _read_all(self, X: Features, y: ArrayLike, offset: Any, sample_weight: Any) -> Data:
+    def _read_all(
+        self, X: Features, y: ArrayLike, offset: ArrayLike | None, sample_weight: ArrayLike | None
+    ) -> Data:
         if self.has_offset and offset is None:
             raise InputError("The model was fitted with an offset. Pass these rows' offset= too.")
         data = self._read(X, sample_weight)
@@ -120,18 +138,29 @@ def loss(
     offset: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> Array:
-    """The objective of a model on some rows.
+    """Compute the objective of a generalised linear model on some rows.
 
     Args:
         model: a fitted `GLM`.
         X, y: the rows and their targets.
-        l2, l1: the penalties, as in `fit`.
-        offset: each row's offset, if the fit had one.
-        sample_weight: a weight for each row.
+        l2, l1: the penalties, as in `fit`. Both are 0 by default.
+        offset: each row's offset, which is needed if the fit had one.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
 
     Returns:
         The family's mean cost, which for Poisson, gamma and Tweedie is half of the mean deviance,
-        plus `l2 / 2m * sum(w²) + l1 / m * sum(abs(w))`.
+        plus `l2 / 2m * sum(w²) + l1 / m * sum(abs(w))` for m rows.
+
+    Raises:
+        InputError: if `model` is not a `GLM`, a target is outside the family's range, or the offset
+            is missing.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> young, years, claims = [[0], [0], [1], [1]], [10, 30, 10, 10], [1, 3, 2, 4]
+        >>> model = jc.glm.fit(young, claims, offset=np.log(years))
+        >>> print(f"{jc.glm.loss(model, young, claims, offset=np.log(years)):.3f}")
+        0.085
     """
     settings.fitted(model, GLM)
     cost, m = model._mean_cost(GLM._costs, model._read_all(X, y, offset, sample_weight))
@@ -144,7 +173,11 @@ def penalty(weights: Array, l1: settings.Scalar, l2: settings.Scalar, m: Array) 
 
 
 def read_responses(
-    y: Any, offset: Any, family: BaseFamily, data: Data, origin: Origin | None = None
+    y: ArrayLike,
+    offset: ArrayLike | None,
+    family: BaseFamily,
+    data: Data,
+    origin: Origin | None = None,
 ) -> tuple[Data, Origin | None]:
     """`data` with each row's target and offset, and the origin of a robust family's targets."""
     y = align_rows(y, data.index, "y")
@@ -173,7 +206,9 @@ def read_responses(
     return data.with_targets(jnp.where(live[:, None], both, 0), fault), origin if shifts else None
 
 
-def _read_offset(offset: Any, n_rows: int, index: Any, live: Any = None) -> Any:
+def _read_offset(
+    offset: ArrayLike, n_rows: int, index: Index, live: NDArray[np.bool_] | None = None
+) -> Any:
     if np.ndim(offset) == 0 and not isinstance(offset, str):
         one = settings.number("offset", offset, low=-np.inf)
         return (jnp if isinstance(one, jax.Array) else np).full((n_rows, 1), one)

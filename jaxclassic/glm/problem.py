@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, NotRequired, Self, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,7 @@ from jaxclassic._data.sparse import Sparse
 from jaxclassic._exec import batching
 from jaxclassic._linalg import implicit
 from jaxclassic._linalg.costs import lasso_penalty, ridge_penalty
+from jaxclassic._linalg.moments import in_short_sums
 from jaxclassic._linalg.preconditioning import (
     MAX_WHITENED_FEATURES,
     Affine,
@@ -42,6 +43,16 @@ class Columns(NamedTuple):
     extent: Float[Array, " d"]  # from the lowest value to the highest
     resolved: Bool[Array, ""]
     rank: Int[Array, ""]
+
+
+class SharedFields(TypedDict):
+    """What a plan gives to the problem of any family."""
+
+    weight: Float[Array, ""]
+    preconditioner: Preconditioner
+    l2: Float[Array, ""]
+    l1: NotRequired[Float[Array, ""] | None]
+    measured: Columns
 
 
 @pytree
@@ -92,7 +103,7 @@ class GlmProblem(Problem):
 
         return rows.map(of_block, params, width=self.width())
 
-    def level(self, objective: Array, first: Array) -> Array:
+    def cost_scale(self, objective: Array, first: Array) -> Array:
         """The cost that `ProximalNewton`'s tolerance is a share of."""
         return jnp.maximum(jnp.abs(objective), self.negligible())
 
@@ -127,7 +138,7 @@ class GlmProblem(Problem):
         """Whether, with no penalty, the cost falls for ever in some direction."""
         return jnp.zeros_like(theta[0], bool)
 
-    def endless_steps(self, rows: Rows, theta: Vector, last_step: Vector | None) -> Array:
+    def recession_directions(self, rows: Rows, theta: Vector, last_step: Vector | None) -> Array:
         """The directions to test for that: Newton's step, and the flat part of θ."""
         if last_step is not None:
             return last_step[None]
@@ -151,6 +162,19 @@ class GlmProblem(Problem):
 
     def costs(self, params: Affine, block: Block) -> Array:
         return self.costs_at(block, params.scores(block.X))
+
+    def cost_and_gradient(self, rows: Rows, params: Affine) -> tuple[Array, Affine]:
+        whole, size = rows.at_once(self.width()), rows.block_size(self.width())
+        if size == rows.size or not whole.unsliced or self.width() > 1:
+            return super().cost_and_gradient(rows, params)
+
+        def of_all(block: Block, params: Affine) -> tuple[Array, Affine]:
+            cost, gradients = jax.value_and_grad(self.share_of_cost, 1)(
+                block, params.scores(block.X)
+            )
+            return cost, Affine(in_short_sums(gradients, block.X), gradients.sum(1))
+
+        return whole.sum(of_all, params)
 
     def penalty(self, params: Affine) -> Array:
         weights = (self.centred(params) if self.plain else params).weights
@@ -258,7 +282,7 @@ class GlmProblem(Problem):
         return lambda theta: self.centred(preconditioner.step(theta), shares).flat()
 
     def differentiable(
-        self, rows: Rows, live: dict[str, Any], params: Affine, objective: Array
+        self, rows: Rows, live: dict[str, object], params: Affine, objective: Array
     ) -> tuple[Affine, Array]:
         """The optimum and its objective, as functions of the rows and of these `live` fields.
 
@@ -269,12 +293,12 @@ class GlmProblem(Problem):
         if not rows.traced:
             return params, objective
         found, plain = lax.stop_gradient(((params, objective), self.in_plain_coordinates()))
-        return batching.with_derivatives_of(self._as_root, found, plain, rows, live)
+        return batching.with_lazy_derivatives(self._as_root, found, plain, rows, live)
 
     @staticmethod
     @full_precision
     def _as_root(
-        optimum: tuple[Affine, Array], plain: "GlmProblem", rows: Rows, fields: dict[str, Any]
+        optimum: tuple[Affine, Array], plain: "GlmProblem", rows: Rows, fields: dict[str, object]
     ) -> tuple[Affine, Array]:
         plain, params, fixed = lax.stop_gradient((plain, optimum[0], rows))
         used: Any = True

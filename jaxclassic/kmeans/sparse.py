@@ -1,7 +1,6 @@
 """Lloyd's iteration on sparse rows, whose sums run over their entries."""
 
 import dataclasses
-from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
@@ -31,17 +30,19 @@ class SparseLloyd(Lloyd):
     def sums(self, rows: Rows, centers: Array, active: Array) -> ClusterSums:
         return exact_sums(rows, labels(rows, centers, active), centers)
 
-    def _assign_all(self, rows: Rows, centers: Array, active: Array) -> tuple[ClusterSums, Any]:
+    def _assign_all(
+        self, rows: Rows, centers: Array, active: Array
+    ) -> tuple[ClusterSums, tuple[Array, Array]]:
         return self._assigned(rows, centers, active, moments.entry_sums(rows, rows.X.values**2))
 
     def _reassign(
         self, rows: Rows, state: State, centers: Array, active: Array
-    ) -> tuple[ClusterSums, Any]:
+    ) -> tuple[ClusterSums, tuple[Array, Array]]:
         return self._assigned(rows, centers, active, state.per_row[1])
 
     def _assigned(
         self, rows: Rows, centers: Array, active: Array, squares: Array
-    ) -> tuple[ClusterSums, Any]:
+    ) -> tuple[ClusterSums, tuple[Array, Array]]:
         """With one sum over the entries. Its scatter is a difference, which may have few digits."""
         label = labels(rows, centers, active)
         mass, checksum = rows.across_devices(_masses(rows, label, self.k))
@@ -51,8 +52,13 @@ class SparseLloyd(Lloyd):
         return ClusterSums(mass, pull, scatter, checksum), (label, squares)
 
     def _made_exact(
-        self, rows: Rows, centers: Array, sums: ClusterSums, per_row: Any, needed: Array
-    ) -> tuple[ClusterSums, Any]:
+        self,
+        rows: Rows,
+        centers: Array,
+        sums: ClusterSums,
+        per_row: tuple[Array, Array],
+        needed: Array,
+    ) -> tuple[ClusterSums, tuple[Array, Array]]:
         return repair(needed, lambda _: exact_sums(rows, per_row[0], centers), sums), per_row
 
     def _gaps(self, centers: Array) -> Array:
@@ -92,12 +98,12 @@ def exact_sums(rows: Rows, label: Int[Array, " m"], centers: Float[Array, "k d"]
 
 
 def _masses(rows: Rows, label: Array, k: int) -> tuple[Array, Array]:
-    marks = jnp.where(rows.weight > 0, random.bits(None, rows.numbers(), label), 0)
-    return jnp.zeros(k).at[label].add(rows.weight), marks.sum(dtype=jnp.uint32)
+    hashes = jnp.where(rows.weight > 0, random.bits(None, rows.numbers(), label), 0)
+    return jnp.zeros(k).at[label].add(rows.weight), hashes.sum(dtype=jnp.uint32)
 
 
 def _by_cluster(rows: Rows, label: Array, k: int, values: Array) -> Float[Array, "k d"]:
     X: Sparse = rows.X
-    place = jnp.broadcast_to(X.of_row(label), values.shape).astype(jnp.uint32), X.columns
+    cells = jnp.broadcast_to(X.of_row(label), values.shape).astype(jnp.uint32), X.columns
     zeros = jnp.zeros((k, rows.n_features), values.dtype)
-    return zeros.at[place].add(values * X.of_row(rows.weight), mode="promise_in_bounds")
+    return zeros.at[cells].add(values * X.of_row(rows.weight), mode="promise_in_bounds")

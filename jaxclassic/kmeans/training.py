@@ -46,7 +46,7 @@ def fit(
     k: int | None = None,
     *,
     restarts: int | None = None,
-    init: Any = "k-means++",
+    init: Literal["k-means++", "random"] | ArrayLike = "k-means++",
     metric: Literal["euclidean", "cosine"] = "euclidean",
     empty: Literal["reseed", "drop"] = "reseed",
     check_ids: bool = True,
@@ -61,41 +61,48 @@ def fit(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> KMeans:
-    """Find k clusters. The result is differentiable in X and the weights, at fixed labels.
+    """Find k clusters by Lloyd's algorithm, and keep the best of several starts.
 
-    Distances mix the columns, so standardise those that are in different units.
+    Distances mix the columns, so standardise those that are in different units. The result is
+    differentiable in X and the weights, at fixed labels.
 
     Args:
-        X: rows by features, dense or sparse, or a function that yields batches of them.
+        X: the rows by features, as an array, a frame or a sparse matrix, or a function that yields
+            them in batches.
         k: the number of clusters. Given centres imply it.
-        restarts: starts to try, 10 by default. They help most at small k.
+        restarts: the number of starts to try, 10 by default. They help most at small k.
         init: "k-means++", "random" rows, or k centres. Clusters keep the order of given centres,
             and are otherwise numbered from the largest down.
         metric: "euclidean", or "cosine" to cluster the rows' directions.
         empty: "reseed" moves an empty cluster to the furthest row, and "drop" removes it.
         check_ids: whether to raise an `InputError` if a column of ids or row numbers decides the
             clusters. It is known by its name, or by whole numbers that never repeat.
-        sample_weight: how much each row counts.
-        key: the seed of the starts.
-        max_iter: the most steps for each start.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
+        key: a seed or a JAX key for the starts.
+        max_iter: the most iterations for each start.
         tol: stop when no label changes, or when the centres' squared moves add up to less than
             `tol` times the variance of a column within a cluster. Each centre's squared move must
             also be under `tol` times its squared distance from the nearest other centre.
         precision: "fast" lets an accelerator round the products of the search.
-        record: whether `info.path` keeps the model of every step.
+        record: whether `info.path` keeps the model of every iteration.
         progress: whether to show a progress bar.
-        checkpoint: a file to save the progress in, and to resume from.
-        devices: devices to spread the rows over.
-        axis_name: the axis of your own `pmap` or `shard_map`, over which the rows are spread.
+        checkpoint: a file in which to save the fit as it runs, and from which to resume it.
+        devices: the devices to spread the rows over, such as `jax.devices()`.
+        axis_name: the axis that the rows are spread over, inside your own `pmap` or `shard_map`.
 
     Returns:
-        A `KMeans`, with the `centers`, their `sizes`, the `inertia` and a `predict`.
+        A `KMeans`, with the `centers`, their `sizes`, the `inertia` and `predict`.
 
-    >>> import jaxclassic as jc
-    >>> X, _ = jc.datasets.load_iris()
-    >>> model = jc.kmeans.fit(X, 3)
-    >>> print(model.sizes, f"{model.inertia:.2f}", model.predict([[5.0, 3.4, 1.5, 0.2]]))
-    [62 50 38] 78.85 [1]
+    Raises:
+        InputError: if X holds a NaN or text, has fewer than k rows, or for the cosine has a row of
+            zeros; if a column of ids decides the clusters; or if a setting is out of range.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> X, _ = jc.datasets.load_iris()
+        >>> model = jc.kmeans.fit(X, 3)
+        >>> print(model.sizes, f"{model.inertia:.2f}", model.predict([[5.0, 3.4, 1.5, 0.2]]))
+        [62 50 38] 78.85 [1]
     """
     data = read_points(X, sample_weight, metric, devices, axis_name)
     plan = make_plan(data, k, restarts, init, metric, empty, key, max_iter, tol, precision, record)
@@ -109,7 +116,11 @@ def fit(
 
 
 def read_points(
-    X: Features, sample_weight: ArrayLike | None, metric: str, devices: Devices, axis_name: Any
+    X: Features,
+    sample_weight: ArrayLike | None,
+    metric: str,
+    devices: Devices,
+    axis_name: Hashable | None,
 ) -> Data:
     """The rows. A shift would change their directions, so the cosine metric has none."""
     shift = settings.choice("metric", metric, METRICS) == "euclidean"
@@ -125,9 +136,18 @@ def read_points(
 
 
 def make_plan(
-    data: Data, k: Any, restarts: Any, init: Any, metric: str, empty: str, key: Any,
-    max_iter: int, tol: Any, precision: str = "full", record: bool = False,
-) -> "LloydPlan":  # fmt: skip
+    data: Data,
+    k: int | None,
+    restarts: int | None,
+    init: Literal["k-means++", "random"] | ArrayLike,
+    metric: str,
+    empty: str,
+    key: settings.Key,
+    max_iter: int,
+    tol: settings.Scalar,
+    precision: str = "full",
+    record: bool = False,
+) -> "LloydPlan":
     """Check the settings against the data."""
     start = None
     if isinstance(init, str):
@@ -175,8 +195,8 @@ class LloydPlan(Plan):
             rows, is_zero = rows.through(unit_rows), rows.map(lambda block: (block.X == 0).all(1))
         if not cosine:
             return rows
-        aimless = flag(((rows.weight > 0) & is_zero).any(), Status.ZERO_ROW)
-        return dataclasses.replace(rows, fault=jnp.maximum(rows.fault, aimless))
+        fault = flag(((rows.weight > 0) & is_zero).any(), Status.ZERO_ROW)
+        return dataclasses.replace(rows, fault=jnp.maximum(rows.fault, fault))
 
     def prepare(self, rows: Rows) -> tuple[Lloyd, Array]:
         solver = choose_solver(rows, self.k)(
@@ -227,7 +247,7 @@ class LloydPlan(Plan):
     def _order(self, state: State) -> Int[Array, " k"]:
         if self.init == "given":
             return jnp.argsort((state.sums.mass <= 0) & (self.empty == "drop"), stable=True)
-        # Equal sizes go by place along a direction that no symmetry of the data is likely to share.
+        # Equal sizes are sorted along a direction that no symmetry of the data is likely to share.
         direction = np.sqrt(np.arange(2, state.centers.shape[1] + 2)) % 0.7 + 0.3
         return jnp.lexsort((state.centers @ direction, -state.sums.mass))
 
@@ -235,9 +255,8 @@ class LloydPlan(Plan):
 def _differentiable(rows: Rows, solver: Lloyd, state: State) -> tuple[Array, ClusterSums]:
     """The same values, with the derivatives that they have when each centre is a mean."""
     sums = solver.sums(rows, state.centers, state.active)
-    means = solver.moved(state.centers, sums)
-    change = means - lax.stop_gradient(means)
-    return state.centers + change, sums.after_moving(change)
+    centers = with_derivatives_of(state.centers, solver.moved(state.centers, sums))
+    return centers, sums.after_moving(centers - state.centers)
 
 
 def warn_of_dominant_column(model: KMeans) -> None:

@@ -17,7 +17,7 @@ from jaxclassic._data.rows import Block, Rows
 from jaxclassic._exec.loop import OneStart
 from jaxclassic._linalg import factorisations
 from jaxclassic._linalg.moments import ColumnStatistics
-from jaxclassic._linalg.principal import RESOLVED
+from jaxclassic._linalg.rank import least_resolved, noise_variance
 
 _SPARE = 10  # more vectors than are wanted widen the gap to those left out
 
@@ -57,13 +57,13 @@ class Lobpcg(OneStart):
 
     def step(self, rows: Rows, state: Subspace) -> Subspace:
         (d, size), k, tol, rounding = state.vectors.shape, self.k, self.tol, self.rounding
-        place = jnp.arange(min(d, 3 * size))
+        index = jnp.arange(min(d, 3 * size))
         basis = factorisations.qr(jnp.concatenate([state.vectors, state.image, state.before], 1))[0]
-        held = place < state.locked  # QR leaves their span in the first columns
+        held = index < state.locked  # QR leaves their span in the first columns
         deflated = jnp.where(held[None], 0, basis - state.scores @ (state.loadings.T @ basis))
         image = covariance_times(rows.through(self.stats.standard), deflated)
         seen = deflated.T @ image
-        apart = jnp.where(held, (jnp.trace(seen) + 1e-30) * (3 - place / size), 0)
+        apart = jnp.where(held, (jnp.trace(seen) + 1e-30) * (3 - index / size), 0)
         values, rotation = factorisations.eigh(seen + jnp.diag(apart))
         values, best, free = values[::-1][:size], rotation[:, ::-1][:, :size], ~held[:size]
         best = jnp.where(held[:, None] | ~free[None], jnp.eye(len(best), size), best)
@@ -71,11 +71,11 @@ class Lobpcg(OneStart):
         # What a vector lacks outside the basis; inside it, the last solve sorts them accurately.
         lacking = jnp.linalg.norm(image - basis @ (basis.T @ image), axis=0)
         floor = jnp.minimum(10 * epsilon() / tol, 1) * top
-        real = top > jnp.square(rounding @ jnp.abs(vectors[:, state.locked]))
+        real = top > noise_variance(vectors[:, state.locked], rounding)
         allowed = jnp.maximum(values, 10 * epsilon() / tol * top + 1e-30)
         residual = jnp.where(free & real, lacking / allowed, 0)[:k].max()
-        hidden = real & (residual <= tol) & (values[k - 1] < RESOLVED * epsilon() * top)
-        lock = hidden & free & (values >= jnp.maximum(floor, RESOLVED * epsilon() * top))
+        hidden = real & (residual <= tol) & (values[k - 1] < least_resolved(top))
+        lock = hidden & free & (values >= jnp.maximum(floor, least_resolved(top)))
         residual, n_iter = jnp.where(hidden, jnp.inf, residual), state.n_iter + 1
         return Subspace(
             vectors, image, state.vectors, state.locked + lock.sum(dtype=jnp.int32),
