@@ -195,6 +195,13 @@ def test_a_parameter_that_scikit_learns_solver_would_not_read_is_accepted():
     close(other.fit(X, Y).predict_proba(X), plain.fit(X, Y).predict_proba(X))
 
 
+def test_a_component_has_scikit_learns_sign_where_its_two_largest_entries_nearly_tie():
+    rows = np.outer(X[:, 0], [0.9995, -1, 0.1, 0.2])
+    for estimator in (ours.PCA(1), ours.TruncatedSVD(1)):
+        found, expected = both(estimator, rows)
+        close(found.components_, expected.components_, atol=1e-5)
+
+
 def test_sources_of_arbitrary_variance_have_length_one_and_mix_back():
     rows = rng().laplace(size=X.shape) @ rng(1).normal(size=(4, 4))
     found = ours.FastICA(whiten="arbitrary-variance", random_state=0).fit(rows)

@@ -31,7 +31,8 @@ M = TypeVar("M", bound=Model)
 
 NOT_AT_OPTIMUM = (
     "The model is not at the optimum for these rows. Pass the X, y and sample_weight that it was "
-    "fitted with, and no other l2 than its own."
+    "fitted with, and no other l2 than its own. A search's model has not seen the test rows, so "
+    "fit again with the search's best settings."
 )
 
 

@@ -107,7 +107,7 @@ class PCA(_Projection[pca.PCA], decomposition.PCA):
                 raise InputError("n_components='mle' needs at least as many rows as features.")
             wanted = int(_infer_dimension(dense(self._run(pca.fit, X).variances) * unbiased, m))
         k, share = (None, wanted) if wanted and wanted < 1 else (wanted, None)
-        model = self._run(pca.fit, X, k, variance=share, whiten=self.whiten)
+        model = _signed(self._run(pca.fit, X, k, variance=share, whiten=self.whiten))
         variances, total = model.variances * unbiased, model.total_variance * unbiased
         self.components_ = np.array(model.components, float)
         self.mean_ = model.centre + origin_of(model)
@@ -152,7 +152,7 @@ class TruncatedSVD(_Projection[pca.PCA], decomposition.TruncatedSVD):
             raise InputError(
                 f"n_components({self.n_components}) must be <= n_features({X.shape[1]})."
             )
-        model = self._run(pca.fit, X, min(self.n_components, X.shape[0]), center=False)
+        model = _signed(self._run(pca.fit, X, min(self.n_components, X.shape[0]), center=False))
         self.components_ = np.array(model.components, float)
         self.singular_values_ = np.sqrt(X.shape[0] * dense(model.variances))
         self._keep(model)
@@ -163,6 +163,14 @@ class TruncatedSVD(_Projection[pca.PCA], decomposition.TruncatedSVD):
     def _from_attributes(self, *arrays: Floats) -> pca.PCA:
         k, d = arrays[0].shape
         return _projection(arrays[0], np.zeros(d), np.ones(k), False)
+
+
+def _signed(model: pca.PCA) -> pca.PCA:
+    """With each component's largest entry positive. `pca.fit` takes a near tie for a tie."""
+    sizes = np.abs(model.components)
+    largest = (sizes >= (1 - 1e-5) * sizes.max(1, keepdims=True)).argmax(1, keepdims=True)
+    signs = np.sign(np.take_along_axis(np.asarray(model.components), largest, 1))
+    return dataclasses.replace(model, components=model.components * signs)
 
 
 def _projection(components: Floats, mean: Floats, variances: Floats, whiten: bool) -> pca.PCA:
