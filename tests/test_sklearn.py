@@ -202,6 +202,12 @@ def test_a_component_has_scikit_learns_sign_where_its_two_largest_entries_nearly
         close(found.components_, expected.components_, atol=1e-5)
 
 
+def test_the_distances_from_centres_come_as_a_frame_if_that_is_asked_for():
+    model = ours.KMeans(3).set_output(transform="pandas")
+    for distances in (model.fit_transform(X), model.transform(X)):
+        assert distances.columns.tolist() == ["kmeans0", "kmeans1", "kmeans2"]
+
+
 def test_sources_of_arbitrary_variance_have_length_one_and_mix_back():
     rows = rng().laplace(size=X.shape) @ rng(1).normal(size=(4, 4))
     found = ours.FastICA(whiten="arbitrary-variance", random_state=0).fit(rows)

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.special
 from numpy.typing import ArrayLike
 from sklearn import exceptions
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -47,6 +47,13 @@ class Adapter(BaseEstimator, Generic[M]):
     _model: M
     _float64: bool  # whether the model is
     _described: list[Floats] | None = None  # the assignable attributes that match the model
+
+    def __init_subclass__(cls, **options: object) -> None:
+        # scikit-learn applies `set_output` only to the methods in a transformer's own namespace.
+        if issubclass(cls, TransformerMixin):
+            for name in ("transform", "fit_transform"):
+                setattr(cls, name, getattr(cls, name))
+        super().__init_subclass__(**options)
 
     @property
     def model_(self) -> M:
