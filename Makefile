@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup $(ARGS)
 
-.PHONY: demo test test-notebooks lint sweep bench card card-trial h100 notebooks reference
+.PHONY: demo test test-notebooks lint sweep bench card card-trial h100 notebooks docs
 
 demo: .venv/installed-base
 	$(BIN)/python -m jaxclassic
@@ -47,8 +47,11 @@ h100: .venv-h100/installed
 notebooks: .venv/installed-dev
 	$(BIN)/python -m tests.notebook_runner $(ARGS)
 
-reference: .venv/installed-dev
-	$(BIN)/python docs/make_reference.py
+# The site is build/docs/html/index.html. Any warning fails the build.
+docs: .venv/installed-docs
+	mkdir -p build/docs/source
+	$(BIN)/sphinx-build -M html build/docs/source build/docs --conf-dir docs/site \
+		--fresh-env --fail-on-warning --quiet $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
