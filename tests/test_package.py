@@ -70,14 +70,17 @@ def _section(docstring, title):
 def _gaps_in_arguments(docstring, function):
     entries = re.findall(r"^    ([\w*][\w*,\s]*):", _section(docstring, "Args"), re.M)
     documented = set(re.findall(r"\w+", " ".join(entries)))
-    parameters = set(inspect.signature(function).parameters) - {"self"}
-    yield from (f"does not document {name}" for name in sorted(parameters - documented))
-    yield from (f"documents {name}, which it lacks" for name in sorted(documented - parameters))
+    parameters = inspect.signature(function).parameters
+    names = set(parameters) - {"self"}
+    yield from (f"does not document {name}" for name in sorted(names - documented))
+    if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters.values()):
+        yield from (f"documents {name}, which it lacks" for name in sorted(documented - names))
 
 
 def _gaps(thing, *, is_member):
     """What a docstring lacks. A property, or a method without arguments, may be one sentence."""
-    docstring = inspect.cleandoc(thing.__doc__ or "")
+    # A method may inherit its docstring, but a class may not.
+    docstring = inspect.getdoc(thing) if is_member or thing.__doc__ else None
     if not docstring or re.match(r"\w+\(\w+[:,)]", docstring):  # a dataclass writes its signature
         yield "has no docstring"
         return

@@ -47,10 +47,10 @@ def members(kind: type) -> dict[str, object]:
         if isinstance(value, property | functools.cached_property):
             found[name] = value
         elif isinstance(value, staticmethod | classmethod) or inspect.isfunction(value):
-            # scikit-learn adds functions of its own, such as `set_fit_request`, to each subclass.
-            function = getattr(kind, name)
-            if function.__module__.startswith("jaxclassic"):
-                found[name] = function
+            found[name] = getattr(kind, name)
+    if is_estimator(kind):
+        # A method without a docstring of its own is as scikit-learn documents it.
+        return {name: value for name, value in found.items() if value.__doc__}
     return found
 
 
