@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxclassic._base.errors import InputError, SizeError
+from jaxclassic._base.inputs import AnyArray
 
 Platform = Literal["cpu", "gpu", "tpu"]
 
@@ -19,6 +20,7 @@ class Tuning(NamedTuple):
 
     block_cells: int  # a CPU wants a block in its last-level cache, an accelerator large kernels
     block_rows: int
+    narrow_block_cells: int  # a block of short rows gets more rows, to repay its kernels' launches
     reads_host_memory: bool  # whether a program reads NumPy's arrays in place
     batch_in_turn: bool  # whether a batch gains by running each element only as long as it needs
     scalar_loops: bool  # whether scatters, gathers and loops over single rows are cheap
@@ -31,20 +33,22 @@ class Tuning(NamedTuple):
 
 
 _CPU = Tuning(
-    block_cells=2**21, block_rows=8192, reads_host_memory=True, batch_in_turn=True,
-    scalar_loops=True, calls_lapack=True, gram_tiles=7, sgd_batch=256, smo_working_set=512,
-    kernel_rows=32, als_batch=3,
+    block_cells=2**21, block_rows=8192, narrow_block_cells=2**19, reads_host_memory=True,
+    batch_in_turn=True, scalar_loops=True, calls_lapack=True, gram_tiles=7, sgd_batch=256,
+    smo_working_set=512, kernel_rows=32, als_batch=3,
 )  # fmt: skip
 _ACCELERATOR = Tuning(
-    block_cells=2**27, block_rows=2**22, reads_host_memory=False, batch_in_turn=False,
-    scalar_loops=False, calls_lapack=False, gram_tiles=1, sgd_batch=4096, smo_working_set=1024,
-    kernel_rows=256, als_batch=16,
+    block_cells=2**27, block_rows=2**22, narrow_block_cells=0, reads_host_memory=False,
+    batch_in_turn=False, scalar_loops=False, calls_lapack=False, gram_tiles=1, sgd_batch=4096,
+    smo_working_set=1024, kernel_rows=256, als_batch=16,
 )  # fmt: skip
 _ABSENT_CARD_BYTES = 80 * 10**9
 
 # JAX puts this context's value in the key of every cache that it keeps of traced programs.
 _platform = jax.make_user_context(None)
-_devices: contextvars.ContextVar[Sequence[Any]] = contextvars.ContextVar("devices", default=())
+_devices: contextvars.ContextVar[Sequence[jax.Device]] = contextvars.ContextVar(
+    "devices", default=()
+)
 
 
 def tuned_for(platform: Platform) -> contextlib.AbstractContextManager[None]:
@@ -52,22 +56,26 @@ def tuned_for(platform: Platform) -> contextlib.AbstractContextManager[None]:
 
     Use it to export a program, to compile one ahead of time, or to test an accelerator's code on a
     CPU. It changes the sizes of blocks and the choice of algorithm, and not where a program runs.
-    Without it, the platform is that of the devices in use. Each shape is compiled and cached
-    apart, so a jitted function must be called inside the block.
+    Without it, the platform is that of the devices in use. Each shape is compiled and cached apart,
+    so a jitted function must be called inside the block.
 
     Args:
-        platform: "cpu", "gpu" or "tpu". If the machine has no such device, a job's memory is
-            judged as if for a card of 80 GB.
+        platform: "cpu", "gpu" or "tpu". If the machine has no such device, a job's memory is judged
+            as if for a card of 80 GB.
 
     Returns:
         A context manager, which holds for the current thread.
 
-    >>> import jax, jaxclassic as jc
-    >>> X, _ = jc.datasets.load_iris()
-    >>> centers = jax.jit(lambda X: jc.kmeans.fit(X, 3).centers)
-    >>> with jc.tuned_for("gpu"):
-    ...     jax.export.export(centers, platforms=["cuda"])(X).platforms
-    ('cuda',)
+    Raises:
+        InputError: if `platform` is none of those.
+
+    Example:
+        >>> import jax, jaxclassic as jc
+        >>> X, _ = jc.datasets.load_iris()
+        >>> centers = jax.jit(lambda X: jc.kmeans.fit(X, 3).centers)
+        >>> with jc.tuned_for("gpu"):
+        ...     jax.export.export(centers, platforms=["cuda"])(X).platforms
+        ('cuda',)
     """
     if platform not in get_args(Platform):
         raise InputError(f"platform must be 'cpu', 'gpu' or 'tpu', not {platform!r}.")
@@ -75,7 +83,7 @@ def tuned_for(platform: Platform) -> contextlib.AbstractContextManager[None]:
 
 
 @contextlib.contextmanager
-def using(devices: Sequence[Any]) -> Iterator[None]:
+def using(devices: Sequence[jax.Device]) -> Iterator[None]:
     """Judge the platform and the memory by these devices, unless `tuned_for` names a platform."""
     differs = devices and _platform.value is None and devices[0].platform != platform()
     token = _devices.set(devices or _devices.get())
@@ -86,7 +94,7 @@ def using(devices: Sequence[Any]) -> Iterator[None]:
         _devices.reset(token)
 
 
-def devices_of(*values: Any) -> Sequence[Any]:
+def devices_of(*values: object) -> Sequence[jax.Device]:
     """Where the first array that is committed to its devices lies, since JAX computes there."""
     for leaf in jax.tree.leaves(values, is_leaf=lambda node: type(node) is not tuple):
         if _is_concrete(leaf) and leaf.committed:
@@ -121,7 +129,7 @@ def is_on_accelerator(value: Any) -> bool:
     return _platform.value not in (None, "cpu") or next(iter(value.devices())).platform != "cpu"
 
 
-def in_place(array: Any) -> Any:
+def in_place(array: AnyArray) -> Any:
     """`array` without a transfer. On a CPU that is NumPy's view, whose work compiles nothing."""
     return array if is_on_accelerator(array) else np.asarray(array)
 
@@ -138,6 +146,12 @@ def block_cells() -> int:
 def block_rows(width: int) -> int:
     """The most rows for a block that works on `width` numbers a row."""
     return max(1, min(tuning().block_rows, block_cells() // max(width, 1)))
+
+
+def dense_block_rows(width: int) -> int:
+    """The same for a block of a dense table, which may be several times as long if it is narrow."""
+    longest = min(4 * tuning().block_rows, tuning().narrow_block_cells // max(width, 1))
+    return max(block_rows(width), longest)
 
 
 def halved(size: int, most: int) -> int:

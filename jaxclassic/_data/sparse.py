@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from numpy.typing import NDArray
 
 from jaxclassic._backend import hardware
+from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.pytree import pytree
 from jaxclassic._data.rows import Rows, padded_size
 from jaxclassic._data.sources import Source
@@ -39,7 +40,7 @@ class Sparse(Source):
         return self.shape[0]
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype[np.floating]:
         return self.values.dtype
 
     @property
@@ -54,7 +55,7 @@ class Sparse(Source):
         room = max(self.values.size, self.shape[1] * width, 4 * hardware.block_cells())
         return min(max(len(self) // _FEW_BLOCKS, self.shape[1], 2**16), room // max(width, 1))
 
-    def block(self, start: Any, weight: Array) -> Self:
+    def block(self, start: Array | int, weight: Array) -> Self:
         shape = (len(weight), self.shape[1])
         return dataclasses.replace(self, shape=shape, first=self.first + start)
 
@@ -130,7 +131,7 @@ class Sparse(Source):
         """Each column's lowest and highest value among the `live` rows, for stored values."""
         values, present = lax.stop_gradient(self.values), (self.values != 0) & self.of_row(live)
         start = jnp.where(self.counts(live) < live.sum(), 0, jnp.inf).astype(self.dtype)
-        safe: Any = "promise_in_bounds"
+        safe = "promise_in_bounds"
         return (
             start.at[self.columns].min(jnp.where(present, values, jnp.inf), mode=safe),
             (-start).at[self.columns].max(jnp.where(present, values, -jnp.inf), mode=safe),
@@ -138,9 +139,9 @@ class Sparse(Source):
 
     def on_columns(self, kept: NDArray[np.intp]) -> Self:
         """Some columns of concrete rows."""
-        place = np.full(self.shape[1], -1)
-        place[kept] = np.arange(len(kept))
-        columns = place[self.columns]
+        index = np.full(self.shape[1], -1)
+        index[kept] = np.arange(len(kept))
+        columns = index[self.columns]
         values: Any = np.where(columns < 0, 0, self.values)
         factor, offset = jax.tree.map(lambda each: each[kept], (self.factor, self.offset))
         return dataclasses.replace(
@@ -154,7 +155,7 @@ class Sparse(Source):
         edges = np.asarray(self.pointers)[::size]
         room = padded_size(int(np.diff(edges).max()))
 
-        def cut(array: Any, filler: int) -> Any:
+        def cut(array: AnyArray, filler: int) -> Any:
             parts = np.full((count, room, *array.shape[1:]), filler, array.dtype)
             for part, own in zip(parts, np.split(np.asarray(array), edges[1:]), strict=False):
                 part[: len(own)] = own
@@ -177,8 +178,8 @@ class Sparse(Source):
             slots = slot_of(chunk.rows.astype(jnp.int32))
 
             def scatter(X: Array) -> Array:
-                place = slots[:, None], chunk.columns.astype(jnp.int32)
-                return X.at[place].add(chunk.of(self.values), mode="drop")
+                index = slots[:, None], chunk.columns.astype(jnp.int32)
+                return X.at[index].add(chunk.of(self.values), mode="drop")
 
             return lax.cond((slots < count).any(), scatter, lambda X: X, X)
 
@@ -214,7 +215,7 @@ class Densified(Source):
 
     sparse: Sparse
 
-    def block(self, start: Any, weight: Array) -> Array:
+    def block(self, start: Array | int, weight: Array) -> Array:
         return self.sparse.block(start, weight).dense()
 
     def take(self, indices: Array, weight: Array) -> Array:
