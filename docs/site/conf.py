@@ -27,14 +27,13 @@ myst_heading_anchors = 3
 nb_execution_mode = "off"  # the notebooks keep their outputs, and `make test-notebooks` runs them
 
 default_role = "code"
-smartquotes = False  # a quoted choice, such as "sgd", can then be copied into code
+smartquotes_action = "D"  # dashes only, so that a quoted choice can be copied into code
 add_module_names = False
 autodoc_preserve_defaults = True
 autodoc_typehints = "none"  # unions of array types would bury the parameters' names
 autosummary_generate = False
-napoleon_attr_annotations = False
+napoleon_custom_sections = [("Attributes", "params_style")]
 napoleon_numpy_docstring = False
-napoleon_use_ivar = True
 napoleon_use_param = False  # keeps "X, y: ..." as one entry
 toc_object_entries_show_parents = "hide"
 

@@ -34,11 +34,12 @@ def hide_constructors(app, what, name, value, options, signature, annotation):
 def link_names(app: Sphinx, doctree: nodes.document, page: str) -> None:
     """Link code such as `linear.fit` to its entry, so that the Markdown needs no Sphinx roles."""
     objects = app.env.domains["py"].objects
+    module = page.removeprefix("docs/reference/")
     for literal in list(doctree.findall(nodes.literal)):
         if isinstance(literal.parent, nodes.reference | nodes.title):
             continue
         name = literal.astext().partition("(")[0].removeprefix("jc.").removeprefix("jaxclassic.")
-        entry = objects.get(f"jaxclassic.{name}")
+        entry = objects.get(f"jaxclassic.{name}") or objects.get(f"{module}.{name}")
         # A bare word such as `features` is as often an argument as it is the module.
         if entry and ("." in literal.astext() or name[0].isupper()):
             link = make_refnode(app.builder, page, entry.docname, entry.node_id, literal.deepcopy())
@@ -52,10 +53,19 @@ def _page(module: ModuleType) -> str:
     if functions or classes:
         parts += [".. autosummary::\n   :nosignatures:", _indented([*functions, *classes])]
     if functions:
-        parts += ["Functions\n---------", *(f".. autofunction:: {name}" for name in functions)]
+        parts += ["Functions\n---------", *(_function(*item) for item in functions.items())]
     if classes:
         parts += ["Classes\n-------", *(_class(name, kind) for name, kind in classes.items())]
     return "\n\n".join(parts) + "\n"
+
+
+def _function(name: str, function: object) -> str:
+    if not inspect.ismethod(function):
+        return f".. autofunction:: {name}"
+    # autodoc finds no parameters for a bound method, such as `ocr.read`.
+    parameters = inspect.signature(function).parameters.values()
+    bare = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+    return f".. autofunction:: {name}{bare}"
 
 
 def _class(name: str, kind: type) -> str:
@@ -76,4 +86,6 @@ def _title(module: ModuleType) -> str:
 
 
 def _summary(module: ModuleType) -> str:
-    return " ".join(inspect.getdoc(module).split("\n\n")[0].split())
+    """The first sentence of a module's docstring."""
+    paragraph = " ".join(inspect.getdoc(module).split("\n\n")[0].split())
+    return paragraph.split(". ")[0].rstrip(".,:") + "."
