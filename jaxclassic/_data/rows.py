@@ -300,38 +300,38 @@ class Rows:
             number = self.first + index * size + jnp.arange(size, dtype=jnp.int32)
             return f(self._read(block._replace(number=number), index * size), *args)
 
-        def body(carry: _Partial, inputs: tuple[Array, Block]) -> tuple[_Partial, Any]:
+        def body(carry: CompensatedSum, inputs: tuple[Array, Block]) -> tuple[CompensatedSum, Any]:
             per_row, term = on_block(*inputs)
             if merge is not None:
                 merged = jax.tree.map(
                     functools.partial(jnp.where, inputs[0] == 0), term, merge(carry.total, term)
                 )
-                return _Partial(merged, None), per_row
+                return CompensatedSum(merged, None), per_row
             return carry.plus(term), per_row
 
         indices = jnp.arange(n_blocks, dtype=jnp.int32)
         shapes = jax.eval_shape(on_block, indices[0], take(columns, 0))[1]
         zero = self.varying(jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes))
         compensated = merge is None and n_blocks > _PLAIN_SUM_TERMS
-        start = _Partial(zero, zero if compensated else None)
+        start = CompensatedSum(zero, zero if compensated else None)
         with jax.named_scope("blocks"):
             end, per_row = lax.scan(body, start, (indices, columns))
         joined = jax.tree.map(lambda leaf: leaf.reshape(self.size, *leaf.shape[2:]), per_row)
         return joined, end.total
 
 
-class _Partial(NamedTuple):
+class CompensatedSum(NamedTuple):
     """A running sum, with Kahan's record of what rounding has added to it."""
 
     total: Any
     excess: Any
 
-    def plus(self, term: object) -> "_Partial":
+    def plus(self, term: object) -> "CompensatedSum":
         if self.excess is None:
-            return _Partial(jax.tree.map(jnp.add, self.total, term), None)
+            return CompensatedSum(jax.tree.map(jnp.add, self.total, term), None)
         term = jax.tree.map(jnp.subtract, term, self.excess)
         total = jax.tree.map(jnp.add, self.total, term)
-        return _Partial(total, jax.tree.map(_rounding, total, self.total, term))
+        return CompensatedSum(total, jax.tree.map(_rounding, total, self.total, term))
 
 
 def _rounding(total: Array, before: Array, term: Array) -> Array:

@@ -19,7 +19,6 @@ from jaxclassic._linalg.derivatives import with_derivatives_of
 
 _TILE = 112  # columns; narrower products lose more speed than they save work
 _LEAST_UNMASKED_CELLS = 2**19  # on fewer, a second branch costs more to compile than it saves
-_Summary = tuple[Array, Array, Array]  # each column's part of its mean, its least and its greatest
 
 
 class ColumnStatistics(NamedTuple):
@@ -41,11 +40,29 @@ class ColumnStatistics(NamedTuple):
         return (X - self.mean[None]) * (1 / self.unit)[None]
 
 
+class Summary(NamedTuple):
+    """Of some rows: each column's part of its mean, and its least and greatest values."""
+
+    mean: Float[Array, " d"]
+    low: Float[Array, " d"]
+    high: Float[Array, " d"]
+
+    def merge(self, other: "Summary") -> "Summary":
+        low, high = jnp.minimum(self.low, other.low), jnp.maximum(self.high, other.high)
+        return Summary(self.mean + other.mean, low, high)
+
+
 def column_statistics(rows: Rows) -> ColumnStatistics:
     """One pass for the mean and the range of each column. Uncentred rows have a mean of 0."""
     weight = rows.total_weight()
-    mean, low, high = (_of_sparse if isinstance(rows.X, Sparse) else _of_dense)(rows, weight)
-    if not rows.centred:
+    summary = (_of_sparse if isinstance(rows.X, Sparse) else _of_dense)(rows, weight)
+    return statistics_from(summary, weight, rows.centred)
+
+
+def statistics_from(summary: Summary, weight: Array, centred: bool) -> ColumnStatistics:
+    """The same, from the summary of all the rows."""
+    mean, low, high = summary
+    if not centred:
         mean, low, high = jnp.zeros_like(mean), jnp.minimum(low, 0), jnp.maximum(high, 0)
     constant = low >= high
     mean = jnp.where(constant, with_derivatives_of(low, mean), mean)
@@ -53,63 +70,59 @@ def column_statistics(rows: Rows) -> ColumnStatistics:
     return ColumnStatistics(weight, mean, unit, low, high)
 
 
-def _of_sparse(rows: Rows, weight: Array) -> tuple[Array, Array, Array]:
-    low, high = rows.merge_devices(
-        rows.X.ranges(rows.weight > 0),
-        lambda a, b: (jnp.minimum(a[0], b[0]), jnp.maximum(a[1], b[1])),
-    )
-    return rows.sum(lambda block: block.weight @ block.X) / weight, low, high
+def _of_sparse(rows: Rows, weight: Array) -> Summary:
+    ranges = Summary(jnp.zeros(()), *rows.X.ranges(rows.weight > 0))
+    mean = rows.sum(lambda block: block.weight @ block.X) / weight
+    return rows.merge_devices(ranges, Summary.merge)._replace(mean=mean)
 
 
-def _of_dense(rows: Rows, weight: Array) -> tuple[Array, Array, Array]:
-    def of_block(block: Block) -> tuple[Array, Array, Array]:
-        live, X = block.weight[:, None] > 0, block.X
-        low, high = jnp.where(live, X, jnp.inf).min(0), jnp.where(live, X, -jnp.inf).max(0)
-        return ((block.weight / weight)[:, None] * block.X).sum(0), low, high
-
-    def of_large_block(block: Block) -> tuple[Array, Array, Array]:
-        def unweighted(block: Block) -> tuple[Array, Array, Array]:
-            sums, low, high = _unweighted(block.X)
-            found = sums / weight, low, high
-            return lax.cond(jnp.isfinite(found[0]).all(), lambda _: found, of_block, block)
-
-        return lax.cond((block.weight == 1).all(), unweighted, of_block, block)
-
-    def merge(a: _Summary, b: _Summary) -> _Summary:
-        return a[0] + b[0], jnp.minimum(a[1], b[1]), jnp.maximum(a[2], b[2])
-
+def _of_dense(rows: Rows, weight: Array) -> Summary:
     # Most blocks need no masked copies. Under `vmap`, both branches of the choice would run.
     if rows.traced or rows.cells <= _LEAST_UNMASKED_CELLS:
-        return rows.fold(of_block, merge)
+        return rows.fold(_masked, Summary.merge, weight)
     size = rows.block_size(0)
     if not rows.is_plain_array or size == rows.size:
-        return rows.fold(of_large_block, merge)
-    # Every block is first taken as unweighted, at once, which spares copying it out of X.
-    sums, low, high = _unweighted(rows.X.reshape(-1, size, rows.n_features))
-    guesses = sums / weight, low, high
+        return rows.fold(summary_of, Summary.merge, weight)
+    # All the blocks are first taken as unweighted, at once, which spares copying them out of X.
+    guesses = _unweighted(rows.X.reshape(-1, size, rows.n_features), weight)
 
-    def corrected(block: Block) -> _Summary:
-        guess = take(guesses, (block.number[0] - rows.first) // size)
+    def corrected(block: Block) -> Summary:
+        start = block.number[0] - rows.first
+        guess = take(guesses, start // size)
 
-        def masked() -> _Summary:
-            X = lax.dynamic_slice_in_dim(rows.X, block.number[0] - rows.first, size)
-            return of_block(block._replace(X=X))
+        def masked() -> Summary:
+            return _masked(block._replace(X=lax.dynamic_slice_in_dim(rows.X, start, size)), weight)
 
-        stands = (block.weight == 1).all() & jnp.isfinite(guess[0]).all()
-        return lax.cond(stands, lambda: guess, masked)
+        return lax.cond(_stands(guess, block), lambda: guess, masked)
 
-    return rows.fold(corrected, merge)
+    return rows.fold(corrected, Summary.merge)
 
 
-def _unweighted(X: Float[Array, "*blocks n d"]) -> _Summary:
-    """Each column's sum, least and greatest. Short rows are joined to fill the vector units."""
+def summary_of(block: Block, weight: Array) -> Summary:
+    """Of a large block, where all the rows have this total `weight`."""
+    guess = _unweighted(block.X, weight)
+    return lax.cond(_stands(guess, block), lambda: guess, lambda: _masked(block, weight))
+
+
+def _stands(unweighted: Summary, block: Block) -> Array:
+    return (block.weight == 1).all() & jnp.isfinite(unweighted.mean).all()
+
+
+def _masked(block: Block, weight: Array) -> Summary:
+    live, X = block.weight[:, None] > 0, block.X
+    low, high = jnp.where(live, X, jnp.inf).min(0), jnp.where(live, X, -jnp.inf).max(0)
+    return Summary(((block.weight / weight)[:, None] * X).sum(0), low, high)
+
+
+def _unweighted(X: Float[Array, "*blocks n d"], weight: Array) -> Summary:
+    """Short rows are joined end to end, to fill the vector units."""
     *blocks, n, d = X.shape
     joined = math.gcd(n, 32 if d < 64 else 1)
     long = X.reshape(*blocks, n // joined, joined * d)
     sums, low, high = (
         f(f(long, -2).reshape(*blocks, joined, d), -2) for f in (jnp.sum, jnp.min, jnp.max)
     )
-    return sums, low, high
+    return Summary(sums / weight, low, high)
 
 
 def power_of_two_below(x: Array) -> Array:
@@ -161,13 +174,15 @@ def second_moments(rows: Rows, features: Callable[[Block], Array], weight: Array
     """The weighted mean of z zᵀ over the rows, where z is a row of `features(block)`."""
 
     def of_block(block: Block) -> list[list[Array]]:
-        return _upper_tiles(features(block), block.weight)
+        if rows.traced:  # the root of a weight of 0 has no derivative
+            return _upper_tiles(features(block), block.weight)
+        return _upper_tiles(features(block) * jnp.sqrt(block.weight)[:, None], None)
 
     return _symmetric(rows.sum(of_block)) / weight
 
 
-def gram(Z: Float[Array, "n d"], weight: Float[Array, " n"]) -> Float[Array, "d d"]:
-    """Zᵀ diag(weight) Z."""
+def gram(Z: Float[Array, "n d"], weight: Float[Array, " n"] | None) -> Float[Array, "d d"]:
+    """Zᵀ diag(weight) Z. Without weights it needs no second copy of Z."""
     return _symmetric(_upper_tiles(Z, weight))
 
 
@@ -178,16 +193,20 @@ def in_short_sums(A: Float[Array, "k n"], X: Float[Array, "n d"]) -> Float[Array
     return jnp.einsum("kbn,bnd->bkd", *parts).sum(0)
 
 
-def _upper_tiles(Z: Array, weight: Array) -> list[list[Array]]:
+def _upper_tiles(Z: Array, weight: Array | None) -> list[list[Array]]:
     """The product on and above the diagonal, at little over half of the work."""
+
+    def weighted(part: Array) -> Array:
+        return part if weight is None else part * weight[:, None]
+
     d = Z.shape[1]
     count = min(hardware.tuning().gram_tiles, max(1, d // _TILE))
     if count == 1:
-        return [[lax.dot_general(Z * weight[:, None], Z, (((0,), (0,)), ((), ())))]]
+        return [[lax.dot_general(weighted(Z), Z, (((0,), (0,)), ((), ())))]]
     edges = [-(-d * tile // count // 16) * 16 for tile in range(count)] + [d]
     parts = [Z[:, low:high] for low, high in itertools.pairwise(edges)]
     # Each part is transposed once. Left to itself, XLA would do it again for every product.
-    lefts = [lax.optimization_barrier((part * weight[:, None]).T) for part in parts]
+    lefts = [lax.optimization_barrier(weighted(part).T) for part in parts]
     return [[left @ part for part in parts[row:]] for row, left in enumerate(lefts)]
 
 

@@ -35,9 +35,10 @@ class AxisSearch(NamedTuple):
     rounding: Float[Array, " d"]  # of each column
     wanted: Callable[[Array], Array | int]  # from the variances, how many of the first axes matter
 
-    def estimate(self) -> Estimate:
-        rows = self.rows
-        seen = moments.second_moments(rows, lambda block: block.X, rows.total_weight())
+    def estimate(self, seen: Float[Array, "d d"] | None = None) -> Estimate:
+        """From the rows' covariance, which is measured unless it has been `seen` already."""
+        if seen is None:
+            seen = moments.second_moments(self.rows, lambda b: b.X, self.rows.total_weight())
         axes = Axes(*_descending(seen))
         settled = self._settled_after(jnp.int32(0), axes.variances)
         return Estimate(axes, settled < self.wanted(axes.variances))

@@ -20,7 +20,8 @@ from jaxclassic._base.status import Status, flag
 from jaxclassic._data.rows import Rows
 from jaxclassic._exec.driver import direct_info
 from jaxclassic._exec.plan import Plan, Step, When
-from jaxclassic._linalg import factorisations, far_values, moments
+from jaxclassic._linalg import factorisations, far_values
+from jaxclassic._linalg.one_pass import column_moments
 from jaxclassic._linalg.preconditioning import Affine, Preconditioner, with_ridge
 from jaxclassic._linalg.row_space import row_space
 from jaxclassic._linalg.whitening import Covariance, Whitening, whiten, whiten_accurately
@@ -62,9 +63,9 @@ def _measure(plan: NormalEquation, rows: Rows) -> _Measured:
     side = rows.n_features if span is None else span.shape[1]
     hardware.require_memory(40 * side**2, "The normal equation", "Use solver='sgd'.")
     seen = _within(span, rows)
-    stats = moments.column_statistics(seen)
-    stats, ridge = with_ridge(stats, plan.l2.min() / stats.weight)
-    return _Measured(span, whiten(stats, moments.covariance(seen, stats), ridge))
+    columns = column_moments(seen)
+    stats, ridge = with_ridge(columns.stats, plan.l2.min() / columns.stats.weight)
+    return _Measured(span, whiten(stats, columns.covariance(seen, stats.unit), ridge))
 
 
 def _whiten(plan: NormalEquation, rows: Rows, measured: _Measured) -> Whitening:

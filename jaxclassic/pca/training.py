@@ -29,6 +29,7 @@ from jaxclassic._exec import batching, driver, loop
 from jaxclassic._exec.driver import direct_info
 from jaxclassic._exec.plan import Iterate, Plan, Step, When
 from jaxclassic._linalg import derivatives, factorisations, implicit, moments
+from jaxclassic._linalg.one_pass import column_moments
 from jaxclassic._linalg.principal import (
     Axes,
     AxisSearch,
@@ -160,7 +161,10 @@ class _Centring(NamedTuple):
 
     @staticmethod
     def of(rows: Rows, scaling: str | None) -> "_Centring":
-        stats = moments.column_statistics(rows)
+        return _Centring.given(moments.column_statistics(rows), rows, scaling)
+
+    @staticmethod
+    def given(stats: moments.ColumnStatistics, rows: Rows, scaling: str | None) -> "_Centring":
         scale = _scale(rows, stats, scaling)
         unit = jnp.where(stats.constant, 1e-30, stats.unit / scale).max()
         return _Centring(stats, scale, lax.stop_gradient(unit))
@@ -223,10 +227,15 @@ class _Plan(Plan):
         return _Plan.exact, refine, _Plan.finish
 
     def exact(self, rows: Rows) -> _Measured:
-        centring, span = _Centring.of(rows, self.scaling), None
+        columns = column_moments(rows)
+        centring = _Centring.given(columns.stats, rows, self.scaling)
         if _is_wide(rows):
             span = row_space(rows.through(centring.apply), complete=True)
-        return self._estimated(rows, _Measured(centring, span, None))
+            return self._estimated(rows, _Measured(centring, span, None))
+        measured = _Measured(centring, None, None)
+        search = self._search(rows, measured)
+        estimate = search.estimate(columns.covariance(rows, centring.divisor))
+        return measured._replace(estimate=estimate)
 
     def by_gram(self, rows: Rows) -> _Leading:
         """The rows' Gram matrix has the covariance's variances, and is far smaller."""

@@ -10,6 +10,7 @@ import jaxclassic as jc
 from jaxclassic._data import large_input
 from jaxclassic._data.boundary import read_rows
 from jaxclassic._data.sources import InPlace, Mapped
+from jaxclassic._linalg.one_pass import column_moments
 from tests.helpers import close, rng
 
 pytestmark = pytest.mark.interface
@@ -79,3 +80,30 @@ def test_an_accelerators_program_shifts_each_block_and_still_finds_a_nan():
         assert fit(X, y).info.status == jc.Status.NOT_FINITE
     with pytest.raises(jc.InputError, match="row 77, column 2"):
         jc.linear.fit(X, y)
+
+
+def _far_row(X):
+    X[12_345, 0] = 1e12
+
+
+def _tiny_and_rare(X):
+    X[:, 2] = 0
+    X[[7, 20_001], 2] = 1e-25
+
+
+def _constant(X):
+    X[:, 3] = 7.1
+
+
+@pytest.mark.parametrize("change", [None, _far_row, _tiny_and_rare, _constant])
+def test_one_pass_gives_the_covariance_even_if_its_sample_misleads(change):
+    X, weight = table(), rng().integers(3, size=M)
+    weight[[7, 12_345]] = 1
+    if change:
+        change(X)
+    rows = read_rows(X, weight).rows
+    assert isinstance(rows.X, InPlace)
+    stats, found = jax.jit(column_moments)(rows)
+    expected = np.cov((X / np.asarray(stats.unit, float)).T, aweights=weight, ddof=0)
+    deviations = np.sqrt(np.diag(expected)) + stats.constant
+    close((found - expected) / np.outer(deviations, deviations), np.zeros((D, D)), 0, 5e-6)

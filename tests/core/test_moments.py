@@ -1,10 +1,19 @@
-"""The units that columns are measured in."""
+"""The columns' statistics and units, and other small pieces of linear algebra."""
+
+import dataclasses
 
 import jax
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 
-from jaxclassic._linalg.moments import power_of_two_below
+from jaxclassic._data.boundary import read_rows
+from jaxclassic._linalg import maxima
+from jaxclassic._linalg.cholesky import inverse_transpose
+from jaxclassic._linalg.moments import column_statistics, power_of_two_below
+from tests.helpers import close, rng
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -16,3 +25,37 @@ def test_a_unit_is_the_power_of_two_at_or_below_without_a_64_bit_bitcast(dtype):
         unit = jax.jit(power_of_two_below)
         np.testing.assert_array_equal(unit(x), np.ldexp(dtype(0.5), np.frexp(x)[1]))
         assert dtype == np.float32 or "bitcast" not in unit.lower(x).as_text()
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_statistics_of_many_blocks_leave_out_padding_and_rows_of_no_weight(weighted):
+    X = rng().uniform(1, 2, (150_001, 5)).astype(np.float32)
+    weight = np.ones(len(X))
+    if weighted:
+        weight[70_000:70_010], weight[5] = 0, 3000
+        X[70_003] = 50
+    rows = read_rows(X, shift=False).rows
+    rows = dataclasses.replace(rows, weight=np.pad(weight, (0, rows.size - len(X))).astype("f"))
+    stats = jax.jit(column_statistics)(rows)
+    close(stats.mean, np.average(X, 0, weight), 2e-6)
+    close(stats.low, X[weight > 0].min(0), 0)
+    close(stats.high, X[weight > 0].max(0), 0)
+
+
+@pytest.mark.parametrize("d", [32, 100])
+def test_a_triangular_inverse_by_blocks_is_the_inverse(d):
+    Z = rng(d).normal(size=(2 * d, d)) + 3 * rng().normal(size=(2 * d, 1))
+    lower = np.linalg.cholesky(Z.T @ Z).astype(np.float32)
+    close(jax.jit(inverse_transpose)(lower), np.linalg.inv(lower.astype(float)).T, 0, 1e-6)
+
+
+@given(arrays(np.float32, 40, elements=st.floats(allow_nan=False, width=32)))
+def test_the_maximum_by_integers_is_numpys(values):
+    values = values + np.float32(0)  # so that no zero is negative
+    index, top = _maxima(values)
+    assert (index, top) == (values.argmax(), values.max())
+
+
+@jax.jit
+def _maxima(values):
+    return maxima.argmax(values), maxima.greatest(values)
