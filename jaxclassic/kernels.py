@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware
 from jaxclassic._backend.stages import compiled
@@ -33,27 +34,44 @@ __all__ = ["Function", "Gaussian", "Kernel", "Linear", "Polynomial", "Precompute
 
 @pytree
 class Kernel:
-    """`kernel(A, B)` has a row for each of A and a column for each of B."""
+    """The base of the kernels, which `svm.fit` and `features.landmarks` take.
+
+    Call one as `kernel(A, B)` for the similarities of two sets of rows. To define your own, use
+    `Function`.
+    """
 
     # Whether the rows may be measured from an origin without changing an SVM.
     shiftable: ClassVar[bool] = False
 
-    def __call__(self, A: Any, B: Any) -> Any:
-        """Two single rows give one number.
+    def __call__(self, A: ArrayLike, B: ArrayLike) -> Array | np.ndarray:
+        """Compute the similarity of each row of A to each row of B.
 
-        >>> import jaxclassic as jc
-        >>> print(f"{jc.kernels.Gaussian(sigma=2)([1, 2, 1], [0, 4, -1]):.6f}")
-        0.324652
+        Args:
+            A: rows of shape (n, features), or a single row.
+            B: rows of shape (k, features), or a single row. A default width is measured on these.
+
+        Returns:
+            A matrix of shape (n, k), or one number for two single rows.
+
+        Raises:
+            InputError: if the columns differ, a value is NaN, or a setting is out of range.
+            SizeError: if the matrix would not fit in memory.
+
+        Example:
+            >>> import jaxclassic as jc
+            >>> print(f"{jc.kernels.Gaussian(sigma=2)([1, 2, 1], [0, 4, -1]):.6f}")
+            0.324652
         """
         if _is_one_row(A) and _is_one_row(B):
             B = by_names(B, names_down(A), "B")
-            return self(*(x[None] if is_traced(x) else np.asarray(x)[None] for x in (A, B)))[0, 0]
+            rows = (jnp.asarray(x) if is_traced(x) else np.asarray(x) for x in (A, B))
+            return self(*(row[None] for row in rows))[0, 0]
         right = read_rows(B, whole=True, shift=isinstance(self, Gaussian))
         left = read_new_rows(A, right.origin, right.columns, right.rows.n_features)
         hardware.require_memory(
             4 * left.rows.size * right.rows.size, "The matrix", "Use fewer rows."
         )
-        table = _table(self._checked(), left.rows, right.rows)
+        table = _kernel_matrix(self._checked(), left.rows, right.rows)
         return deliver(table[:, : right.n_rows], left.n_rows, A)
 
     def _matrix(self, A: Float[Array, "n d"], B: Float[Array, "k d"]) -> Float[Array, "n k"]:
@@ -75,30 +93,35 @@ class Kernel:
 @stored_as("GaussianKernel")
 @pytree
 class Gaussian(Kernel):
-    """exp(-|x - z|² / 2σ²). By default 2σ² is the sum of the columns' variances.
-
-    If far values, such as a code for a missing one, make up over nine tenths of that sum, the
-    default is measured without them.
+    """The Gaussian, or radial basis function, kernel: `exp(-|x - z|² / 2σ²)`.
 
     Args:
-        sigma: the width σ, in the columns' units.
+        sigma: the width σ, in the columns' units. By default 2σ² is the sum of the columns'
+            variances. If far values, such as a code for a missing one, make up over nine tenths of
+            that sum, it is measured without them.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> print(f"{jc.kernels.Gaussian(sigma=2)([1, 2, 1], [0, 4, -1]):.6f}")
+        0.324652
     """
 
-    sigma: Any = None
+    sigma: settings.Scalar | None = None
 
     shiftable: ClassVar[bool] = True
 
     def _matrix(self, A: Array, B: Array) -> Array:
-        shrink = 1 / (2**0.5 * self.sigma)
-        a, b = jnp.square(A * shrink).sum(1), jnp.square(B * shrink).sum(1)
+        assert self.sigma is not None  # `_for_rows` has set it
+        scale = 1 / (2**0.5 * self.sigma)
+        a, b = jnp.square(A * scale).sum(1), jnp.square(B * scale).sum(1)
 
         def by_expansion() -> Array:
-            product = A @ (2 * shrink * lax.optimization_barrier(B * shrink)).T
+            product = A @ (2 * scale * lax.optimization_barrier(B * scale)).T
             exponent = product - a[:, None] - b[None]
             return jnp.exp(with_derivatives_of(jnp.minimum(exponent, 0), exponent))
 
         def checked() -> Array:
-            return jnp.exp(-squared_distances(A * shrink, B * shrink, 1.0))
+            return jnp.exp(-squared_distances(A * scale, B * scale, 1.0))
 
         # Only close rows count, and they can cancel only if both are long.
         error = 2 * EXPANSION_ROUNDINGS * epsilon() * jnp.minimum(a.max(), b.max())
@@ -116,10 +139,10 @@ class Gaussian(Kernel):
             return self
         stats = moments.column_statistics(rows)
         spread = jnp.where(stats.constant, 0, moments.deviations(rows, stats))
-        usual = usual_deviations(rows, spread)
+        trimmed = usual_deviations(rows, spread)
         largest = lax.stop_gradient(jnp.where(stats.constant.all(), 1, spread.max()))
-        swamped = 10 * jnp.square(usual / largest).sum() < jnp.square(spread / largest).sum()
-        spread = jnp.where(swamped, usual, spread)
+        dominated = 10 * jnp.square(trimmed / largest).sum() < jnp.square(spread / largest).sum()
+        spread = jnp.where(dominated, trimmed, spread)
         size = jnp.where(stats.constant.all(), 1, spread.max())
         return type(self)(
             size * jnp.sqrt((jnp.square(spread / size).sum() + stats.constant.all()) / 2)
@@ -129,7 +152,13 @@ class Gaussian(Kernel):
 @stored_as("LinearKernel")
 @pytree
 class Linear(Kernel):
-    """x·z. It suits many features and few rows, or very many rows."""
+    """The dot product x·z. It suits many features and few rows, or very many rows.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> float(jc.kernels.Linear()([1, 2], [3, 1]))
+        5.0
+    """
 
     shiftable: ClassVar[bool] = True
 
@@ -140,11 +169,22 @@ class Linear(Kernel):
 @stored_as("PolynomialKernel")
 @pytree
 class Polynomial(Kernel):
-    """(gamma x·z + coef0) ** degree. Standardise the columns first."""
+    """The polynomial kernel, `(gamma x·z + coef0) ** degree`. Standardise the columns first.
+
+    Args:
+        degree: the power, a positive integer.
+        gamma: the positive factor of the dot product.
+        coef0: the constant term. At 0, only products of exactly `degree` columns count.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> float(jc.kernels.Polynomial(degree=2)([1, 2], [3, 1]))
+        36.0
+    """
 
     degree: int = static(default=3)
-    gamma: Any = 1.0
-    coef0: Any = 1.0
+    gamma: settings.Scalar = 1.0
+    coef0: settings.Scalar = 1.0
 
     def _matrix(self, A: Array, B: Array) -> Array:
         return (self.gamma * (A @ B.T) + self.coef0) ** self.degree
@@ -160,7 +200,17 @@ class Polynomial(Kernel):
 @stored_as("PrecomputedKernel")
 @pytree
 class Precomputed(Kernel):
-    """X is the kernel already: each row holds its similarity to every training row."""
+    """Says that X already holds each row's similarity to every training row.
+
+    Fit on a square matrix, and predict from one of new rows by training rows.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> X, y = jc.datasets.load_iris()
+        >>> model = jc.svm.fit(X @ X.T, y, kernel=jc.kernels.Precomputed())
+        >>> print(model.predict(X[:1] @ X.T))
+        ['setosa']
+    """
 
     def _matrix(self, A: Array, B: Array) -> Array:
         if A.shape[1] > len(B):
@@ -170,12 +220,23 @@ class Precomputed(Kernel):
 
 @pytree
 class Function(Kernel):
-    """Any JAX function of two rows. It should be symmetric and positive semi-definite.
+    """A kernel from your own function.
 
     A model that holds one cannot be saved, since a file holds no code.
+
+    Args:
+        function: a JAX function from two rows to one number. It should be symmetric and positive
+            semi-definite.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> import jax.numpy as jnp
+        >>> intersection = jc.kernels.Function(lambda x, z: jnp.minimum(x, z).sum())
+        >>> float(intersection([1, 2], [3, 1]))
+        2.0
     """
 
-    function: Callable[..., Any] = static()
+    function: Callable[[Array, Array], Array] = static()
 
     def _matrix(self, A: Array, B: Array) -> Array:
         against = jax.vmap(self.function, (None, 0))
@@ -184,7 +245,7 @@ class Function(Kernel):
         )
 
 
-def read_kernel(kernel: Any, n_features: int) -> Kernel:
+def read_kernel(kernel: object, n_features: int) -> Kernel:
     """A kernel with checked settings, from a kernel or a function of two rows."""
     if isinstance(kernel, type) or not callable(kernel):
         raise InputError(
@@ -204,12 +265,12 @@ def read_kernel(kernel: Any, n_features: int) -> Kernel:
     return Function(function)
 
 
-def _is_one_row(X: Any) -> bool:
+def _is_one_row(X: ArrayLike) -> bool:
     return (as_array(X, "X").ndim if isinstance(X, list | tuple) else np.ndim(X)) == 1
 
 
 @compiled()
-def _table(kernel: Kernel, left: Rows, right: Rows) -> Array:
+def _kernel_matrix(kernel: Kernel, left: Rows, right: Rows) -> Array:
     kernel = kernel._for_rows(right)
     return poison(
         left.map(lambda block: kernel._matrix(block.X, right.X), width=right.size), right.fault > 0

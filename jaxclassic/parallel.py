@@ -24,22 +24,36 @@ __all__ = ["map_reduce"]
 @processes.together
 def map_reduce(
     f: Callable[..., Any],
-    *arrays: Any,
+    *arrays: ArrayLike,
     sample_weight: ArrayLike | None = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Any:
-    """The sum of `f(*row)` over the rows of `arrays`. It applies to whatever is such a sum.
+    """Sum `f(*row)` over the rows of some arrays, on one device or several.
 
-    `f` takes one row of each array and returns any pytree, which is summed in floating point so
-    that no integer wraps around. `devices=` gives each device a shard under `jax.pmap`, for any
-    number of rows. Inside your own `pmap` or `shard_map`, pass `axis_name=` instead.
+    The rows are read a block at a time, and summed in floating point so that no integer wraps
+    around.
 
-    >>> import jax, numpy as np, jaxclassic as jc
-    >>> x, y = np.arange(4.0), np.array([0.0, 2.0, 4.0, 6.0])
-    >>> slope_gradient = lambda x, y: jax.grad(lambda w: (w * x - y) ** 2 / 2)(1.0)
-    >>> float(jc.parallel.map_reduce(slope_gradient, x, y, devices=jax.devices()))
-    -14.0
+    Args:
+        f: a JAX function that takes one row of each array and returns any pytree.
+        *arrays: arrays with the same number of rows.
+        sample_weight: how much each row counts. By default they count alike.
+        devices: devices that each get a shard of the rows under `jax.pmap`, for any number of rows.
+        axis_name: the axis of your own `pmap` or `shard_map`, over which the rows are spread.
+
+    Returns:
+        The weighted sum, as a pytree of the structure that `f` returns.
+
+    Raises:
+        InputError: if the arrays differ in length, or a weight is negative.
+        TracingError: if `devices` is given under a trace.
+
+    Example:
+        >>> import jax, numpy as np, jaxclassic as jc
+        >>> x, y = np.arange(4.0), np.array([0.0, 2.0, 4.0, 6.0])
+        >>> slope_gradient = lambda x, y: jax.grad(lambda w: (w * x - y) ** 2 / 2)(1.0)
+        >>> float(jc.parallel.map_reduce(slope_gradient, x, y, devices=jax.devices()))
+        -14.0
     """
     data = read_arrays(arrays, sample_weight, devices=devices, axis_name=axis_name)
     term = UserFunction.of(f, *one_row(data))

@@ -38,6 +38,11 @@ def test_groups_are_drawn_whole():
     close(error_of_mean(effects[groups], groups=groups, times=groups, block=1), expected, 0.1)
 
 
+def test_a_few_groups_give_the_unbiased_error_of_their_mean():
+    effects, groups = np.array([0.0, 1.0, 5.0]), np.arange(30) % 3
+    close(error_of_mean(effects[groups], groups=groups), effects.std(ddof=1) / np.sqrt(3), 0.06)
+
+
 def test_blocks_of_time_keep_the_correlation_of_a_series():
     series = scipy.signal.lfilter([1], [1, -0.8], rng().normal(size=4000))
     order, expected = rng(1).permutation(4000), 1 / (1 - 0.8) / np.sqrt(4000)

@@ -164,3 +164,8 @@ def test_memory_does_not_grow_with_the_square_of_the_classes():
     macro = partial(metrics.f1, average="macro", classes=true)
     assert planned_bytes(macro, (50_000,), (50_000,)) < 2e7
     assert planned_bytes(partial(metrics.silhouette, k=20_000), (50_000, 2), (50_000,)) < 2e8
+
+
+def test_the_silhouette_of_traced_labels_asks_for_its_own_keyword():
+    with pytest.raises(jc.TracingError, match="Pass k="):
+        jax.eval_shape(metrics.silhouette, np.eye(4), np.arange(4) % 2)

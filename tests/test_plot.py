@@ -40,3 +40,9 @@ def test_ceiling_bars_are_each_stages_gain():
     assert [bar.get_width() for bar in jc.plot.ceiling(result).patches] == pytest.approx(
         [0.63, 0.27, 0.1]
     )
+
+
+def test_a_negative_scores_bar_is_inside_the_picture():
+    result = jc.diagnose.ceiling_analysis({"fit": abs}, 3.0, {"fit": 1.0}, lambda error: -error)
+    low, high = jc.plot.ceiling(result).get_xlim()
+    assert low < -3 and high >= 0

@@ -210,3 +210,8 @@ def test_rows_of_weight_zero_may_hold_anything():
 def test_a_fit_or_a_metric_that_will_not_do_is_named(options, message):
     with pytest.raises(jc.InputError, match=message):
         validate(TWO, **{"metric": None, **options})
+
+
+def test_a_small_error_is_not_printed_as_zero():
+    errors = np.array([2e-6, 4e-6])
+    assert repr(jc.diagnose.Scores(errors, errors, "error")) == "Scores(error 3e-06 ± 1e-06)"

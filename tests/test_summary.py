@@ -109,7 +109,6 @@ def test_the_families_have_statsmodels_errors():
     assert_same(
         summarised(jc.glm.fit, "counts", offset=OFFSET, given={"groups": GROUPS}), clustered
     )
-    assert "too small" in summarised(jc.glm.fit, "amounts").notes[-1]
     gamma = smf.glm(f"amounts ~ {TERMS}", DATA, family=sm.families.Gamma(sm.families.links.Log()))
     assert_same(summarised(jc.glm.fit, "amounts", family="gamma"), gamma.fit())
     scaled = DATA.assign(prices=DATA.prices / 1e5, year=DATA.year - 2000)  # or it does not converge
@@ -165,3 +164,38 @@ def test_names_stay_text_and_other_rows_are_refused():
         jc.summary(model, X, y.to_numpy()[::-1])
     with pytest.raises(jc.InputError, match="must be a fitted Linear"):
         jc.summary(jc.pca.fit(X), X, y)
+
+
+def test_overdispersed_counts_get_robust_errors_by_default():
+    generator = rng(3)
+    x = generator.normal(size=(M, 1))
+    mean = np.exp(1 + 0.3 * x[:, 0])
+    y = generator.poisson(mean * generator.gamma(1, size=M))
+    design, model = sm.add_constant(x), jc.glm.fit(x, y)
+    bread = np.linalg.inv(design.T * mean @ design)
+    true = np.sqrt(np.diag(bread @ (design.T * (mean + mean**2) @ design) @ bread))
+    table, classical = jc.summary(model, x, y), jc.summary(model, x, y, errors="classical")
+    close(table.standard_errors, true, 0.2)
+    assert "robust" in table.title and "too small" not in repr(table)
+    close(classical.standard_errors, sm.GLM(y, design, sm.families.Poisson()).fit().bse, 5e-4)
+    assert "too small" in classical.notes[-1]
+
+
+def test_a_blank_category_is_printed_as_one_and_keeps_its_name():
+    X = FRAME.assign(plan=FRAME.plan.map({"a": "<", "b": "<=", "c": None}))
+    model = jc.features.chain(jc.features.one_hot, jc.linear.fit)(X, TARGETS["prices"])
+    table = jc.summary(model, X, TARGETS["prices"])
+    assert table.names[2:4] == ("plan=<=", "plan=")
+    assert [line.split()[0] for line in repr(table).splitlines()[5:7]] == [
+        "plan=<=",
+        "plan=(blank)",
+    ]
+
+
+def test_the_printed_digits_tell_a_ratio_from_one_and_an_interval_from_its_estimate():
+    estimates, errors = np.array([1234.5678, 3e-4]), np.array([0.01, 1e-5])
+    names, normal = ("bias", "area"), np.full(2, np.inf)
+    table = jc.Summary(names, estimates, errors, normal, "", (), "ratio", names)
+    bias, area = (line.split() for line in repr(table).splitlines()[3:])
+    assert [bias[1], *bias[5:7]] == ["1234.568", "1234.548", "1234.587"]
+    assert area[-1] == "1.0003"

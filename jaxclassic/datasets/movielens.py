@@ -25,10 +25,30 @@ _SEPARATORS = ("::", "\t", ";", ",")
 
 
 def load_movielens(path: str | os.PathLike[str]) -> tuple[Ratings, dict[int, str]]:
-    """`(ratings, titles)`: a `recommend.Ratings`, and a dict from film id to title.
+    """Read MovieLens ratings that you have downloaded, with the films' titles.
 
-    `path` is an unpacked folder, or a file of ratings in one (such as u1.base), of the 100k, 1M,
-    10M or CSV editions or of the course's ex8_movies.mat. Titles are read from beside it.
+    It reads the 100k, 1M, 10M and CSV editions, and the course's ex8_movies.mat.
+
+    Args:
+        path: an unpacked folder, or a file of ratings in one, such as u1.base.
+
+    Returns:
+        `(ratings, titles)`: a `recommend.Ratings`, and a dict from film id to title. The dict is
+        empty if the edition's file of titles is not beside the ratings.
+
+    Raises:
+        InputError: if a folder does not hold exactly one edition, or a line is malformed.
+        OSError: if the file cannot be opened.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = pathlib.Path(folder, "ratings.dat").write_text("1::7::4::0")
+        ...     _ = pathlib.Path(folder, "movies.dat").write_text("7::Sabrina::Comedy")
+        ...     ratings, titles = jc.datasets.load_movielens(folder)
+        >>> ratings.values.tolist(), titles
+        ([4.0], {7: 'Sabrina'})
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must name a folder or a file, not be a {type(path).__name__}.")
@@ -74,12 +94,12 @@ def _read_rows(file: Path) -> Ratings:
         if not first:
             raise InputError(f"{file} has no ratings.")
         # Every cell is given a field, so that a line with more or fewer is an error.
-        fields = [(f"unused {place}", "U1") for place in range(len(names))]
-        for place, field in zip(indices, _FIELDS, strict=False):
-            fields[place] = field
+        fields = [(f"unused {position}", "U1") for position in range(len(names))]
+        for position, field in zip(indices, _FIELDS, strict=False):
+            fields[position] = field
         delimiter = separator
         if separator == "::":  # loadtxt takes one character, and so sees empty cells between
-            gaps = [(f"gap {place}", "U1") for place in range(len(fields))]
+            gaps = [(f"gap {position}", "U1") for position in range(len(fields))]
             delimiter, fields = ":", [*itertools.chain(*zip(fields, gaps, strict=True))][:-1]
         try:
             rows = itertools.chain([first], lines)
@@ -117,12 +137,12 @@ def _first_bad_line(
             cells = _cells(line, separator)
             if len(cells) != width:
                 return f"line {number} has {len(cells)} cells, and the first row has {width}."
-            for place, (name, dtype) in zip(indices, _FIELDS, strict=False):
+            for position, (name, dtype) in zip(indices, _FIELDS, strict=False):
                 try:
-                    np.asarray_chkfinite(np.dtype(dtype).type(cells[place]))
+                    np.asarray_chkfinite(np.dtype(dtype).type(cells[position]))
                 except (ValueError, OverflowError):
                     wanted = "a number such as 3.5" if dtype == "f8" else "a whole number"
-                    found = f"{cells[place]!r}, not {wanted}" if cells[place] else "empty"
+                    found = f"{cells[position]!r}, not {wanted}" if cells[position] else "empty"
                     return f"the {name} in line {number} is {found}. Mend the row, or delete it."
     return None
 

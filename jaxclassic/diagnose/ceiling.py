@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 from jaxtyping import Float
@@ -14,18 +14,25 @@ from jaxclassic._base.pytree import pytree, static, stored_as
 @stored_as("Ceiling")
 @pytree
 class Ceiling:
-    """The score as it is, and then with each stage, and all before it, made perfect."""
+    """The result of `ceiling_analysis`.
+
+    Attributes:
+        scores: the score as it is, and then with each stage and all before it made perfect, of
+            shape (stages + 1,).
+        stages: the names of the stages whose truth is known, in order.
+    """
 
     scores: Float[np.ndarray, " stages+1"]
     stages: tuple[str, ...] = static()
 
     @property
     def gains(self) -> dict[str, float]:
+        """What making each stage perfect adds to the score, by the stage's name."""
         return dict(zip(self.stages, np.diff(self.scores).tolist(), strict=True))
 
     @property
     def best(self) -> str:
-        """The stage whose perfection gains most."""
+        """The name of the stage with the largest gain."""
         return max(self.gains, key=self.gains.__getitem__)
 
     def __repr__(self) -> str:
@@ -35,21 +42,34 @@ class Ceiling:
 
 def ceiling_analysis(
     stages: Mapping[str, Callable[[Any], Any]],
-    inputs: Any,
-    truths: Mapping[str, Any],
-    score: Callable[[Any], Any],
+    inputs: object,
+    truths: Mapping[str, object],
+    score: Callable[[Any], SupportsFloat],
 ) -> Ceiling:
-    """Replace each stage's output by its truth in turn, and run the stages after it.
+    """Find which stage of a pipeline would gain most from being perfect.
 
-    `stages` are in order, each taking the last one's output. `truths` holds the right output of
-    those for which it is known. `score` measures the final output, and higher is better.
+    Each stage's output is replaced by its truth in turn, and the stages after it are run.
 
-    >>> import jaxclassic as jc
-    >>> stages = {"split": str.split, "read": lambda words: [w.upper() for w in words]}
-    >>> truths = {"split": ["a", "b", "c"], "read": ["A", "B", "C"]}
-    >>> found = lambda words: len(set(words) & set("ABC")) / 3
-    >>> jc.diagnose.ceiling_analysis(stages, "a b,c", truths, found)
-    Ceiling(0.333 as it is; split +0.667, read +0)
+    Args:
+        stages: functions by name, in order. Each takes the output of the one before.
+        inputs: what the first stage takes.
+        truths: the right output of each stage for which it is known, by name.
+        score: a function that measures the last stage's output. Higher is better.
+
+    Returns:
+        A `Ceiling`, with the `scores`, each stage's `gains` and the `best` stage.
+
+    Raises:
+        InputError: if `truths` names no stage or an unknown one, or `score` does not give one
+            number.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> stages = {"split": str.split, "read": lambda words: [w.upper() for w in words]}
+        >>> truths = {"split": ["a", "b", "c"], "read": ["A", "B", "C"]}
+        >>> found = lambda words: len(set(words) & set("ABC")) / 3
+        >>> jc.diagnose.ceiling_analysis(stages, "a b,c", truths, found)
+        Ceiling(0.333 as it is; split +0.667, read +0)
     """
     if not (isinstance(stages, Mapping) and isinstance(truths, Mapping)):
         raise InputError("stages and truths must be dicts by the stages' names.")
@@ -59,8 +79,8 @@ def ceiling_analysis(
     if not truths or not set(truths) <= set(names):
         raise InputError(f"truths must be for some of the stages {names}, not for {list(truths)}.")
 
-    def from_stage(place: int, value: Any) -> float:
-        result = score(functools.reduce(lambda v, name: stages[name](v), names[place:], value))
+    def from_stage(start: int, value: object) -> float:
+        result = score(functools.reduce(lambda v, name: stages[name](v), names[start:], value))
         try:
             return float(result)
         except (TypeError, ValueError):

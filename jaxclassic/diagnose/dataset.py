@@ -5,7 +5,7 @@ import datetime
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.inputs import Features
@@ -18,6 +18,7 @@ from jaxclassic._data.tables import as_array, as_vector, column_indices
 from jaxclassic._data.targets import has_one_target
 
 Indices = NDArray[np.intp]
+Weights = NDArray[np.float64]
 
 _MAX_NUMERIC_CLASSES = 100
 
@@ -26,10 +27,10 @@ _MAX_NUMERIC_CLASSES = 100
 class Dataset:
     """X and y in the user's own containers, and one number of each kind for every row."""
 
-    X: Any
-    y: Any
-    weight: NDArray[np.float64]
-    strata: Indices | None  # the classes to share out
+    X: Features
+    y: ArrayLike | None
+    weight: Weights
+    strata: Indices | None  # the classes to stratify by
     groups: Indices | None
     times: Indices | None  # ranks, so that equal times are equal numbers
 
@@ -38,19 +39,19 @@ class Dataset:
         """The rows of positive weight."""
         return np.flatnonzero(self.weight)
 
-    def weight_of(self, rows: Indices) -> NDArray[np.float64]:
+    def weight_of(self, rows: Indices) -> Weights:
         """The weights that keep only `rows`, as many times as each is listed."""
         return self.weight * np.bincount(rows, minlength=len(self.weight))
 
 
 def read_dataset(
-    X: Any,
-    y: Any,
-    sample_weight: Any = None,
+    X: Features,
+    y: ArrayLike | None,
+    sample_weight: ArrayLike | None = None,
     *,
-    stratify: Any = False,
-    groups: Any = None,
-    times: Any = None,
+    stratify: bool | ArrayLike | None = False,
+    groups: ArrayLike | str | None = None,
+    times: ArrayLike | str | None = None,
 ) -> Dataset:
     """Everything in the order of X's rows. A row of weight 0 may hold anything."""
     n_rows, index = count_rows(X, y), frames.index_of(X)
@@ -60,25 +61,25 @@ def read_dataset(
     )
     weight = np.ones(n_rows) if weight is None else weight
 
-    def numbered(values: Any, name: str) -> Indices | None:
+    def encoded(values: object, name: str) -> Indices | None:
         return None if values is None else row_codes(values, X, weight, name)
 
-    numbers = numbered(groups, "groups"), numbered(times, "times")
+    codes = encoded(groups, "groups"), encoded(times, "times")
     chosen = stratify is None or isinstance(stratify, bool | np.bool_)
-    strata = None if chosen else numbered(stratify, "stratify")
+    strata = None if chosen else encoded(stratify, "stratify")
     if not weight.all():
         # Under vmap a fit cannot see the weights, so a real row stands in for each dropped one.
-        rows = _stand_ins(weight)
+        rows = _placeholder_rows(weight)
         X, y = take_rows(X, rows), None if y is None else take_rows(y, rows)
-    return Dataset(X, y, weight, _classes(y, stratify) if chosen else strata, *numbers)
+    return Dataset(X, y, weight, _classes(y, stratify) if chosen else strata, *codes)
 
 
-def row_codes(values: Any, X: Features | None, weight: NDArray[np.float64], name: str) -> Indices:
-    """Each row's place among the sorted distinct `values`, which may name a column of X."""
+def row_codes(values: object, X: Features | None, weight: Weights, name: str) -> Indices:
+    """Each row's index among the sorted distinct `values`, which may name a column of X."""
     if isinstance(values, str):
         values = _named_column(X, values, name)
     values = frames.align_rows(values, frames.index_of(X), name)
-    array = as_vector(as_array(values, name), len(weight), name)[_stand_ins(weight)]
+    array = as_vector(as_array(values, name), len(weight), name)[_placeholder_rows(weight)]
     if (missing := are_missing(array)).any():
         row = (missing & (weight > 0)).argmax()
         raise InputError(f"{name} has no value in row {row}. Fill it in, or drop the row.")
@@ -89,7 +90,7 @@ def row_codes(values: Any, X: Features | None, weight: NDArray[np.float64], name
         raise InputError(f"{name} must hold single values of one kind: {error}.") from None
 
 
-def without_columns(X: Features, *keywords: Any) -> Any:
+def without_columns(X: Features, *keywords: object) -> Features:
     """X less the columns that keywords such as `groups` name: they are not features."""
     names = {keyword for keyword in keywords if isinstance(keyword, str)}
     frame = frames.as_frame(X) if names else None
@@ -98,7 +99,7 @@ def without_columns(X: Features, *keywords: Any) -> Any:
     return frame.drop([label for label in frame.columns if str(label) in names]).to_native()
 
 
-def _named_column(X: Any, column: str, keyword: str) -> Any:
+def _named_column(X: Features | None, column: str, keyword: str) -> ArrayLike:
     """A column of the frame X, or else the level of its index that has that name."""
     frame, index = frames.as_frame(X), frames.index_of(X)
     if frame is None:
@@ -107,11 +108,11 @@ def _named_column(X: Any, column: str, keyword: str) -> Any:
         )
     if index is not None and column in index.names and column not in frame.columns:
         return index.get_level_values(column)
-    (place,) = column_indices(column, frames.column_names(frame), frame.shape[1])
-    return frame[:, place].to_native()
+    (position,) = column_indices(column, frames.column_names(frame), frame.shape[1])
+    return frame[:, position].to_native()
 
 
-def _stand_ins(weight: NDArray[np.float64]) -> Indices:
+def _placeholder_rows(weight: Weights) -> Indices:
     return np.where(weight > 0, np.arange(len(weight)), weight.argmax())
 
 
@@ -119,7 +120,9 @@ def _as_times(values: NDArray[Any], given: object) -> NDArray[Any]:
     """Values that sort as the times do, which categories, text and local clock times need not."""
     series = frames.as_series(given)
     if series is not None and frames.is_categorical(series):
-        order = {category: place for place, category in enumerate(frames.declared_order(series))}
+        order = {
+            category: position for position, category in enumerate(frames.declared_order(series))
+        }
         if order.keys() >= set(values.tolist()):
             return np.array([order[cell] for cell in values.tolist()])
     if values.dtype.kind not in "OSUT":
@@ -143,7 +146,7 @@ def _instant(cell: object) -> object:
     return cell
 
 
-def _classes(y: Any, stratify: bool | None) -> Indices | None:
+def _classes(y: ArrayLike | None, stratify: object) -> Indices | None:
     if y is None or not (has_one_target(y) if stratify is None else stratify):
         return None
     found, classes = distinct(read_labels(y, None))

@@ -4,13 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from jaxclassic._base.errors import InputError
 from jaxclassic._data import settings
-from jaxclassic.diagnose.dataset import Dataset, Indices
+from jaxclassic.diagnose.dataset import Dataset, Indices, Weights
 
-Weights = NDArray[np.float64]
 Draw = Callable[[np.random.Generator], Weights]
 
 
@@ -19,22 +17,22 @@ def choose_draw(data: Dataset, block: int | None) -> Draw:
     if data.times is None:
         if block is not None:
             raise InputError("block is a length of time. Pass times= too, such as range(len(X)).")
-        return _rows(data) if data.groups is None else _blocks(data, data.groups, 1, "groups")
+        return _rows(data) if data.groups is None else _groups(data, data.groups)
     if data.groups is None:
-        return _blocks(data, data.times, block, "times")
+        return _blocks(data, data.times, block)
     rows = data.rows
     first, last = np.full(data.groups.max() + 1, len(data.times)), np.zeros(data.groups.max() + 1)
     np.minimum.at(first, data.groups[rows], data.times[rows])
     np.maximum.at(last, data.groups[rows], data.times[rows])
     if (last - first)[data.groups[rows]].mean() < data.times.max() / 4:
-        return _blocks(data, first[data.groups], block, "times")  # groups that come and go
+        return _blocks(data, first[data.groups], block)  # groups that come and go
     # A panel's groups and times are drawn independently: Owen's (2007) pigeonhole bootstrap.
-    by_group = _blocks(data, data.groups, 1, "groups")
-    by_time = _blocks(data, data.times, block, "times")
+    by_group = _groups(data, data.groups)
+    by_time = _blocks(data, data.times, block)
     return lambda rng: by_group(rng) * by_time(rng) / np.where(data.weight > 0, data.weight, 1)
 
 
-def completed(
+def with_every_label(
     weight: Weights, data: Dataset, labels: Sequence[Indices], rng: np.random.Generator
 ) -> Weights:
     """With a row, or its group, drawn once for each value of the `labels` that is lacking."""
@@ -69,22 +67,34 @@ def _rows(data: Dataset) -> Draw:
     return draw
 
 
-def _blocks(data: Dataset, units: Indices, block: int | None, name: str) -> Draw:
-    """Runs of consecutive units, around a circle so that each is as likely (Politis and Romano)."""
-    rows = data.rows
-    found, unit = np.unique(units[rows], return_inverse=True)
-    n_units = len(found)
-    length = math.isqrt(n_units) if block is None else settings.count("block", block)
-    if n_units <= length:
-        raise InputError(
-            f"{name} has {n_units} distinct values, too few to draw {length} at a time."
-        )
+def _groups(data: Dataset, groups: Indices) -> Draw:
+    """G - 1 of the G groups (Rao and Wu). Drawing G would shrink the variance by (G - 1) / G."""
+    n_groups, weights_of = _units(data, groups, 1, "groups")
+    scale = n_groups / (n_groups - 1)
+    return lambda rng: scale * weights_of(rng.integers(n_groups, size=n_groups - 1))
+
+
+def _blocks(data: Dataset, times: Indices, block: int | None) -> Draw:
+    """Runs of consecutive times, around a circle so that each is as likely (Politis and Romano)."""
+    usual = math.isqrt(len(np.unique(times[data.rows])))
+    length = usual if block is None else settings.count("block", block)
+    n_times, weights_of = _units(data, times, length, "times")
 
     def draw(rng: np.random.Generator) -> Weights:
-        starts = rng.integers(n_units, size=(-(-n_units // length), 1))
-        drawn = (starts + np.arange(length)).ravel()[:n_units] % n_units
-        weight = np.zeros_like(data.weight)
-        weight[rows] = data.weight[rows] * np.bincount(drawn, minlength=n_units)[unit]
-        return weight
+        starts = rng.integers(n_times, size=(-(-n_times // length), 1))
+        return weights_of((starts + np.arange(length)).ravel()[:n_times] % n_times)
 
     return draw
+
+
+def _units(
+    data: Dataset, units: Indices, length: int, name: str
+) -> tuple[int, Callable[[Indices], Weights]]:
+    """The number of distinct units, and a function from those drawn to the rows' weights."""
+    found = np.unique(units[data.rows])
+    if len(found) <= length:
+        raise InputError(
+            f"{name} has {len(found)} distinct values, too few to draw {length} at a time."
+        )
+    unit = np.searchsorted(found, units).clip(max=len(found) - 1)
+    return len(found), lambda drawn: data.weight * np.bincount(drawn, minlength=len(found))[unit]

@@ -9,26 +9,29 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._base.errors import DataWarning, InputError, warn
+from jaxclassic._base.inputs import Features
 from jaxclassic._data import frames, settings
 from jaxclassic._data.subsets import count_rows
 from jaxclassic._data.tables import as_array
-from jaxclassic.diagnose.dataset import Indices, read_dataset, row_codes, without_columns
+from jaxclassic.diagnose.dataset import Indices, Weights, read_dataset, row_codes, without_columns
 from jaxclassic.diagnose.fitting import Fit, checked_fit, require_function
-from jaxclassic.diagnose.folds import Fold, Folds, make_folds, set_aside
+from jaxclassic.diagnose.folds import Fold, Folds, hold_out, make_folds
 from jaxclassic.diagnose.scoring import Predict, Prediction, Sample, Scorer, pool
-from jaxclassic.diagnose.trials import Trial, run_trials, suit_plain_fits
+from jaxclassic.diagnose.trials import Options, Trial, prefer_sequential, run_trials
 
 _SCIKIT_LEARN_KEYWORDS = {"cv": "folds", "scoring": "metric", "random_state": "key"}
 
+Examples = tuple[Features, ArrayLike]
 
-class Choices(TypedDict, total=False):
+
+class ValidationOptions(TypedDict, total=False):
     """How to measure. `cross_validate` describes each keyword."""
 
-    metric: Callable[..., Any] | str | None
+    metric: Callable[..., object] | str | None
     predict: Predict
     ideal: float | None
     folds: Folds | None
-    validation: tuple[Any, Any] | None
+    validation: Examples | None
     groups: ArrayLike | str | None
     times: ArrayLike | str | None
     stratify: bool | ArrayLike | None
@@ -50,24 +53,31 @@ class Results(NamedTuple):
 
 
 class _Set(NamedTuple):
-    X: Any
+    X: Features
     y: NDArray[Any]
 
 
 class Evaluator:
     """A fit, its rows, their folds and a metric. `test` is a share of the rows, or other rows."""
 
-    def __init__(self, fit: Fit, X: Any, y: Any, choices: Choices, test: Any = None) -> None:
-        _require_known(choices)
+    def __init__(
+        self,
+        fit: Fit,
+        X: Features,
+        y: ArrayLike,
+        options: ValidationOptions,
+        test: float | Examples | None = None,
+    ) -> None:
+        _require_known(options)
         require_function(fit)
         if y is None:
             raise InputError("y is missing: a metric compares predictions with it.")
-        self._choices, key, folds = choices, choices.get("key", 0), choices.get("folds")
-        groups, times = choices.get("groups"), choices.get("times")
+        self._options, key, folds = options, options.get("key", 0), options.get("folds")
+        groups, times = options.get("groups"), options.get("times")
         self._named = groups, times, folds
         data = read_dataset(
-            X, y, choices.get("sample_weight"),
-            stratify=choices.get("stratify"), groups=groups, times=times,
+            X, y, options.get("sample_weight"),
+            stratify=options.get("stratify"), groups=groups, times=times,
         )  # fmt: skip
         self.fit = checked_fit(fit, data.X, self._named)
         self._own, self._test_weight = self._read_set((data.X, data.y), "X"), data.weight
@@ -76,21 +86,21 @@ class Evaluator:
             share = float(settings.number("test", test, high=1, strict=True, dtype=float))
         self._test = None if test is None or share else self._read_set(test, "test")
         self._validation, self._test_rows = None, None
-        if (validation := choices.get("validation")) is None:
+        if (validation := options.get("validation")) is None:
             made = make_folds(5 if folds is None else folds, data, share, key)
             self.folds, data, self._test_rows = made
         elif folds is not None:
             raise InputError("Pass one of folds and validation.")
         else:
             self._validation, self.folds = self._read_set(validation, "validation"), [_NO_FOLD]
-            _require_apart(X, validation[0], choices, unchecked_will_do=share is not None)
+            _require_disjoint(X, validation[0], options, may_skip=share is not None)
             if share is not None:
-                data, self._test_rows = set_aside(data, share, key)
-        if self._test is not None:
-            _require_apart(X, test[0], choices, unchecked_will_do=True)
+                data, self._test_rows = hold_out(data, share, key)
+        if isinstance(test, tuple | list):
+            _require_disjoint(X, test[0], options, may_skip=True)
         self.data = data
         targets = [each.y for each in (self._own, self._validation, self._test) if each is not None]
-        self.scorer = Scorer(choices.get("metric"), choices.get("predict"), targets)
+        self.scorer = Scorer(options.get("metric"), options.get("predict"), targets)
 
     def run(self, trials: Sequence[Trial]) -> Results:
         """Trial i is of setting i // len(folds), and of fold i % len(folds)."""
@@ -122,9 +132,9 @@ class Evaluator:
             )
         return Results(train, validation, overall, last)
 
-    def refit(self, options: dict[str, Any]) -> tuple[Any, float | None]:
+    def refit(self, best: Options) -> tuple[Any, float | None]:
         """The model of all but the test rows, and its score on those."""
-        model = self.fit(self._own.X, self.data.y, sample_weight=self.data.weight, **options)
+        model = self.fit(self._own.X, self.data.y, sample_weight=self.data.weight, **best)
         if self._test is None and self._test_rows is None:
             return model, None
         rows = self._test or self._own
@@ -146,7 +156,7 @@ class Evaluator:
 
     def ideal(self, finite: bool = False) -> float:
         """The metric's value for a perfect model. An infinite one gives only a direction."""
-        ideal = self._choices.get("ideal")
+        ideal = self._options.get("ideal")
         if ideal is None and self.scorer.metric.sign and not finite:
             return np.inf
         ideal = self.scorer.ideal(self._own.y) if ideal is None else ideal
@@ -157,7 +167,7 @@ class Evaluator:
             )
         return float(ideal)
 
-    def _read_set(self, pair: Any, name: str) -> _Set:
+    def _read_set(self, pair: object, name: str) -> _Set:
         if not isinstance(pair, tuple | list) or len(pair) != 2 or pair[1] is None:
             raise InputError(f"{name} must be a pair (X, y) of other rows and their targets.")
         count_rows(*pair)
@@ -177,17 +187,17 @@ class Evaluator:
 
         def fitted(which: list[int]) -> Iterator[tuple[int, list[Prediction]]]:
             seen, chosen = set(), [trials[number] for number in which]
-            for place, predictions in run_trials(
+            for position, predictions in run_trials(
                 self.fit, self._own.X, self.data.y, chosen,
                 lambda model: [self.scorer.predict(model, each.X) for each in sets],
-                suit_plain_fits(chosen, self._own.X, self._own.y),
+                prefer_sequential(chosen, self._own.X, self._own.y),
             ):  # fmt: skip
-                if place not in seen:
-                    seen.add(place)
-                    yield which[place], predictions
+                if position not in seen:
+                    seen.add(position)
+                    yield which[position], predictions
 
         @functools.cache
-        def only_value(weight: Callable[[], Any]) -> Any:
+        def only_value(weight: Callable[[], Weights]) -> object:
             y = self._own.y[weight() > 0]
             return y[0] if y.ndim == 1 and y[0] == y[-1] and (y == y[0]).all() else None
 
@@ -204,8 +214,8 @@ class Evaluator:
 _NO_FOLD = Fold(np.arange(0))
 
 
-def _require_known(choices: Choices) -> None:
-    for name in sorted(set(choices) - set(Choices.__annotations__)):
+def _require_known(options: ValidationOptions) -> None:
+    for name in sorted(set(options) - set(ValidationOptions.__annotations__)):
         ours = _SCIKIT_LEARN_KEYWORDS.get(name)
         remedy = f"Pass {ours}=." if ours else "Bind the fit's own with functools.partial."
         raise InputError(f"{name} is not a keyword here. {remedy}")
@@ -220,15 +230,17 @@ def _require_rows(sample: Sample) -> Sample:
     return sample
 
 
-def _require_apart(X: Any, other: Any, choices: Choices, unchecked_will_do: bool) -> None:
-    """Hold rows that the user split off to `groups` and `times`, if those name their columns."""
+def _require_disjoint(
+    X: Features, other: Features, options: ValidationOptions, may_skip: bool
+) -> None:
+    """Check the user's held-out rows against `groups` and `times`, if those name columns."""
     for keyword in ("groups", "times"):
-        name = choices.get(keyword)
+        name = options.get(keyword)
         if name is None:
             continue
         sides = [frames.as_frame(rows) for rows in (X, other)]
         if not isinstance(name, str) or any(s is None or name not in s.columns for s in sides):
-            if unchecked_will_do:
+            if may_skip:
                 continue
             raise InputError(
                 f"{keyword} says nothing of the rows in validation. Let it name a column of both "
@@ -241,4 +253,4 @@ def _require_apart(X: Any, other: Any, choices: Choices, unchecked_will_do: bool
         own, others = np.split(codes, [count_rows(X, None)])
         if np.isin(others, own).any() if keyword == "groups" else own.max() >= others.min():
             fault = "share a group with" if keyword == "groups" else "are not all later than"
-            raise InputError(f"The rows that were set apart {fault} X, by its column {name!r}.")
+            raise InputError(f"The rows that were held out {fault} X, by its column {name!r}.")

@@ -14,6 +14,8 @@ from jaxclassic.diagnose.dataset import without_columns
 
 Fit = Callable[..., Any]
 
+# What a function raises if it cannot be traced.
+NEEDS_CONCRETE = (TracingError, jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 _BAD_CALL = re.compile(r"keyword argument|positional argument|multiple values for|missing \d+ req")
 
 
@@ -30,7 +32,7 @@ def checked_fit(fit: Fit, X: Features, keywords: Sequence[object]) -> Fit:
     """`fit`, for X without the columns that `keywords` name. It gets those back if it asks."""
     named = [word for word in keywords if isinstance(word, str)]
 
-    def call(*data: Any, **options: Any) -> Any:
+    def call(*data: object, **options: object) -> Any:
         try:
             return fit(*data, **options)
         except InputError as error:
@@ -51,10 +53,10 @@ def checked_fit(fit: Fit, X: Features, keywords: Sequence[object]) -> Fit:
     return call
 
 
-def checked_observer(function: Callable[..., Any], call: str) -> Callable[..., Any]:
+def checked_callback(function: Callable[..., Any], call: str) -> Callable[..., Any]:
     """The user's function of a model. What fails under a trace is tried again without one."""
 
-    def observe(model: object, *rows: object) -> Any:
+    def call_back(model: object, *rows: object) -> Any:
         try:
             value = function(model, *rows)
         except (JaxClassicError, jax.errors.JAXTypeError):
@@ -69,4 +71,4 @@ def checked_observer(function: Callable[..., Any], call: str) -> Callable[..., A
             raise TracingError(f"A trace cannot hold the result of {call}.")
         return value
 
-    return observe
+    return call_back

@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import DataWarning, InputError, warn
 from jaxclassic._data import frames, settings
 from jaxclassic._data.subsets import take_rows
 from jaxclassic._data.tables import as_array
-from jaxclassic.diagnose.dataset import Dataset, Indices, row_codes
-from jaxclassic.diagnose.splits import deal_groups, partition, periods, separate_groups
+from jaxclassic.diagnose.dataset import Dataset, Indices, Weights, row_codes
+from jaxclassic.diagnose.splits import assign_groups, partition, periods, separate_groups
 
 
 @runtime_checkable
@@ -34,7 +34,7 @@ class Fold(NamedTuple):
     validation: Indices
     train: Indices | None = None
 
-    def training_weight(self, data: Dataset) -> NDArray[np.float64]:
+    def training_weight(self, data: Dataset) -> Weights:
         if self.train is None:
             return np.where(data.weight_of(self.validation) > 0, 0, data.weight)
         return data.weight_of(self.train)
@@ -51,12 +51,12 @@ def make_folds(
     if isinstance(folds, numbers.Number) or getattr(folds, "shape", None) == ():
         count = settings.count("folds", folds, low=2)
         if test_share is not None:
-            data, test = set_aside(data, test_share, key)
-        return _counted(count, data, rng), data, test
-    given = _given(folds, data, rng)
+            data, test = hold_out(data, test_share, key)
+        return _k_folds(count, data, rng), data, test
+    given = _read_folds(folds, data, rng)
     if test_share is None:
         return given, data, None
-    rest, test = _set_aside_folds(given, data, test_share, rng)
+    rest, test = _hold_out_folds(given, data, test_share, rng)
     remaining = _usable(given, rest)
     if not remaining:
         warn(
@@ -66,20 +66,20 @@ def make_folds(
             )
         )
         return given, data, None
-    if isinstance(folds, Splitter) and _follows_rows(folds):
+    if isinstance(folds, Splitter) and _splits_any_rows(folds):
         with contextlib.suppress(InputError):  # as when five groups leave four for five folds
             remaining = _checked(_from_splitter(folds, rest), rest, rng)
     return remaining, rest, test
 
 
-def set_aside(data: Dataset, share: float, key: settings.Key) -> tuple[Dataset, Indices]:
+def hold_out(data: Dataset, share: float, key: settings.Key) -> tuple[Dataset, Indices]:
     """The data without a share of its rows, and those rows."""
     share = max(share, 1 / len(data.rows))
     rest, test = partition(data, np.array([1 - share, share]), settings.host_generator(key))
     return dataclasses.replace(data, weight=data.weight_of(rest)), np.sort(test)
 
 
-def _counted(count: int, data: Dataset, rng: np.random.Generator) -> list[Fold]:
+def _k_folds(count: int, data: Dataset, rng: np.random.Generator) -> list[Fold]:
     rows = data.rows
     if count > len(rows):
         raise InputError(f"There are {len(rows)} rows, which is too few for {count} folds.")
@@ -89,14 +89,14 @@ def _counted(count: int, data: Dataset, rng: np.random.Generator) -> list[Fold]:
         pairs = ((np.concatenate(parts[:i]), parts[i]) for i in range(1, len(parts)))
         return [Fold(*separate_groups(pair, data.groups, rng)[::-1]) for pair in pairs]
     if data.groups is not None:
-        return [Fold(np.sort(part)) for part in deal_groups(data, np.ones(count), rng)]
+        return [Fold(np.sort(part)) for part in assign_groups(data, np.ones(count), rng)]
     order = rng.permutation(rows)
     if data.strata is not None:
         order = order[np.argsort(data.strata[order], kind="stable")]
     return [Fold(np.sort(order[fold::count])) for fold in range(count)]
 
 
-def _given(folds: Any, data: Dataset, rng: np.random.Generator) -> list[Fold]:
+def _read_folds(folds: Any, data: Dataset, rng: np.random.Generator) -> list[Fold]:
     if isinstance(folds, Splitter) and not isinstance(folds, str):
         return _checked(_from_splitter(folds, data), data, rng)
     if not isinstance(folds, Iterable):
@@ -118,7 +118,7 @@ def _given(folds: Any, data: Dataset, rng: np.random.Generator) -> list[Fold]:
     return _checked(_from_labels(row_codes(entries, data.X, data.weight, "folds"), data), data, rng)
 
 
-def _is_list(value: Any) -> bool:
+def _is_list(value: object) -> bool:
     return np.iterable(value) and hasattr(value, "__len__") and not isinstance(value, str | bytes)
 
 
@@ -136,7 +136,7 @@ def _from_labels(labels: Indices, data: Dataset) -> list[Fold]:
 
 
 def _from_splitter(splitter: Splitter, data: Dataset) -> list[Fold]:
-    rows = data.rows if _follows_rows(splitter) else np.arange(len(data.weight))
+    rows = data.rows if _splits_any_rows(splitter) else np.arange(len(data.weight))
     if data.times is not None and not hasattr(splitter, "test_fold"):
         rows = rows[np.argsort(data.times[rows], kind="stable")]
     groups = None if data.groups is None else data.groups[rows]
@@ -152,13 +152,13 @@ def _from_splitter(splitter: Splitter, data: Dataset) -> list[Fold]:
         raise InputError(f"folds={splitter!r} cannot split these rows: {error}{remedy}") from error
 
 
-def _follows_rows(splitter: object) -> bool:
+def _splits_any_rows(splitter: object) -> bool:
     """Whether it can split some of the rows. PredefinedSplit, or a user's own, may list indices."""
     return type(splitter).__module__.startswith("sklearn.") and not hasattr(splitter, "test_fold")
 
 
-def _from_pairs(pairs: Iterable[Any], rows: Indices, X: Any) -> list[Fold]:
-    """Folds from pairs of places among `rows`, which are those of X."""
+def _from_pairs(pairs: Iterable[Any], rows: Indices, X: object) -> list[Fold]:
+    """Folds from pairs of positions among `rows`, which are those of X."""
     folds, index = [], frames.index_of(X)
     for number, pair in enumerate(pairs):
         if not hasattr(pair, "__len__") or len(pair) != 2:
@@ -195,7 +195,7 @@ def _indices(side: Any, n_rows: int, number: int, index: frames.Index) -> Indice
 
 
 def _checked(folds: list[Fold], data: Dataset, rng: np.random.Generator) -> list[Fold]:
-    """The user's folds, held to `groups` and `times`."""
+    """The user's folds, checked against `groups` and `times`."""
     folds = _usable(folds, data)
     for number, fold in enumerate(folds):
         if data.times is not None:
@@ -228,7 +228,7 @@ def _usable(folds: list[Fold], data: Dataset) -> list[Fold]:
     return [fold for fold in live if len(fold.validation) and fold.training_weight(data).any()]
 
 
-def _set_aside_folds(
+def _hold_out_folds(
     folds: list[Fold], data: Dataset, share: float, rng: np.random.Generator
 ) -> tuple[Dataset, Indices]:
     """Whole folds as test rows, since only the user knows which rows are related.

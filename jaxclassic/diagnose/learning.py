@@ -1,7 +1,7 @@
 """Learning curves: bias or variance?"""
 
 import functools
-from typing import Any, Unpack
+from typing import Literal, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,14 +11,16 @@ from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import pytree, static, stored_as
 from jaxclassic._data import settings
 from jaxclassic.diagnose.dataset import Dataset, Indices
-from jaxclassic.diagnose.evaluator import Choices, Evaluator
+from jaxclassic.diagnose.evaluator import Evaluator, ValidationOptions
 from jaxclassic.diagnose.fitting import Fit
-from jaxclassic.diagnose.splits import dealing_order
+from jaxclassic.diagnose.splits import stratified_shuffle
 from jaxclassic.diagnose.trials import Trial
 from jaxclassic.diagnose.validation import Scores
 
 # Unless the user names an error that would do, it is this share of that of shuffled predictions.
 _GOOD_ENOUGH = 0.05
+
+Reading = Literal["high bias", "high variance", "neither"]
 
 _REMEDIES = {
     "high bias": "Both errors are high and close. Add features, or lower the penalty; more rows "
@@ -32,14 +34,24 @@ _REMEDIES = {
 @stored_as("LearningCurve")
 @pytree
 class LearningCurve(Scores):
-    """Scores for each number of training rows."""
+    """The result of `learning_curve`: scores for each number of training rows.
+
+    Attributes:
+        sizes: the numbers of training rows.
+        reading: "high bias", "high variance" or "neither", judged at the largest size.
+        train: the metric on each fold's training rows, of shape (sizes, folds).
+        validation: the metric on each fold's validation rows, of the same shape.
+        metric: the metric's name.
+        pooled: None, unless a fold leaves the metric undefined. It then holds the metric of all the
+            validation rows together.
+    """
 
     sizes: tuple[int, ...] = static()
-    reading: str = static()  # "high bias", "high variance" or "neither"
+    reading: Reading = static()
 
     @property
     def remedy(self) -> str:
-        """What the course advises."""
+        """What to try next, given the `reading`."""
         return _REMEDIES[self.reading]
 
     def __repr__(self) -> str:
@@ -50,34 +62,46 @@ def learning_curve(
     fit: Fit,
     X: Features,
     y: ArrayLike,
-    sizes: Any = None,
+    sizes: ArrayLike | None = None,
     *,
     desired: float | None = None,
     shuffle: bool = True,
-    **choices: Unpack[Choices],
+    **options: Unpack[ValidationOptions],
 ) -> LearningCurve:
-    """Fit to more and more rows, and read the errors at the largest size.
+    """Fit to more and more rows, to tell high bias from high variance.
 
-    The other arguments are those of `cross_validate`. With `groups` the rows are added a group at
-    a time, and with `times` from the most recent back.
+    With `groups` the rows are added a group at a time, and with `times` from the most recent back.
 
     Args:
-        sizes: counts of rows, or shares of those that the smallest fold trains on.
-        desired: a value of the metric that would be good enough.
+        fit: any `fit(X, y, sample_weight=...)` that returns a model.
+        X: rows by features.
+        y: each row's target.
+        sizes: counts of rows, or shares of those that the smallest fold trains on. By default there
+            are ten, from a tenth to all.
+        desired: a value of the metric that would be good enough. By default it is a twentieth of
+            the way from perfect predictions to shuffled ones.
         shuffle: if false, the first or the earliest rows are used, as in the course.
+        **options: the keywords of `cross_validate`, such as `metric`, `folds`, `groups` and
+            `times`.
 
     Returns:
-        The scores at each of the `sizes`, with a `reading` of them and its `remedy`.
+        A `LearningCurve`, with the scores at each of the `sizes`, a `reading` of them and its
+        `remedy`.
 
-    >>> import numpy as np, jaxclassic as jc
-    >>> x = np.linspace(-1, 1, 100)
-    >>> jc.diagnose.learning_curve(jc.linear.fit, x[:, None], x**2).reading
-    'high bias'
+    Raises:
+        InputError: if a size exceeds a fold's training rows, the metric's ideal value is unknown,
+            or `cross_validate` would raise.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> x = np.linspace(-1, 1, 100)
+        >>> jc.diagnose.learning_curve(jc.linear.fit, x[:, None], x**2).reading
+        'high bias'
     """
     if desired is not None:
         desired = float(settings.number("desired", desired, low=-np.inf, dtype=float))
-    evaluator = Evaluator(fit, X, y, choices)
-    data, rng = evaluator.data, settings.host_generator(choices.get("key", 0))
+    evaluator = Evaluator(fit, X, y, options)
+    data, rng = evaluator.data, settings.host_generator(options.get("key", 0))
     orders = [_order(data, fold.training_rows(data), shuffle, rng) for fold in evaluator.folds]
     counts = _counts(sizes, min(map(len, orders)))
     results = evaluator.run(
@@ -90,11 +114,11 @@ def learning_curve(
     else:
         enough = abs(desired - ideal)
     train = results.train[-1][~np.isnan(results.train[-1])]
-    fitted = abs(train.mean() - ideal) if len(train) else 0
-    if (unseen := abs(results.overall[-1] - ideal)) <= enough:
-        reading = "neither"
+    train_error = abs(train.mean() - ideal) if len(train) else 0
+    if (validation_error := abs(results.overall[-1] - ideal)) <= enough:
+        reading: Reading = "neither"
     else:
-        reading = "high variance" if unseen > 1.5 * fitted else "high bias"
+        reading = "high variance" if validation_error > 1.5 * train_error else "high bias"
     return LearningCurve(*results[:2], evaluator.title, counts, reading, pooled=results.pooled)
 
 
@@ -106,16 +130,16 @@ def _order(data: Dataset, rows: Indices, shuffle: bool, rng: np.random.Generator
         return rows
     if data.times is not None:
         return rows[::-1]
-    dealt = dealing_order(rows, data.strata, rng)
+    shuffled = stratified_shuffle(rows, data.strata, rng)
     if data.groups is None:
-        return dealt
-    _, first, group = np.unique(data.groups[dealt], return_index=True, return_inverse=True)
+        return shuffled
+    _, first, group = np.unique(data.groups[shuffled], return_index=True, return_inverse=True)
     # One row stands for each group, so that large groups do not come first.
-    group_order = data.groups[dealing_order(dealt[first], data.strata, rng)]
-    return dealt[np.argsort(np.argsort(group_order)[group], kind="stable")]
+    group_order = data.groups[stratified_shuffle(shuffled[first], data.strata, rng)]
+    return shuffled[np.argsort(np.argsort(group_order)[group], kind="stable")]
 
 
-def _counts(sizes: Any, most: int) -> tuple[int, ...]:
+def _counts(sizes: ArrayLike | None, most: int) -> tuple[int, ...]:
     given = np.linspace(0.1, 1, 10) if sizes is None else settings.numbers("sizes", sizes)
     if given.max() <= 1 and np.asarray(given if sizes is None else sizes).dtype.kind == "f":
         given = np.maximum(given * most, min(2, most))

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from jaxclassic import metrics
 from jaxclassic._base.errors import InputError
+from jaxclassic._data.settings import Scalar
 
 LABELS = ("predict",)
 SCORES = ("decision_function", "predict_proba")
@@ -40,7 +41,7 @@ class Metric:
     """`sign * function(y_true, y_pred, **keywords)`."""
 
     function: Callable[..., Any]
-    keywords: Mapping[str, Any]
+    keywords: Mapping[str, object]
     parameters: Mapping[str, inspect.Parameter]
     needs: tuple[str, ...]  # the first of these methods that a classifier has gives y_pred
     sign: int | None = None  # only a scorer has one, and then higher is better
@@ -68,8 +69,8 @@ class Metric:
     def positive_keyword(self) -> str | None:
         return next((word for word in ("positive", "pos_label") if word in self.parameters), None)
 
-    def value_of(self, keyword: str | None) -> Any:
-        """As it was bound, or its default."""
+    def value_of(self, keyword: str | None) -> object:
+        """A keyword's value as it was bound, or its default."""
         if keyword is None or keyword not in self.parameters:
             return None
         default = self.parameters[keyword].default
@@ -115,7 +116,7 @@ def read_metric(metric: object) -> Metric:
 
 def error_rate(
     y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
-) -> Any:
+) -> Scalar:
     return 1 - metrics.accuracy(y_true, y_pred, sample_weight=sample_weight)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic import metrics
 from jaxclassic._base.errors import InputError, JaxClassicError
@@ -18,7 +18,7 @@ from jaxclassic._base.pytree import is_traced, pytree, static
 from jaxclassic._data.labels import Labels, distinct, read_labels
 from jaxclassic._data.origin import Origin
 from jaxclassic._exec.model import Regressor
-from jaxclassic.diagnose.fitting import checked_observer
+from jaxclassic.diagnose.fitting import checked_callback
 from jaxclassic.diagnose.metric import (
     LABELS,
     PROBABILITIES,
@@ -28,8 +28,10 @@ from jaxclassic.diagnose.metric import (
     read_metric,
 )
 from jaxclassic.features import Chain
+from jaxclassic.features.chaining import last_step
+from jaxclassic.metrics.pairs import Values
 
-Predict = str | Callable[[Any, Any], Any] | None
+Predict = str | Callable[[Any, Any], ArrayLike] | None
 
 _CERTAIN = 16.0  # the log odds at which a float32 probability rounds to 1
 _MAX_REPEATED_ROWS = 10**7
@@ -46,7 +48,7 @@ _BEST_VALUES = {
 class Prediction:
     """A model's output for some rows, which a trace can hold."""
 
-    values: Any
+    values: Values
     method: str | None = static()  # None for the user's own function
     labels: Labels | None = static()  # a classifier's, which a fold may lack some of
     origin: Origin | None = None  # what a regressor's values are measured from
@@ -59,7 +61,7 @@ class Sample(NamedTuple):
     predicted: NDArray[Any]
     weight: NDArray[np.float64]
 
-    def take(self, rows: Any) -> "Sample":
+    def take(self, rows: NDArray[np.intp] | NDArray[np.bool_]) -> "Sample":
         return Sample(*(part[rows] for part in self))
 
 
@@ -74,7 +76,7 @@ class Scorer:
         # Only a fitted model tells these, so `prepare` sets them.
         self.classes: NDArray[Any] | None = None
         self._method: str | None = None
-        self._options: dict[str, Any] = {}
+        self._options: dict[str, object] = {}
 
     @property
     def metric(self) -> Metric:
@@ -85,9 +87,9 @@ class Scorer:
         classes = getattr(model, "classes", getattr(model, "classes_", None))
         labels = None if classes is None else Labels.of(np.asarray(classes))
         if callable(self._predict):
-            values = checked_observer(self._predict, "predict(model, X)")(model, X)
+            values = checked_callback(self._predict, "predict(model, X)")(model, X)
             return Prediction(values, None, labels)
-        if getattr(getattr(model, "model", model), "has_offset", False):
+        if getattr(last_step(model), "has_offset", False):
             raise InputError(
                 "The model has an offset, which a prediction needs too. Pass "
                 "predict=lambda model, X: model.predict(X, offset)."
@@ -95,7 +97,7 @@ class Scorer:
         wanted = (self._predict,) if self._predict else self._methods(model, labels is not None)
         method = next((name for name in wanted if callable(getattr(model, name, None))), None)
         if method is None:
-            kind = type(getattr(model, "model", model)).__name__
+            kind = type(last_step(model)).__name__
             raise InputError(
                 f"The metric, {self.metric.title}, needs {' or '.join(wanted)}, which this {kind} "
                 f"does not have. Choose another metric, or pass predict=, a function of (model, X)."
@@ -114,7 +116,7 @@ class Scorer:
         """Whether the models so far were classifiers, asked for something that `constant` gives."""
         return self.classes is not None and self._method in (*_OF_LABELS, *SCORES)
 
-    def constant(self, label: Any, n_rows: int) -> Prediction:
+    def constant(self, label: object, n_rows: int) -> Prediction:
         """What a classifier learns from rows of one class."""
         assert self.classes is not None
         labels = Labels.of(np.array([label], self.classes.dtype))
@@ -242,7 +244,7 @@ class Scorer:
         signed = set(self._found_classes.tolist()) == {-1, 1}
         return signed and positive != -1 and np.concatenate(self._targets).sum() > 0
 
-    def _methods(self, model: Any, classifies: bool) -> tuple[str, ...]:
+    def _methods(self, model: object, classifies: bool) -> tuple[str, ...]:
         needs = self._metric.needs if self._metric else LABELS
         if not classifies:
             return ("score",) if needs != LABELS and hasattr(model, "log_density") else LABELS
@@ -303,7 +305,7 @@ class Scorer:
         self._options |= {keyword: positive} if keyword else {}
         return table[:, classes.index(positive)]
 
-    def _counted_class(self) -> Any:
+    def _counted_class(self) -> object:
         """The one class that a metric such as the binary F1 is about."""
         metric = self.metric
         keyword = metric.positive_keyword

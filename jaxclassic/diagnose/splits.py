@@ -1,13 +1,13 @@
-"""Dealing rows into sets: at random, by whole groups, or in the order of time."""
+"""Dividing rows into sets: at random, by whole groups, or in the order of time."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import Features
 from jaxclassic._data import settings
 from jaxclassic._data.subsets import Split, take_rows
 from jaxclassic.diagnose.dataset import Dataset, Indices, read_dataset
@@ -17,8 +17,8 @@ _LARGE_GROUPS = 2048
 
 
 def split(
-    X: Any,
-    y: Any = None,
+    X: Features,
+    y: ArrayLike | None = None,
     *,
     shares: tuple[float, float, float] = (0.6, 0.2, 0.2),
     stratify: bool | ArrayLike | None = None,
@@ -29,9 +29,10 @@ def split(
     """Divide the rows into training, validation and test sets, by default at random.
 
     Args:
-        X, y: the rows, and their targets if there are any.
+        X: rows by features.
+        y: each row's target, if there are targets.
         shares: the share of the rows in each set. Groups and equal times make them approximate.
-        stratify: whether each set gets its share of each class, or the labels to share out. By
+        stratify: whether each set gets its share of each class, or the labels to stratify by. By
             default it does if y looks like classes. Sets by time are never stratified.
         groups: a label for each row, or the name of a column of X. No group is in two sets.
         times: a number or a date for each row, or the name of a column of X. The sets follow one
@@ -40,12 +41,19 @@ def split(
         key: the seed of the shuffle.
 
     Returns:
-        The three sets, each as `(X, y)` or as X alone, of X's own type and with all its columns.
+        A `Split` of `train`, `validation` and `test`. Each is `(X, y)`, or X alone if there is no
+        y, of X's own type and with all its columns.
 
-    >>> import jaxclassic as jc
-    >>> train, validation, test = jc.diagnose.split(*jc.datasets.load_iris())
-    >>> train[0].shape, int((test[1] == "setosa").sum())
-    ((90, 4), 10)
+    Raises:
+        InputError: if the shares do not add up to 1, X and y differ in length, or there are too few
+            rows, groups or times to fill the sets.
+        TracingError: if the rows or the key are traced.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> train, validation, test = jc.diagnose.split(*jc.datasets.load_iris())
+        >>> train[0].shape, int((test[1] == "setosa").sum())
+        ((90, 4), 10)
     """
     fractions = settings.numbers("shares", shares).astype(float)
     if len(fractions) != 3 or abs(fractions.sum() - 1) > 1e-6:
@@ -60,22 +68,24 @@ def split(
     )
 
 
-def partition(data: Dataset, shares: NDArray[Any], rng: np.random.Generator) -> list[Indices]:
+def partition(
+    data: Dataset, shares: NDArray[np.float64], rng: np.random.Generator
+) -> list[Indices]:
     """The rows in parts of about these positive shares, none of them empty."""
     rows = data.rows
     ends = np.round(np.cumsum(shares[:-1]) * len(rows)).astype(int)
     if data.times is not None:
         return separate_groups(periods(data, ends), data.groups, rng)
     if data.groups is not None:
-        return deal_groups(data, shares, rng)
-    parts = np.split(dealing_order(rows, data.strata, rng), ends)
+        return assign_groups(data, shares, rng)
+    parts = np.split(stratified_shuffle(rows, data.strata, rng), ends)
     if not all(map(len, parts)):
         raise InputError(f"{len(rows)} rows are too few for shares of {shares.round(4).tolist()}.")
     return parts
 
 
-def dealing_order(rows: Indices, strata: Indices | None, rng: np.random.Generator) -> Indices:
-    """A shuffle in which every stretch has its share of each class, and each class comes early."""
+def stratified_shuffle(rows: Indices, strata: Indices | None, rng: np.random.Generator) -> Indices:
+    """A shuffle in which every slice has its share of each class, and each class comes early."""
     order = rows[rng.permutation(len(rows))]
     if strata is None:
         return order
@@ -87,7 +97,9 @@ def dealing_order(rows: Indices, strata: Indices | None, rng: np.random.Generato
     return order[np.lexsort((classes, rank / sizes[classes]))]
 
 
-def deal_groups(data: Dataset, shares: NDArray[Any], rng: np.random.Generator) -> list[Indices]:
+def assign_groups(
+    data: Dataset, shares: NDArray[np.float64], rng: np.random.Generator
+) -> list[Indices]:
     """Whole groups, the larger first, each to the part that is shortest of its rows and classes."""
     assert data.groups is not None
     rows = data.rows
@@ -96,17 +108,17 @@ def deal_groups(data: Dataset, shares: NDArray[Any], rng: np.random.Generator) -
         raise InputError(
             f"groups has {len(sizes)} distinct values, too few for {len(shares)} folds or sets."
         )
-    # Without the noise, groups of distinct sizes would be dealt alike whatever the key.
+    # Without the noise, groups of distinct sizes would be assigned alike whatever the key.
     rank = np.argsort(np.argsort(-sizes * rng.uniform(0.5, 1.5, len(sizes))))
     large = max(_LARGE_GROUPS, len(shares))
     bundle = np.where(rank < large, rank, large + rank % large)[group]
     classes = np.zeros_like(rows) if data.strata is None else data.strata[rows]
-    held = scipy.sparse.csr_array((1 / np.bincount(classes)[classes], (bundle, classes)))
-    filled, total = np.zeros((len(shares), held.shape[1])), np.zeros(len(shares))
-    chosen = np.empty(held.shape[0], int)
+    class_shares = scipy.sparse.csr_array((1 / np.bincount(classes)[classes], (bundle, classes)))
+    filled, total = np.zeros((len(shares), class_shares.shape[1])), np.zeros(len(shares))
+    chosen = np.empty(class_shares.shape[0], int)
     for number, size in enumerate(np.bincount(bundle) / len(rows)):
-        cells = slice(*held.indptr[number : number + 2])
-        own, amounts = held.indices[cells], held.data[cells]
+        cells = slice(*class_shares.indptr[number : number + 2])
+        own, amounts = class_shares.indices[cells], class_shares.data[cells]
         # The rise in the sum of squared shares, of each class and of all the rows.
         cost = ((filled[:, own] + amounts / 2) @ amounts + (total + size / 2) * size) / shares
         if len(chosen) - number <= (total == 0).sum():
@@ -163,5 +175,5 @@ def separate_groups(
 
 def _nearest(cuts: Indices, ends: Indices) -> Indices:
     """A different one of the sorted `cuts` for each of the sorted `ends`."""
-    place, order = np.searchsorted((cuts[1:] + cuts[:-1]) / 2, ends), np.arange(len(ends))
-    return cuts[np.minimum(np.maximum.accumulate(place - order), len(cuts) - len(ends)) + order]
+    position, order = np.searchsorted((cuts[1:] + cuts[:-1]) / 2, ends), np.arange(len(ends))
+    return cuts[np.minimum(np.maximum.accumulate(position - order), len(cuts) - len(ends)) + order]

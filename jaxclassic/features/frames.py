@@ -5,12 +5,14 @@ These run on the host, and give a frame for a frame. They come first in a chain.
 
 import re
 from collections.abc import Hashable, Sequence
-from typing import Any
+from types import ModuleType
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
+from jaxtyping import Float
 from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._base.errors import InputError, SizeError, TracingError
@@ -20,7 +22,10 @@ from jaxclassic._base.trainable import Trainable
 from jaxclassic._data import frames, settings
 from jaxclassic._data.categories import Category, number_cells, sorted_categories
 from jaxclassic._data.tables import Columns, as_numbers, column_indices, side_by_side
-from jaxclassic.features.sheet import Sheet
+from jaxclassic.features.columns import ColumnKeys, ColumnView
+
+Statistic = Literal["median", "mean"]
+Unknown = Literal["zeros", "error"]
 
 MAX_CATEGORIES = 1000
 _FEW_CATEGORIES = 50
@@ -32,12 +37,12 @@ class _OnHost(Trainable):
     n_inputs: int = static()
     columns: Columns = static()
 
-    def _read(self, X: Any, wanted: Columns) -> Sheet:
+    def _read(self, X: Features, wanted: Columns) -> ColumnView:
         """The `wanted` columns if X has names, and otherwise all that the fit saw."""
-        sheet = Sheet.of(X, wanted)
-        if not (wanted and sheet.is_frame and sheet.names) and sheet.width != self.n_inputs:
-            raise InputError(f"X has {sheet.width} columns, but the model has {self.n_inputs}.")
-        return sheet
+        view = ColumnView.of(X, wanted)
+        if not (wanted and view.is_frame and view.names) and view.width != self.n_inputs:
+            raise InputError(f"X has {view.width} columns, but the model has {self.n_inputs}.")
+        return view
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(n_features={self.n_inputs})"
@@ -46,53 +51,98 @@ class _OnHost(Trainable):
 @stored_as("Selection")
 @pytree
 class Selection(_OnHost):
-    """Some of the columns, in a set order."""
+    """A choice of columns in a set order, as `select` makes it.
+
+    Attributes:
+        indices: the numbers of the columns that are kept.
+        n_inputs: the number of columns that the fit saw.
+        columns: their names, or None if they had none.
+    """
 
     indices: tuple[int, ...] = static()
 
     @property
     def names(self) -> Columns:
         """The names of the columns that are kept, if the fit saw names."""
-        return self.columns and tuple(self.columns[place] for place in self.indices)
+        return self.columns and tuple(self.columns[index] for index in self.indices)
 
     def transform(self, X: Features) -> Any:
-        """The chosen columns of X, in the same kind of frame or array."""
-        sheet = self._read(X, self.names)
-        by_name = self.names and sheet.is_frame and sheet.names
-        return sheet.table.to_native() if by_name else sheet.pick(self.indices)
+        """Pick the chosen columns.
+
+        Args:
+            X: a frame with at least the chosen columns, or an array with all that the fit saw.
+
+        Returns:
+            Those columns, in the same kind of frame or array as X.
+
+        Raises:
+            InputError: if X lacks one of them.
+        """
+        view = self._read(X, self.names)
+        by_name = self.names and view.is_frame and view.names
+        return view.table.to_native() if by_name else view.pick(self.indices)
 
 
 @stored_as("Filler")
 @pytree
 class Filler(_OnHost):
-    """A value for each numeric column's blanks. Text, categories and times are left alone."""
+    """A value for the blanks of each numeric column, as `fill` finds them.
 
-    values: Any  # on the host they keep their 64 bits; NaN for a column that is left alone
+    Attributes:
+        values: the values, of shape (columns,). It is NaN for a column that is left alone, such as
+            one of text, categories or times.
+        n_inputs: the number of columns that the fit saw.
+        columns: their names, or None if they had none.
+    """
+
+    values: Float[jax.Array | np.ndarray, " d"]  # on the host they keep their 64 bits
 
     _constants = ("values",)
 
     def transform(self, X: Features) -> Any:
-        """X with its blanks filled, in the same kind of frame or array."""
-        sheet = self._read(X, self.columns)
-        if is_traced(self.values) or sheet.on_device:
-            numbers = _on_device(sheet)
+        """Fill the blanks.
+
+        Args:
+            X: rows with the columns that the fit saw.
+
+        Returns:
+            The filled rows, in the same kind of frame or array as X.
+
+        Raises:
+            InputError: if X lacks the fit's columns, or has text where the fit saw numbers.
+            TracingError: if the values are traced and X is on the host.
+        """
+        view = self._read(X, self.columns)
+        if is_traced(self.values) or view.on_device:
+            numbers = _on_device(view)
             if not jnp.issubdtype(numbers.dtype, jnp.floating):
                 return numbers
             return jnp.where(jnp.isnan(numbers), self.values[None], numbers)
         values = np.asarray(self.values, float)
-        if isinstance(X, np.ndarray) and sheet.table.dtype.kind == "f":
-            blank = np.isnan(sheet.table)
-            return np.where(blank, values[None], sheet.table) if blank.any() else sheet.table.copy()
-        return sheet.rebuilt([_filled(sheet, j, value) for j, value in enumerate(values)])
+        if isinstance(X, np.ndarray) and view.table.dtype.kind == "f":
+            blank = np.isnan(view.table)
+            return np.where(blank, values[None], view.table) if blank.any() else view.table.copy()
+        return view.rebuilt([_filled(view, j, value) for j, value in enumerate(values)])
 
 
 @stored_as("OneHot")
 @pytree
 class OneHot(_OnHost):
-    """A column of 0 and 1 for each category, named like "colour=red". A blank is a category too."""
+    """The categories that `one_hot` found.
+
+    Each becomes a column of 0 and 1, named like "colour=red". A blank is a category too, whose
+    column is named like "colour=".
+
+    Attributes:
+        categories: for each column, its categories in order, or None if it is kept as it is.
+        unknown: what a category that the fit did not see gives: "zeros" or an "error".
+        sparse: whether `transform` gives sparse rows.
+        n_inputs: the number of columns that the fit saw.
+        columns: their names, or None if they had none.
+    """
 
     categories: tuple[tuple[Category, ...] | None, ...] = static()  # None for a column that is kept
-    unknown: str = static()
+    unknown: Unknown = static()
     sparse: bool = static(default=False)
 
     @property
@@ -101,68 +151,78 @@ class OneHot(_OnHost):
         return self.columns and tuple(self._labels(self.columns))
 
     def transform(self, X: Features) -> Any:
-        """X with each coded column replaced by its indicators, in the same kind of container.
+        """Replace each coded column by its indicator columns.
 
-        With `sparse=True` the result is a SciPy `csr_array`, whose columns are in `names`.
+        Args:
+            X: rows with the columns that the fit saw.
+
+        Returns:
+            The coded rows, in the same kind of frame or array as X. With `sparse=True` they are a
+            SciPy `csr_array`, whose columns are listed in `names`.
+
+        Raises:
+            InputError: if X lacks the fit's columns, or has a new category and `unknown` is
+                "error".
+            TracingError: if X is traced.
         """
-        sheet = self._read(X, self.columns)
+        view = self._read(X, self.columns)
         if self.sparse:
-            return self._sparse_rows(sheet)
-        numeric = not sheet.is_frame and sheet.table.dtype.kind in "biuf"
+            return self._sparse_rows(view)
+        numeric = not view.is_frame and view.table.dtype.kind in "biuf"
         columns: list[Any] = []
         for j, categories in enumerate(self.categories):
             if categories is None:
-                columns.append(sheet.column(j))
+                columns.append(view.column(j))
                 continue
-            codes = self._codes(sheet, j, categories)
+            codes = self._codes(view, j, categories)
             # An array takes the widest of its columns' dtypes, so one of floats is enough.
             columns += [
                 (codes == code).astype(bool if code and numeric else np.float32, copy=False)
                 for code in range(len(categories))
             ]
-        given = sheet.table.columns if sheet.is_frame and sheet.names else None
-        names = given or self.columns or [str(j) for j in range(sheet.width)]
-        return sheet.rebuilt(columns, self._labels(names))
+        given = view.table.columns if view.is_frame and view.names else None
+        names = given or self.columns or [str(j) for j in range(view.width)]
+        return view.rebuilt(columns, self._labels(names))
 
-    def _codes(self, sheet: Sheet, j: int, categories: tuple[Category, ...]) -> NDArray[Any]:
-        """Each row's place among the categories, or -1."""
-        if is_traced(sheet.table):
+    def _codes(self, view: ColumnView, j: int, categories: tuple[Category, ...]) -> NDArray[Any]:
+        """Each row's index among the categories, or -1."""
+        if is_traced(view.table):
             raise TracingError(_ON_HOST)
-        cells, indices = sheet.categories(j)
+        cells, indices = view.categories(j)
         codes: NDArray[Any] = number_cells(cells, categories).astype(
             np.int32 if self.sparse else np.int16
         )[indices]
         if self.unknown == "error" and (codes < 0).any():
             raise InputError(
-                f"{sheet.name(j)} holds {cells[indices[codes.argmin()]]!r} in row "
+                f"{view.name(j)} holds {cells[indices[codes.argmin()]]!r} in row "
                 f"{codes.argmin()}, which the fit did not see. Fit with unknown='zeros' to "
                 f"allow that."
             )
         return codes
 
-    def _sparse_rows(self, sheet: Sheet) -> Any:
-        values, places, width = [], [], 0
+    def _sparse_rows(self, view: ColumnView) -> "scipy.sparse.csr_array":
+        values, column_ids, width = [], [], 0
         for j, categories in enumerate(self.categories):
-            codes = np.zeros(len(sheet.table), np.int32)
+            codes = np.zeros(len(view.table), np.int32)
             if categories is None:
-                values.append(as_numbers(sheet.values(j), sheet.name(j)))
+                values.append(as_numbers(view.values(j), view.name(j)))
             else:
-                values.append((codes := self._codes(sheet, j, categories)) >= 0)
-            places.append(width + np.maximum(codes, 0))
+                values.append((codes := self._codes(view, j, categories)) >= 0)
+            column_ids.append(width + np.maximum(codes, 0))
             width += 1 if categories is None else len(categories)
         entries = side_by_side(values).astype(np.result_type(np.float32, *values), copy=False)
-        starts = np.arange(0, entries.size + 1, sheet.width)
-        parts = entries.ravel(), side_by_side(places).ravel(), starts
+        starts = np.arange(0, entries.size + 1, view.width)
+        parts = entries.ravel(), side_by_side(column_ids).ravel(), starts
         rows = scipy.sparse.csr_array(parts, (len(entries), width))
         rows.eliminate_zeros()
         return rows
 
-    def _labels(self, columns: Sequence[Any]) -> list[Any]:
-        labels: list[Any] = []
+    def _labels(self, columns: Sequence[str]) -> list[str]:
+        labels: list[str] = []
         for name, categories in zip(columns, self.categories, strict=True):
             coded = (f"{name}={'' if each is None else each}" for each in categories or ())
             labels += [name] if categories is None else coded
-        distinct: dict[Any, None] = {}
+        distinct: dict[str, None] = {}
         for label in reversed(labels):
             while label in distinct:  # as an empty string and a blank would be
                 label = f"{label}_"
@@ -172,36 +232,50 @@ class OneHot(_OnHost):
 
 def select(
     X: Features,
-    only: Any = None,
+    only: ColumnKeys | None = None,
     *,
-    drop: Any = (),
+    drop: ColumnKeys | None = (),
     sample_weight: ArrayLike | None = None,
     axis_name: Hashable | None = None,
 ) -> Selection:
-    """Keep some of the columns. A frame keeps its index and its dtypes.
+    """Choose some of the columns. A frame keeps its index and its dtypes.
 
     Args:
         X: a frame or an array. Only its header is read.
         only: the names or numbers of the columns to keep, in order. By default, all of them.
         drop: those to leave out, such as an id. New rows need not have them.
-        sample_weight: ignored.
-        axis_name: ignored.
+        sample_weight: ignored. It is accepted so that the step fits in a chain.
+        axis_name: ignored. It is accepted so that the step fits in a chain.
 
     Returns:
         A `Selection`, whose `transform` picks those columns.
+
+    Raises:
+        InputError: if X has no such column, or no column is left.
+
+    Example:
+        >>> import pandas as pd, jaxclassic as jc
+        >>> frame = pd.DataFrame({"id": [7, 8], "age": [30, 41], "spend": [5.0, 9.5]})
+        >>> list(jc.features.select(frame, drop="id").transform(frame))
+        ['age', 'spend']
     """
-    sheet = Sheet.of(X)
-    kept = column_indices(only, sheet.names, sheet.width)
-    dropped = column_indices(() if drop is None else drop, sheet.names, sheet.width)
-    indices = tuple(place for place in kept if place not in dropped)
+    view = ColumnView.of(X)
+    kept = column_indices(only, view.names, view.width)
+    dropped = column_indices(() if drop is None else drop, view.names, view.width)
+    indices = tuple(index for index in kept if index not in dropped)
     if not indices:
         raise InputError("No column is left.")
-    if sheet.is_frame:
+    if view.is_frame:
         indices = tuple(dict.fromkeys(indices))  # a frame cannot hold a name twice
-    return Selection(sheet.width, sheet.names, indices)
+    return Selection(view.width, view.names, indices)
 
 
-def fill(X: Features, value: Any = "median", *, sample_weight: ArrayLike | None = None) -> Filler:
+def fill(
+    X: Features,
+    value: Statistic | settings.Scalar = "median",
+    *,
+    sample_weight: ArrayLike | None = None,
+) -> Filler:
     """Find a value for the blanks of each numeric column.
 
     Columns of text, categories or times are left as they are, whatever type their categories have:
@@ -216,31 +290,35 @@ def fill(X: Features, value: Any = "median", *, sample_weight: ArrayLike | None 
     Returns:
         A `Filler`, whose `transform` puts its `values` in the blanks.
 
-    >>> import numpy as np, jaxclassic as jc
-    >>> X = [[1.0], [np.nan], [2.0], [9.0]]
-    >>> jc.features.fill(X).transform(X).ravel().tolist()
-    [1.0, 2.0, 2.0, 9.0]
+    Raises:
+        InputError: if `value` is none of these, or a column has no values to take it from.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> X = [[1.0], [np.nan], [2.0], [9.0]]
+        >>> jc.features.fill(X).transform(X).ravel().tolist()
+        [1.0, 2.0, 2.0, 9.0]
     """
     if isinstance(value, str):
-        settings.choice("value", value, ("median", "mean"))
+        settings.choice("value", value, get_args(Statistic))
     else:
         value = settings.number("value", value, low=-np.inf, dtype=float)
-    sheet = Sheet.of(X)
-    weight = sheet.weights(sample_weight)
-    if sheet.on_device or is_traced(weight):
-        numbers = _on_device(sheet).astype(float)
-        values = jax.vmap(lambda column: _typical(jnp, column, weight, value), 1)(numbers)
+    view = ColumnView.of(X)
+    weight = view.weights(sample_weight)
+    if view.on_device or is_traced(weight):
+        numbers = _on_device(view).astype(float)
+        values = jax.vmap(lambda column: _imputed_value(jnp, column, weight, value), 1)(numbers)
         if is_traced(values) or not jnp.isnan(values).any():  # otherwise the host names the column
-            return Filler(sheet.width, sheet.names, values)
-    values = np.array([_fill_value(sheet, j, weight, value) for j in range(sheet.width)])
-    return Filler(sheet.width, sheet.names, values)
+            return Filler(view.width, view.names, values)
+    on_host = np.array([_fill_value(view, j, weight, value) for j in range(view.width)])
+    return Filler(view.width, view.names, on_host)
 
 
 def one_hot(
     X: Features,
-    only: Any = None,
+    only: ColumnKeys | None = None,
     *,
-    unknown: str = "zeros",
+    unknown: Unknown = "zeros",
     sparse: bool = False,
     sample_weight: ArrayLike | None = None,
 ) -> OneHot:
@@ -259,69 +337,88 @@ def one_hot(
 
     Returns:
         A `OneHot`, whose `transform` codes those columns and keeps the others.
+
+    Raises:
+        InputError: if a column that `only` does not name looks like an id, or like numbers that
+            were read as text.
+        SizeError: if a column has more than 1,000 categories and `sparse` is false.
+        TracingError: if X or the weights are traced.
+
+    Example:
+        >>> import pandas as pd, jaxclassic as jc
+        >>> frame = pd.DataFrame({"plan": ["basic", "plus"], "age": [30, 41]})
+        >>> coder = jc.features.one_hot(frame)
+        >>> coder.names, coder.transform(frame).to_numpy().tolist()
+        (('plan=basic', 'plan=plus', 'age'), [[1.0, 0.0, 30.0], [0.0, 1.0, 41.0]])
     """
     if is_traced(X, sample_weight):
         raise TracingError(_ON_HOST)
-    unknown = settings.choice("unknown", unknown, ("zeros", "error"))
-    sheet = Sheet.of(X)
-    live = sheet.weights(sample_weight) > 0
-    categories: list[tuple[Category, ...] | None] = [None] * sheet.width
-    for j in column_indices(only, sheet.names, sheet.width):
-        declared = sheet.is_categorical(j)
-        if only is None and not (declared or sheet.is_text(j)):
+    unknown = settings.choice("unknown", unknown, get_args(Unknown))
+    view = ColumnView.of(X)
+    live = view.weights(sample_weight) > 0
+    categories: list[tuple[Category, ...] | None] = [None] * view.width
+    for j in column_indices(only, view.names, view.width):
+        declared = view.is_categorical(j)
+        if only is None and not (declared or view.is_text(j)):
             continue
-        cells, indices = sheet.categories(j)
+        cells, indices = view.categories(j)
         if not live.all():
             cells = [cells[index] for index in np.unique(indices[live])]
         if only is None and not declared:
-            _refuse_numbers_as_text(cells, sheet.name(j))
-        found = sorted_categories(cells, frames.declared_order(sheet.column(j)) if declared else ())
+            _refuse_numbers_as_text(cells, view.name(j))
+        found = sorted_categories(cells, frames.declared_order(view.column(j)) if declared else ())
         if len(found) > MAX_CATEGORIES and not sparse:
             raise SizeError(
-                f"{sheet.name(j)} has {len(found):,} categories; the limit is {MAX_CATEGORIES:,}. "
+                f"{view.name(j)} has {len(found):,} categories; the limit is {MAX_CATEGORIES:,}. "
                 f"Pass sparse=True or, if it is an id, drop it with features.select."
             )
         if only is None and len(found) > max(_FEW_CATEGORIES, len(live) / 2):
             raise InputError(
-                f"{sheet.name(j)} differs in most rows, as an id or a date does. Drop it with "
+                f"{view.name(j)} differs in most rows, as an id or a date does. Drop it with "
                 f"features.select, or name it in only= if these are categories."
             )
         categories[j] = found
     return OneHot(
-        sheet.width, sheet.names, tuple(categories), unknown, settings.switch("sparse", sparse)
+        view.width, view.names, tuple(categories), unknown, settings.switch("sparse", sparse)
     )
 
 
-def _on_device(sheet: Sheet) -> jax.Array:
-    if not sheet.on_device:
+def _on_device(view: ColumnView) -> jax.Array:
+    if not view.on_device:
         raise TracingError("A trace would round these columns. Fill them outside jit and vmap.")
-    return sheet.table
+    return view.table
 
 
-def _fill_value(sheet: Sheet, j: int, weight: NDArray[Any], value: Any) -> float:
-    if sheet.is_categorical(j) or sheet.is_text(j):
+def _fill_value(
+    view: ColumnView, j: int, weight: NDArray[np.float64], value: Statistic | settings.Scalar
+) -> float:
+    if view.is_categorical(j) or view.is_text(j):
         return np.nan
-    cells = sheet.values(j)
+    cells = view.values(j)
     if cells.ndim > 1:  # arrays or records
         return np.nan
     try:
-        numbers = as_numbers(cells, sheet.name(j)).astype(float)
+        numbers = as_numbers(cells, view.name(j)).astype(float)
     except InputError:  # times, or anything else that a later step may drop or code
         return np.nan
     present = ~np.isnan(numbers)
     if isinstance(value, str) and not weight[present].any():
-        raise InputError(f"{sheet.name(j)} is all blank. Drop it, or give fill a number.")
-    if isinstance(value, str) and value == "median" and weight.min() == weight.max():
-        typical = np.median(numbers[present], overwrite_input=True)  # it needs no sort
+        raise InputError(f"{view.name(j)} is all blank. Drop it, or give fill a number.")
+    median = isinstance(value, str) and value == "median"
+    if median and weight.min() == weight.max():
+        imputed = np.median(numbers[present], overwrite_input=True)  # it needs no sort
     else:
-        typical = _typical(np, numbers, weight, value)
+        imputed = _imputed_value(np, numbers, weight, value)
     boolean = isinstance(cells.flat[present.argmax()], bool | np.bool_)
-    return (
-        np.floor(typical) if boolean and isinstance(value, str) and value == "median" else typical
-    )
+    return float(np.floor(imputed) if boolean and median else imputed)
 
 
-def _typical(xp: Any, column: Any, weight: Any, value: Any) -> Any:
+def _imputed_value(
+    xp: ModuleType,
+    column: jax.Array | np.ndarray,
+    weight: jax.Array | np.ndarray,
+    value: Statistic | settings.Scalar,
+) -> Any:
     weight = xp.where(xp.isnan(column), 0, weight)
     if not isinstance(value, str):
         return xp.asarray(value)
@@ -330,27 +427,28 @@ def _typical(xp: Any, column: Any, weight: Any, value: Any) -> Any:
     order = xp.argsort(column)
     below = xp.cumsum(weight[order])
     lower, upper = (below >= below[-1] / 2).argmax(), (below > below[-1] / 2).argmax()
-    return (column[order[lower]] + column[order[upper]]) / 2 + 0 / below[-1]
+    nan_if_all_blank = 0 / below[-1]
+    return (column[order[lower]] + column[order[upper]]) / 2 + nan_if_all_blank
 
 
-def _filled(sheet: Sheet, j: int, value: np.float64) -> Any:
-    column = sheet.column(j)
+def _filled(view: ColumnView, j: int, value: np.float64) -> Any:
+    column = view.column(j)
     if np.isnan(value):
         return column
-    if sheet.is_frame and (whole := frames.fill_whole(column, float(value))) is not None:
+    if view.is_frame and (whole := frames.fill_whole(column, float(value))) is not None:
         return whole
-    numbers = as_numbers(sheet.values(j), sheet.name(j))
+    numbers = as_numbers(view.values(j), view.name(j))
     blank = np.isnan(numbers)
     if blank.any():
         return np.where(blank, value, numbers)
-    return column if sheet.is_frame else numbers
+    return column if view.is_frame else numbers
 
 
-def _refuse_numbers_as_text(cells: list[Any], where: str) -> None:
+def _refuse_numbers_as_text(cells: list[object], where: str) -> None:
     """As when one "n/a" has made a reader take a column of measurements for text."""
-    strays = [cell for cell in cells if not re.fullmatch(r"\s*[-+]?[\d.,]+\s*", str(cell))]
-    if len(cells) - len(strays) > max(10, 0.8 * len(cells)):
-        words = [cell for cell in strays if isinstance(cell, str)]
+    not_numbers = [cell for cell in cells if not re.fullmatch(r"\s*[-+]?[\d.,]+\s*", str(cell))]
+    if len(cells) - len(not_numbers) > max(10, 0.8 * len(cells)):
+        words = [cell for cell in not_numbers if isinstance(cell, str)]
         raise InputError(
             f"{where} holds numbers as text{f', beside {words[0]!r}' if words else ''}. Convert "
             f"it, or tell the file's reader what marks a blank. If they are categories, name the "

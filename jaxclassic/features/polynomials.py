@@ -5,7 +5,6 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Hashable
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,6 +19,7 @@ from jaxclassic._data import settings
 from jaxclassic._data.subsets import count_rows
 from jaxclassic._data.tables import read_header
 from jaxclassic._exec.model import Model
+from jaxclassic.features.columns import Matrix
 
 MAX_TERMS = 100_000
 
@@ -27,28 +27,49 @@ MAX_TERMS = 100_000
 @stored_as("PolynomialFeatures")
 @pytree
 class Polynomial(Model):
-    """Every product of 1 to `degree` columns: a, b, a², ab, b², ... There is no column of ones."""
+    """Every product of 1 to `degree` columns, as `polynomial` makes them.
+
+    The order is a, b, a², ab, b² and so on. There is no column of ones.
+
+    Attributes:
+        n_inputs: the number of columns that it reads.
+        degree: the most factors in a product.
+    """
 
     n_inputs: int = static()
     degree: int = static()
 
     @property
     def n_features(self) -> int:
+        """The number of columns that it reads."""
         return self.n_inputs
 
     @property
     def names(self) -> list[str]:
-        """What each output is, such as "a^2 b"."""
+        """The name of each product, such as "a^2 b"."""
         inputs = self.columns or [f"x{j}" for j in range(self.n_inputs)]
         return [
             " ".join(inputs[j] + f"^{power}" * (power > 1) for j, power in Counter(term).items())
             for term in self._terms()
         ]
 
-    def transform(self, X: Any) -> Any:
-        n_rows = (
-            0 if callable(X) else len(jnp.atleast_1d(X)) if is_traced(X) else count_rows(X, None)
-        )
+    def transform(self, X: Features) -> Matrix:
+        """Compute the products.
+
+        Args:
+            X: rows with the columns that the fit saw.
+
+        Returns:
+            An array with a column for each of `names`.
+
+        Raises:
+            InputError: if X lacks the fit's columns, or holds a NaN or text.
+            NumericalError: if a product overflows.
+            SizeError: if the result would not fit in memory.
+        """
+        n_rows = 0
+        if not callable(X):
+            n_rows = len(jnp.atleast_1d(jnp.asarray(X))) if is_traced(X) else count_rows(X, None)
         what = f"{n_rows:,} rows of {self._width():,} polynomial features"
         hardware.require_memory(8 * n_rows * self._width(), what, "Lower the degree.")
         return self._per_row(Polynomial._products, X)
@@ -60,7 +81,7 @@ class Polynomial(Model):
     def _width(self) -> int:
         return math.comb(self.n_inputs + self.degree, self.degree) - 1
 
-    def _summary(self) -> dict[str, Any]:
+    def _summary(self) -> dict[str, object]:
         return {"degree": self.degree, "n_outputs": self._width()}
 
     def _products(self, X: Array) -> Array:
@@ -77,15 +98,29 @@ def polynomial(
     sample_weight: ArrayLike | None = None,
     axis_name: Hashable | None = None,
 ) -> Polynomial:
-    """Polynomial features, which depend on X's columns and not on its rows.
+    """Make polynomial features: every product of up to `degree` columns.
 
-    High powers differ hugely in range, so standardise them next. In float32, standardising first
-    as well keeps them apart up to a higher degree.
+    High powers differ hugely in range, so standardise them next. In float32, standardising first as
+    well keeps them apart up to a higher degree.
 
-    >>> import jaxclassic as jc
-    >>> squares = jc.features.polynomial([[2, 3]], 2)
-    >>> squares.names, squares.transform([[2, 3]]).tolist()
-    (['x0', 'x1', 'x0^2', 'x0 x1', 'x1^2'], [[2.0, 3.0, 4.0, 6.0, 9.0]])
+    Args:
+        X: rows by features. Only the number and the names of the columns are read.
+        degree: the most factors in a product.
+        sample_weight: ignored. It is accepted so that the step fits in a chain.
+        axis_name: ignored. It is accepted so that the step fits in a chain.
+
+    Returns:
+        A `Polynomial`, whose `transform` computes the products and whose `names` lists them.
+
+    Raises:
+        InputError: if `degree` is not a positive integer.
+        SizeError: if there would be more than 100,000 products.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> squares = jc.features.polynomial([[2, 3]], 2)
+        >>> squares.names, squares.transform([[2, 3]]).tolist()
+        (['x0', 'x1', 'x0^2', 'x0 x1', 'x1^2'], [[2.0, 3.0, 4.0, 6.0, 9.0]])
     """
     n_inputs, columns = read_header(X)
     model = Polynomial(n_inputs, settings.count("degree", degree), columns=columns)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,66 +23,75 @@ from jaxclassic._exec import driver
 from jaxclassic._exec.driver import solved
 from jaxclassic._linalg import moments
 from jaxclassic._linalg.derivatives import with_derivatives_of
+from jaxclassic.features.columns import ColumnKeys
 from jaxclassic.features.skew import OnSomeColumns, choose_columns
 
 _GOLDEN = (3 - 5**0.5) / 2
 # How far λ may be from 1, which changes nothing. In a column that mostly holds one value, the
 # likelihood would have all of the others squeezed into a point.
-_REACH, _REACH_IF_SPARSE = 1000.0, 6.0
+_RADIUS, _RADIUS_IF_SPARSE = 1000.0, 6.0
 _EXPREL_SERIES = 1 / np.cumprod(np.arange(1.0, 12))[::-1]  # of expm1(z) / z
 
 
 class _Power(NamedTuple):
     """ψ(x) = expm1(p u) / p, where u = sign(x) log1p|x|, and p is λ, or λ - 2 for negative x.
 
-    It is taken from its value at the origin, over its slope in u there, so that it cannot overflow
-    or cancel.
+    It is measured from its value at the origin, and divided by its derivative in u there, so that
+    it cannot overflow or cancel.
     """
 
     power: Float[Array, "1 d"]
     origin: Float[Array, "1 d"]
 
-    def stretch(self, X: Array) -> Array:
+    def log_difference(self, X: Array) -> Array:
         """u(x) - u(origin), for rows measured from the origin."""
-        x, side = X + self.origin, self._side(self.origin)
-        same = self._side(x) == side
-        same_side = side * jnp.log1p(jnp.where(same, side * X, 0) / (1 + jnp.abs(self.origin)))
-        return jnp.where(same, same_side, _signed_log(x) - _signed_log(self.origin))
+        x, sign = X + self.origin, self._sign(self.origin)
+        same = self._sign(x) == sign
+        same_sign = sign * jnp.log1p(jnp.where(same, sign * X, 0) / (1 + jnp.abs(self.origin)))
+        return jnp.where(same, same_sign, _signed_log(x) - _signed_log(self.origin))
 
     def forward(self, X: Array) -> Array:
         x, p, u = X + self.origin, self._exponent(self.origin), _signed_log(self.origin)
-        same = self._side(x) == self._side(self.origin)
+        same = self._sign(x) == self._sign(self.origin)
         # The branch that is not taken could overflow, which would make the gradient NaN.
-        near, u = jnp.where(same, self.stretch(X), 0), jnp.where(same, 0, u)
+        near, u = jnp.where(same, self.log_difference(X), 0), jnp.where(same, 0, u)
         v = jnp.where(same, 0, _signed_log(x))
-        across = _bent(v, self._exponent(x)) * jnp.exp(-p * u) + _bent(-u, p)
-        return jnp.where(same, _bent(near, p), across)
+        across = _box_cox(v, self._exponent(x)) * jnp.exp(-p * u) + _box_cox(-u, p)
+        return jnp.where(same, _box_cox(near, p), across)
 
     def inverse(self, values: Array) -> Array:
-        side, p, u = self._side(self.origin), self._exponent(self.origin), _signed_log(self.origin)
-        same_side = side * (1 + jnp.abs(self.origin)) * jnp.expm1(side * _unbent(values, p))
-        past_zero = values - _bent(-u, p)
+        sign, p, u = self._sign(self.origin), self._exponent(self.origin), _signed_log(self.origin)
+        growth = jnp.expm1(sign * _inverse_box_cox(values, p))
+        same_sign = sign * (1 + jnp.abs(self.origin)) * growth
+        past_zero = values - _box_cox(-u, p)
         beyond = past_zero * jnp.exp(p * u)
-        across = -side * jnp.expm1(-side * _unbent(beyond, self._exponent(-side)))
-        return jnp.where(side * past_zero >= 0, same_side, across - self.origin)
+        across = -sign * jnp.expm1(-sign * _inverse_box_cox(beyond, self._exponent(-sign)))
+        return jnp.where(sign * past_zero >= 0, same_sign, across - self.origin)
 
     def _exponent(self, x: Array) -> Array:
-        return self.power + self._side(x) - 1
+        return self.power + self._sign(x) - 1
 
     @staticmethod
-    def _side(x: Array) -> Array:
+    def _sign(x: Array) -> Array:
         return jnp.where(x >= 0, 1.0, -1.0)
 
 
 @stored_as("YeoJohnson")
 @pytree
 class YeoJohnson(OnSomeColumns):
-    """The power transform of Yeo and Johnson (2000), then standardising.
+    """The power transform of Yeo and Johnson (2000), followed by standardising.
 
     A strong power maps all very far values to one number, whose inverse is given as an infinity.
+
+    Attributes:
+        powers: each column's power λ, of shape (features,). 1 changes nothing, and 0 is the
+            logarithm.
+        centre: the mean that is subtracted after the power, of shape (features,).
+        scale: the standard deviation that it is then divided by, of shape (features,).
+        chosen: whether each column is transformed.
     """
 
-    powers: Float[Array, " d"]  # λ
+    powers: Float[Array, " d"]
     centre: Float[Array, " d"]
     scale: Float[Array, " d"]
 
@@ -103,12 +112,12 @@ class YeoJohnson(OnSomeColumns):
 def yeo_johnson(
     X: Features,
     *,
-    only: Any = None,
+    only: ColumnKeys | None = None,
     sample_weight: ArrayLike | None = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> YeoJohnson:
-    """Find each column's most Gaussian power. It takes values of either sign.
+    """Find the power that makes each column most Gaussian. Values may have either sign.
 
     The power λ has the greatest likelihood within 1000 of 1, or from -5 to 7 for a column that is
     mostly zeros. The result is then standardised.
@@ -123,10 +132,14 @@ def yeo_johnson(
     Returns:
         A `YeoJohnson`, with the `powers`, a `transform` and an `inverse_transform`.
 
-    >>> import numpy as np, jaxclassic as jc
-    >>> incomes = np.random.default_rng(0).lognormal(10, 1, (5000, 1))
-    >>> print(f"{abs(jc.features.yeo_johnson(incomes).powers[0]):.1f}")  # 0 is the logarithm
-    0.0
+    Raises:
+        InputError: if X holds a NaN or text, or has no column that `only` names.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> incomes = np.random.default_rng(0).lognormal(10, 1, (5000, 1))
+        >>> print(f"{abs(jc.features.yeo_johnson(incomes).powers[0]):.1f}")  # 0 is the logarithm
+        0.0
     """
     data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
     model = driver.solve(_fit_powers, data.origin, data)
@@ -144,10 +157,11 @@ class _Search(NamedTuple):
 
 def _fit_powers(rows: Rows, origin: Origin) -> YeoJohnson:
     point, fixed = origin.minus(None)[None], lax.stop_gradient(rows)
-    live_stretch = moments.column_statistics(rows.through(_Power(0 * point, point).stretch))
-    stretch = lax.stop_gradient(live_stretch)
+    logs = rows.through(_Power(jnp.zeros_like(point), point).log_difference)
+    traced_log_stats = moments.column_statistics(logs)
+    log_stats = lax.stop_gradient(traced_log_stats)
 
-    def spread(rows: Rows, powers: Array) -> tuple[Array, Array]:
+    def mean_and_std(rows: Rows, powers: Array) -> tuple[Array, Array]:
         transformed = rows.through(_Power(powers[None], point).forward)
         stats = moments.column_statistics(transformed)
         return stats.mean, moments.deviations(transformed, stats)
@@ -157,38 +171,39 @@ def _fit_powers(rows: Rows, origin: Origin) -> YeoJohnson:
         further = jnp.where(high - best > best - low, high, low)
         probe = jnp.where(step == 0, best, best + _GOLDEN * (further - best))
         power = 1 + jnp.sinh(probe)
-        cost = jnp.log(spread(fixed, power)[1]) - (power - 1) * stretch.mean
+        cost = jnp.log(mean_and_std(fixed, power)[1]) - (power - 1) * log_stats.mean
         better = jnp.isfinite(cost) & (cost < least)  # a power that overflows is too far from 1
         best, worse = jnp.where(better, probe, best), jnp.where(better, best, probe)
         low, high = jnp.where(worse < best, worse, low), jnp.where(worse > best, worse, high)
         return _Search(low, high, best, jnp.where(better, cost, least))
 
     at_origin = fixed.sum(lambda block: (block.weight[:, None] * (block.X == 0)).sum(0))
-    reach = jnp.arcsinh(jnp.where(at_origin > stretch.weight / 2, _REACH_IF_SPARSE, _REACH))
-    start = _Search(-reach, reach, 0 * reach, jnp.inf + reach)
+    radius = jnp.arcsinh(jnp.where(at_origin > log_stats.weight / 2, _RADIUS_IF_SPARSE, _RADIUS))
+    start = _Search(-radius, radius, 0 * radius, jnp.inf + radius)
     best = lax.fori_loop(0, 28, narrow, start).best
-    powers = jnp.where(stretch.constant, 1, 1 + jnp.sinh(best))
-    pinned = stretch.constant | (jnp.abs(best) > 0.999 * reach)
+    powers = jnp.where(log_stats.constant, 1, 1 + jnp.sinh(best))
+    at_bound = log_stats.constant | (jnp.abs(best) > 0.999 * radius)
 
-    def slope(powers: Array) -> Array:
-        """Of the cost in each column's power, which is 0 unless the power is pinned."""
+    def gradient(powers: Array) -> Array:
+        """The cost's derivative in each power, which is 0 unless that is at a bound."""
         ones = jnp.ones_like(powers)
-        rise = jax.jvp(lambda powers: jnp.log(spread(rows, powers)[1]), (powers,), (ones,))[1]
-        return jnp.where(pinned, powers, rise - live_stretch.mean)
+        derivative = jax.jvp(lambda p: jnp.log(mean_and_std(rows, p)[1]), (powers,), (ones,))[1]
+        return jnp.where(at_bound, powers, derivative - traced_log_stats.mean)
 
     if rows.traced:
         powers = lax.custom_root(
-            full_precision(slope), powers, lambda _, found: found,
+            full_precision(gradient), powers, lambda _, found: found,
             lambda times, b: b / times(jnp.ones_like(b)),
         )  # fmt: skip
-    return YeoJohnson((), powers, *spread(rows, powers), info=solved())
+    return YeoJohnson((), powers, *mean_and_std(rows, powers), info=solved())
 
 
 def _signed_log(x: Array) -> Array:
     return jnp.sign(x) * jnp.log1p(jnp.abs(x))
 
 
-def _bent(u: Array, p: Array) -> Array:
+def _box_cox(u: Array, p: Array) -> Array:
+    """The Box-Cox transform of exp(u), which is expm1(p u) / p."""
     # Near p u = 0 the quotient's derivatives cancel, so they are taken from its series.
     near = jnp.abs(p * u) < 0.25
     series = u * jnp.polyval(_EXPREL_SERIES.astype(u.dtype), jnp.where(near, p * u, 0))
@@ -197,7 +212,7 @@ def _bent(u: Array, p: Array) -> Array:
     return with_derivatives_of(value, formula)
 
 
-def _unbent(value: Array, p: Array) -> Array:
+def _inverse_box_cox(value: Array, p: Array) -> Array:
     """Infinite where the curve has flattened out, so that the value no longer tells its source."""
     logarithm = jnp.where(p * value < 16 * epsilon() - 1, -jnp.inf, jnp.log1p(p * value))
     return jnp.where(p == 0, value, logarithm / jnp.where(p == 0, 1, p))

@@ -32,6 +32,7 @@ from jaxclassic._exec import driver
 from jaxclassic._exec.driver import solved
 from jaxclassic._exec.model import Model
 from jaxclassic._linalg import moments
+from jaxclassic.features.columns import ColumnKeys
 
 _SAMPLE = 128  # rows
 _LEAST_GAP = 2**-14  # which leaves a gap three digits in float32
@@ -40,29 +41,48 @@ _LEAST_GAP = 2**-14  # which leaves a gap three digits in float32
 @stored_as("Scaler")
 @pytree
 class Scaler(Model):
-    """A constant column becomes 0.
+    """A shift and a scale for each column, from `standardize` or `scale_by_range`.
 
-    A far value, such as 99999999, can squeeze the others closer together than float32 tells apart.
-    If the fit finds that, the scaler works in float64 on rows that are on the host.
+    A constant column becomes 0. A far value, such as 99999999, can squeeze the others closer
+    together than float32 tells apart. If the fit finds that, the scaler works in float64 on rows
+    that are on the host.
+
+    Attributes:
+        scale: what each column is divided by, of shape (features,).
+        centre: the means, measured from the model's origin. Read `mean` for the means themselves.
+        centres: whether the mean is subtracted. If not, sparse rows stay sparse.
+        in_float64: whether rows on the host are scaled in float64.
     """
 
-    centre: Float[Array, " d"]  # the mean, from the origin
+    centre: Float[Array, " d"]
     scale: Float[Array, " d"]
     in_float64: bool = static(default=False)
-    centres: bool = static(default=True)  # if not, it only divides, and sparse rows stay sparse
+    centres: bool = static(default=True)
 
     _constants = ("centre", "scale")
 
     @property
     def mean(self) -> Float[Array, " d"]:
-        return self._absolute(self.centre[..., None, :])[..., 0, :]
+        """Each column's mean, of shape (features,)."""
+        return self._absolute_point(self.centre)
 
     @property
     def n_features(self) -> int:
+        """The number of columns that it reads."""
         return self.scale.shape[-1]
 
     def transform(self, X: Features) -> Any:
-        """The rows of X, centred and scaled."""
+        """Centre and scale the rows.
+
+        Args:
+            X: rows with the columns that the fit saw.
+
+        Returns:
+            An array of X's shape, or sparse rows if X is sparse and the scaler does not centre.
+
+        Raises:
+            InputError: if X lacks the fit's columns, or holds a NaN or text.
+        """
         if is_sparse(X) and not self.centres:
             return self._times(X, 1 / self._scale_for(X))
         Z = self._per_row(Scaler._scaled, X)
@@ -71,8 +91,18 @@ class Scaler(Model):
         mean, scale = self._on_host()
         return (read_table(X, self.columns).take(slice(None)) - mean) / scale
 
-    def inverse_transform(self, Z: Any) -> Any:
-        """Scaled rows, back in the original units."""
+    def inverse_transform(self, Z: Features) -> Any:
+        """Take scaled rows back to the original units.
+
+        Args:
+            Z: rows as `transform` gives them.
+
+        Returns:
+            An array of Z's shape, or sparse rows if Z is sparse and the scaler does not centre.
+
+        Raises:
+            InputError: if Z has another number of columns, or holds a NaN.
+        """
         if is_sparse(Z) and not self.centres:
             return self._times(Z, self._scale_for(Z))
         Z = reordered(Z, self.columns)
@@ -84,9 +114,8 @@ class Scaler(Model):
 
     def _on_host(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         origin = 0 if self.origin is None else self.origin.on_host()
-        return (np.asarray(self.centre, float) + origin) * self.centres, np.asarray(
-            self.scale, float
-        )
+        mean = (np.asarray(self.centre, float) + origin) * self.centres
+        return mean, np.asarray(self.scale, float)
 
     def _scaled(self, X: Array) -> Array:
         return (X - self.centre[None] * self.centres) / self.scale[None]
@@ -94,14 +123,14 @@ class Scaler(Model):
     def _unscaled(self, Z: Array) -> Array:
         return self._absolute(Z * self.scale[None] + self.centre[None] * self.centres)
 
-    def _scale_for(self, X: Any) -> Any:
+    def _scale_for(self, X: Any) -> Array | NDArray[np.float64]:
         self._require_one_fit()
         if X.shape[1:] != (self.n_features,):
             raise InputError(f"X has shape {X.shape}, but the model has {self.n_features} columns.")
         return self.scale if is_jax_sparse(X) or is_traced(self) else np.asarray(self.scale, float)
 
     @staticmethod
-    def _times(X: Any, factors: Any) -> Any:
+    def _times(X: Any, factors: Array | NDArray[np.float64]) -> Any:
         if is_jax_sparse(X) or is_traced(factors):
             from jax.experimental.sparse import BCOO
 
@@ -122,20 +151,21 @@ class Scaler(Model):
 def standardize(
     X: Features,
     *,
-    only: Any = None,
+    only: ColumnKeys | None = None,
     ddof: int = 0,
     center: bool | None = None,
     sample_weight: ArrayLike | None = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Scaler:
-    """Scale by the standard deviation, which divides by `m - ddof`.
+    """Find the shift and the scale that give each column a mean of 0 and a variance of 1.
 
     Args:
         X: rows by features.
         only: the names or numbers of the columns to scale; the others are only centred. Leave out
             one-hot columns: scaled, a rare category outweighs every measurement.
-        ddof: 0 for the rows' own deviation, and 1 for an estimate of the population's.
+        ddof: the variance of m rows divides by `m - ddof`: 0 gives the rows' own, and 1 an estimate
+            of the population's.
         center: whether to subtract the mean. By default it is, unless X is sparse, so that sparse
             rows stay sparse.
         sample_weight: how much each row counts.
@@ -145,9 +175,14 @@ def standardize(
     Returns:
         A `Scaler`, with the `mean` and `scale`, a `transform` and an `inverse_transform`.
 
-    >>> import jaxclassic as jc
-    >>> jc.features.standardize([[1, 7], [3, 7]]).transform([[4, 7]]).tolist()
-    [[2.0, 0.0]]
+    Raises:
+        InputError: if X holds a NaN or text, has no column that `only` names, or has no more than
+            `ddof` rows.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> jc.features.standardize([[1, 7], [3, 7]]).transform([[4, 7]]).tolist()
+        [[2.0, 0.0]]
     """
     data = read_rows(X, sample_weight, sparse=True, devices=devices, axis_name=axis_name)
     if data.rows.axis is None and data.total_rows <= settings.count("ddof", ddof, low=0):
@@ -167,9 +202,28 @@ def scale_by_range(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Scaler:
-    """Scale by the largest value less the smallest: the course's mean normalisation.
+    """Find the shift and the scale that give each column a mean of 0 and a range of 1.
 
-    It takes the arguments of `standardize`, but for `only` and `ddof`, and returns a `Scaler`.
+    This is the course's mean normalisation. The scale is the largest value less the smallest.
+
+    Args:
+        X: rows by features.
+        center: whether to subtract the mean. By default it is, unless X is sparse, so that sparse
+            rows stay sparse.
+        sample_weight: how much each row counts.
+        devices: devices to spread the rows over.
+        axis_name: the axis of your own `pmap` or `shard_map`, over which the rows are spread.
+
+    Returns:
+        A `Scaler`, with the `mean` and `scale`, a `transform` and an `inverse_transform`.
+
+    Raises:
+        InputError: if X holds a NaN or text.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> jc.features.scale_by_range([[1, 7], [3, 7]]).transform([[4, 7]]).tolist()
+        [[1.0, 0.0]]
     """
     data = read_rows(X, sample_weight, sparse=True, devices=devices, axis_name=axis_name)
     return _finished(driver.solve(_by_range, None, data), data, X, center)
@@ -186,7 +240,7 @@ def _finished(scaler: Scaler, data: Data, X: Features, center: bool | None) -> S
 
 
 def _with_enough_digits(scaler: Scaler, data: Data) -> Scaler:
-    """In float64 if most gaps between a column's values are tiny beside their way to its mean."""
+    """In float64 if most gaps in a column are tiny beside the values' distance from the mean."""
     on_host = isinstance(data.rows.X, np.ndarray | InPlace | Mapped)
     if is_traced(scaler) or not on_host or working_dtype() == np.float64:
         return scaler

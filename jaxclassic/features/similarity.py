@@ -1,7 +1,6 @@
 """Landmarks: each feature is a row's similarity to one point."""
 
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
 
 import jax.numpy as jnp
 import numpy as np
@@ -24,12 +23,23 @@ from jaxclassic._exec.driver import solved
 from jaxclassic._exec.model import Model
 from jaxclassic._linalg import factorisations, implicit
 from jaxclassic._linalg.sampling import random_rows
+from jaxclassic.features.columns import Matrix
 
 
 @stored_as("Landmarks")
 @pytree
 class Landmarks(Model):
-    points: Float[Array, "n d"]  # from the origin
+    """Features that are a row's similarities to some points, as `landmarks` makes them.
+
+    Attributes:
+        points: the landmarks, measured from the model's origin. Read `landmarks` for the points
+            themselves.
+        kernel: the kernel, with any default width filled in.
+        whitening: the matrix that the similarities are multiplied by, of shape (landmarks,
+            landmarks), or None.
+    """
+
+    points: Float[Array, "n d"]
     kernel: kernels.Kernel
     whitening: Float[Array, "n n"] | None
 
@@ -38,13 +48,26 @@ class Landmarks(Model):
 
     @property
     def landmarks(self) -> Float[Array, "n d"]:
+        """The points in the columns' own units, of shape (landmarks, features)."""
         return self._absolute(self.points)
 
     @property
     def n_features(self) -> int:
+        """The number of columns that it reads."""
         return self.points.shape[-1]
 
-    def transform(self, X: Features) -> Any:
+    def transform(self, X: Features) -> Matrix:
+        """Compute each row's similarity to each landmark, whitened if the fit was.
+
+        Args:
+            X: rows with the columns that the fit saw.
+
+        Returns:
+            An array of shape (rows, landmarks).
+
+        Raises:
+            InputError: if X lacks the fit's columns, or holds a NaN or text.
+        """
         return self._per_row(Landmarks._similarities, X)
 
     def _width(self) -> int:
@@ -57,25 +80,42 @@ class Landmarks(Model):
 
 def landmarks(
     X: Features,
-    landmarks: Any = 300,
+    landmarks: int | ArrayLike = 300,
     *,
-    kernel: Any = None,
+    kernel: kernels.Kernel | Callable[[Array, Array], Array] | None = None,
     whiten: bool = True,
     sample_weight: ArrayLike | None = None,
     key: settings.Key = 0,
     axis_name: Hashable | None = None,
 ) -> Landmarks:
-    """Similarities to `landmarks`: a number of rows to draw, or points such as K-means centres.
+    """Choose landmarks, so that each feature is a row's similarity to one of them.
 
-    The kernel is Gaussian by default. With `whiten` (Nyström's method), the features' products
-    approximate the kernel, so a linear SVM on them approximates the kernel SVM in time that is
-    linear in the rows. Without it they are the course's plain similarities.
+    With `whiten`, which is Nyström's method, the features' dot products approximate the kernel. A
+    linear SVM on them then approximates the kernel SVM, in time that is linear in the rows.
 
-    >>> import jaxclassic as jc
-    >>> wide = jc.kernels.Gaussian(sigma=2)
-    >>> near = jc.features.landmarks([[1, 2, 1]], [[0, 4, -1]], kernel=wide, whiten=False)
-    >>> print(f"{near.transform([[1, 2, 1]])[0, 0]:.6f}")
-    0.324652
+    Args:
+        X: rows by features.
+        landmarks: the number of rows to draw at random, or the points themselves, such as the
+            centres of K-means.
+        kernel: one of `jc.kernels`, or a JAX function of two rows. By default it is Gaussian.
+        whiten: if false, the features are the plain similarities, as in the course.
+        sample_weight: how much each row counts in the draw and in the kernel's default width.
+        key: the seed of the draw.
+        axis_name: the axis of your own `pmap` or `shard_map`, over which the rows are spread.
+
+    Returns:
+        A `Landmarks`, whose `transform` gives a column for each landmark.
+
+    Raises:
+        InputError: if X holds a NaN or text, the given points have other columns, or the kernel is
+            `Precomputed`.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> wide = jc.kernels.Gaussian(sigma=2)
+        >>> near = jc.features.landmarks([[1, 2, 1]], [[0, 4, -1]], kernel=wide, whiten=False)
+        >>> print(f"{near.transform([[1, 2, 1]])[0, 0]:.6f}")
+        0.324652
     """
     kernel = kernels.Gaussian() if kernel is None else kernel
     if isinstance(kernel, kernels.Precomputed):
@@ -100,9 +140,9 @@ def landmarks(
         kernels.read_kernel(kernel, data.rows.n_features),
         settings.random_key(key),
         count,
-        whiten,
+        settings.switch("whiten", whiten),
     )
-    return driver.solve(_place, options, data)
+    return driver.solve(_fit_landmarks, options, data)
 
 
 @pytree
@@ -114,7 +154,7 @@ class _Options:
     whiten: bool = static()
 
 
-def _place(rows: Rows, options: _Options) -> Landmarks:
+def _fit_landmarks(rows: Rows, options: _Options) -> Landmarks:
     kernel = options.kernel._for_rows(rows)
     points = (
         random_rows(rows, options.key, 1, options.count)[0]

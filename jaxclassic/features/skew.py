@@ -17,26 +17,51 @@ from jaxclassic._data import settings
 from jaxclassic._data.frames import reordered
 from jaxclassic._data.tables import Columns, column_indices, column_name, read_header, read_table
 from jaxclassic._exec.model import Model
+from jaxclassic.features.columns import ColumnKeys, Matrix
 
 
 @pytree
 class OnSomeColumns(Model):
+    """The base of the transforms that change the `chosen` columns, each on its own."""
+
     chosen: tuple[bool, ...] = static()
 
     @property
     def n_features(self) -> int:
+        """The number of columns that it reads."""
         return len(self.chosen)
 
-    def transform(self, X: Features) -> Any:
-        """The chosen columns transformed, and the others as they were."""
-        Z = self._per_row(_on_chosen, X)
+    def transform(self, X: Features) -> Matrix:
+        """Transform the chosen columns, and leave the others as they are.
+
+        Args:
+            X: rows with the columns that the fit saw.
+
+        Returns:
+            An array of X's shape.
+
+        Raises:
+            InputError: if X lacks the fit's columns, or holds a NaN or text.
+        """
+        Z = self._per_row(_forward_chosen, X)
         if isinstance(Z, np.ndarray) and not all(self.chosen) and not callable(X):
             given = read_table(X, self.columns).take(slice(None))
             return np.where(np.array([self.chosen]), Z, given)  # a timestamp keeps its digits
         return Z
 
-    def inverse_transform(self, Z: Any) -> Any:
-        return self._back(_off_chosen, reordered(Z, self.columns), self.n_features)
+    def inverse_transform(self, Z: Features) -> Matrix:
+        """Take transformed rows back to the original units.
+
+        Args:
+            Z: rows as `transform` gives them.
+
+        Returns:
+            An array of Z's shape.
+
+        Raises:
+            InputError: if Z has another number of columns, or holds a NaN.
+        """
+        return self._back(_inverse_chosen, reordered(Z, self.columns), self.n_features)
 
     def _bare(self) -> Self:
         return dataclasses.replace(super()._bare(), origin=self.origin)
@@ -48,12 +73,12 @@ class OnSomeColumns(Model):
         raise NotImplementedError
 
 
-def _on_chosen(model: OnSomeColumns, X: Array) -> Array:
+def _forward_chosen(model: OnSomeColumns, X: Array) -> Array:
     chosen = np.array([model.chosen])
     return jnp.where(chosen, model._forward(jnp.where(chosen, X, 1)), model._absolute(X))
 
 
-def _off_chosen(model: OnSomeColumns, Z: Array) -> Array:
+def _inverse_chosen(model: OnSomeColumns, Z: Array) -> Array:
     chosen = np.array([model.chosen])
     return jnp.where(chosen, model._absolute(model._inverse(jnp.where(chosen, Z, 0))), Z)
 
@@ -61,17 +86,33 @@ def _off_chosen(model: OnSomeColumns, Z: Array) -> Array:
 @stored_as("Log")
 @pytree
 class Log(OnSomeColumns):
-    """log(x + c)."""
+    """The transform log(x + c), as `log` makes it.
+
+    Attributes:
+        c: the number that is added first.
+        chosen: whether each column is transformed.
+    """
 
     c: Float[Array, ""]
 
     _constants = ("c",)
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Features) -> Matrix:
+        """Take the logarithm of the chosen columns, and leave the others as they are.
+
+        Args:
+            X: rows with the columns that the fit saw.
+
+        Returns:
+            An array of X's shape.
+
+        Raises:
+            InputError: if x + c is not positive somewhere, or X lacks the fit's columns.
+        """
         if not (is_traced(X, self) or callable(X)):
             table = read_table(X, self.columns)
             if table.shape[1] == self.n_features:
-                rows = X if hardware.is_on_accelerator(X) else table.take(slice(None))
+                rows: Any = X if hardware.is_on_accelerator(X) else table.take(slice(None))
                 outside = (rows <= -float(self.c)) & np.array([self.chosen])
                 if outside.any():
                     row, column = np.argwhere(outside)[0]
@@ -94,7 +135,12 @@ class Log(OnSomeColumns):
 @stored_as("Root")
 @pytree
 class Root(OnSomeColumns):
-    """The root of |x|, with the sign of x."""
+    """A root of each value's magnitude, with its sign, as `root` makes it.
+
+    Attributes:
+        degree: 2 for the square root, 3 for the cube root, and so on.
+        chosen: whether each column is transformed.
+    """
 
     degree: Float[Array, ""]
 
@@ -111,11 +157,31 @@ def log(
     X: Features,
     c: settings.Scalar = 1.0,
     *,
-    only: Any = None,
+    only: ColumnKeys | None = None,
     sample_weight: ArrayLike | None = None,
     axis_name: Hashable | None = None,
 ) -> Log:
-    """log(x + c), for a long right tail."""
+    """Make the transform log(x + c), which shortens a long right tail.
+
+    Args:
+        X: rows by features. Only the number and the names of the columns are read.
+        c: the number to add first. The default of 1 keeps 0 at 0.
+        only: the names or numbers of the columns to transform. By default, all of them.
+        sample_weight: ignored. It is accepted so that the step fits in a chain.
+        axis_name: ignored. It is accepted so that the step fits in a chain.
+
+    Returns:
+        A `Log`, with a `transform` and an `inverse_transform`.
+
+    Raises:
+        InputError: if `c` is not finite, or X has no column that `only` names.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> X = [[0.0, 5.0], [99.0, 6.0]]
+        >>> jc.features.log(X, only=0).transform(X).astype(float).round(1).tolist()
+        [[0.0, 5.0], [4.6, 6.0]]
+    """
     chosen, columns = choose_columns(X, only)
     return Log(chosen, jnp.asarray(settings.number("c", c, low=-np.inf)), columns=columns)
 
@@ -124,18 +190,38 @@ def root(
     X: Features,
     degree: settings.Scalar = 2.0,
     *,
-    only: Any = None,
+    only: ColumnKeys | None = None,
     sample_weight: ArrayLike | None = None,
     axis_name: Hashable | None = None,
 ) -> Root:
-    """The square root, or another. It is milder than the logarithm."""
+    """Make a root transform, which is milder than the logarithm and keeps each value's sign.
+
+    Args:
+        X: rows by features. Only the number and the names of the columns are read.
+        degree: 2 for the square root, 3 for the cube root, and so on.
+        only: the names or numbers of the columns to transform. By default, all of them.
+        sample_weight: ignored. It is accepted so that the step fits in a chain.
+        axis_name: ignored. It is accepted so that the step fits in a chain.
+
+    Returns:
+        A `Root`, with a `transform` and an `inverse_transform`.
+
+    Raises:
+        InputError: if `degree` is not positive, or X has no column that `only` names.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> X = [[4.0, -9.0], [0.0, 16.0]]
+        >>> jc.features.root(X).transform(X).round().tolist()
+        [[2.0, -3.0], [0.0, 4.0]]
+    """
     chosen, columns = choose_columns(X, only)
     return Root(
         chosen, jnp.asarray(settings.number("degree", degree, strict=True)), columns=columns
     )
 
 
-def choose_columns(X: Features, only: Any) -> tuple[tuple[bool, ...], Columns]:
+def choose_columns(X: Features, only: ColumnKeys | None) -> tuple[tuple[bool, ...], Columns]:
     n_columns, columns = read_header(X)
     indices = column_indices(only, columns, n_columns)
-    return tuple(place in indices for place in range(n_columns)), columns
+    return tuple(index in indices for index in range(n_columns)), columns

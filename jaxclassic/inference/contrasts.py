@@ -7,10 +7,13 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
+from jaxclassic._base.inputs import Features
 from jaxclassic._data import frames
 from jaxclassic._data.categories import plain_category
 from jaxclassic._data.tables import is_sparse, read_table, sparse_rows
 from jaxclassic.features import Chain, Scaler
+from jaxclassic.features.chaining import Transform
+from jaxclassic.inference.likelihoods import Regression
 
 
 class Design(NamedTuple):
@@ -20,23 +23,24 @@ class Design(NamedTuple):
     columns: Any  # an array, or SciPy's by columns
     scale: NDArray[np.float64]  # the model reads (column - zero) / scale
     zero: NDArray[np.float64]
-    prepared: Any  # X as the model reads it
+    prepared: Features  # X as the model reads it
 
 
 class Contrasts(NamedTuple):
     names: list[str]
-    matrix: Any  # sparse, from the bias and the weights to the coefficients
-    references: list[str]
+    labels: list[str]  # the names as they are printed
+    matrix: scipy.sparse.csr_array  # from the bias and the weights to the coefficients
+    references: list[str]  # printed too
 
 
-def read_design(model: Any, X: Any) -> Design:
-    steps: list[Any] = []
+def read_design(model: Regression | Chain, X: Features) -> Design:
+    steps: list[Transform] = []
     names = None
     while isinstance(model, Chain):
         steps, names, model = [*steps, *model.transforms], model.features or names, model.model
     scalers: list[Scaler] = []
-    while steps and isinstance(steps[-1], Scaler):
-        scalers.insert(0, steps.pop())
+    while steps and isinstance(last := steps[-1], Scaler):
+        steps, scalers = steps[:-1], [last, *scalers]
     prepared = unscaled = Chain(tuple(steps), model).prepare(X)
     scale, zero = np.ones(model.n_features), np.zeros(model.n_features)
     for scaler in scalers:
@@ -52,12 +56,17 @@ def read_design(model: Any, X: Any) -> Design:
     )
 
 
-def contrasts_of(design: Design, raw: Any, live: NDArray[np.bool_], has_bias: bool) -> Contrasts:
+def contrasts_of(
+    design: Design, raw: Features, live: NDArray[np.bool_], has_bias: bool
+) -> Contrasts:
     """Each category is measured from its column's first one, which joins the bias.
 
     Without a bias, the first coded column keeps all of its categories, and stands in for one.
     """
     d, groups = len(design.names), _coded_columns(design, live)
+    blanks = {j for name, members in groups for j in members if design.names[j] == f"{name}="}
+    names = [*design.names, "bias"]  # so that the bias is at -1
+    labels = [name + "(blank)" * (j in blanks) for j, name in enumerate(names)]
     matrix = scipy.sparse.lil_array(scipy.sparse.eye_array(d + 1))
     baseline = [0] if has_bias or not groups else [j + 1 for j in groups.pop(0)[1]]
     references = [_first_category(raw, name, members, design.names) for name, members in groups]
@@ -68,17 +77,21 @@ def contrasts_of(design: Design, raw: Any, live: NDArray[np.bool_], has_bias: bo
     if has_bias:
         unscale[0, 1:] = -design.zero / design.scale
     shown = sorted(set(range(-has_bias, d)) - set(references))
-    names = ["bias" if j < 0 else design.names[j] for j in shown]
     combined = (matrix.tocsr() @ unscale.tocsr())[np.add(shown, 1)]
-    return Contrasts(names, combined, [design.names[j] for j in references])
+    return Contrasts(
+        [names[j] for j in shown],
+        [labels[j] for j in shown],
+        combined,
+        [labels[j] for j in references],
+    )
 
 
 def _coded_columns(design: Design, live: NDArray[np.bool_]) -> list[tuple[str, list[int]]]:
     """The columns named like "plan=a" and "plan=b", of which each row has a 1 in just one."""
     candidates: dict[str, list[int]] = {}
     for j, name in enumerate(design.names):
-        for place in (place for place, letter in enumerate(name) if letter == "="):
-            candidates.setdefault(name[:place], []).append(j)
+        for position in (position for position, letter in enumerate(name) if letter == "="):
+            candidates.setdefault(name[:position], []).append(j)
     groups, taken = [], set[int]()
     for name, members in candidates.items():
         part = design.columns[:, members]
@@ -91,8 +104,8 @@ def _coded_columns(design: Design, live: NDArray[np.bool_]) -> list[tuple[str, l
 
 def _first_category(raw: Any, column: str, members: list[int], names: Sequence[str]) -> int:
     """`one_hot` sorts the categories of an unordered dtype, whose own order says which is first."""
-    place = {names[j]: j for j in members}
+    position = {names[j]: j for j in members}
     given = raw[column] if frames.index_of(raw) is not None and column in raw else None
     order = getattr(getattr(given, "dtype", None), "categories", ())
     labels = (f"{column}={plain_category(category)}" for category in order)
-    return next((place[label] for label in labels if label in place), members[0])
+    return next((position[label] for label in labels if label in position), members[0])

@@ -1,29 +1,29 @@
 """A table's title, and its notes on what makes the inference doubtful."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import NDArray
 
 from jaxclassic.glm import GLM
 from jaxclassic.glm.families import Tweedie
 from jaxclassic.inference.contrasts import Contrasts
-from jaxclassic.inference.covariance import Covariance, Host
+from jaxclassic.inference.covariance import Covariance
+from jaxclassic.inference.likelihoods import Floats, Regression
 from jaxclassic.logistic import Logistic
 
 _NOTABLE_SHIFT = 0.25  # standard errors, which takes a 95% interval's coverage to 94%
-_OVERDISPERSED = 1.5
 _FEW_GROUPS = 30
 
 
-def title(model: Any, n_rows: float, kind: str) -> str:
+def title(model: Regression, n_rows: float, kind: str) -> str:
     name = repr(model.family).removesuffix("()") if isinstance(model, GLM) else type(model).__name__
     errors = "robust (HC3)" if kind == "robust" else kind
     return f"{name} regression of {n_rows:,.10g} rows, with {errors} standard errors"
 
 
-def ratio_name(model: Any) -> str | None:
+def ratio_name(model: Regression) -> str | None:
     family = getattr(model, "family", None)
     link = "log" if isinstance(family, Tweedie) else getattr(family, "link", None)
     if isinstance(model, Logistic) or link == "logit":
@@ -31,7 +31,7 @@ def ratio_name(model: Any) -> str | None:
     return "ratio" if link == "log" else None
 
 
-def on_model(model: Any, contrasts: Contrasts) -> Iterator[str]:
+def on_model(model: Regression, contrasts: Contrasts) -> Iterator[str]:
     if contrasts.references:
         yield f"The categories are measured against {_listed(contrasts.references)}."
     if isinstance(model, Logistic) and (len(model.classes) == 2 or model.multiclass == "softmax"):
@@ -50,22 +50,28 @@ def on_model(model: Any, contrasts: Contrasts) -> Iterator[str]:
         yield f"The fit ended as {info.status.name}, so the inference is doubtful."
 
 
-def on_noise(fit: Covariance, variances: Host, clusters: Any) -> Iterator[str]:
+def on_noise(
+    fit: Covariance, variances: Floats, clusters: scipy.sparse.csr_array | None
+) -> Iterator[str]:
     if clusters is not None and clusters.shape[0] < _FEW_GROUPS:
         yield f"With only {clusters.shape[0]} groups, clustered errors are often too small."
     if np.isnan(variances).any():
         yield "A coefficient that rests on one row has no robust error: that row has no residual."
-    if fit.sandwich.meat is None and fit.dispersion > _OVERDISPERSED * fit.noise:
-        yield (
-            f"The counts vary {fit.dispersion:.1f} times as much as Poisson counts would, so these "
-            f"errors are too small. Use errors='robust'."
+    if fit.overdispersed and clusters is None:
+        allowed = fit.sandwich.meat is not None
+        yield f"The counts vary {fit.dispersion:.1f} times as much as Poisson counts would" + (
+            ", which these robust errors allow for."
+            if allowed
+            else ", so these errors are too small. Use errors='robust'."
         )
 
 
-def on_coefficients(names: list[str], open_ended: NDArray[np.bool_], shifts: Host) -> Iterator[str]:
-    if open_ended.any():
+def on_coefficients(
+    names: list[str], unidentified: NDArray[np.bool_], shifts: Floats
+) -> Iterator[str]:
+    if unidentified.any():
         yield (
-            f"The data do not identify {_listed([names[j] for j in np.flatnonzero(open_ended)])}: "
+            f"The data do not identify {_listed(np.array(names)[unidentified].tolist())}: "
             f"their columns are constant, or depend on each other. Drop some."
         )
     if shifts.max() > _NOTABLE_SHIFT:

@@ -2,16 +2,16 @@
 
 import dataclasses
 import html
+import math
 import textwrap
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy
 from numpy.typing import NDArray
 
 from jaxclassic._data import settings
-
-Column = NDArray[np.float64]
+from jaxclassic.inference.likelihoods import Floats
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -21,54 +21,71 @@ class Summary:
     Attributes:
         names: "bias", and the columns' names. With several classes or targets, each name begins
             with its own, as in "virginica: bias".
-        estimates: each coefficient, in the units of its column.
+        estimates: each coefficient in the units of its column, of shape (coefficients,).
         standard_errors: their standard errors.
         degrees_of_freedom: of each one's t statistic; infinite where it is taken to be normal.
         title: the model, its rows and the kind of standard error.
         notes: sentences on the reference categories, and on what makes the inference doubtful.
         ratio_name: what `exp(estimates)` is, for a log or a logit link, and otherwise None.
+        labels: the names as they are printed, where a blank category reads "plan=(blank)".
     """
 
     names: tuple[str, ...]
-    estimates: Column
-    standard_errors: Column
-    degrees_of_freedom: Column
+    estimates: Floats
+    standard_errors: Floats
+    degrees_of_freedom: Floats
     title: str
     notes: tuple[str, ...]
     ratio_name: str | None
+    labels: tuple[str, ...]
 
     @property
-    def statistics(self) -> Column:
+    def statistics(self) -> Floats:
         """Each estimate in standard errors: its t or z."""
         with np.errstate(divide="ignore", invalid="ignore"):
             return self.estimates / self.standard_errors
 
     @property
-    def p_values(self) -> Column:
+    def p_values(self) -> Floats:
         """The two-sided chance of so large a statistic, if the coefficient were 0."""
         return 2 * scipy.special.stdtr(self.degrees_of_freedom, -np.abs(self.statistics))
 
     def intervals(self, level: float = 0.95) -> NDArray[np.float64]:
-        """Each coefficient's confidence interval at this `level`, as a row of (low, high)."""
-        level = settings.number("level", level, high=1, strict=True, dtype=np.float64)
-        reach = scipy.special.stdtrit(self.degrees_of_freedom, (1 + level) / 2)
-        return np.stack([self.estimates + s * reach * self.standard_errors for s in (-1, 1)], 1)
-
-    def to_frame(self, level: float = 0.95, backend: str = "pandas") -> Any:
-        """The table as a frame.
+        """Compute each coefficient's confidence interval.
 
         Args:
-            level: that of the intervals.
+            level: the chance that such an interval holds the true coefficient.
+
+        Returns:
+            A row of (low, high) for each coefficient.
+
+        Raises:
+            InputError: if `level` is not between 0 and 1.
+        """
+        level = settings.number("level", level, high=1, strict=True, dtype=np.float64)
+        quantile = scipy.special.stdtrit(self.degrees_of_freedom, (1 + level) / 2)
+        return np.stack([self.estimates + s * quantile * self.standard_errors for s in (-1, 1)], 1)
+
+    def to_frame(
+        self, level: float = 0.95, backend: Literal["pandas", "polars", "pyarrow"] = "pandas"
+    ) -> Any:
+        """Convert the table to a data frame.
+
+        Args:
+            level: the confidence level of the intervals.
             backend: "pandas", whose index holds the names; or "polars" or "pyarrow", where they are
                 the column "name".
 
         Returns:
             The columns estimate, standard_error, statistic, p_value, low and high. A log or a logit
             link adds ratio, ratio_low and ratio_high, which are the exponentials of three of those.
+
+        Raises:
+            InputError: if `level` is not between 0 and 1, or `backend` is none of these.
         """
         import narwhals.stable.v2 as nw
 
-        library: Any = settings.choice("backend", backend, ("pandas", "polars", "pyarrow"))
+        library = settings.choice("backend", backend, ("pandas", "polars", "pyarrow"))
         columns = {"name": list(self.names), **self._columns(level)}
         frame = nw.from_dict(columns, backend=library).to_native()
         return frame.set_index("name") if backend == "pandas" else frame
@@ -99,7 +116,7 @@ class Summary:
             + "".join(f"<p>{_html(note)}</p>" for note in self.notes)
         )
 
-    def _columns(self, level: float) -> dict[str, Column]:
+    def _columns(self, level: float) -> dict[str, Floats]:
         low, high = self.intervals(level).T
         columns = {
             "estimate": self.estimates, "standard_error": self.standard_errors,
@@ -115,16 +132,28 @@ class Summary:
         statistic = "z" if np.isinf(self.degrees_of_freedom).all() else "t"
         head = ["", "estimate", "std. error", statistic, "p", "2.5%", "97.5%"]
         head += [self.ratio_name] if self.ratio_name else []
-        forms = ("{:.4g}", "{:.3g}", "{:.2f}", "{:.2g}", "{:.4g}", "{:.4g}", "{:.4g}")
-        columns = [
-            ["" if np.isnan(value) else form.format(value) for value in column]
-            for form, column in zip(forms, self._columns(0.95).values(), strict=False)
-        ]
-        columns[3] = [
-            "<1e-16" if p < 1e-16 else cell
-            for p, cell in zip(self.p_values, columns[3], strict=True)
-        ]
-        return [head, *map(list, zip(map(_printable, self.names), *columns, strict=True))]
+        rows = zip(self.labels, *self._columns(0.95).values(), strict=True)
+        return [head, *([_printable(label), *_formatted(*numbers)] for label, *numbers in rows)]
+
+
+def _formatted(
+    estimate: float, error: float, statistic: float, p: float, low: float, high: float,
+    *ratios: float,
+) -> list[str]:  # fmt: skip
+    cells = [
+        _resolved(estimate, error, 8), f"{error:.3g}", f"{statistic:.2f}",
+        "<1e-16" if p < 1e-16 else f"{p:.2g}", _resolved(low, error, 8), _resolved(high, error, 8),
+        *(_resolved(ratio, abs(ratio - 1), 15) for ratio in ratios[:1]),
+    ]  # fmt: skip
+    return ["" if cell == "nan" else cell for cell in cells]
+
+
+def _resolved(value: float, step: float, most: int) -> str:
+    """With four digits, or up to `most` if it takes more to show two digits of `step`."""
+    digits = 4
+    if 0 < step < abs(value) < np.inf:
+        digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(step)) + 2
+    return f"{value:.{min(max(digits, 4), most)}g}"
 
 
 def _printable(text: str) -> str:

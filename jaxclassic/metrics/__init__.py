@@ -1,4 +1,4 @@
-"""Measures of a model. Each takes `(y_true, y_pred)`, and most take `sample_weight`.
+"""Measures of a model's predictions. Each takes `(y_true, y_pred)`, and most take `sample_weight`.
 
 Concrete input is measured on the host in float64. Under `jit`, `vmap` or `grad` the same formula is
 traced, and input that would have raised gives NaN. Two pandas objects are matched by their index,

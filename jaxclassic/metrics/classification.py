@@ -1,31 +1,58 @@
 """Measures of predicted labels and probabilities."""
 
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import Any, Literal, NamedTuple, get_args
 
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._base.errors import InputError, SizeError, TracingError
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._data import frames, settings
 from jaxclassic._data.labels import distinct, read_labels
+from jaxclassic._data.settings import Scalar
 from jaxclassic._data.tables import as_array
-from jaxclassic.metrics.pairs import Pairs, is_positive, ratio, read_pairs, require_two_classes
+from jaxclassic.metrics.pairs import (
+    Label,
+    Pairs,
+    Values,
+    is_positive,
+    propagate_nan,
+    ratio,
+    read_pairs,
+    require_two_classes,
+)
 
-_AVERAGES = ("binary", "macro", "micro", "weighted")
+Average = Literal["binary", "macro", "micro", "weighted"]
+
 _MAX_TABLE_CELLS = 2**30
 _BLOCK_ROWS = 1024
 
 
 def accuracy(
     y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
-) -> Any:
-    """The share of labels that are right. With skewed classes it misleads: compare by `f1`.
+) -> Scalar:
+    """Measure the share of the labels that are predicted correctly.
 
-    >>> import jaxclassic as jc
-    >>> float(jc.metrics.accuracy(["a", "b", "b", "b"], ["a", "b", "b", "a"]))
-    0.75
+    If one class is rare, a model that never predicts it still scores well, so compare by `f1`.
+
+    Args:
+        y_true: each row's true label.
+        y_pred: each row's predicted label.
+        sample_weight: how much each row counts. By default they count alike.
+
+    Returns:
+        The weighted share, from 0 to 1.
+
+    Raises:
+        InputError: if the lengths differ, a label is missing or is a fraction, or one side holds
+            text and the other numbers.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> float(jc.metrics.accuracy(["a", "b", "b", "b"], ["a", "b", "b", "a"]))
+        0.75
     """
     pairs = _read_labels(y_true, y_pred, sample_weight)
     return pairs.mean(pairs.true == pairs.pred)
@@ -35,21 +62,32 @@ def confusion_matrix(
     y_true: ArrayLike,
     y_pred: ArrayLike,
     *,
-    classes: Any = None,
+    classes: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-) -> Any:
+) -> Values:
     """Count the rows of each true class that were given each predicted class.
 
     Args:
-        y_true, y_pred: each row's true and predicted label.
+        y_true: each row's true label.
+        y_pred: each row's predicted label.
         classes: the labels in order; by default those that occur, sorted. Traced labels need it.
         sample_weight: how much each row counts.
 
     Returns:
         A table with the true classes down and the predicted ones across.
+
+    Raises:
+        InputError: if the labels cannot be paired, or one is not in `classes`.
+        TracingError: if the labels are traced and `classes` is not given.
+        SizeError: if there are more than 32,768 classes.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> jc.metrics.confusion_matrix(["a", "b", "b"], ["a", "a", "b"]).tolist()
+        [[1, 0], [1, 1]]
     """
     pairs = _read_labels(y_true, y_pred, sample_weight)
-    pairs, k = _numbered(pairs, classes)
+    pairs, k = _encoded(pairs, classes)
     if k * k > _MAX_TABLE_CELLS:
         raise SizeError(
             f"A table of {k:,} classes by {k:,} would take {8e-9 * k * k:,.0f} GB. For a value "
@@ -63,15 +101,38 @@ def precision(
     y_true: ArrayLike,
     y_pred: ArrayLike,
     *,
-    positive: Any = None,
-    average: str | None = "binary",
-    classes: Any = None,
+    positive: Label | None = None,
+    average: Average | None = "binary",
+    classes: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-) -> Any:
-    """Of the rows predicted positive, the share that are. It is 0 if there are none.
+) -> Scalar | Values:
+    """Measure the share of the rows predicted positive that really are positive.
 
-    `positive` is 1 or True unless it is named. For several classes, `average` is "macro", "micro",
-    "weighted" (by each class's size) or None (a value for each); traced labels need `classes`.
+    It is 0 if no row is predicted positive.
+
+    Args:
+        y_true: each row's true label.
+        y_pred: each row's predicted label.
+        positive: the label of the positive class. By default it is 1 or True.
+        average: "binary" measures the positive class alone. For several classes, "macro" is the
+            mean of their values, "weighted" weights that mean by their sizes, "micro" pools their
+            counts, and None gives a value for each.
+        classes: the classes to measure, in order, unless `average` is "binary". By default they are
+            those that occur, sorted. Traced labels need it.
+        sample_weight: how much each row counts. By default they count alike.
+
+    Returns:
+        A number from 0 to 1, or one for each class if `average` is None.
+
+    Raises:
+        InputError: if the labels cannot be paired, if `average` is "binary" and the positive class
+            is unclear, or if `positive` comes with another average.
+        TracingError: if traced labels of several classes come without `classes`.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> float(jc.metrics.precision([1, 1, 1, 1, 0], [1, 0, 0, 0, 0]))
+        1.0
     """
     counts = _count(y_true, y_pred, positive, average, classes, sample_weight)
     return counts.share(counts.predicted, average)
@@ -81,12 +142,39 @@ def recall(
     y_true: ArrayLike,
     y_pred: ArrayLike,
     *,
-    positive: Any = None,
-    average: str | None = "binary",
-    classes: Any = None,
+    positive: Label | None = None,
+    average: Average | None = "binary",
+    classes: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-) -> Any:
-    """Of the positive rows, the share that are found. The keywords are those of `precision`."""
+) -> Scalar | Values:
+    """Measure the share of the positive rows that are predicted positive.
+
+    It is 0 if no row is positive.
+
+    Args:
+        y_true: each row's true label.
+        y_pred: each row's predicted label.
+        positive: the label of the positive class. By default it is 1 or True.
+        average: "binary" measures the positive class alone. For several classes, "macro" is the
+            mean of their values, "weighted" weights that mean by their sizes, "micro" pools their
+            counts, and None gives a value for each.
+        classes: the classes to measure, in order, unless `average` is "binary". By default they are
+            those that occur, sorted. Traced labels need it.
+        sample_weight: how much each row counts. By default they count alike.
+
+    Returns:
+        A number from 0 to 1, or one for each class if `average` is None.
+
+    Raises:
+        InputError: if the labels cannot be paired, if `average` is "binary" and the positive class
+            is unclear, or if `positive` comes with another average.
+        TracingError: if traced labels of several classes come without `classes`.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> float(jc.metrics.recall([1, 1, 1, 1, 0], [1, 0, 0, 0, 0]))
+        0.25
+    """
     counts = _count(y_true, y_pred, positive, average, classes, sample_weight)
     return counts.share(counts.actual, average)
 
@@ -95,12 +183,41 @@ def f1(
     y_true: ArrayLike,
     y_pred: ArrayLike,
     *,
-    positive: Any = None,
-    average: str | None = "binary",
-    classes: Any = None,
+    positive: Label | None = None,
+    average: Average | None = "binary",
+    classes: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-) -> Any:
-    """2PR / (P + R). The keywords are those of `precision`."""
+) -> Scalar | Values:
+    """Measure the harmonic mean of precision and recall, 2PR / (P + R).
+
+    It is 0 if no positive row is found.
+
+    Args:
+        y_true: each row's true label.
+        y_pred: each row's predicted label.
+        positive: the label of the positive class. By default it is 1 or True.
+        average: "binary" measures the positive class alone. For several classes, "macro" is the
+            mean of their values, "weighted" weights that mean by their sizes, "micro" pools their
+            counts, and None gives a value for each.
+        classes: the classes to measure, in order, unless `average` is "binary". By default they are
+            those that occur, sorted. Traced labels need it.
+        sample_weight: how much each row counts. By default they count alike.
+
+    Returns:
+        A number from 0 to 1, or one for each class if `average` is None.
+
+    Raises:
+        InputError: if the labels cannot be paired, if `average` is "binary" and the positive class
+            is unclear, or if `positive` comes with another average.
+        TracingError: if traced labels of several classes come without `classes`.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> float(jc.metrics.f1([1, 1, 1, 1, 0], [1, 0, 0, 0, 0]))
+        0.4
+        >>> jc.metrics.f1(["a", "b", "c"], ["a", "b", "b"], average=None).round(2).tolist()
+        [1.0, 0.67, 0.0]
+    """
     counts = _count(y_true, y_pred, positive, average, classes, sample_weight)
     return counts.share((counts.predicted + counts.actual) / 2, average)
 
@@ -109,20 +226,30 @@ def log_loss(
     y_true: ArrayLike,
     y_pred: ArrayLike,
     *,
-    classes: Any = None,
+    classes: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-) -> Any:
-    """The mean of -log p(y), from a probability for each of `classes`, or for the second of two.
+) -> Scalar:
+    """Measure the mean of -log p, where p is the probability given to a row's true class.
 
     Args:
         y_true: each row's label.
-        y_pred: the probabilities. One counts as at least the rounding error of its dtype, so the
-            loss is finite. A frame whose columns are named after the classes is read by name.
+        y_pred: a probability for each row and class, or for two classes only that of the second. A
+            frame whose columns are named after the classes is read by name. A probability counts as
+            at least the rounding error of its dtype, so the loss is finite.
         classes: the labels in the order of the columns; by default, sorted.
         sample_weight: how much each row counts.
 
     Returns:
         The weighted mean over the rows.
+
+    Raises:
+        InputError: if the probabilities do not add up to 1, or their columns do not match the
+            classes.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> print(f"{jc.metrics.log_loss([0, 1], [0.5, 0.5]):.3f}")
+        0.693
     """
     pairs = read_pairs(y_true, y_pred, sample_weight, ("labels", "numbers"))
     xp, p = pairs.xp, pairs.pred
@@ -131,7 +258,7 @@ def log_loss(
     if (named := _classes_of_columns(y_pred, pairs.true, classes)) is not None:
         classes = named
     elif classes is None:
-        present = np.arange(p.shape[1]) if is_traced(pairs.true) else distinct(pairs.true)[0]
+        present = np.arange(p.shape[1]) if is_traced(pairs.true) else _sorted_labels(pairs.true)
         numbered = present.dtype.kind in "biuf" and set(present.tolist()) <= set(range(p.shape[1]))
         classes = np.arange(p.shape[1]) if numbered else present
     if len(classes) != p.shape[1]:
@@ -147,12 +274,14 @@ def log_loss(
     return pairs.mean(-xp.log(xp.maximum(xp.asarray(p)[xp.arange(len(p)), index], floor)))
 
 
-def _classes_of_columns(y_pred: Any, true: Any, classes: Any) -> Any:
+def _classes_of_columns(
+    y_pred: ArrayLike, true: Values, classes: NDArray[Any] | None
+) -> NDArray[Any] | None:
     """The classes in the order of a frame's columns, if it names all that are needed."""
     frame = frames.as_frame(y_pred, "y_pred")
     if frame is None or frame.shape[1] == 1 or not frames.column_names(frame) or is_traced(true):
         return None
-    needed = (distinct(true)[0] if classes is None else classes).tolist()
+    needed = (_sorted_labels(true) if classes is None else classes).tolist()
     # polars and Arrow name their columns only by text.
     by_name = {spelling: label for label in needed for spelling in (str(label), label)}
     found = [by_name.get(label, label) for label in frame.columns]
@@ -160,17 +289,17 @@ def _classes_of_columns(y_pred: Any, true: Any, classes: Any) -> Any:
 
 
 class _Counts(NamedTuple):
-    """The weight of each class's rows."""
+    """The weight of the rows that are rightly given each class, are given it, and are of it."""
 
-    right: Any
-    predicted: Any
-    actual: Any
-    xp: Any
+    correct: Values
+    predicted: Values
+    actual: Values
+    xp: ModuleType
 
-    def share(self, of: Any, average: str | None) -> Any:
+    def share(self, total: Values, average: Average | None) -> Values:
         if average in ("binary", "micro"):
-            return ratio(self.xp, self.right.sum(), of.sum())[()]
-        each = ratio(self.xp, self.right, of)
+            return ratio(self.xp, self.correct.sum(), total.sum())[()]
+        each = ratio(self.xp, self.correct, total)
         if average is None:
             return each
         weight = self.actual if average == "weighted" else self.xp.ones_like(each)
@@ -178,37 +307,40 @@ class _Counts(NamedTuple):
 
 
 def _count(
-    y_true: Any, y_pred: Any, positive: Any, average: str | None, classes: Any, sample_weight: Any
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    positive: Label | None,
+    average: Average | None,
+    classes: ArrayLike | None,
+    sample_weight: ArrayLike | None,
 ) -> _Counts:
     if average is not None:
-        settings.choice("average", average, _AVERAGES)
+        settings.choice("average", average, get_args(Average))
     if average != "binary":
         if positive is not None:
             raise InputError(f"average={average!r} covers every class. Drop it, or drop positive.")
-        (true, pred, weight, xp), k = _numbered(
-            _read_labels(y_true, y_pred, sample_weight), classes
-        )
-        right = _totals(true, weight * (true == pred), k)
-        return _Counts(right, _totals(pred, weight, k), _totals(true, weight, k), xp)
+        (true, pred, weight, xp), k = _encoded(_read_labels(y_true, y_pred, sample_weight), classes)
+        correct = _totals(true, weight * (true == pred), k)
+        return _Counts(correct, _totals(pred, weight, k), _totals(true, weight, k), xp)
     pairs = _read_labels(y_true, y_pred, sample_weight)
     pairs = require_two_classes(pairs, [*pairs[:2]], positive, ", or pass average='macro'")
     true, pred = (is_positive(side, positive) for side in pairs[:2])
-    right, predicted, actual = ((pairs.weight * rows).sum() for rows in (true & pred, pred, true))
-    return _Counts(right, predicted, actual, pairs.xp)
+    correct, predicted, actual = ((pairs.weight * rows).sum() for rows in (true & pred, pred, true))
+    return _Counts(correct, predicted, actual, pairs.xp)
 
 
-def _totals(index: Any, weight: Any, size: int) -> Any:
+def _totals(index: Values, weight: Values | None, size: int) -> Values:
     """The weight of the rows with each index."""
-    if not is_traced(index, weight):
+    if weight is None or not is_traced(index, weight):
         return np.bincount(index, weight, size)
     # One scatter of ones would stick at 2²⁴, so each block of rows has totals of its own.
     step = max(_BLOCK_ROWS, size)
     blocks = jnp.zeros((-(-len(index) // step), size))
     totals = blocks.at[jnp.arange(len(index)) // step, index].add(weight).sum(0)
-    return totals + 0 * weight.sum()  # bad input is NaN throughout
+    return propagate_nan(totals, jnp.sum(weight))
 
 
-def _read_labels(y_true: Any, y_pred: Any, sample_weight: Any) -> Pairs:
+def _read_labels(y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None) -> Pairs:
     pairs = read_pairs(y_true, y_pred, sample_weight, ("labels", "labels"))
     if (pairs.true.dtype.kind in "OU") != (pairs.pred.dtype.kind in "OU"):
         raise InputError("One of y_true and y_pred holds text and the other numbers: none match.")
@@ -219,36 +351,42 @@ def _read_labels(y_true: Any, y_pred: Any, sample_weight: Any) -> Pairs:
     return pairs
 
 
-def _numbered(pairs: Pairs, classes: Any) -> tuple[Pairs, int]:
+def _encoded(pairs: Pairs, classes: ArrayLike | None) -> tuple[Pairs, int]:
     if classes is None:
         if is_traced(pairs.true, pairs.pred):
             raise TracingError("Traced labels cannot be counted. Pass classes=, such as range(10).")
-        classes = distinct(np.concatenate(pairs[:2]))[0]
+        classes = _sorted_labels(np.concatenate(pairs[:2]))
     classes = _read_classes(classes)
     pairs, true = _indices(pairs, pairs.true, classes, "y_true")
     pairs, pred = _indices(pairs, pairs.pred, classes, "y_pred")
     return pairs._replace(true=true, pred=pred), len(classes)
 
 
-def _read_classes(classes: Any) -> Any:
+def _sorted_labels(labels: Values) -> NDArray[Any]:
+    return distinct(np.asarray(labels))[0]
+
+
+def _read_classes(classes: ArrayLike) -> NDArray[Any]:
     labels = read_labels(classes, None, "classes")
-    if not len(labels) or len(distinct(labels)[0]) < len(labels):
+    if not len(labels) or len(_sorted_labels(labels)) < len(labels):
         raise InputError(f"classes must list each class once, not {labels.tolist()[:20]}.")
     return labels
 
 
-def _indices(pairs: Pairs, labels: Any, classes: Any, name: str) -> tuple[Pairs, Any]:
+def _indices(
+    pairs: Pairs, labels: Values, classes: NDArray[Any], name: str
+) -> tuple[Pairs, Values]:
     if is_traced(labels):
         if classes.dtype.kind in "OU":
             raise TracingError(f"Traced labels are numbers, so none of them is {classes[0]!r}.")
         order = np.argsort(classes)
-        place = jnp.minimum(jnp.searchsorted(classes[order], labels), len(classes) - 1)
-        index = jnp.asarray(order)[place]
+        position = jnp.minimum(jnp.searchsorted(classes[order], labels), len(classes) - 1)
+        index = jnp.asarray(order)[position]
         known = (jnp.asarray(classes)[index] == labels) | (pairs.weight == 0)
         return pairs.nan_unless(known.all(), ""), index
-    found, inverse = distinct(labels)
+    found, inverse = distinct(np.asarray(labels))
     numbers = {label: number for number, label in enumerate(classes.tolist())}
-    strays = [label for label in found.tolist() if label not in numbers]
-    if strays:
-        raise InputError(f"{name} holds {strays[0]!r}, which is not in {list(numbers)[:20]}.")
+    unknown = [label for label in found.tolist() if label not in numbers]
+    if unknown:
+        raise InputError(f"{name} holds {unknown[0]!r}, which is not in {list(numbers)[:20]}.")
     return pairs, np.array([numbers[label] for label in found.tolist()])[inverse]

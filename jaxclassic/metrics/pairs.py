@@ -1,10 +1,12 @@
-"""The host boundary of the metrics: truth and prediction, row for row."""
+"""Reading a metric's input: the truth and the prediction, matched row for row."""
 
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import Any, Literal, NamedTuple, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._base.errors import InputError, TracingError
 from jaxclassic._base.pytree import is_traced
@@ -14,20 +16,26 @@ from jaxclassic._data.labels import distinct, read_labels
 from jaxclassic._data.tables import as_vector, is_sparse
 from jaxclassic._data.targets import read_numbers
 
+Label: TypeAlias = str | int | float | bool | np.generic
+Values: TypeAlias = NDArray[Any] | jax.Array  # of NumPy, or of JAX under a trace
+_Kind = Literal["labels", "scores", "numbers"]
+
 
 class Pairs(NamedTuple):
-    true: Any
-    pred: Any
-    weight: Any  # NaN where traced input is bad, so that the metric is too
-    xp: Any  # numpy, or jax.numpy under a trace
+    """Each row's truth, prediction and weight."""
 
-    def mean(self, values: Any) -> Any:
-        """The weighted mean over the rows."""
+    true: Values
+    pred: Values
+    weight: Values  # NaN where traced input is bad, so that the metric is too
+    xp: ModuleType  # numpy, or jax.numpy under a trace
+
+    def mean(self, values: Values) -> Any:
+        """The weighted mean over the rows: a number, or one for each column."""
         weight = self.weight.reshape(-1, *[1] * (values.ndim - 1))
         return (weight * values).sum(0) / weight.sum()
 
-    def nan_unless(self, valid: Any, message: str) -> "Pairs":
-        """Raise if `valid` is false, or spoil the result if it is traced."""
+    def nan_unless(self, valid: bool | np.bool_ | jax.Array, message: str) -> "Pairs":
+        """Raise if `valid` is false, or make the result NaN if it is traced."""
         if is_traced(valid):
             return self._replace(weight=self.weight * jnp.where(valid, 1, jnp.nan))
         if not valid:
@@ -35,7 +43,9 @@ class Pairs(NamedTuple):
         return self
 
 
-def read_pairs(y_true: Any, y_pred: Any, sample_weight: Any, kinds: tuple[str, str]) -> Pairs:
+def read_pairs(
+    y_true: Any, y_pred: ArrayLike, sample_weight: ArrayLike | None, kinds: tuple[_Kind, _Kind]
+) -> Pairs:
     """Each side as "labels", as "scores" (which may be infinite) or as "numbers" in columns."""
     if not hasattr(y_true, "__len__") or getattr(y_true, "shape", None) == ():
         raise InputError(f"y_true must hold one value for each row, not {y_true!r}.")
@@ -54,7 +64,7 @@ def read_pairs(y_true: Any, y_pred: Any, sample_weight: Any, kinds: tuple[str, s
         kept = slice(None) if live is None else live
         return Pairs(true[kept], pred[kept], weight[kept], np)
     weight = jnp.asarray(weight)
-    (true, true_known), (pred, pred_known) = (_blanked(side, weight) for side in (true, pred))
+    (true, true_known), (pred, pred_known) = (_masked(side, weight) for side in (true, pred))
     valid = true_known & pred_known & (weight >= 0).all()
     return Pairs(true, pred, weight, jnp).nan_unless(valid, "The input holds a NaN.")
 
@@ -76,19 +86,22 @@ def matched(y_true: ArrayLike, y_pred: ArrayLike, columns: bool = True) -> Any:
     return y_pred
 
 
-def is_positive(labels: Any, positive: Any) -> Any:
+def is_positive(labels: Values, positive: Label | None) -> Any:
     """Which labels are the positive class, which is 1 or True unless it is named."""
     if is_traced(labels) and isinstance(positive, str):
         raise TracingError(f"Traced labels are numbers, so none of them is {positive!r}.")
     return labels == (1 if positive is None else positive)
 
 
-def require_two_classes(pairs: Pairs, sides: list[Any], positive: Any, remedy: str = "") -> Pairs:
+def require_two_classes(
+    pairs: Pairs, sides: list[Values], positive: Label | None, remedy: str = ""
+) -> Pairs:
     """Unless `positive` is named, the labels must be 0 and 1, -1 and 1, or booleans."""
-    if np.ndim(positive):
+    if np.asarray(positive).ndim:
         raise InputError(f"positive must be one label, not {positive!r}.")
     if not is_traced(sides):
-        found = sorted({label for side in sides for label in distinct(side)[0].tolist()}, key=str)
+        each = (distinct(np.asarray(side))[0].tolist() for side in sides)
+        found = sorted(set().union(*each), key=str)
         if positive is None and not (set(found) <= {0, 1} or set(found) <= {-1, 1}):
             raise InputError(
                 f"The labels are {found[:10]}. Name the positive class with positive={remedy}."
@@ -104,12 +117,19 @@ def require_two_classes(pairs: Pairs, sides: list[Any], positive: Any, remedy: s
     return pairs.nan_unless(binary, "")
 
 
-def ratio(xp: Any, top: Any, bottom: Any) -> Any:
-    """0 where there is nothing to count."""
+def ratio(xp: ModuleType, top: Values, bottom: Values) -> Values:
+    """The quotient, which is 0 where there is nothing to count."""
     return top / xp.where(bottom == 0, 1, bottom)
 
 
-def _read_side(values: Any, n_rows: int, name: str, kind: str, live: Any) -> Any:
+def propagate_nan(value: jax.Array, source: jax.Array) -> jax.Array:
+    """`value`, or NaN if `source` is. Unlike `where`, this makes the gradient NaN too."""
+    return value + 0 * source
+
+
+def _read_side(
+    values: ArrayLike, n_rows: int, name: str, kind: _Kind, live: NDArray[np.bool_] | None
+) -> Values:
     if kind == "numbers":
         return read_numbers(values, n_rows, name, live).astype(float, copy=False)
     if is_traced(values):
@@ -119,8 +139,8 @@ def _read_side(values: Any, n_rows: int, name: str, kind: str, live: Any) -> Any
     return as_vector(read_numbers(values, n_rows, name, live, infinite=True), n_rows, name)
 
 
-def _blanked(side: Any, weight: Any) -> tuple[Any, Any]:
-    """Zeros for the NaNs, and whether all of them were in rows of weight 0."""
+def _masked(side: Values, weight: Values) -> tuple[Values, bool | jax.Array]:
+    """With zeros in the rows of weight 0, and whether the other rows are free of NaN."""
     if not is_traced(side) or not jnp.issubdtype(side.dtype, jnp.floating):
         return side, True
     live = (weight > 0).reshape(-1, *[1] * (side.ndim - 1))

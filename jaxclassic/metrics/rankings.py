@@ -1,19 +1,22 @@
-"""The forms that relevant items and recommendations come in, read as the gain at each place."""
+"""The forms that relevant items and recommendations come in, read as the gain at each rank."""
 
 import numbers
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from collections.abc import Set as AbstractSet
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
 import scipy
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._base.errors import InputError, TracingError
 from jaxclassic._data import frames
 from jaxclassic._data.tables import as_array, as_numbers, is_sparse
 from jaxclassic.metrics.pairs import matched
+
+# Items, or their gains or scores, of one user or of many. `top_k` describes the forms.
+Items: TypeAlias = ArrayLike | Iterable[object]
 
 _FORMS = (
     "Pass each user's relevant items as a set, or as a dict of gains, beside a list of items, best "
@@ -22,14 +25,14 @@ _FORMS = (
 
 
 class Ranked(NamedTuple):
-    """One user's first k places, and all of their positive gains from the highest down."""
+    """One user's first k ranks, and all of their positive gains from the highest down."""
 
     gains: NDArray[np.float64]
     hits: NDArray[np.float64]  # 1 for a relevant item, or the share of them among tied items
     best: NDArray[np.float64]
 
 
-def read_rankings(y_true: Any, y_pred: Any, k: int | None) -> Iterator[Ranked]:
+def read_rankings(y_true: Items, y_pred: Items, k: int | None) -> Iterator[Ranked]:
     """Each user's ranking, from any of the forms that `top_k` describes."""
     if isinstance(y_true, jax.core.Tracer) or isinstance(y_pred, jax.core.Tracer):
         raise TracingError("The ranking metrics run on the host. Call them outside jit and vmap.")
@@ -38,11 +41,11 @@ def read_rankings(y_true: Any, y_pred: Any, k: int | None) -> Iterator[Ranked]:
     if is_sparse(y_true):
         rows = scipy.sparse.lil_array(y_true)
         y_true = [dict(zip(*row, strict=True)) for row in zip(rows.rows, rows.data, strict=True)]
-    users = _users(_plain(y_true, "y_true"), _without_scores(y_pred))
+    users = _users(_as_collection(y_true, "y_true"), _without_scores(y_pred))
     return (_from_items(_gains(relevant), _items(ranked)[:k]) for relevant, ranked in users)
 
 
-def _as_tables(y_true: Any, y_pred: Any) -> tuple[Iterable[Any], Iterable[Any]] | None:
+def _as_tables(y_true: Any, y_pred: Any) -> tuple[Iterable[NDArray[Any]], NDArray[Any]] | None:
     """Rows of gains and of scores, if these are not two rectangular lists of item ids."""
     scores = _as_table(y_pred)
     if scores is None:
@@ -81,7 +84,7 @@ def _as_tables(y_true: Any, y_pred: Any) -> tuple[Iterable[Any], Iterable[Any]] 
     raise InputError(f"It is not clear whether y_true and y_pred hold items or numbers. {_FORMS}")
 
 
-def _as_table(values: Any) -> NDArray[Any] | None:
+def _as_table(values: object) -> NDArray[Any] | None:
     """A matrix of numbers, of one row for a vector. An item with its score is not a row."""
     if isinstance(values, list | tuple):
         pairs = (row for row in values if isinstance(row, tuple))
@@ -100,7 +103,7 @@ def _as_table(values: Any) -> NDArray[Any] | None:
 
 
 def _from_scores(gains: NDArray[Any], scores: NDArray[Any], k: int | None) -> Ranked:
-    """Tied items share their places equally, as in scikit-learn (McSherry and Najork, 2008)."""
+    """Tied items share their ranks equally, as in scikit-learn (McSherry and Najork, 2008)."""
     gains = _checked(gains)
     if np.isnan(scores).any():
         raise InputError("y_pred holds a NaN. Give an item that is not ranked a score of -inf.")
@@ -109,7 +112,7 @@ def _from_scores(gains: NDArray[Any], scores: NDArray[Any], k: int | None) -> Ra
     return Ranked(next(shared), next(shared), -np.sort(-gains[gains > 0]))
 
 
-def _from_items(relevant: Mapping[Any, Any], ranked: list[Any]) -> Ranked:
+def _from_items(relevant: Mapping[Hashable, float], ranked: list[Hashable]) -> Ranked:
     if len(set(ranked)) < len(ranked):
         raise InputError(f"A ranked list repeats an item: {ranked}.")
     if len({isinstance(item, str) for item in (*ranked, *relevant)}) > 1:
@@ -128,7 +131,7 @@ def _checked(gains: NDArray[Any]) -> NDArray[np.float64]:
     return gains
 
 
-def _users(y_true: Any, y_pred: Any) -> Iterable[tuple[Any, Any]]:
+def _users(y_true: Any, y_pred: Any) -> Iterable[tuple[object, object]]:
     """Each user's relevant items beside their ranked ones."""
     lists = _values(y_pred)
     one_list = not any(map(_is_list, lists)) or all(map(_is_scored, lists))
@@ -152,16 +155,16 @@ def _without_scores(y_pred: Any) -> Any:
     """The items of `recommend`'s result, and Surprise's predictions as scores by user."""
     if getattr(y_pred, "_fields", None) == ("items", "scores"):
         return y_pred.items
-    y_pred = _plain(y_pred, "y_pred")
+    y_pred = _as_collection(y_pred, "y_pred")
     if not (isinstance(y_pred, list) and y_pred and all(hasattr(each, "est") for each in y_pred)):
         return y_pred
-    by_user: dict[Any, dict[Any, float]] = {}
+    by_user: dict[Hashable, dict[Hashable, float]] = {}
     for prediction in y_pred:
         by_user.setdefault(prediction.uid, {})[prediction.iid] = prediction.est
     return by_user
 
 
-def _gains(relevant: Any) -> Mapping[Any, Any]:
+def _gains(relevant: object) -> Mapping[Hashable, float]:
     """From a dict, from pairs, from items, or from the one item that was held out."""
     if isinstance(relevant, Mapping):
         return relevant
@@ -170,7 +173,7 @@ def _gains(relevant: Any) -> Mapping[Any, Any]:
     return _by_item(entries) if any(map(_is_list, entries)) else dict.fromkeys(entries, 1.0)
 
 
-def _items(ranked: Any) -> list[Any]:
+def _items(ranked: object) -> list[Hashable]:
     """Best first. Items whose scores tie stay in the order given."""
     if not isinstance(ranked, Mapping):
         if isinstance(ranked, AbstractSet) and len(ranked) > 1:
@@ -183,10 +186,10 @@ def _items(ranked: Any) -> list[Any]:
     if scores.ndim != 1 or np.isnan(scores).any():
         raise InputError("Each item in y_pred needs one score, which is not NaN.")
     items = list(ranked)
-    return [items[place] for place in np.argsort(-scores, kind="stable")]
+    return [items[position] for position in np.argsort(-scores, kind="stable")]
 
 
-def _by_item(pairs: list[Any]) -> dict[Any, Any]:
+def _by_item(pairs: list[Any]) -> dict[Hashable, float]:
     if not all(map(_is_pair, pairs)):
         raise InputError(f"A user's list must hold items, or (item, number) pairs. {_FORMS}")
     by_item = dict(zip(_entries([item for item, _ in pairs], "A list"), pairs, strict=True))
@@ -203,11 +206,12 @@ def _entries(values: Any, name: str) -> list[Any]:
             "its .index.tolist(), or for gains and scores its .to_dict()."
         )
     return [
-        each.item() if getattr(each, "shape", None) == () else each for each in _plain(values, name)
+        each.item() if getattr(each, "shape", None) == () else each
+        for each in _as_collection(values, name)
     ]
 
 
-def _plain(values: Any, name: str) -> Any:
+def _as_collection(values: Any, name: str) -> Any:
     """A dict, a set, a pandas Series, or a list."""
     if frames.as_frame(values, name) is not None:
         raise InputError(f"{name} is a frame, whose columns could mean anything. {_FORMS}")
@@ -224,14 +228,14 @@ def _values(collection: Any) -> Any:
     return collection.values() if isinstance(collection, Mapping) else collection
 
 
-def _is_keyed(collection: Any) -> bool:
+def _is_keyed(collection: object) -> bool:
     """Whether it is a dict, or a pandas Series whose index holds ids and not row numbers."""
     if (index := frames.index_of(collection)) is None:
         return isinstance(collection, Mapping)
     return index.is_unique and (index.name is not None or index.dtype.kind not in "iu")
 
 
-def _is_list(value: Any) -> bool:
+def _is_list(value: object) -> bool:
     text = isinstance(value, str | bytes)
     return (
         isinstance(value, Collection | Iterator)
@@ -240,7 +244,7 @@ def _is_list(value: Any) -> bool:
     )
 
 
-def _is_pair(value: Any) -> bool:
+def _is_pair(value: object) -> bool:
     return isinstance(value, tuple | list) and len(value) == 2 and not any(map(_is_list, value))
 
 

@@ -1,9 +1,10 @@
 """Measures of scores, over every threshold at once, by one sort.
 
-Pass `decision_function` sooner than probabilities, which round to 1 and then tie.
+Prefer the result of `decision_function` to probabilities, which round to 1 and then tie.
 """
 
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,74 +14,149 @@ from numpy.typing import ArrayLike
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.pytree import is_traced, stored_as
 from jaxclassic._data.labels import read_labels
-from jaxclassic.metrics.pairs import is_positive, ratio, read_pairs, require_two_classes
+from jaxclassic._data.settings import Scalar
+from jaxclassic.metrics.pairs import (
+    Label,
+    Values,
+    is_positive,
+    propagate_nan,
+    ratio,
+    read_pairs,
+    require_two_classes,
+)
 
 
 @stored_as("PrecisionRecall")
 class PrecisionRecall(NamedTuple):
-    """The result of flagging the scores at or above each threshold, from the highest down."""
+    """The result of flagging the scores at or above each threshold.
 
-    precision: Any
-    recall: Any
-    thresholds: Any
+    Attributes:
+        precision: the precision at each threshold, of shape (points,).
+        recall: the recall at each threshold, of shape (points,).
+        thresholds: the scores from the highest down, of shape (points,).
+    """
+
+    precision: Values
+    recall: Values
+    thresholds: Values
 
 
 @stored_as("BestThreshold")
 class BestThreshold(NamedTuple):
-    """Flagging the scores above `threshold` gives `f1`."""
+    """The threshold with the highest F1.
 
-    threshold: Any
-    f1: Any
+    Attributes:
+        threshold: the score above which to flag a row.
+        f1: the F1 that this gives.
+    """
+
+    threshold: Scalar
+    f1: Scalar
 
 
 def precision_recall_curve(
     y_true: ArrayLike,
     y_pred: ArrayLike,
     *,
-    positive: Any = None,
+    positive: Label | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> PrecisionRecall:
-    """A point for each distinct score. Under a trace there is one for each row, and ties repeat."""
-    ranks = _rank(y_true, y_pred, positive, sample_weight, needs_negatives=False)
-    return PrecisionRecall(ranks.precision(), ranks.hits / ranks.hits[-1], ranks.scores)
+    """Compute the precision and the recall at every threshold.
+
+    Args:
+        y_true: each row's true label.
+        y_pred: each row's score, which is higher for the positive class.
+        positive: the label of the positive class. By default it is 1 or True.
+        sample_weight: how much each row counts. By default they count alike.
+
+    Returns:
+        A `PrecisionRecall` with a point for each distinct score. Under a trace there is a point for
+        each row, and tied rows repeat theirs.
+
+    Raises:
+        InputError: if a score is NaN, the positive class is unclear, or no row is positive.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> curve = jc.metrics.precision_recall_curve([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])
+        >>> curve.precision.round(2).tolist(), curve.recall.tolist()
+        ([1.0, 0.5, 0.67, 0.5], [0.5, 0.5, 1.0, 1.0])
+    """
+    counts = _count(y_true, y_pred, positive, sample_weight, needs_negatives=False)
+    return PrecisionRecall(counts.precision(), counts.tp / counts.tp[-1], counts.scores)
 
 
 def average_precision(
     y_true: ArrayLike,
     y_pred: ArrayLike,
     *,
-    positive: Any = None,
+    positive: Label | None = None,
     sample_weight: ArrayLike | None = None,
-) -> Any:
-    """The area under the precision-recall curve, in steps."""
-    ranks = _rank(y_true, y_pred, positive, sample_weight, needs_negatives=False)
-    return (ranks.xp.diff(ranks.hits, prepend=0) * ranks.precision()).sum() / ranks.hits[-1]
+) -> Scalar:
+    """Measure the area under the precision-recall curve, without interpolation.
+
+    Args:
+        y_true: each row's true label.
+        y_pred: each row's score, which is higher for the positive class.
+        positive: the label of the positive class. By default it is 1 or True.
+        sample_weight: how much each row counts. By default they count alike.
+
+    Returns:
+        The mean of the precision at each positive row's score. Random scores give about the share
+        of the rows that are positive, and perfect ones give 1.
+
+    Raises:
+        InputError: if a score is NaN, the positive class is unclear, or no row is positive.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> print(f"{jc.metrics.average_precision([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8]):.3f}")
+        0.833
+    """
+    counts = _count(y_true, y_pred, positive, sample_weight, needs_negatives=False)
+    return (counts.xp.diff(counts.tp, prepend=0) * counts.precision()).sum() / counts.tp[-1]
 
 
 def roc_auc(
     y_true: ArrayLike,
     y_pred: ArrayLike,
     *,
-    positive: Any = None,
+    positive: Label | None = None,
     sample_weight: ArrayLike | None = None,
-) -> Any:
-    """The chance that a positive row outscores a negative one. A tie counts a half.
+) -> Scalar:
+    """Measure the area under the ROC curve.
 
-    >>> import jaxclassic as jc
-    >>> float(jc.metrics.roc_auc([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8]))
-    0.75
+    Args:
+        y_true: each row's true label.
+        y_pred: each row's score, which is higher for the positive class.
+        positive: the label of the positive class. By default it is 1 or True.
+        sample_weight: how much each row counts. By default they count alike.
+
+    Returns:
+        The chance that a positive row outscores a negative one, where a tie counts a half. Random
+        scores give about 0.5, and perfect ones give 1.
+
+    Raises:
+        InputError: if a score is NaN, the positive class is unclear, or either class has no row.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> float(jc.metrics.roc_auc([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8]))
+        0.75
     """
-    return _rank(y_true, y_pred, positive, sample_weight, needs_negatives=True).area()
+    return _count(y_true, y_pred, positive, sample_weight, needs_negatives=True).area()
 
 
 def best_f1_threshold(
     y_true: ArrayLike,
     y_pred: ArrayLike,
     *,
-    positive: Any = None,
+    positive: Label | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> BestThreshold:
-    """The exact best F1, cut midway between the last score flagged and the next.
+    """Find the threshold that gives the highest F1.
+
+    Every threshold is tried. The result lies midway between the last score flagged and the next.
 
     Args:
         y_true: each row's label.
@@ -90,50 +166,65 @@ def best_f1_threshold(
         sample_weight: how much each row counts.
 
     Returns:
-        The `threshold` above which to flag, and its `f1`.
+        A `BestThreshold`, with the `threshold` above which to flag and its `f1`.
+
+    Raises:
+        InputError: if a score is NaN, the positive class is unclear, or no row is positive.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> best = jc.metrics.best_f1_threshold([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])
+        >>> print(f"{best.threshold:.3f} {best.f1:.1f}")
+        0.225 0.8
     """
-    ranks = _rank(y_true, y_pred, positive, sample_weight, needs_negatives=False)
-    scores, hits, misses, xp = ranks
-    if positive is None and not is_traced(y_true, hits) and ranks.is_backwards():
+    counts = _count(y_true, y_pred, positive, sample_weight, needs_negatives=False)
+    scores, tp, fp, xp = counts
+    if positive is None and not is_traced(y_true, tp) and counts.is_inverted():
         labels = read_labels(y_true, None, "y_true", live=np.False_)
         if (labels == -1).any():
             raise InputError(
                 "The rows labelled -1 are the fewer and score higher, as anomalies do. Pass "
                 "positive=-1 to find them, or positive=1 to find the others."
             )
-    f1 = 2 * hits / (hits + misses + hits[-1])
+    f1 = 2 * tp / (tp + fp + tp[-1])
     last = scores[f1.argmax()]
     following = xp.where(scores < last, scores, -np.inf).max()
     # Rounding must not lift the cut onto the last score, in float32 either.
     just_below = xp.nextafter(last.astype(np.float32), np.float32(-np.inf))
     highest = xp.where(just_below >= following, just_below, following)
     midway = xp.where(xp.isfinite(following), following, last) / 2 + last / 2
-    return BestThreshold(xp.minimum(midway, highest) + 0 * f1.max(), f1.max())
+    return BestThreshold(propagate_nan(xp.minimum(midway, highest), f1.max()), f1.max())
 
 
-class _Ranks(NamedTuple):
-    """The weight of the positive and the negative rows that score at least each of `scores`."""
+class _Counts(NamedTuple):
+    """The weight of the true and the false positives, with each of `scores` as the threshold."""
 
-    scores: Any
-    hits: Any
-    misses: Any
-    xp: Any
+    scores: Values
+    tp: Values
+    fp: Values
+    xp: ModuleType
 
-    def precision(self) -> Any:
-        return ratio(self.xp, self.hits, self.hits + self.misses)
+    def precision(self) -> Values:
+        return ratio(self.xp, self.tp, self.tp + self.fp)
 
-    def area(self) -> Any:
-        """Under the ROC curve."""
-        hits, misses, diff = self.hits / self.hits[-1], self.misses / self.misses[-1], self.xp.diff
-        return (diff(misses, prepend=0) * (hits - diff(hits, prepend=0) / 2)).sum()
+    def area(self) -> Scalar:
+        """The area under the ROC curve."""
+        tp, fp, diff = self.tp / self.tp[-1], self.fp / self.fp[-1], self.xp.diff
+        return (diff(fp, prepend=0) * (tp - diff(tp, prepend=0) / 2)).sum()
 
-    def is_backwards(self) -> bool:
+    def is_inverted(self) -> bool:
         """Whether the negative rows are the fewer, and clearly score higher."""
-        return bool(0 < self.misses[-1] < self.hits[-1] and self.area() < 0.25)
+        return bool(0 < self.fp[-1] < self.tp[-1] and self.area() < 0.25)
 
 
-def _rank(y_true: Any, y_pred: Any, positive: Any, weights: Any, needs_negatives: bool) -> _Ranks:
-    pairs = read_pairs(y_true, y_pred, weights, ("labels", "scores"))
+def _count(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    positive: Label | None,
+    sample_weight: ArrayLike | None,
+    needs_negatives: bool,
+) -> _Counts:
+    pairs = read_pairs(y_true, y_pred, sample_weight, ("labels", "scores"))
     pairs = require_two_classes(pairs, [pairs.true], positive)
     xp, true, live = pairs.xp, is_positive(pairs.true, positive), pairs.weight > 0
     pairs = pairs.nan_unless((true & live).any(), "y_true has no positive row.")
@@ -142,11 +233,11 @@ def _rank(y_true: Any, y_pred: Any, positive: Any, weights: Any, needs_negatives
     scores = xp.where(live, xp.asarray(pairs.pred, float), -np.inf)
     order = xp.argsort(-scores)
     scores, true, weight = scores[order], xp.asarray(true)[order], pairs.weight[order]
-    hits, misses = xp.cumsum(weight * true), xp.cumsum(weight * ~true)
+    tp, fp = xp.cumsum(weight * true), xp.cumsum(weight * ~true)
     ends_tie = xp.append(scores[1:] != scores[:-1], True)
-    ends: Any
+    ends: Values
     if xp is np:
         ends = np.flatnonzero(ends_tie)
     else:
         ends = lax.cummin(jnp.where(ends_tie, jnp.arange(len(scores)), len(scores)), reverse=True)
-    return _Ranks(scores[ends], hits[ends], misses[ends], xp)
+    return _Counts(scores[ends], tp[ends], fp[ends], xp)

@@ -8,48 +8,90 @@ Users with no relevant item are left out.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from jaxclassic._base.errors import InputError
 from jaxclassic._data import settings
-from jaxclassic.metrics.rankings import Ranked, read_rankings
+from jaxclassic.metrics.rankings import Items, Ranked, read_rankings
 
 
-def precision_at_k(y_true: ArrayLike, y_pred: ArrayLike, k: int | None = 10) -> float:
-    """The share of the k places that hold a relevant item. The arguments are those of `ndcg`.
+def precision_at_k(y_true: Items, y_pred: Items, k: int | None = 10) -> float:
+    """Measure the share of the first k recommendations that are relevant.
 
-    >>> import jaxclassic as jc
-    >>> jc.metrics.precision_at_k({"Alien", "Heat"}, ["Heat", "Up", "Big", "Alien"], k=2)
-    0.5
+    A list of fewer than k items is still divided by k.
+
+    Args:
+        y_true: a user's relevant items, or those of many users, in any form that `ndcg` takes.
+        y_pred: the recommended items, best first, or their scores, in any form that `ndcg` takes.
+        k: the number of recommendations that count, or None for all.
+
+    Returns:
+        The mean over the users who have a relevant item, from 0 to 1.
+
+    Raises:
+        InputError: if no user has a relevant item, a list repeats an item, or the form of the input
+            is unclear.
+        TracingError: if the input is traced.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> jc.metrics.precision_at_k({"Alien", "Heat"}, ["Heat", "Up", "Big", "Alien"], k=2)
+        0.5
     """
     return _mean(lambda user: user.hits.sum() / (k or len(user.hits) or 1), y_true, y_pred, k)
 
 
-def recall_at_k(y_true: ArrayLike, y_pred: ArrayLike, k: int | None = 10) -> float:
-    """The share of the relevant items in the first k places. The arguments are those of `ndcg`."""
+def recall_at_k(y_true: Items, y_pred: Items, k: int | None = 10) -> float:
+    """Measure the share of the relevant items that are among the first k recommendations.
+
+    Args:
+        y_true: a user's relevant items, or those of many users, in any form that `ndcg` takes.
+        y_pred: the recommended items, best first, or their scores, in any form that `ndcg` takes.
+        k: the number of recommendations that count, or None for all.
+
+    Returns:
+        The mean over the users who have a relevant item, from 0 to 1.
+
+    Raises:
+        InputError: if no user has a relevant item, a list repeats an item, or the form of the input
+            is unclear.
+        TracingError: if the input is traced.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> jc.metrics.recall_at_k({"Alien", "Heat"}, ["Heat", "Up", "Big", "Alien"], k=3)
+        0.5
+    """
     return _mean(lambda user: user.hits.sum() / len(user.best), y_true, y_pred, k)
 
 
-def ndcg(y_true: ArrayLike, y_pred: ArrayLike, k: int | None = 10) -> float:
-    """The gains in the first k places, each over log2(place + 1), as a share of the best.
+def ndcg(y_true: Items, y_pred: Items, k: int | None = 10) -> float:
+    """Measure the normalised discounted cumulative gain of the first k recommendations.
+
+    Each item's gain is divided by log2(rank + 1), and the sum by that of the best possible order.
 
     Args:
         y_true: a user's relevant items, or their gains as a dict or as `(item, gain)` pairs.
-        y_pred: the items, best first, or their scores as a dict, as `(item, score)` pairs or as
-            the result of `recommend`. For many users, each argument is a list of these, or a dict
-            or Series by user; `y_pred` may also be Surprise's list of predictions. Or both are
-            tables of users by items, of gains and of scores, where tied items share their places.
-        k: the number of places that count, or None for all.
+        y_pred: the items, best first, or their scores as a dict, as `(item, score)` pairs or as the
+            result of `recommend`. For many users, each argument is a list of these, or a dict or
+            Series by user; `y_pred` may also be Surprise's list of predictions. Or both are tables
+            of users by items, of gains and of scores, where tied items share their ranks.
+        k: the number of ranks that count, or None for all.
 
     Returns:
-        The mean over the users who have a relevant item.
+        The mean over the users who have a relevant item, from 0 to 1.
 
-    >>> import jaxclassic as jc
-    >>> jc.metrics.ndcg([[3, 0, 1]], [[0.9, 0.1, 0.5]])
-    1.0
+    Raises:
+        InputError: if no user has a relevant item, a list repeats an item, or the form of the input
+            is unclear.
+        TracingError: if the input is traced.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> jc.metrics.ndcg([[3, 0, 1]], [[0.9, 0.1, 0.5]])
+        1.0
     """
     return _mean(
         lambda user: _discounted(user.gains) / _discounted(user.best[:k]), y_true, y_pred, k
@@ -60,7 +102,7 @@ def _discounted(gains: NDArray[np.float64]) -> float:
     return (gains / np.log2(np.arange(len(gains)) + 2)).sum()
 
 
-def _mean(measure: Callable[[Ranked], float], y_true: Any, y_pred: Any, k: int | None) -> float:
+def _mean(measure: Callable[[Ranked], float], y_true: Items, y_pred: Items, k: int | None) -> float:
     users = read_rankings(y_true, y_pred, None if k is None else settings.count("k", k))
     values = [measure(user) for user in users if len(user.best)]
     if not values:

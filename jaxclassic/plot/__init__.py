@@ -1,4 +1,7 @@
-"""Pictures. Each function draws on `ax`, or on a new figure, and returns the matplotlib Axes."""
+"""Pictures. Each function draws on `ax`, or on a new figure, and returns the matplotlib Axes.
+
+They need the `plot` extra, and raise an `ImportError` that says so if it is missing.
+"""
 
 from jaxclassic.plot.columns import components, histograms, retained_variance
 from jaxclassic.plot.curves import (

@@ -2,21 +2,24 @@
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 from jaxclassic._base.errors import InputError, import_extra
 from jaxclassic._data.frames import as_frame
 from jaxclassic._data.host_copy import require_finite
 from jaxclassic._data.tables import Table
-from jaxclassic.features.chaining import Chain
+from jaxclassic.features.chaining import last_step
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 else:
     Axes = Any
 
-__all__ = ["Axes", "axes", "colour", "dots", "finite_rows", "last_step", "literal", "require"]
+__all__ = ["Axes", "axes", "colour", "escaped", "finite_rows", "require", "scatter"]
 
 
-def axes(ax: Axes | None, **options: Any) -> Axes:
+def axes(ax: Axes | None, **options: str) -> Axes:
     """`ax`, or the axes of a new figure."""
     if ax is not None:
         require(ax, "one matplotlib Axes as ax", "set_xlabel")
@@ -32,12 +35,7 @@ def require(given: object, wanted: str, *attributes: str) -> None:
         raise InputError(f"This picture needs {wanted}, not {found}.")
 
 
-def last_step(model: Any) -> Any:
-    """The model at the end of a chain, or the model itself."""
-    return model.model if isinstance(model, Chain) else model
-
-
-def finite_rows(table: Table) -> Any:
+def finite_rows(table: Table) -> NDArray[np.float64]:
     """All of the rows, in float64."""
     if not table.shape[0]:
         raise InputError("There are no rows to draw.")
@@ -45,15 +43,16 @@ def finite_rows(table: Table) -> Any:
     return table.take(slice(None)).astype(float)
 
 
-def literal(text: Any) -> str:
+def escaped(text: object) -> str:
     """The user's text, which matplotlib must neither typeset ($) nor hide from a legend (_)."""
-    escaped = str(text).replace("$", r"\$")
-    return f" {escaped}" if escaped.startswith("_") else escaped
+    plain = str(text).replace("$", r"\$")
+    return f" {plain}" if plain.startswith("_") else plain
 
 
 def colour(index: int) -> str:
     return f"C{index}"
 
 
-def dots(ax: Axes, points: Any, **style: Any) -> None:
-    ax.scatter(points[:, 0], points[:, 1], **style)
+def scatter(ax: Axes, points: ArrayLike, **style: Any) -> None:
+    x, y = np.asarray(points).T
+    ax.scatter(x, y, **style)

@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._backend import hardware
@@ -25,25 +26,28 @@ from jaxclassic._data.tables import (
     side_by_side,
 )
 
+ColumnKeys: TypeAlias = str | int | Iterable[str | int]  # columns by name or by number
+Matrix: TypeAlias = Float[jax.Array | np.ndarray, "rows columns"]  # NumPy's for host input
+
 
 @dataclasses.dataclass(frozen=True)
-class Sheet:
+class ColumnView:
     """Columns that a step does not change are passed on as they are, so they keep their dtypes."""
 
     table: Any  # a narwhals frame, or an array of NumPy or of JAX
     names: Columns
 
     @staticmethod
-    def of(X: Features, wanted: Columns = None) -> "Sheet":
+    def of(X: Features, wanted: Columns = None) -> "ColumnView":
         """All of X, or the `wanted` columns if it is a frame with names."""
         frame = frames.as_frame(X)
         if frame is not None:
             frame = frames.pick_columns(frame, wanted)
             require_matrix(frame.shape)
-            return Sheet(frame, frames.column_names(frame))
+            return ColumnView(frame, frames.column_names(frame))
         array = jnp.asarray(X) if is_traced(X) else X if isinstance(X, jax.Array) else as_matrix(X)
         require_matrix(array.shape)
-        return Sheet(array, X.names if isinstance(X, NamedRows) else None)
+        return ColumnView(array, X.names if isinstance(X, NamedRows) else None)
 
     @property
     def width(self) -> int:
@@ -70,8 +74,8 @@ class Sheet:
         column = self.column(j)
         return frames.series_values(column, exact) if self.is_frame else np.asarray(column)
 
-    def categories(self, j: int) -> tuple[list[Any], NDArray[np.intp]]:
-        """A column's distinct cells, and each row's place among them."""
+    def categories(self, j: int) -> tuple[list[object], NDArray[np.intp]]:
+        """A column's distinct cells, and each row's index among them."""
         coded = frames.factorized(self.column(j)) if self.is_frame else None
         cells, indices = find_categories(coded[0] if coded else self.values(j, exact=True))
         return cells, indices[coded[1]] if coded else indices
@@ -86,7 +90,7 @@ class Sheet:
             return kind == "String"
         return any(isinstance(cell, str) for cell in self.values(j))
 
-    def weights(self, sample_weight: ArrayLike | None) -> Any:
+    def weights(self, sample_weight: ArrayLike | None) -> NDArray[np.float64]:
         """A weight for each row, matched by label."""
         index = frames.index_of(self.table.to_native()) if self.is_frame else None
         aligned = frames.align_rows(sample_weight, index, "sample_weight")
@@ -100,7 +104,7 @@ class Sheet:
         picked = self._sliceable()[:, list(indices)]
         return picked.to_native() if self.is_frame else self._like_input(picked)
 
-    def rebuilt(self, columns: list[Any], labels: Sequence[Any] | None = None) -> Any:
+    def rebuilt(self, columns: list[Any], labels: Sequence[Hashable] | None = None) -> Any:
         """The user's container with other columns, under the old labels unless some are given."""
         if self.is_frame:
             return frames.build_frame(self.table, labels or self.table.columns, columns)
@@ -114,5 +118,5 @@ class Sheet:
         # On a CPU, NumPy slices a JAX array in place and compiles nothing.
         return self.table if self.is_frame or self.on_device else np.asarray(self.table)
 
-    def _like_input(self, array: Any) -> Any:
+    def _like_input(self, array: Matrix) -> Matrix:
         return jnp.asarray(array) if isinstance(self.table, jax.Array) else array
