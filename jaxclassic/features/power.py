@@ -45,19 +45,21 @@ class _Power(NamedTuple):
 
     def log_difference(self, X: Array) -> Array:
         """u(x) - u(origin), for rows measured from the origin."""
-        x, sign = X + self.origin, self._sign(self.origin)
-        same = self._sign(x) == sign
-        same_sign = sign * jnp.log1p(jnp.where(same, sign * X, 0) / (1 + jnp.abs(self.origin)))
-        return jnp.where(same, same_sign, _signed_log(x) - _signed_log(self.origin))
+        same, logarithm = self._logarithm(X)
+        return jnp.where(same, logarithm, logarithm - _signed_log(self.origin))
 
     def forward(self, X: Array) -> Array:
-        x, p, u = X + self.origin, self._exponent(self.origin), _signed_log(self.origin)
-        same = self._sign(x) == self._sign(self.origin)
+        (same, logarithm), p = self._logarithm(X), self._exponent(self.origin)
+        y = _box_cox(logarithm, self._exponent(X + self.origin))
         # The branch that is not taken could overflow, which would make the gradient NaN.
-        near, u = jnp.where(same, self.log_difference(X), 0), jnp.where(same, 0, u)
-        v = jnp.where(same, 0, _signed_log(x))
-        across = _box_cox(v, self._exponent(x)) * jnp.exp(-p * u) + _box_cox(-u, p)
-        return jnp.where(same, _box_cox(near, p), across)
+        u = jnp.where(same.all(0, keepdims=True), 0, _signed_log(self.origin))
+        return jnp.where(same, y, jnp.where(same, 0, y) * jnp.exp(-p * u) + _box_cox(-u, p))
+
+    def _logarithm(self, X: Array) -> tuple[Array, Array]:
+        """Whether x is on the origin's side of 0. If so u(x) - u(origin), and otherwise u(x)."""
+        x, sign = X + self.origin, self._sign(X + self.origin)
+        same = sign == self._sign(self.origin)
+        return same, sign * jnp.log1p(sign * jnp.where(same, X / (1 + jnp.abs(self.origin)), x))
 
     def inverse(self, values: Array) -> Array:
         sign, p, u = self._sign(self.origin), self._exponent(self.origin), _signed_log(self.origin)
@@ -163,6 +165,9 @@ def _fit_powers(rows: Rows, origin: Origin) -> YeoJohnson:
 
     def mean_and_std(rows: Rows, powers: Array) -> tuple[Array, Array]:
         transformed = rows.through(_Power(powers[None], point).forward)
+        if rows.block_size(0) == rows.size:  # so that each logarithm is taken once
+            X = lax.optimization_barrier(transformed.map(lambda block: block.X))
+            transformed = dataclasses.replace(rows, X=X)
         stats = moments.column_statistics(transformed)
         return stats.mean, moments.deviations(transformed, stats)
 
