@@ -13,11 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._backend import hardware, processes
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_traced, opaque
 from jaxclassic._base.status import Status, flag
@@ -40,15 +41,13 @@ from jaxclassic._data.sparse_input import read_sparse, stays_sparse
 from jaxclassic._data.tables import (
     Columns,
     Table,
-    as_array,
-    as_numbers,
-    as_vector,
     column_dtypes,
     is_jax_sparse,
     read_table,
     require_matrix,
     require_room_when_dense,
 )
+from jaxclassic._data.weights import read_weights as read_weights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +58,7 @@ class Data:
     n_rows: int
     origin: Origin | None = None
     columns: Columns = None
-    devices: tuple[Any, ...] | None = None
+    devices: tuple[jax.Device, ...] | None = None
     live: NDArray[np.bool_] | None = None  # the rows of positive weight, where that is known
     others: int = 0  # the rows that other processes have
     batches: Batches | None = None
@@ -70,7 +69,7 @@ class Data:
     def total_rows(self) -> int:
         return self.n_rows + self.others
 
-    def targets(self, y: Any) -> Any:
+    def targets(self, y: ArrayLike | None) -> Any:
         """`y`, or what the batches held beside their rows."""
         paired = None if self.batches is None else self.batches.y
         if (y is None) == (paired is None):
@@ -81,14 +80,14 @@ class Data:
             )
         return paired if y is None else y
 
-    def check_reading(self, result: Any) -> None:
+    def check_reading(self, result: object) -> None:
         """Raise what went wrong while `result` was being read from the batches."""
         if self.reader is not None:
             jax.block_until_ready(result)
             self.reader.check()
         processes.gather(self.devices, None)
 
-    def with_targets(self, y: Any, fault: Any = None) -> "Data":
+    def with_targets(self, y: AnyArray, fault: Array | None = None) -> "Data":
         """Add one checked value for each row, and the fault found in them if they are traced."""
         rows = dataclasses.replace(self.rows, y=pad_rows(y, self.rows.size))
         if fault is not None:
@@ -98,7 +97,7 @@ class Data:
 
 def read_rows(
     X: Any,
-    sample_weight: Any = None,
+    sample_weight: object = None,
     *,
     shift: bool = True,
     only_far: bool = False,
@@ -169,7 +168,13 @@ def read_rows(
 
 
 def _shifted(
-    X: Any, table: Table, batches: Batches | None, origin: Any, weight: Any, size: int, devices: Any
+    X: Any,
+    table: Table,
+    batches: Batches | None,
+    origin: Origin | None,
+    weight: Any,
+    size: int,
+    devices: Devices,
 ) -> tuple[Any, Reader | None]:
     if batches is not None:
         return make_source(X, batches, origin, weight, size, devices)
@@ -185,7 +190,7 @@ def read_new_rows(
     origin: Origin | None,
     columns: Columns,
     n_features: int,
-    sample_weight: Any = None,
+    sample_weight: object = None,
     streams: bool = False,
     sparse: bool = False,
 ) -> Data:
@@ -211,7 +216,8 @@ def read_new_rows(
     sample_weight = align_rows(sample_weight, index, "sample_weight")
     weight = read_weights(sample_weight, table.shape[0], allow_empty=True)
     known = None if is_traced(weight) else weight
-    size = padded_size(max(table.shape[0], 1))
+    # One row is common enough for a program of its own, which JAX runs without a second thread.
+    size = 1 if table.shape[0] == 1 else padded_size(max(table.shape[0], 1))
     if is_traced(origin) and table.shape[0]:
         # The host cannot see the model's origin, so it goes there by way of one that it can.
         nearby = host_origin(table, known)
@@ -225,7 +231,7 @@ def read_new_rows(
 
 
 def read_in_parts(
-    X: Any, origin: Origin | None, columns: Columns, n_features: int, size: int
+    X: object, origin: Origin | None, columns: Columns, n_features: int, size: int
 ) -> Iterator[Rows]:
     """Concrete rows for a fitted model, `size` at a time. The last part is filled with old rows."""
     table = read_table(X, columns)
@@ -234,7 +240,7 @@ def read_in_parts(
     return (Rows(part, weight, zero, zero) for part in shifted_parts(table, origin, size))
 
 
-def with_derivatives(data: Data, *inputs: Any) -> Data:
+def with_derivatives(data: Data, *inputs: object) -> Data:
     """`data`, marked for a core that may be differentiated because one of `inputs` is traced."""
     traced = data.rows.traced or is_traced(inputs, data.rows)
     X = in_memory(data.reader, data.rows.size) if traced and data.reader else data.rows.X
@@ -276,7 +282,7 @@ def dense_if_traced(X: Any) -> Any:
     return X.todense()
 
 
-def _stays_on_device(X: Any) -> bool:
+def _stays_on_device(X: object) -> bool:
     # On a CPU the host path is as fast, and compiles nothing for a new number of rows.
     if isinstance(X, Iterator):
         return False
@@ -310,34 +316,6 @@ def _require_width(found: int, expected: int) -> None:
         raise InputError(f"X has {found} columns, but the model has {expected}.")
 
 
-def read_weights(
-    sample_weight: Any,
-    n_rows: int,
-    allow_empty: bool = False,
-    dtype: Any = None,
-    part: bool = False,
-) -> Any:
-    """A weight for each row, or None. A `part` of the data need have no rows that count."""
-    if n_rows == 0 and not (allow_empty or part):
-        raise InputError("There are no rows.")
-    if sample_weight is None:
-        return None
-    if is_traced(sample_weight):
-        weight = jnp.asarray(sample_weight, working_dtype())
-        return as_vector(weight, n_rows, "sample_weight")
-    given = as_vector(as_array(sample_weight, "sample_weight"), n_rows, "sample_weight")
-    with np.errstate(over="ignore"):
-        values = as_numbers(given, "sample_weight").astype(dtype or working_dtype())
-    bad = np.flatnonzero(~(np.isfinite(values) & (values >= 0)))
-    if bad.size:
-        raise InputError(
-            f"sample_weight must be finite and not negative, but row {bad[0]} has {given[bad[0]]}."
-        )
-    if not (part or values.any()):
-        raise InputError("Every sample_weight is 0, which leaves no rows.")
-    return values
-
-
 def assemble(
     X: Any,
     n_rows: int,
@@ -368,8 +346,8 @@ def assemble(
 
 @compiled("shift", "axis")
 def shift_traced(
-    X: Array, weight: Array | None, origin: Any, shift: bool, axis: Hashable | None
-) -> tuple[Any, Any, Array]:
+    X: Array, weight: Array | None, origin: Origin | None, shift: bool, axis: Hashable | None
+) -> tuple[Array, Any, Array]:
     """Padded rows from `origin` or from one of their own, that origin, and their fault."""
     live = None if weight is None else weight > 0
     if shift and origin is None:
@@ -383,7 +361,9 @@ def shift_traced(
 
 
 @compiled("shift", "axis")
-def _origin_and_fault(X: Array, weight: Array | None, shift: bool, axis: Hashable | None) -> Any:
+def _origin_and_fault(
+    X: Array, weight: Array | None, shift: bool, axis: Hashable | None
+) -> tuple[Origin | None, Array]:
     return shift_traced(X, weight, None, shift, axis)[1:]  # XLA never makes the unused copy
 
 
@@ -404,7 +384,7 @@ def _shift_new_rows(
     return pad_rows(shifted, size), ~jnp.isnan(shifted).any()
 
 
-def input_rounding(X: Any, data: Data) -> Any:
+def input_rounding(X: Any, data: Data) -> Array:
     """The rounding that each column came with, which shifting it does not take away."""
     assert data.origin is not None
     if data.batches is not None and callable(X):

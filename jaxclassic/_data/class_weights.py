@@ -2,11 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from types import ModuleType
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.info import Info
@@ -17,6 +19,8 @@ from jaxclassic._data.categories import find_categories, plain_category
 from jaxclassic._data.labels import Labels
 from jaxclassic._data.rows import Rows
 from jaxclassic._data.tables import as_array
+
+ClassWeight = Literal["balanced"] | Mapping[Any, settings.Scalar] | ArrayLike | None
 
 
 @pytree
@@ -53,7 +57,7 @@ def class_totals(rows: Rows, n_classes: int) -> Float[Array, " k"]:
     )
 
 
-def read_class_weights(class_weight: Any, labels: Labels, y: Any = None) -> ClassWeights | None:
+def read_class_weights(class_weight: Any, labels: Labels, y: object = None) -> ClassWeights | None:
     """None, "balanced", weights by label (1 for those left out), or a weight for each in order.
 
     Weights by label are a dict, a pandas Series, or a frame of labels and weights. They may name a
@@ -82,7 +86,7 @@ def read_class_weights(class_weight: Any, labels: Labels, y: Any = None) -> Clas
     if getattr(class_weight, "ndim", 1) == 0 or len(class_weight) != len(labels):
         raise InputError(f"class_weight must have a weight for each of the {len(labels)} classes.")
     factors = [settings.number("class_weight", factor) for factor in class_weight]
-    xp: Any = jnp if is_traced(factors) else np
+    xp: ModuleType = jnp if is_traced(factors) else np
     return ClassWeights(xp.stack(factors), balanced)
 
 

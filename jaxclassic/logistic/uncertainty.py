@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,12 +19,12 @@ from jaxclassic._data.rows import Rows
 from jaxclassic._linalg.preconditioning import Affine
 from jaxclassic.features.chaining import Chain
 from jaxclassic.glm.uncertainty import (
-    Spread,
+    HessianErrors,
     as_in_fit,
     at_optimum,
+    hessian_errors,
     last_step,
     penalty_of,
-    spread_of,
 )
 from jaxclassic.logistic.model import Logistic
 from jaxclassic.logistic.problem import LogLoss
@@ -40,9 +39,10 @@ def standard_errors(
     *,
     sample_weight: ArrayLike | None = None,
 ) -> StandardErrors:
-    """Wald's standard errors of a fit's weights and bias.
+    """Compute Wald's standard errors of a fit's weights and bias.
 
     With a penalty they are the posterior's, under the Gaussian prior that it stands for.
+    `jc.summary` gives a whole table, and robust errors.
 
     Args:
         model: a fitted `Logistic`, or a chain that ends in one.
@@ -52,25 +52,35 @@ def standard_errors(
             `class_weight`, which the model remembers.
 
     Returns:
-        The errors, with `intervals`. For a chain they belong to its `features`.
+        A `StandardErrors`, with `weights`, `bias` and `intervals`. For a chain they belong to its
+        `features`.
 
-    >>> import jaxclassic as jc
-    >>> X, y = jc.datasets.load_iris()
-    >>> model = jc.logistic.fit(X[50:], y[50:], l2=0)
-    >>> print(f"{jc.logistic.standard_errors(model, X[50:], y[50:]).weights[3]:.1f}")
-    9.7
+    Raises:
+        InputError: if the model is not at the optimum for these rows, or was fitted with `l1`.
+        NumericalError: if some columns are too nearly dependent for this precision.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> X, y = jc.datasets.load_iris()
+        >>> model = jc.logistic.fit(X[50:], y[50:], l2=0)
+        >>> print(f"{jc.logistic.standard_errors(model, X[50:], y[50:]).weights[3]:.1f}")
+        9.7
     """
     return _of_model(*last_step(Logistic, model, X, y, sample_weight), l2)
 
 
 @in_own_precision
 def _of_model(
-    model: Logistic, X: Any, y: Any, sample_weight: Any, l2: settings.Scalar | None
+    model: Logistic,
+    X: Features,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None,
+    l2: settings.Scalar | None,
 ) -> StandardErrors:
     data = model._labels.encode(y, model._read(X, sample_weight))
     rows = as_in_fit(model, data.rows)
     l2 = penalty_of(model, l2, lambda: model._mean_cost(Logistic._costs, data)[0], rows.weight)
-    errors, _, distance, resolved = _spread(
+    errors, _, distance, resolved = _errors(
         model._bare(), as_weighted_in_fit(model, rows), l2, model.origin
     )
     weights, bias = (
@@ -93,9 +103,11 @@ def _weights(rows: Rows, totals: Array) -> Array:
 
 
 @compiled()
-def _spread(model: Logistic, rows: Rows, l2: Array, origin: Origin | None) -> Spread:
-    def of_classifier(at: Affine, positive: Array) -> Spread:
-        return spread_of(rows, functools.partial(LogLoss, l2=l2, positive=positive), at, origin)
+def _errors(model: Logistic, rows: Rows, l2: Array, origin: Origin | None) -> HessianErrors:
+    def of_classifier(at: Affine, positive: Array) -> HessianErrors:
+        return hessian_errors(
+            rows, functools.partial(LogLoss, l2=l2, positive=positive), at, origin
+        )
 
     at = model._affine()
     if model.multiclass == "softmax" or model.intercept.ndim == 0:

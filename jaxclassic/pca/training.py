@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, cast
+from types import ModuleType
+from typing import Any, Literal, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware, processes
 from jaxclassic._base.errors import InputError, TracingError
-from jaxclassic._base.inputs import Features
+from jaxclassic._base.inputs import AnyArray, Features
 from jaxclassic._base.precision import epsilon, full_precision
 from jaxclassic._base.pytree import is_traced, pytree, static, take, under_trace
 from jaxclassic._base.status import Status, flag
@@ -29,7 +30,6 @@ from jaxclassic._exec.driver import direct_info
 from jaxclassic._exec.plan import Iterate, Plan, Step, When
 from jaxclassic._linalg import derivatives, factorisations, implicit, moments
 from jaxclassic._linalg.principal import (
-    RESOLVED,
     Axes,
     AxisSearch,
     Estimate,
@@ -37,6 +37,7 @@ from jaxclassic._linalg.principal import (
     positive_first,
     rounding_of,
 )
+from jaxclassic._linalg.rank import least_resolved, rounding_along
 from jaxclassic._linalg.row_space import row_space
 from jaxclassic.pca.lanczos import Lanczos, basis_size
 from jaxclassic.pca.model import PCA
@@ -52,7 +53,7 @@ def fit(
     k: int | None = None,
     *,
     variance: settings.Scalar | None = None,
-    standardize: bool | str = False,
+    standardize: bool | Literal["deviation", "range"] = False,
     whiten: bool = False,
     center: bool = True,
     sample_weight: ArrayLike | None = None,
@@ -61,36 +62,44 @@ def fit(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> PCA:
-    """Find k components, or the fewest that keep the share `variance`, or all of them.
+    """Find k principal components, or the fewest that keep the share `variance`, or all of them.
 
-    The result is differentiable in X and the weights, to any order, unless the solver iterates.
-    Components whose variances are equal do not turn into each other.
+    The result is differentiable in X and the weights, to any order, unless the solver iterates. In
+    a derivative, components whose variances are equal do not rotate into each other.
 
     Args:
-        X: rows by features, or a function that yields batches of them. Sparse rows are centred
-            implicitly, and for a `k` well below both of their sides they stay sparse.
+        X: the rows by features, as an array, a frame or a sparse matrix, or a function that yields
+            them in batches. Sparse rows are centred implicitly, and for a `k` well below both of
+            their sides they stay sparse.
         k: the number of components.
-        variance: the share of the variance to keep, in place of `k`.
-        standardize: True or "deviation" to scale each column by its standard deviation, or "range".
-            Without it, the columns in the largest units make up the components.
+        variance: the share of the variance to keep, between 0 and 1, in place of `k`.
+        standardize: True or "deviation" divides each column by its standard deviation, and "range"
+            by its range. Without it, the columns in the largest units make up the components.
         whiten: whether `transform` scales each component to a variance of 1.
         center: False leaves the mean in the rows, which gives the truncated SVD. The `variances`
             are then mean squares.
-        sample_weight: how much each row counts.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
         max_iter: the most steps of the iterative solver, which is used for a few components when
-            rows and features both number thousands.
+            the rows are sparse, or when rows and features both number thousands.
         tol: that solver's residual, as a share of each component's variance.
-        devices: devices to spread the rows over.
-        axis_name: the axis of your own `pmap` or `shard_map`, over which the rows are spread.
+        devices: the devices to spread the rows over, such as `jax.devices()`.
+        axis_name: the axis that the rows are spread over, inside your own `pmap` or `shard_map`.
 
     Returns:
-        A `PCA`, with the `components`, their `variances`, and a `transform`.
+        A `PCA`, with the `components`, their `variances`, and `transform`.
 
-    >>> import jaxclassic as jc
-    >>> X, _ = jc.datasets.load_iris()
-    >>> model = jc.pca.fit(X, variance=0.95)
-    >>> print(model.transform(X).shape, f"{model.variance_ratio.sum():.3f}")
-    (150, 2) 0.978
+    Raises:
+        InputError: if X holds a NaN or text, `k` exceeds the rows or the columns, or both `k` and
+            `variance` are given.
+        TracingError: if `variance` is given under a trace, since it sets a shape.
+        SizeError: if the covariance needs more memory than there is.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> X, _ = jc.datasets.load_iris()
+        >>> model = jc.pca.fit(X, variance=0.95)
+        >>> print(model.transform(X).shape, f"{model.variance_ratio.sum():.3f}")
+        (150, 2) 0.978
     """
     if np.ndim(standardize):
         raise InputError("standardize scales every column. To pick some, use features.standardize.")
@@ -129,7 +138,7 @@ def fit(
     return model if share is None else _keeping(model, share)
 
 
-def _keeping(model: PCA, share: Any) -> PCA:
+def _keeping(model: PCA, share: Array) -> PCA:
     assert model.info is not None
     variances = np.asarray(model.variances)
     k = int(_enough(np, variances.astype(float), share))
@@ -138,7 +147,7 @@ def _keeping(model: PCA, share: Any) -> PCA:
     return dataclasses.replace(model, components=kept[0], variances=kept[1], info=info)
 
 
-def _enough(xp: Any, variances: Any, share: Any) -> Any:
+def _enough(xp: ModuleType, variances: AnyArray, share: Array) -> Array:
     """The fewest components that leave out no more than the rest of the variance."""
     left_out = xp.cumsum(variances[::-1])[::-1]
     return xp.maximum((left_out > (1 - share) * left_out[0]).sum(), 1)
@@ -228,7 +237,7 @@ class _Plan(Plan):
         axes = self._axes(rows, self._estimated(rows, _Measured(centring, span, None)))
         error = _mean_square(rows.through(centring.apply), lambda X: left_out(X, span.T)).sum()
         # The next one leads the error.
-        resolved = variances[-self.k - 1] > RESOLVED * epsilon() * variances[-1]
+        resolved = variances[-self.k - 1] > least_resolved(variances[-1])
         return _Leading(centring, axes, error, ~resolved)
 
     def by_qr(self, rows: Rows, leading: _Leading) -> _Leading:
@@ -284,7 +293,7 @@ class _Plan(Plan):
             error = _mean_square(centred, lambda X: left_out(deflate(X), components.T)).sum()
             total = kept.sum() + error
         elif rows.traced:
-            centring, components, (kept, total, error) = batching.with_derivatives_of(
+            centring, components, (kept, total, error) = batching.with_lazy_derivatives(
                 functools.partial(_with_derivatives, self.scaling),
                 (centring, components, (kept, total, error)), rows, axes,
             )  # fmt: skip
@@ -292,7 +301,11 @@ class _Plan(Plan):
         return model if run is None else implicit.no_derivative(model, rows, "The iterative PCA")
 
     def _model(
-        self, centring: _Centring, components: Array, spreads: tuple[Array, ...], run: Any
+        self,
+        centring: _Centring,
+        components: Array,
+        spreads: tuple[Array, ...],
+        run: _Iteration | None,
     ) -> PCA:
         kept, total, error = spreads
         (stats, scale, unit), signs = centring, positive_first(components.T)
@@ -318,7 +331,7 @@ class _Plan(Plan):
             seen = rows.through(lambda X: centring.apply(X) @ span)
             if isinstance(rows.X, Sparse):  # its blocks are too long for a sum of products
                 seen = dataclasses.replace(rows, X=seen.map(lambda b: b.X, width=span.shape[1]))
-            rounding = rounding @ jnp.abs(span)
+            rounding = rounding_along(span, rounding)
         hardware.require_memory(24 * len(rounding) ** 2, "The covariance", "Ask for a smaller k.")
 
         def wanted(variances: Array) -> Array:
@@ -346,7 +359,12 @@ def _rank(rows: Rows, centring: _Centring) -> Array:
 
 
 @full_precision
-def _with_derivatives(scaling: str | None, found: Any, rows: Rows, axes: Axes) -> Any:
+def _with_derivatives(
+    scaling: str | None,
+    found: tuple[_Centring, Array, tuple[Array, Array, Array]],
+    rows: Rows,
+    axes: Axes,
+) -> tuple[_Centring, Array, tuple[Array, Array, Array]]:
     """`found`, as a function of the rows."""
     (_, components, spreads), axes = lax.stop_gradient((found, axes))
     centring = _Centring.of(rows, scaling)
