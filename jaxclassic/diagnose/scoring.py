@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic import metrics
 from jaxclassic._base.errors import InputError, JaxClassicError
-from jaxclassic._base.inputs import Features
+from jaxclassic._base.inputs import AnyArray, Features
 from jaxclassic._base.pytree import is_traced, pytree, static
 from jaxclassic._data.labels import Labels, distinct, read_labels
 from jaxclassic._data.origin import Origin
@@ -29,7 +29,6 @@ from jaxclassic.diagnose.metric import (
 )
 from jaxclassic.features import Chain
 from jaxclassic.features.chaining import last_step
-from jaxclassic.metrics.pairs import Values
 
 Predict = str | Callable[[Any, Any], ArrayLike] | None
 
@@ -48,7 +47,7 @@ _BEST_VALUES = {
 class Prediction:
     """A model's output for some rows, which a trace can hold."""
 
-    values: Values
+    values: AnyArray
     method: str | None = static()  # None for the user's own function
     labels: Labels | None = static()  # a classifier's, which a fold may lack some of
     origin: Origin | None = None  # what a regressor's values are measured from

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._base.errors import InputError, SizeError, TracingError
+from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._data import frames, settings
 from jaxclassic._data.labels import distinct, read_labels
@@ -16,7 +17,6 @@ from jaxclassic._data.tables import as_array
 from jaxclassic.metrics.pairs import (
     Label,
     Pairs,
-    Values,
     is_positive,
     propagate_nan,
     ratio,
@@ -64,7 +64,7 @@ def confusion_matrix(
     *,
     classes: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-) -> Values:
+) -> AnyArray:
     """Count the rows of each true class that were given each predicted class.
 
     Args:
@@ -105,7 +105,7 @@ def precision(
     average: Average | None = "binary",
     classes: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-) -> Scalar | Values:
+) -> Scalar | AnyArray:
     """Measure the share of the rows predicted positive that really are positive.
 
     It is 0 if no row is predicted positive.
@@ -146,7 +146,7 @@ def recall(
     average: Average | None = "binary",
     classes: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-) -> Scalar | Values:
+) -> Scalar | AnyArray:
     """Measure the share of the positive rows that are predicted positive.
 
     It is 0 if no row is positive.
@@ -187,7 +187,7 @@ def f1(
     average: Average | None = "binary",
     classes: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-) -> Scalar | Values:
+) -> Scalar | AnyArray:
     """Measure the harmonic mean of precision and recall, 2PR / (P + R).
 
     It is 0 if no positive row is found.
@@ -275,7 +275,7 @@ def log_loss(
 
 
 def _classes_of_columns(
-    y_pred: ArrayLike, true: Values, classes: NDArray[Any] | None
+    y_pred: ArrayLike, true: AnyArray, classes: NDArray[Any] | None
 ) -> NDArray[Any] | None:
     """The classes in the order of a frame's columns, if it names all that are needed."""
     frame = frames.as_frame(y_pred, "y_pred")
@@ -291,12 +291,12 @@ def _classes_of_columns(
 class _Counts(NamedTuple):
     """The weight of the rows that are rightly given each class, are given it, and are of it."""
 
-    correct: Values
-    predicted: Values
-    actual: Values
+    correct: AnyArray
+    predicted: AnyArray
+    actual: AnyArray
     xp: ModuleType
 
-    def share(self, total: Values, average: Average | None) -> Values:
+    def share(self, total: AnyArray, average: Average | None) -> AnyArray:
         if average in ("binary", "micro"):
             return ratio(self.xp, self.correct.sum(), total.sum())[()]
         each = ratio(self.xp, self.correct, total)
@@ -329,7 +329,7 @@ def _count(
     return _Counts(correct, predicted, actual, pairs.xp)
 
 
-def _totals(index: Values, weight: Values | None, size: int) -> Values:
+def _totals(index: AnyArray, weight: AnyArray | None, size: int) -> AnyArray:
     """The weight of the rows with each index."""
     if weight is None or not is_traced(index, weight):
         return np.bincount(index, weight, size)
@@ -362,7 +362,7 @@ def _encoded(pairs: Pairs, classes: ArrayLike | None) -> tuple[Pairs, int]:
     return pairs._replace(true=true, pred=pred), len(classes)
 
 
-def _sorted_labels(labels: Values) -> NDArray[Any]:
+def _sorted_labels(labels: AnyArray) -> NDArray[Any]:
     return distinct(np.asarray(labels))[0]
 
 
@@ -374,8 +374,8 @@ def _read_classes(classes: ArrayLike) -> NDArray[Any]:
 
 
 def _indices(
-    pairs: Pairs, labels: Values, classes: NDArray[Any], name: str
-) -> tuple[Pairs, Values]:
+    pairs: Pairs, labels: AnyArray, classes: NDArray[Any], name: str
+) -> tuple[Pairs, AnyArray]:
     if is_traced(labels):
         if classes.dtype.kind in "OU":
             raise TracingError(f"Traced labels are numbers, so none of them is {classes[0]!r}.")

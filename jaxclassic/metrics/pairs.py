@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._base.errors import InputError, TracingError
+from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._data import frames
 from jaxclassic._data.boundary import read_weights
@@ -17,19 +18,18 @@ from jaxclassic._data.tables import as_vector, is_sparse
 from jaxclassic._data.targets import read_numbers
 
 Label: TypeAlias = str | int | float | bool | np.generic
-Values: TypeAlias = NDArray[Any] | jax.Array  # of NumPy, or of JAX under a trace
 _Kind = Literal["labels", "scores", "numbers"]
 
 
 class Pairs(NamedTuple):
     """Each row's truth, prediction and weight."""
 
-    true: Values
-    pred: Values
-    weight: Values  # NaN where traced input is bad, so that the metric is too
+    true: AnyArray
+    pred: AnyArray
+    weight: AnyArray  # NaN where traced input is bad, so that the metric is too
     xp: ModuleType  # numpy, or jax.numpy under a trace
 
-    def mean(self, values: Values) -> Any:
+    def mean(self, values: AnyArray) -> Any:
         """The weighted mean over the rows: a number, or one for each column."""
         weight = self.weight.reshape(-1, *[1] * (values.ndim - 1))
         return (weight * values).sum(0) / weight.sum()
@@ -86,7 +86,7 @@ def matched(y_true: ArrayLike, y_pred: ArrayLike, columns: bool = True) -> Any:
     return y_pred
 
 
-def is_positive(labels: Values, positive: Label | None) -> Any:
+def is_positive(labels: AnyArray, positive: Label | None) -> Any:
     """Which labels are the positive class, which is 1 or True unless it is named."""
     if is_traced(labels) and isinstance(positive, str):
         raise TracingError(f"Traced labels are numbers, so none of them is {positive!r}.")
@@ -94,7 +94,7 @@ def is_positive(labels: Values, positive: Label | None) -> Any:
 
 
 def require_two_classes(
-    pairs: Pairs, sides: list[Values], positive: Label | None, remedy: str = ""
+    pairs: Pairs, sides: list[AnyArray], positive: Label | None, remedy: str = ""
 ) -> Pairs:
     """Unless `positive` is named, the labels must be 0 and 1, -1 and 1, or booleans."""
     if np.asarray(positive).ndim:
@@ -117,7 +117,7 @@ def require_two_classes(
     return pairs.nan_unless(binary, "")
 
 
-def ratio(xp: ModuleType, top: Values, bottom: Values) -> Values:
+def ratio(xp: ModuleType, top: AnyArray, bottom: AnyArray) -> AnyArray:
     """The quotient, which is 0 where there is nothing to count."""
     return top / xp.where(bottom == 0, 1, bottom)
 
@@ -129,7 +129,7 @@ def propagate_nan(value: jax.Array, source: jax.Array) -> jax.Array:
 
 def _read_side(
     values: ArrayLike, n_rows: int, name: str, kind: _Kind, live: NDArray[np.bool_] | None
-) -> Values:
+) -> AnyArray:
     if kind == "numbers":
         return read_numbers(values, n_rows, name, live).astype(float, copy=False)
     if is_traced(values):
@@ -139,7 +139,7 @@ def _read_side(
     return as_vector(read_numbers(values, n_rows, name, live, infinite=True), n_rows, name)
 
 
-def _masked(side: Values, weight: Values) -> tuple[Values, bool | jax.Array]:
+def _masked(side: AnyArray, weight: AnyArray) -> tuple[AnyArray, bool | jax.Array]:
     """With zeros in the rows of weight 0, and whether the other rows are free of NaN."""
     if not is_traced(side) or not jnp.issubdtype(side.dtype, jnp.floating):
         return side, True

@@ -4,9 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._data.settings import Scalar
-from jaxclassic.metrics.pairs import Pairs, Values, ratio, read_pairs
+from jaxclassic.metrics.pairs import Pairs, ratio, read_pairs
 
 
 def mean_squared_error(
@@ -139,7 +140,7 @@ def r2(y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None 
 
 def _residuals(
     y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None
-) -> tuple[Pairs, Values]:
+) -> tuple[Pairs, AnyArray]:
     pairs = read_pairs(y_true, y_pred, sample_weight, ("numbers", "numbers"))
     true, pred = pairs.true, pairs.pred
     if true.shape != pred.shape:

@@ -12,12 +12,12 @@ from jax import lax
 from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.pytree import is_traced, stored_as
 from jaxclassic._data.labels import read_labels
 from jaxclassic._data.settings import Scalar
 from jaxclassic.metrics.pairs import (
     Label,
-    Values,
     is_positive,
     propagate_nan,
     ratio,
@@ -36,9 +36,9 @@ class PrecisionRecall(NamedTuple):
         thresholds: the scores from the highest down, of shape (points,).
     """
 
-    precision: Values
-    recall: Values
-    thresholds: Values
+    precision: AnyArray
+    recall: AnyArray
+    thresholds: AnyArray
 
 
 @stored_as("BestThreshold")
@@ -199,12 +199,12 @@ def best_f1_threshold(
 class _Counts(NamedTuple):
     """The weight of the true and the false positives, with each of `scores` as the threshold."""
 
-    scores: Values
-    tp: Values
-    fp: Values
+    scores: AnyArray
+    tp: AnyArray
+    fp: AnyArray
     xp: ModuleType
 
-    def precision(self) -> Values:
+    def precision(self) -> AnyArray:
         return ratio(self.xp, self.tp, self.tp + self.fp)
 
     def area(self) -> Scalar:
@@ -235,7 +235,7 @@ def _count(
     scores, true, weight = scores[order], xp.asarray(true)[order], pairs.weight[order]
     tp, fp = xp.cumsum(weight * true), xp.cumsum(weight * ~true)
     ends_tie = xp.append(scores[1:] != scores[:-1], True)
-    ends: Values
+    ends: AnyArray
     if xp is np:
         ends = np.flatnonzero(ends_tie)
     else:
