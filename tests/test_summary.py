@@ -166,7 +166,7 @@ def test_names_stay_text_and_other_rows_are_refused():
         jc.summary(jc.pca.fit(X), X, y)
 
 
-def test_overdispersed_counts_get_robust_errors_by_default():
+def test_robust_errors_hold_for_overdispersed_counts_and_classical_ones_say_that_they_do_not():
     generator = rng(3)
     x = generator.normal(size=(M, 1))
     mean = np.exp(1 + 0.3 * x[:, 0])
@@ -174,7 +174,7 @@ def test_overdispersed_counts_get_robust_errors_by_default():
     design, model = sm.add_constant(x), jc.glm.fit(x, y)
     bread = np.linalg.inv(design.T * mean @ design)
     true = np.sqrt(np.diag(bread @ (design.T * (mean + mean**2) @ design) @ bread))
-    table, classical = jc.summary(model, x, y), jc.summary(model, x, y, errors="classical")
+    table, classical = jc.summary(model, x, y, errors="robust"), jc.summary(model, x, y)
     close(table.standard_errors, true, 0.2)
     assert "robust" in table.title and "too small" not in repr(table)
     close(classical.standard_errors, sm.GLM(y, design, sm.families.Poisson()).fit().bse, 5e-4)

@@ -35,7 +35,7 @@ def summary(
     X: Features,
     y: ArrayLike,
     *,
-    errors: Literal["auto", "classical", "robust"] = "auto",
+    errors: Literal["classical", "robust"] = "classical",
     groups: ArrayLike | str | None = None,
     offset: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
@@ -52,8 +52,8 @@ def summary(
         X: the rows that it was fitted to. A chain takes them raw.
         y: their targets.
         errors: "classical" trusts the model's own account of the noise. "robust" is the HC3
-            sandwich, which holds when the noise's size differs between rows. "auto" is classical,
-            except for a Poisson fit to counts that vary more than it assumes, where it is robust.
+            sandwich, which holds when the noise's size differs between rows. The table says so if
+            counts vary more than a Poisson fit assumes.
         groups: a label for each row, or the name of a column of X. The errors are then clustered:
             they hold when the rows of one group are not independent.
         offset: each row's offset, if the fit had one.
@@ -80,7 +80,7 @@ def summary(
     """
     if under_trace(model, X, y):
         raise TracingError("summary makes a table on the host. Call it outside jit and vmap.")
-    settings.choice("errors", errors, ("auto", "classical", "robust"))
+    settings.choice("errors", errors, ("classical", "robust"))
     settings.fitted(last := last_step(model), Linear, Logistic, GLM)
     last._require_one_fit()
     index, design = frames.index_of(X), read_design(model, X)
@@ -90,17 +90,9 @@ def summary(
     weight = np.asarray(rows.weight[:n_rows], float)
     clusters = None if groups is None else _read_groups(groups, X, weight)
     contrasts = contrasts_of(design, X, weight > 0, rows.centred)
-    dense = densified(rows)
-
-    def covariances(kind: Kind) -> list[Covariance]:
-        each = likelihoods(last, dense, kind == "classical")
-        return [Covariance.of(last, likelihood, kind) for likelihood in each]
-
-    kind: Kind = "classical" if errors == "auto" else errors
-    kind = kind if clusters is None else "clustered"
-    fits = covariances(kind)
-    if errors == "auto" and kind == "classical" and fits[0].overdispersed:
-        kind, fits = "robust", covariances("robust")
+    kind: Kind = errors if clusters is None else "clustered"
+    each = likelihoods(last, densified(rows), kind == "classical")
+    fits = [Covariance.of(last, likelihood, kind) for likelihood in each]
     parts = [_part(fit, contrasts, clusters) for fit in fits]
     estimates, found, df = (np.concatenate([part[j] for part in parts]) for j in (1, 2, 3))
     remarks = [*notes.on_model(last, contrasts), *(note for part in parts for note in part.notes)]
