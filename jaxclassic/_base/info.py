@@ -47,6 +47,7 @@ class Info:
     Attributes:
         objective: the final value of the objective, a scalar.
         l2, l1: the penalties of a linear, logistic or generalised linear fit, and otherwise None.
+            `l1` is None too if it was 0.
         fit_bias: whether such a fit had a bias.
     """
 
