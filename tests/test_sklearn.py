@@ -212,7 +212,7 @@ def test_sources_of_arbitrary_variance_have_length_one_and_mix_back():
     rows = rng().laplace(size=X.shape) @ rng(1).normal(size=(4, 4))
     found = ours.FastICA(whiten="arbitrary-variance", random_state=0).fit(rows)
     close(np.linalg.norm(found.transform(rows), axis=0), np.ones(4), 1e-4)
-    close(found.inverse_transform(found.transform(rows)), rows, atol=1e-4)
+    close(found.inverse_transform(found.transform(rows)), rows, 1e-10, 1e-10)
 
 
 def test_an_svc_that_float32_cannot_resolve_is_fitted_in_float64():

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import ClassVar, Literal, Self, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from sklearn import decomposition
@@ -228,6 +229,10 @@ class FastICA(_Projection[ica.ICA], decomposition.FastICA):
         model = self._run(
             ica.fit, X, k, contrast=self.fun, key=self._key(), max_iter=self.max_iter, tol=self.tol
         )
+        if X.dtype == np.float64:  # so that the sources mix back to X with all of its digits
+            model, self._float64 = jax.tree.map(dense, model), True
+            inverse = np.linalg.inv(model.unmixing @ model.mixing)
+            model = dataclasses.replace(model, mixing=model.mixing @ inverse)
         if self.whiten == "arbitrary-variance":
             length = X.shape[0] ** 0.5
             model = dataclasses.replace(
