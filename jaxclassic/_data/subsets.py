@@ -19,7 +19,13 @@ from jaxclassic._data.tables import (
 
 
 class Split(NamedTuple):
-    """Each part is `(X, y)`, or X alone if there is no y."""
+    """Three parts of a data set. Each is `(X, y)`, or X alone if there is no y.
+
+    Attributes:
+        train: the rows to fit to.
+        validation: the rows to choose settings on.
+        test: the rows to report on.
+    """
 
     train: Any
     validation: Any
