@@ -39,27 +39,68 @@ class BaseDetector(Model):
 
     @property
     def n_set_aside(self) -> Any:
-        """How many training rows the fit left out as outliers. `set_aside` says which."""
+        """The number of training rows that the fit left out as outliers."""
         return 0 if self.screen is None else as_integer(self.screen.n_set_aside)
 
     def log_density(self, X: Features) -> Any:
-        """A number for each row of X: lower is stranger."""
+        """Compute the logarithm of each row's density, which is lower for a stranger row.
+
+        Args:
+            X: rows with the columns that the model was fitted to.
+
+        Returns:
+            A number for each row.
+
+        Raises:
+            InputError: if X has a missing value or the wrong columns.
+        """
         return self._per_row(type(self)._log_density, X)
 
     def score(self, X: Features) -> Any:
-        """Minus the log density of each row of X: higher is stranger."""
+        """Score each row by minus its log density, which is higher for a stranger row.
+
+        Args:
+            X: rows with the columns that the model was fitted to.
+
+        Returns:
+            A number for each row, to compare with `threshold`.
+
+        Raises:
+            InputError: if X has a missing value or the wrong columns.
+        """
         return -self.log_density(X)
 
     def predict(self, X: Features) -> Any:
-        """True for each row of X that is an anomaly. Under a trace, a row with a NaN is one."""
+        """Flag the rows whose score is above the threshold.
+
+        Args:
+            X: rows with the columns that the model was fitted to.
+
+        Returns:
+            True for each row that is an anomaly. Under a trace, a row with a NaN is one.
+
+        Raises:
+            InputError: if X has a missing value or the wrong columns.
+        """
         return self._per_row(BaseDetector._flagged, X)
 
     def explain(self, X: Features) -> Any:
-        """Each feature's share of each row's strangeness. A row's shares add up to 1."""
+        """Divide each row's distance from the normal rows among its columns.
+
+        Args:
+            X: rows with the columns that the model was fitted to.
+
+        Returns:
+            An array of rows by features. Each row adds up to 1, and its largest entry is the column
+            that is most to blame.
+
+        Raises:
+            InputError: if X has a missing value or the wrong columns.
+        """
         return self._per_row(type(self)._shares, X)
 
     def set_aside(self, X: Features) -> Any:
-        """Which of the training rows the fit left out as outliers.
+        """Find which of the training rows the fit left out as outliers.
 
         Args:
             X: the training rows, or any of them. The detector keeps the rule that it applied and
@@ -68,12 +109,16 @@ class BaseDetector(Model):
         Returns:
             True for each row that was set aside.
 
-        >>> import numpy as np, jaxclassic as jc
-        >>> X = np.random.default_rng(0).normal(size=(500, 2))
-        >>> X[[7, 300]] = 99
-        >>> detector = jc.anomaly.fit(X)
-        >>> detector.n_set_aside, np.flatnonzero(detector.set_aside(X)).tolist()
-        (2, [7, 300])
+        Raises:
+            InputError: if X has a missing value or the wrong columns.
+
+        Example:
+            >>> import numpy as np, jaxclassic as jc
+            >>> X = np.random.default_rng(0).normal(size=(500, 2))
+            >>> X[[7, 300]] = 99
+            >>> detector = jc.anomaly.fit(X)
+            >>> detector.n_set_aside, np.flatnonzero(detector.set_aside(X)).tolist()
+            (2, [7, 300])
         """
         return self._per_row(BaseDetector._set_aside, X)
 
@@ -85,7 +130,7 @@ class BaseDetector(Model):
         log_epsilon: settings.Scalar | None = None,
         score: settings.Scalar | None = None,
     ) -> Self:
-        """The same detector with another threshold, given in one of three ways.
+        """Copy the detector with another threshold, which is given in one of three ways.
 
         Args:
             epsilon: flag the rows with a density below this.
@@ -98,10 +143,11 @@ class BaseDetector(Model):
         Raises:
             InputError: unless exactly one of them is given.
 
-        >>> import jaxclassic as jc
-        >>> detector = jc.anomaly.from_params([0.0], [1.0]).with_threshold(0.05)
-        >>> detector.predict([[2.0], [2.1]]).tolist()
-        [False, True]
+        Example:
+            >>> import jaxclassic as jc
+            >>> detector = jc.anomaly.from_params([0.0], [1.0]).with_threshold(0.05)
+            >>> detector.predict([[2.0], [2.1]]).tolist()
+            [False, True]
         """
         if sum(value is not None for value in (epsilon, log_epsilon, score)) != 1:
             raise InputError("Pass one of epsilon and log_epsilon, or else score.")
@@ -140,19 +186,23 @@ class BaseDetector(Model):
 
 @in_own_precision
 def loss(model: BaseDetector, X: Features, *, sample_weight: ArrayLike | None = None) -> Array:
-    """The mean score, which is minus the mean log density.
+    """Compute the mean score of some rows, which is minus their mean log density.
 
     Args:
         model: a detector of either kind.
         X: the rows.
-        sample_weight: how much each row counts.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
 
     Returns:
         A scalar, which is differentiable in the model and in X.
 
-    >>> import jaxclassic as jc
-    >>> round(float(jc.anomaly.loss(jc.anomaly.from_params([0.0], [1.0]), [[0.0]])), 3)
-    0.919
+    Raises:
+        InputError: if the model is not a detector, or X has a missing value or the wrong columns.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> round(float(jc.anomaly.loss(jc.anomaly.from_params([0.0], [1.0]), [[0.0]])), 3)
+        0.919
     """
     settings.fitted(model, *BaseDetector.__subclasses__())
     return model._mean_cost(BaseDetector._costs, model._read(X, sample_weight))[0]

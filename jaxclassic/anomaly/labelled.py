@@ -33,19 +33,31 @@ def select_threshold(
     positive: Any = None,
     sample_weight: ArrayLike | None = None,
 ) -> T:
-    """The detector, or a chain that ends in one, cut midway in the interval with the best F1.
+    """Set a detector's threshold to the one with the best F1 score on labelled rows.
 
-    Every threshold is tried, where a grid can step over the best.
+    Every threshold is tried, where a grid can step over the best. The result lies midway between
+    the two scores that bound it.
 
     Args:
         model: a detector, or a chain that ends in one.
         X_val, y_val: normal rows and anomalies that it was not fitted to, and their labels.
-        positive: the anomalies' label. By default it is 1 or True. Of the labels -1 and 1 it is
-            the one whose rows are fewer and stranger, so scikit-learn's -1 is understood.
-        sample_weight: how much each row counts.
+        positive: the anomalies' label. By default it is 1 or True. Of the labels -1 and 1 it is the
+            one whose rows are fewer and stranger, so scikit-learn's -1 is understood.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
 
     Returns:
         The model with the new threshold.
+
+    Raises:
+        InputError: if the model is not a detector, the labels are all alike, or it is unclear which
+            of -1 and 1 marks the anomalies.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> detector = jc.anomaly.from_params([0.0], [1.0])
+        >>> tuned = jc.anomaly.select_threshold(detector, [[0], [1], [2], [3]], [0, 0, 1, 1])
+        >>> tuned.predict([[1.2], [2.0]]).tolist()
+        [False, True]
     """
     index = frames.index_of(X_val)
     y_val = frames.align_rows(y_val, index, "y_val", "X_val")
@@ -103,7 +115,9 @@ def split(
     times: ArrayLike | str | None = None,
     key: settings.Key = 0,
 ) -> Split:
-    """Normal rows go 60/20/20, and the anomalies are halved between validation and test.
+    """Split labelled rows so that the training set has no anomalies, as the course does.
+
+    The normal rows go 60/20/20, and the anomalies are halved between validation and test.
 
     Args:
         X, y: the rows and their labels.
@@ -118,11 +132,12 @@ def split(
     Raises:
         InputError: if the validation or the test set would have no anomaly.
 
-    >>> import numpy as np, jaxclassic as jc
-    >>> minute = np.arange(100)
-    >>> train, _, test = jc.anomaly.split(minute[:, None], minute % 10 == 9, times=minute)
-    >>> len(train[0]), int(train[0].max()), int(test[1].sum())
-    (54, 58, 2)
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> minute = np.arange(100)
+        >>> train, _, test = jc.anomaly.split(minute[:, None], minute % 10 == 9, times=minute)
+        >>> len(train[0]), int(train[0].max()), int(test[1].sum())
+        (54, 58, 2)
     """
     n_rows, y = count_rows(X, y), frames.align_rows(y, frames.index_of(X), "y")
     labels = read_labels(y, n_rows)

@@ -21,7 +21,13 @@ from jaxclassic.anomaly.density import Density
 @stored_as("Detector")
 @pytree
 class Detector(BaseDetector):
-    """A density and a threshold. A mixture's `mean` and `covariance` have an axis of components."""
+    """A Gaussian density, or a mixture, with a threshold. `fit` and `from_params` make one.
+
+    Attributes:
+        log_epsilon: the log density under which a row is an anomaly, a scalar.
+        info: how the fit ended, or None for given parameters.
+        columns: the names of the training columns, or None if they had none.
+    """
 
     density: Density
     spreads: Float[Array, "c d *d"]  # the standardised covariances, or their diagonals
@@ -33,6 +39,7 @@ class Detector(BaseDetector):
     @property
     @in_own_precision
     def mean(self) -> Array:
+        """The mean, of shape (d,), or (components, d) for a mixture."""
         density = self.density
         means = self._absolute(
             density.means * density.scale[..., None, :] + density.centre[..., None, :]
@@ -42,7 +49,7 @@ class Detector(BaseDetector):
     @property
     @in_own_precision
     def covariance(self) -> Array:
-        """d by d, after shrinkage. The per-feature Gaussian's is diagonal."""
+        """The covariance after shrinkage, of shape (d, d), or (components, d, d) for a mixture."""
         scale, spreads = (
             (self.density.scale * (1 - self.density.constant))[..., None, :],
             self.spreads,
@@ -67,6 +74,7 @@ class Detector(BaseDetector):
 
     @property
     def n_features(self) -> int:
+        """The number of columns that the detector reads."""
         return self.density.centre.shape[-1]
 
     def _width(self) -> int:
@@ -90,7 +98,26 @@ class Detector(BaseDetector):
     def from_params(
         mean: Any, covariance: Any, *, false_alarm_rate: settings.Scalar = 0.001
     ) -> "Detector":
-        """A Gaussian with a given mean, and a covariance matrix or a variance for each feature."""
+        """Build a Gaussian detector from a known mean and covariance.
+
+        Args:
+            mean: the mean of each of the d features. A Series gives the detector its column names.
+            covariance: a d by d matrix, or d variances for independent features.
+            false_alarm_rate: the share of this Gaussian's own rows that the threshold flags.
+
+        Returns:
+            A `Detector`.
+
+        Raises:
+            InputError: if the shapes disagree, or the covariance is not symmetric and positive
+                definite.
+
+        Example:
+            >>> import jaxclassic as jc
+            >>> detector = jc.anomaly.from_params([0.0], [1.0], false_alarm_rate=0.05)
+            >>> detector.predict([[1.9], [2.0]]).tolist()
+            [False, True]
+        """
         columns = names_across(mean) or names_across(covariance)
         covariance = by_names(
             align_columns(covariance, columns, "covariance"), columns, "covariance"

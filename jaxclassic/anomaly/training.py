@@ -65,8 +65,8 @@ def fit(
 ) -> Detector:
     """Fit a Gaussian, or a mixture, to rows that are mostly normal.
 
-    Rows that lie far out and apart from the rest are set aside, so that they move neither the
-    model nor its threshold. A heavy tail is kept. No column's units matter, and breaking an exact
+    Rows that lie far out and apart from the rest are set aside, so that they move neither the model
+    nor its threshold. A heavy tail is kept. No column's units matter, and breaking an exact
     relation is an anomaly.
 
     Args:
@@ -75,13 +75,13 @@ def fit(
         shrinkage: the share by which the correlations are shrunk towards 0. By default it goes by
             the rows for each feature. A mostly quiet column (a flag, a count of errors) is widened
             too, to hide no other fault. 0 is the plain maximum-likelihood estimate from every row.
-        false_alarm_rate: the share of fresh normal rows to flag. It is measured on rows that a
-            fit has not seen, and not assumed Gaussian. It is a guess below about 5 / rows.
-        max_contamination: the greatest share of the rows to set aside, up to 0.3. A larger group
-            is normal, however far out. The default is 0.075, or 0.04 for a mixture, or 0 if
+        false_alarm_rate: the share of fresh normal rows to flag. It is measured on rows that a fit
+            has not seen, and not assumed Gaussian. It is a guess below about 5 / rows.
+        max_contamination: the greatest share of the rows to set aside, up to 0.3. A larger group is
+            normal, however far out. The default is 0.075, or 0.04 for a mixture, or 0 if
             `shrinkage` is 0.
         components: Gaussians in a mixture, for normal behaviour with several modes.
-        sample_weight: how much each row counts.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
         key: the seed of the folds that measure the threshold, and of a mixture's starts.
         max_iter, tol: when a mixture's EM stops. It is not differentiable.
         devices: the devices to spread the rows over.
@@ -94,11 +94,12 @@ def fit(
         InputError: if X has a missing value, or under 3 rows for each component.
         SizeError: if the covariance would not fit in memory.
 
-    >>> import numpy as np, jaxclassic as jc
-    >>> used = np.random.default_rng(0).normal(40, 5, 500)
-    >>> detector = jc.anomaly.fit(np.c_[used, 100 - used])
-    >>> detector.predict([[45, 55], [45, 57]]).tolist(), detector.relations
-    ([False, True], [(0, 1)])
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> used = np.random.default_rng(0).normal(40, 5, 500)
+        >>> detector = jc.anomaly.fit(np.c_[used, 100 - used])
+        >>> detector.predict([[45, 55], [45, 57]]).tolist(), detector.relations
+        ([False, True], [(0, 1)])
     """
     full = settings.choice("covariance", covariance, ("full", "diagonal")) == "full"
     data = read_rows(X, sample_weight, streams=True, devices=devices, axis_name=axis_name)

@@ -43,22 +43,39 @@ def fit(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> ICA:
-    """Separate k sources, by default as many as there are columns. They may be peaked or flat.
+    """Separate mixtures into independent sources, whose distributions may be peaked or flat.
 
-    Asking for more sources than the mixtures hold is an error. Gaussian sources cannot be told
-    apart, and more than one is warned of.
+    Gaussian sources cannot be told apart, so the fit warns if there is more than one.
 
     Args:
-        contrast: "smooth_abs", "logcosh", "exp" or "cube".
-        restarts: random starts, of which the least Gaussian result is kept.
+        X: a row for each moment, and a column for each mixture.
+        k: the number of sources. By default there is one for each column.
+        contrast: the function that measures how far a source is from Gaussian: "smooth_abs",
+            "logcosh", "exp" or "cube". The last is the most sensitive to outliers.
+        restarts: the number of random starts, of which the least Gaussian result is kept.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
+        key: an integer or a JAX key, for the starts.
+        max_iter: the most iterations from each start.
         tol: stop when no source's direction turns by more than this, as 1 - |cosine|.
+        progress: whether to show a progress bar.
+        checkpoint: a file in which the fit saves its state as it runs, and from which it resumes.
+        devices: the devices to spread the rows over.
+        axis_name: the axis that the rows are spread along, inside your own `pmap` or `shard_map`.
 
-    >>> import numpy as np, jaxclassic as jc
-    >>> t = np.arange(2000)
-    >>> sources = np.c_[np.sin(t / 7), t % 23 / 23]
-    >>> X = sources @ [[1, 0.6], [0.5, 1]]
-    >>> print(f"{np.corrcoef(jc.ica.fit(X).transform(X)[:, 0], sources[:, 0])[0, 1]:.3f}")
-    1.000
+    Returns:
+        An `ICA`, whose `transform` gives the sources.
+
+    Raises:
+        InputError: if X has a missing value, or k is more than the sources that it holds.
+        SizeError: if the covariance would not fit in memory.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> t = np.arange(2000)
+        >>> sources = np.c_[np.sin(t / 7), t % 23 / 23]
+        >>> X = sources @ [[1, 0.6], [0.5, 1]]
+        >>> print(f"{np.corrcoef(jc.ica.fit(X).transform(X)[:, 0], sources[:, 0])[0, 1]:.3f}")
+        1.000
     """
     data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
     d = data.rows.n_features

@@ -67,6 +67,7 @@ class Network(Model):
 
     @property
     def n_features(self) -> int:
+        """The number of columns that the network reads."""
         return self.scale.shape[-1]
 
     def _outputs(self, X: Array) -> Float[Array, "n outputs"]:
@@ -88,19 +89,61 @@ class Network(Model):
 @stored_as("MLPClassifier")
 @pytree
 class MLPClassifier(Network, Classifier):
-    """With two classes it has one output, the score of the second."""
+    """A network that predicts classes. `fit_classifier` and `from_params` make one.
+
+    With two classes it has one output, the score of the second.
+
+    Attributes:
+        layers: each layer's `weights`, of shape (inputs, outputs), and `bias`, of shape (outputs,).
+            The first layer reads standardised columns.
+        scale: what each column is divided by, of shape (d,).
+        activation: the name of the hidden units' function.
+        output: "softmax", or "sigmoid" for an independent output for each class.
+        info: how the fit ended, or None for given parameters.
+    """
 
     output: str = static(default="softmax")
 
     def decision_function(self, X: Features) -> Any:
-        """The last layer's values, before the softmax or the sigmoids."""
+        """Compute the last layer's values, before the softmax or the sigmoids.
+
+        Args:
+            X: rows with the columns that the model was fitted to.
+
+        Returns:
+            An array of rows by `classes`, or for two classes the second's log odds in each row.
+
+        Raises:
+            InputError: if X has a missing value or the wrong columns.
+        """
         return self._per_row(MLPClassifier._scores, X)
 
     def predict_proba(self, X: Features) -> Any:
-        """Rows by `classes`. Each row sums to 1."""
+        """Compute the probability of each class.
+
+        Args:
+            X: rows with the columns that the model was fitted to.
+
+        Returns:
+            An array of rows by `classes`. Each row adds up to 1.
+
+        Raises:
+            InputError: if X has a missing value or the wrong columns.
+        """
         return self._per_row(MLPClassifier._probabilities, X)
 
     def predict_index(self, X: Features) -> Any:
+        """Predict each row's class as an index, which works under a trace for any labels.
+
+        Args:
+            X: rows with the columns that the model was fitted to.
+
+        Returns:
+            Each row's index in `classes`. Under a trace, a NaN score gives -1.
+
+        Raises:
+            InputError: if X has a missing value or the wrong columns.
+        """
         return self._per_row(MLPClassifier._index, X)
 
     def _scores(self, X: Array) -> Array:
@@ -121,7 +164,16 @@ class MLPClassifier(Network, Classifier):
 @stored_as("MLPRegressor")
 @pytree
 class MLPRegressor(Network, Regressor):
-    """Its outputs are `(y - target_centre) / target_scale`."""
+    """A network that predicts numbers. `fit_regressor` and `from_params` make one.
+
+    Attributes:
+        layers: each layer's `weights`, of shape (inputs, outputs), and `bias`, of shape (outputs,).
+            They map standardised columns to standardised targets.
+        scale: what each column is divided by, of shape (d,).
+        target_scale: what each output is multiplied by, of shape (targets,).
+        activation: the name of the hidden units' function.
+        info: how the fit ended, or None for given parameters.
+    """
 
     target_centre: Float[Array, " t"]  # from the targets' origin
     target_scale: Float[Array, " t"]
@@ -149,7 +201,30 @@ def loss(
     *,
     sample_weight: ArrayLike | None = None,
 ) -> Array:
-    """The mean cost, plus `l2 / 2m * sum(w²)`. Sigmoid outputs sum their log losses."""
+    """Compute a network's mean cost on m rows, plus `l2 / 2m * sum(w²)`.
+
+    A classifier's cost is the log loss, which sigmoid outputs sum over the classes. A regressor's
+    is half the squared error of the standardised targets.
+
+    Args:
+        model: an `MLPClassifier` or an `MLPRegressor`.
+        X: the rows.
+        y: their labels or targets.
+        l2: the penalty on the squared weights.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
+
+    Returns:
+        A scalar. Its `jax.grad` in the model is backpropagation.
+
+    Raises:
+        InputError: if X or y has a missing value or the wrong shape, or a label is unknown.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> undecided = jc.mlp.from_params([[[0], [0]]], [[0]])
+        >>> round(float(jc.mlp.loss(undecided, [[0, 1], [1, 1]], [0, 1])), 3)
+        0.693
+    """
     if isinstance(model, MLPClassifier):
         data = model._labels.encode(y, model._read(X, sample_weight))
     else:
@@ -170,14 +245,26 @@ def from_params(
     output: str = "sigmoid",
     classes: Any = None,
 ) -> Any:
-    """A network from each layer's weights (inputs by outputs) and biases. It scales nothing.
+    """Build a network from known weights. It reads its columns as they are, without scaling.
 
-    `output` is "sigmoid" or "softmax" for a classifier, and "linear" for a regressor.
+    Args:
+        weights: a matrix of inputs by outputs for each layer.
+        biases: a vector for each layer.
+        activation: the hidden units' function: "relu", "tanh" or "sigmoid".
+        output: "sigmoid" or "softmax" for a classifier, and "linear" for a regressor.
+        classes: a classifier's labels, in the order of its outputs. By default they are 0, 1, ...
 
-    >>> import jaxclassic as jc
-    >>> both = jc.mlp.from_params([[[20], [20]]], [[-30]])
-    >>> both.predict([[0, 0], [0, 1], [1, 0], [1, 1]]).tolist()
-    [0, 0, 0, 1]
+    Returns:
+        An `MLPClassifier`, or an `MLPRegressor` if `output` is "linear".
+
+    Raises:
+        InputError: if the shapes do not chain, or a weight is not finite.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> both = jc.mlp.from_params([[[20], [20]]], [[-30]])
+        >>> both.predict([[0, 0], [0, 1], [1, 0], [1, 1]]).tolist()
+        [0, 0, 0, 1]
     """
     if not len(weights) or len(weights) != len(biases):
         raise InputError(f"There are {len(weights)} arrays of weights and {len(biases)} of biases.")

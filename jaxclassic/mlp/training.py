@@ -67,27 +67,54 @@ def fit_classifier(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> MLPClassifier:
-    """Train a network on labels. `jax.vmap` over `key` trains an ensemble.
+    """Train a network to predict labels. `jax.vmap` over `key` trains an ensemble.
 
     Args:
-        hidden: the units in each hidden layer.
-        activation: "relu", "tanh" or "sigmoid".
-        solver: "sgd" for mini-batches, or "lbfgs", which suits small data.
+        X: the rows, as an array or a frame.
+        y: each row's label: an integer, a string or a boolean.
+        hidden: the number of units in each hidden layer.
+        activation: the hidden units' function: "relu", "tanh" or "sigmoid".
+        l2: the penalty on the squared weights of all layers. The biases are spared.
+        solver: "sgd" for mini-batches, "lbfgs", which suits small data, or "gd" for the course's
+            batch gradient descent.
         output: "softmax", or "sigmoid" for the course's independent outputs.
         class_weight: "balanced", or a weight for each class, by label or in order.
         n_classes: needed if `y` is traced; its labels are then 0 to `n_classes - 1`.
-        scale: False trains on the raw columns and targets, as the textbook does. Otherwise they are
-            standardised. A column whose deviation is set by far values, such as a code of 99999999
-            or a heavy tail, has those drawn in first, so that its ordinary values still count.
-        optimizer, learning_rate, epochs, batch_size, window: as in `optimize.minimize`.
-            By default, Adam at 0.001 until the cost levels off.
-        early_stopping: the share of the rows to hold out. Training ends when their cost stops
-            falling, with the weights that gave the lowest.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
+        learning_rate: the step size, which "gd" needs. For "sgd" it is 0.001 by default, and may be
+            a schedule such as `optimize.decaying_rate`.
+        scale: whether to standardise the columns, and any numeric targets. Far values, such as a
+            code of 99999999, are compressed first, so that a column's ordinary values still count.
+            False trains on the raw values, as the textbook does.
+        optimizer: for "sgd", a function from the rate to an optax optimiser. The default is Adam.
+        epochs: for "sgd", the passes over the rows. By default it runs until the cost levels off.
+        batch_size: for "sgd", the rows in each update. By default it grows with the rows, from 32.
+        early_stopping: for "sgd", the share of the rows to hold out, or True for a tenth. Training
+            ends when their cost stops falling, with the weights that gave the lowest.
+        window: the number of examples that each point of `info.monitor` averages.
+        key: an integer or a JAX key, for the first weights and the order of the rows.
+        max_iter: the most iterations, or for "sgd" the most epochs.
+        tol: the relative gain, or size of gradient, at which to stop. The default is 0.001.
+        precision: "full" for float32 products, or "fast" to let an accelerator round them.
+        record: whether to keep the network of every iteration in `info.path`.
+        progress: whether to show a progress bar.
+        checkpoint: a file in which the fit saves its state as it runs, and from which it resumes.
+        devices: the devices to spread the rows over.
+        axis_name: the axis that the rows are spread along, inside your own `pmap` or `shard_map`.
 
-    >>> import jaxclassic as jc
-    >>> X, xnor = [[0, 0], [0, 1], [1, 0], [1, 1]], [1, 0, 0, 1]
-    >>> jc.mlp.fit_classifier(X, xnor, hidden=(8,)).predict(X).tolist()
-    [1, 0, 0, 1]
+    Returns:
+        An `MLPClassifier`. The fit warns if it stops at `max_iter`.
+
+    Raises:
+        InputError: if the data have a missing value or one class, or a setting is out of range.
+        DivergenceError: if the learning rate is too large.
+        SizeError: if the weights would not fit in memory.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> X, xnor = [[0, 0], [0, 1], [1, 0], [1, 1]], [1, 0, 0, 1]
+        >>> jc.mlp.fit_classifier(X, xnor, hidden=(8,)).predict(X).tolist()
+        [1, 0, 0, 1]
     """
     settings.choice("output", output, ("softmax", "sigmoid"))
     data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
@@ -130,7 +157,54 @@ def fit_regressor(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> MLPRegressor:
-    """Train a network on one numeric target or several. The keywords are `fit_classifier`'s."""
+    """Train a network to predict one numeric target, or several.
+
+    Args:
+        X: the rows, as an array or a frame.
+        y: a number for each row, or a matrix of rows by targets.
+        hidden: the number of units in each hidden layer.
+        activation: the hidden units' function: "relu", "tanh" or "sigmoid".
+        l2: the penalty on the squared weights of all layers. The biases are spared.
+        solver: "sgd" for mini-batches, "lbfgs", which suits small data, or "gd" for the course's
+            batch gradient descent.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
+        learning_rate: the step size, which "gd" needs. For "sgd" it is 0.001 by default, and may be
+            a schedule such as `optimize.decaying_rate`.
+        scale: whether to standardise the columns, and any numeric targets. Far values, such as a
+            code of 99999999, are compressed first, so that a column's ordinary values still count.
+            False trains on the raw values, as the textbook does.
+        optimizer: for "sgd", a function from the rate to an optax optimiser. The default is Adam.
+        epochs: for "sgd", the passes over the rows. By default it runs until the cost levels off.
+        batch_size: for "sgd", the rows in each update. By default it grows with the rows, from 32.
+        early_stopping: for "sgd", the share of the rows to hold out, or True for a tenth. Training
+            ends when their cost stops falling, with the weights that gave the lowest.
+        window: the number of examples that each point of `info.monitor` averages.
+        key: an integer or a JAX key, for the first weights and the order of the rows.
+        max_iter: the most iterations, or for "sgd" the most epochs.
+        tol: the relative gain, or size of gradient, at which to stop. The default is 0.001.
+        precision: "full" for float32 products, or "fast" to let an accelerator round them.
+        record: whether to keep the network of every iteration in `info.path`.
+        progress: whether to show a progress bar.
+        checkpoint: a file in which the fit saves its state as it runs, and from which it resumes.
+        devices: the devices to spread the rows over.
+        axis_name: the axis that the rows are spread along, inside your own `pmap` or `shard_map`.
+
+    Returns:
+        An `MLPRegressor`. The fit warns if it stops at `max_iter`, or if a few far targets leave
+        the other rows fitted poorly.
+
+    Raises:
+        InputError: if the data have a missing value, or a setting is out of range.
+        DivergenceError: if the learning rate is too large.
+        SizeError: if the weights would not fit in memory.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> x = np.linspace(-2, 2, 32)
+        >>> model = jc.mlp.fit_regressor(x[:, None], x**2, hidden=(32,))
+        >>> print(model.predict([[-1.0], [1.75]]).round())
+        [1. 3.]
+    """
     data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
     data, target_origin = read_targets(y, data)
     sizes = layer_sizes(data.rows.n_features, hidden, data.rows.y.shape[1])

@@ -34,14 +34,26 @@ _OTHER_CASE = np.array([SYMBOLS.index(symbol.swapcase()) for symbol in SYMBOLS])
 
 
 class Splits(NamedTuple):
-    """Places along a line, as shares of its length from 0 to 1, and the log odds of each."""
+    """The points at which a line may divide into characters, with its two ends.
+
+    Attributes:
+        places: their positions as shares of the line's length, from 0 to 1, of shape (n,).
+        odds: the log odds that each is a real split, of shape (n,).
+    """
 
     places: Float[np.ndarray, " n"]
     odds: Float[np.ndarray, " n"]
 
     @staticmethod
     def certain(places: ArrayLike) -> "Splits":
-        """Known splits, with the line's two ends."""
+        """Make splits that are known to be right, to replace those of `segment`.
+
+        Args:
+            places: the positions between characters, as shares of the line's length.
+
+        Returns:
+            Those splits, with the line's two ends.
+        """
         inside = np.unique(np.clip(np.asarray(places), 1e-3, 1 - 1e-3))
         return Splits(np.r_[0, inside, 1], np.r_[0, np.full(len(inside), 20.0), 0])
 
@@ -66,6 +78,16 @@ def segment(lines: Sequence[Line], weights: Weights | None = None) -> list[Split
 
     Returns:
         The splits of each line, with their odds.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> from PIL import Image, ImageDraw
+        >>> sign = Image.new("RGB", (400, 100), "navy")
+        >>> ImageDraw.Draw(sign).text((30, 25), "Platform 9", "white", font_size=48)
+        >>> line = jc.ocr.cut_out(sign, jc.ocr.Region.of_box((30, 35, 225, 72)))
+        >>> (splits,) = jc.ocr.segment([line])
+        >>> float(splits.places[0]), float(splits.places[-1]), len(splits.places) > len("Platform")
+        (0.0, 1.0, True)
     """
     weights = weights or shipped().reader
     first = slide_along(weights, [line.view(_FIRST_STRETCH) for line in lines])
@@ -91,6 +113,16 @@ def recognize(
     Returns:
         For each line, the log probability of each class for the piece from split `i` to split
         `i + 1 + j`, at `[i, j]`. The classes are `SYMBOLS`, and then nothing.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> from PIL import Image, ImageDraw
+        >>> sign = Image.new("RGB", (400, 100), "navy")
+        >>> ImageDraw.Draw(sign).text((30, 25), "Platform 9", "white", font_size=48)
+        >>> line = jc.ocr.cut_out(sign, jc.ocr.Region.of_box((30, 35, 225, 72)))
+        >>> (scores,) = jc.ocr.recognize([line], [jc.ocr.Splits.certain([0.19])])
+        >>> jc.ocr.SYMBOLS[scores[0, 0].argmax()]
+        'P'
     """
     weights = weights or shipped().reader
     known = [_known(line, weights, own) for line, own in zip(lines, splits, strict=True)]

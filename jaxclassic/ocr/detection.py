@@ -44,7 +44,14 @@ _REACH = 2  # blocks along the line from a hint, since it may mark only part of 
 
 
 class HeatMap(NamedTuple):
-    """What the window says at each of its places on one level of the pyramid, in image pixels."""
+    """The detector's outputs at each window of one level of the pyramid, in the image's pixels.
+
+    Attributes:
+        probability: the probability of text in each window, of shape (rows, columns).
+        middle: the y of the middle of the word there, in the same shape.
+        height: the height of that word, in the same shape.
+        spacing: the distance between windows along x and along y, of shape (2,).
+    """
 
     probability: Float[np.ndarray, "rows columns"]
     middle: Float[np.ndarray, "rows columns"]  # the y of the middle of the word there
@@ -124,6 +131,19 @@ def detect(image: ImageLike, weights: Weights | None = None) -> list[Region]:
     Returns:
         The regions, the best first. Each has an `angle` of 0 or 90, since the window cannot tell
         text from the same text upside down.
+
+    Raises:
+        InputError: if the image is damaged, is not an image, or needs a plug-in.
+        SizeError: if it has over 100 megapixels.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> from PIL import Image, ImageDraw
+        >>> sign = Image.new("RGB", (400, 100), "navy")
+        >>> ImageDraw.Draw(sign).text((30, 25), "Platform 9", "white", font_size=48)
+        >>> best = jc.ocr.detect(sign)[0]
+        >>> best.angle, best.score > 0.9
+        (0, True)
     """
     found: dict[int, list[Region]] = {0: [], 90: []}
     for region in _cascade(open_image(image), weights or shipped().detector):
@@ -146,6 +166,18 @@ def heat_maps(image: ImageLike, weights: Weights | None = None) -> Iterator[Heat
 
     Returns:
         A heat map for each level of the pyramid, from the finest.
+
+    Raises:
+        InputError: if the image is damaged, is not an image, or needs a plug-in.
+        SizeError: if it has over 100 megapixels.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> from PIL import Image, ImageDraw
+        >>> sign = Image.new("RGB", (400, 100), "navy")
+        >>> ImageDraw.Draw(sign).text((30, 25), "Platform 9", "white", font_size=48)
+        >>> any(heat.probability.max() > 0.9 for heat in jc.ocr.heat_maps(sign))
+        True
     """
     grey = open_image(image).convert("L")
     pyramid = _Pyramid(grey, grey.width * grey.height < _SMALL_PICTURE)
@@ -156,7 +188,20 @@ def heat_maps(image: ImageLike, weights: Weights | None = None) -> Iterator[Heat
 def expand(
     text: Bool[np.ndarray, "rows columns"], reach: int = 1
 ) -> Bool[np.ndarray, "rows columns"]:
-    """The expansion operator: a place is text if one within `reach` along its row is."""
+    """Apply the course's expansion operator, which joins the letters of a word.
+
+    Args:
+        text: a matrix that is true for each window with text.
+        reach: how many windows to spread to the left and to the right.
+
+    Returns:
+        A matrix that is true wherever there is text within `reach` along the row.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> jc.ocr.expand([[0, 1, 0, 0, 0]]).astype(int).tolist()
+        [[1, 1, 1, 0, 0]]
+    """
     text = np.asarray(text, bool)
     expanded = text.copy()
     for shift in range(1, reach + 1):

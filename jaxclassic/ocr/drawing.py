@@ -21,6 +21,15 @@ def draw(image: ImageLike, words: Iterable[Word], page: int | None = None) -> "I
 
     Returns:
         A Pillow image, upright by its EXIF tag.
+
+    Raises:
+        InputError: if the image cannot be opened, or has no such page.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> word = jc.ocr.Word("Exit", (10, 30, 60, 50), confidence=0.9)
+        >>> jc.ocr.draw(np.zeros((80, 120)), [word]).getpixel((10, 40))
+        (0, 255, 0)
     """
     words = list(words)
     page = min((word.page for word in words), default=0) if page is None else page

@@ -24,7 +24,19 @@ if TYPE_CHECKING:
 
 
 class Truth(NamedTuple):
-    """A word that is in an image. `splits`, if known, is the x of each character's edges."""
+    """A word that is known to be in an image.
+
+    Attributes:
+        text: what it says.
+        region: where it is.
+        splits: the x of each character's edges, of shape (characters + 1,), or None if unknown.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> truth = jc.ocr.Truth("Exit", jc.ocr.Region.of_box((10, 30, 60, 50)))
+        >>> [int(edge) for edge in truth.box]
+        [10, 30, 60, 50]
+    """
 
     text: str
     region: Region
@@ -32,11 +44,27 @@ class Truth(NamedTuple):
 
     @property
     def box(self) -> tuple[float, float, float, float]:
+        """The word's box in the image, as (x0, y0, x1, y1)."""
         return self.region.box
 
 
 def truths_of(scene: Scene) -> list[Truth]:
-    """The words of a generated scene."""
+    """List the words of a generated scene, to measure a reading against.
+
+    Args:
+        scene: the result of `synthesis.scene`.
+
+    Returns:
+        A `Truth` for each word, with its splits.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> from matplotlib.font_manager import findfont
+        >>> materials = jc.ocr.synthesis.gather(findfont("DejaVu Sans"), ["exit"], n_textures=1)
+        >>> truths = jc.ocr.truths_of(jc.ocr.synthesis.scene(0, materials))
+        >>> {len(truth.splits) - len(truth.text) for truth in truths}
+        {1}
+    """
     codes, boxes, to_image = jax.device_get(scene[1:])
     truths = []
     for line, inks in zip(codes, boxes, strict=True):
@@ -65,6 +93,13 @@ def f_score(
 
     Returns:
         The harmonic mean of precision and recall, or 1 if there are no words at all.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> truths = [jc.ocr.Truth("Exit", jc.ocr.Region.of_box((10, 30, 60, 50)))]
+        >>> found = [jc.ocr.Word("EXIT", (11, 30, 60, 51), 0.9), jc.ocr.Word("7", (0, 0, 9, 9), 0.6)]
+        >>> round(jc.ocr.f_score([found], [truths]), 2)
+        0.67
     """
     matches = total = 0
     for pair in zip(found, truths, strict=True):
@@ -102,6 +137,20 @@ def ceiling_analysis(
 
     Returns:
         The score as it is, and after each stage is replaced by the truth.
+
+    Raises:
+        InputError: if an image is damaged, is not an image, or needs a plug-in.
+        SizeError: if one has over 100 megapixels.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> from PIL import Image, ImageDraw
+        >>> sign = Image.new("RGB", (400, 100), "navy")
+        >>> ImageDraw.Draw(sign).text((30, 25), "Platform 9", "white", font_size=48)
+        >>> boxes = {"Platform": (30, 35, 225, 72), "9": (230, 35, 260, 72)}
+        >>> truths = [jc.ocr.Truth(text, jc.ocr.Region.of_box(box)) for text, box in boxes.items()]
+        >>> print(jc.ocr.ceiling_analysis([sign], [truths]))
+        XXX
     """
     pictures, own = list(map(open_image, images)), pipeline or Pipeline()
 

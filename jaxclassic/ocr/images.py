@@ -27,8 +27,8 @@ def open_image(image: ImageLike, page: int = 0) -> "Image":
     """Open an image as the pipeline sees it: upright by its EXIF tag, opaque and in 8 bits.
 
     Args:
-        image: a path, a Pillow image or an array. An array is rows by columns, with 1 to 4
-            channels last: floats from 0 to 1, integers or booleans.
+        image: a path, a Pillow image or an array. An array is rows by columns, with 1 to 4 channels
+            last: floats from 0 to 1, integers or booleans.
         page: which page of a TIFF file, from 0. A Pillow image is taken at its current frame.
 
     Returns:
@@ -37,6 +37,12 @@ def open_image(image: ImageLike, page: int = 0) -> "Image":
     Raises:
         InputError: if the image is damaged, is not an image, needs a plug-in, or has no such page.
         SizeError: if it has over 100 megapixels.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> picture = jc.ocr.open_image(np.ones((20, 30)))
+        >>> picture.mode, picture.size, picture.getpixel((0, 0))
+        ('L', (30, 20), 255)
     """
     settings.number("page", page)
     if not isinstance(image, str | os.PathLike):

@@ -17,7 +17,14 @@ _MARGINS = (0.25, 0.12)  # of the height: at each end, and above and below
 
 
 class Line(NamedTuple):
-    """`picture` is a grey Pillow image of the part of the photograph from `left` to `right`."""
+    """A region of a photograph as a level, upright strip. `cut_out` makes one.
+
+    Attributes:
+        picture: the strip, as a grey Pillow image.
+        region: the region that it was cut from.
+        left: the x of the strip's left end, in the region's frame.
+        right: the x of its right end.
+    """
 
     picture: "Image"
     region: Region
@@ -26,18 +33,33 @@ class Line(NamedTuple):
 
     @property
     def width(self) -> float:
-        """In the reader's pixels."""
+        """The strip's width once it is scaled to the recogniser's height of 32 pixels."""
         return self.picture.width * LINE_HEIGHT / self.picture.height
 
     def view(self, stretch: float = 1.0, trim: float = 0.0) -> Float[np.ndarray, "32 w"]:
-        """As the reader sees it, less the share `trim` at the top and the bottom."""
+        """Resize the strip for the recogniser.
+
+        Args:
+            stretch: a factor on its width.
+            trim: the share of its height to cut from the top, and from the bottom.
+
+        Returns:
+            An array of 32 rows, with values from 0 to 1.
+        """
         (width, height), columns = self.picture.size, max(2, round(self.width * stretch / STRIDE))
         box = (0, trim * height, width, (1 - trim) * height)
         resized = self.picture.resize((STRIDE * columns, LINE_HEIGHT), box=box)
         return np.asarray(resized) / np.float32(255)
 
     def in_image(self, share: float) -> float:
-        """The x, as the region has it, at this share of the way along."""
+        """Convert a position along the strip to an x in the region's frame.
+
+        Args:
+            share: the position, from 0 at the left end to 1 at the right.
+
+        Returns:
+            The x in pixels.
+        """
         return self.left + share * (self.right - self.left)
 
 
@@ -50,6 +72,13 @@ def cut_out(image: "Image", region: Region) -> Line:
 
     Returns:
         The line, in the grey that has the most contrast.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> from PIL import Image
+        >>> line = jc.ocr.cut_out(Image.new("RGB", (400, 100)), jc.ocr.Region.of_box((30, 30, 230, 70)))
+        >>> float(line.left), float(line.right), line.view().shape
+        (20.0, 240.0, (32, 140))
     """
     images, middle = import_extra("PIL.Image", "ocr"), (region.top + region.bottom) / 2
     height, length = quantile(region.bottom - region.top, 0.75), region.x[-1] - region.x[0]

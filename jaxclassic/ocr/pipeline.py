@@ -46,9 +46,23 @@ class _Opinion(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Pipeline:
-    """Each stage is a function, and `Pipeline(detect=my_own)` replaces one.
+    """The stages of photo OCR, each a function that you can replace with your own.
 
-    `language` and `calibration` replace the language model and the model of confidence that ship.
+    Args:
+        detect: a function from a Pillow image to the regions that may hold text.
+        segment: a function from lines to the `Splits` of each.
+        recognize: a function from lines and their splits to the scores of each line's pieces.
+        language: a language model in place of the one that ships.
+        calibration: a model of the words' confidence in place of the one that ships.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> from PIL import Image, ImageDraw
+        >>> sign = Image.new("RGB", (400, 100), "navy")
+        >>> ImageDraw.Draw(sign).text((30, 25), "Platform 9", "white", font_size=48)
+        >>> field = jc.ocr.Region.of_box((30, 35, 215, 72))
+        >>> [word.text for word in jc.ocr.Pipeline(detect=lambda image: [field]).read(sign)]
+        ['Platform']
     """
 
     detect: Callable[["Image"], Sequence[Region]] = detection.detect
@@ -59,7 +73,13 @@ class Pipeline:
 
     @staticmethod
     def from_weights(path: str | os.PathLike[str]) -> "Pipeline":
-        """The stages with the weights that `python -m jaxclassic.ocr.train` wrote to `path`.
+        """Make a pipeline with weights of your own training.
+
+        Args:
+            path: the file that `python -m jaxclassic.ocr.train` wrote.
+
+        Returns:
+            A `Pipeline` whose stages use those weights.
 
         Raises:
             StorageError: if the file is damaged, or holds something else.
@@ -86,6 +106,14 @@ class Pipeline:
         Raises:
             InputError: if the image is damaged, is not an image, or needs a plug-in.
             SizeError: if a page has over 100 megapixels.
+
+        Example:
+            >>> import jaxclassic as jc
+            >>> from PIL import Image, ImageDraw
+            >>> sign = Image.new("RGB", (400, 100), "navy")
+            >>> ImageDraw.Draw(sign).text((30, 25), "Platform 9", "white", font_size=48)
+            >>> [word.text for word in jc.ocr.read(sign)]
+            ['Platform', '9']
         """
         return self.read_many(
             [image], lexicon=lexicon, min_confidence=min_confidence, progress=False
@@ -116,6 +144,15 @@ class Pipeline:
         Raises:
             InputError: if `images` is one image, or one of them cannot be opened.
             SizeError: if a page has over 100 megapixels.
+
+        Example:
+            >>> import jaxclassic as jc
+            >>> from PIL import Image, ImageDraw
+            >>> sign = Image.new("RGB", (400, 100), "navy")
+            >>> ImageDraw.Draw(sign).text((30, 25), "Platform 9", "white", font_size=48)
+            >>> found = jc.ocr.read_many([sign, Image.new("L", (50, 50))], progress=False)
+            >>> [[word.text for word in words] for words in found]
+            [['Platform', '9'], []]
         """
         settings.number("min_confidence", min_confidence, high=1)
         if is_one_image(images):
@@ -145,6 +182,14 @@ class Pipeline:
 
         Raises:
             InputError: if the image is damaged, is not an image, or needs a plug-in.
+
+        Example:
+            >>> import jaxclassic as jc
+            >>> from PIL import Image, ImageDraw
+            >>> sign = Image.new("RGB", (400, 100), "navy")
+            >>> ImageDraw.Draw(sign).text((30, 25), "Platform 9", "white", font_size=48)
+            >>> jc.ocr.read_word(sign.crop((25, 30, 220, 78))).text
+            'Platform'
         """
         listed = None if lexicon is None else Lexicon(lexicon)
         return self.crop_reading(open_image(image), listed)[0]
@@ -152,7 +197,16 @@ class Pipeline:
     def words(
         self, lines: Sequence[Line], splits: Sequence[Splits], lexicon: Lexicon | None = None
     ) -> list[Word]:
-        """Every word that is read in `lines`, which have these `splits`, however doubtful."""
+        """Run the last stages on lines that are already cut out and segmented.
+
+        Args:
+            lines: the lines, from `cut_out`.
+            splits: the `Splits` of each line.
+            lexicon: the words to expect, as an `ocr.search.Lexicon`.
+
+        Returns:
+            Every word that is read, however doubtful.
+        """
         return [word for own in self._read_lines(lines, splits, lexicon) for word in own.words]
 
     def readings(
@@ -161,7 +215,17 @@ class Pipeline:
         regions: Sequence[Sequence[Region]],
         lexicon: Lexicon | None = None,
     ) -> list[list[Reading]]:
-        """For each of `pictures`, the readings of those of its `regions` that are worth one."""
+        """Read regions that are already detected, in each direction that is worth trying.
+
+        Args:
+            pictures: Pillow images, as `open_image` gives.
+            regions: the regions of each picture. One that a sure reading covers is skipped.
+            lexicon: the words to expect, as an `ocr.search.Lexicon`.
+
+        Returns:
+            For each picture, a list of `(region, words, cues)`. The cues are the features from
+            which each word's confidence is computed.
+        """
         agendas = list(map(Agenda, regions))
         for choose in ROUNDS:
             jobs = [(n, region) for n, agenda in enumerate(agendas) for region in choose(agenda)]
@@ -176,7 +240,15 @@ class Pipeline:
     def crop_reading(
         self, picture: "Image", lexicon: Lexicon | None = None
     ) -> tuple[Word, Cues | None]:
-        """The word that fills `picture`, and what its confidence rests on if it has a letter."""
+        """Read one word as `read_word` does, and give the features behind its confidence too.
+
+        Args:
+            picture: a Pillow image that the word fills.
+            lexicon: the words to expect, as an `ocr.search.Lexicon`.
+
+        Returns:
+            The word and those features, which are None if it has no letter or digit.
+        """
         line, box = whole(picture), (0, 0, *picture.size)
         read = list(self._read_crops([line], lexicon))
         if read[0].cues and read[0].probability < DOUBTFUL:

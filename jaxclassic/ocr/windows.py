@@ -14,7 +14,12 @@ _BATCH_CELLS = 2**21
 
 
 class Detections(NamedTuple):
-    """The best first. A box is (x0, y0, x1, y1)."""
+    """The result of `sliding_window`, with the best window first.
+
+    Attributes:
+        boxes: each window as (x0, y0, x1, y1) in the image, of shape (n, 4).
+        scores: the classifier's score for each, of shape (n,).
+    """
 
     boxes: Float[np.ndarray, "n 4"]
     scores: Float[np.ndarray, " n"]
@@ -30,16 +35,32 @@ def sliding_window(
     threshold: float = 0.5,
     max_overlap: float = 0.3,
 ) -> Detections:
-    """The windows, of this shape or larger, that score over `threshold` and beat their neighbours.
+    """Find objects of any size by sliding a classifier over an image pyramid.
 
-    `classifier` gives a score to each of a batch of grey patches, with values from 0 to 1. Every
-    batch has the same shape, so a jitted one compiles once.
+    Args:
+        image: a path, a Pillow image or an array.
+        classifier: a function from a batch of grey patches, with values from 0 to 1, to a score for
+            each. Every batch has the same shape, so a jitted one compiles once.
+        window: a patch's height and width, which is the size of the smallest object found.
+        stride: the pixels between neighbouring windows.
+        scale_step: the factor by which each level of the pyramid is smaller than the last.
+        threshold: the score that a window must exceed.
+        max_overlap: a window is dropped if its intersection over union with a better one is
+            greater.
 
-    >>> import numpy as np, jaxclassic as jc
-    >>> scene = np.zeros((120, 200))
-    >>> scene[20:102, 60:96] = 1
-    >>> jc.ocr.sliding_window(scene, lambda patches: patches.mean((1, 2)), threshold=0.95).boxes
-    array([[ 60.,  20.,  96., 102.]])
+    Returns:
+        The `Detections`: boxes in the image's own pixels, and their scores.
+
+    Raises:
+        InputError: if the image cannot be opened, a setting is out of range, or the classifier does
+            not give one number for each patch.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> scene = np.zeros((120, 200))
+        >>> scene[20:102, 60:96] = 1
+        >>> jc.ocr.sliding_window(scene, lambda patches: patches.mean((1, 2)), threshold=0.95).boxes
+        array([[ 60.,  20.,  96., 102.]])
     """
     height, width = (settings.count("window", side) for side in window)
     stride, grey = settings.count("stride", stride), open_image(image).convert("L")
@@ -88,7 +109,21 @@ def pyramid(
 
 
 def overlaps(a: Any, b: Any, of_smaller: bool = False) -> Float[np.ndarray, "n m"]:
-    """For each pair of boxes, their intersection over their union, or over the smaller of them."""
+    """Measure how much each box of one set overlaps each box of another.
+
+    Args:
+        a, b: one box or several, each as (x0, y0, x1, y1).
+        of_smaller: whether to divide the intersection by the smaller box's area, and not by the
+            union's.
+
+    Returns:
+        A matrix of shares from 0 to 1, with a row for each box of `a` and a column for each of `b`.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> jc.ocr.overlaps((0, 0, 4, 4), [(0, 0, 4, 2), (5, 5, 6, 6)]).tolist()
+        [[0.5, 0.0]]
+    """
     a, b = np.asarray(a, float).reshape(-1, 1, 4), np.asarray(b, float).reshape(1, -1, 4)
     sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
     shared = sides.clip(0).prod(2)
@@ -100,7 +135,26 @@ def overlaps(a: Any, b: Any, of_smaller: bool = False) -> Float[np.ndarray, "n m
 def non_maximum_suppression(
     boxes: Any, scores: Any, max_overlap: float = 0.3, of_smaller: bool = False
 ) -> Int[np.ndarray, " kept"]:
-    """The places of the boxes that no better one that is kept overlaps by more, the best first."""
+    """Keep the best box of each group of overlapping ones.
+
+    Args:
+        boxes: the boxes, each as (x0, y0, x1, y1).
+        scores: a score for each.
+        max_overlap: a box is dropped if it overlaps a better one that is kept by more than this.
+        of_smaller: how overlap is measured, as in `overlaps`.
+
+    Returns:
+        The indices of the boxes that are kept, the best first.
+
+    Raises:
+        InputError: if there is not one score for each box.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> boxes = [(0, 0, 4, 4), (0, 0, 4, 5), (9, 9, 12, 12)]
+        >>> jc.ocr.non_maximum_suppression(boxes, [0.7, 0.9, 0.6]).tolist()
+        [1, 2]
+    """
     boxes = np.asarray(boxes, float).reshape(-1, 4)
     if np.shape(scores) != (len(boxes),):
         raise InputError(f"There are {len(boxes)} boxes, but scores has shape {np.shape(scores)}.")

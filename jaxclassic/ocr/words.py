@@ -28,11 +28,21 @@ class _Fields(NamedTuple):
 
 
 class Word(NamedExtras, _Fields):  # type: ignore[misc]
-    """A word, with its `box` as (x0, y0, x1, y1) in the image after any EXIF rotation.
+    """A word that was read. It unpacks as `(text, box, confidence)`.
 
-    `confidence` is the probability that it is there and is read right, apart from case and
-    punctuation. `page` counts from 0. `angle` is how far the word is turned anticlockwise: 0, 90,
-    180 or 270 degrees. These two are read by name, and a word unpacks as its first three fields.
+    Args:
+        text: what it says.
+        box: (x0, y0, x1, y1) in the image, after any EXIF rotation.
+        confidence: the probability that it is there and is read right, apart from case and
+            punctuation.
+        page: its page in a TIFF file, from 0.
+        angle: how far it is turned anticlockwise: 0, 90, 180 or 270 degrees.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> text, box, confidence = word = jc.ocr.Word("Exit", (10, 30, 60, 50), 0.9, page=2)
+        >>> text, word.page
+        ('Exit', 2)
     """
 
     page: int = 0
@@ -89,6 +99,13 @@ def in_lines(words: Sequence[Word]) -> list[list[Word]]:
     Returns:
         The lines of each page from the top down, each from left to right, as they are when the text
         is upright. Text that is turned against most of its page comes after the rest.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> boxes = {"exit": (60, 0, 99, 20), "only": (0, 30, 50, 50), "Fire": (0, 0, 50, 20)}
+        >>> words = [jc.ocr.Word(text, box, 0.9) for text, box in boxes.items()]
+        >>> [[word.text for word in line] for line in jc.ocr.in_lines(words)]
+        [['Fire', 'exit'], ['only']]
     """
     groups = defaultdict(list)
     for word in words:

@@ -49,7 +49,7 @@ _SWOLLEN = 1.5
 @stored_as("DetectorLearner")
 @pytree
 class DetectorLearner(MomentLearner):
-    """What `init` and `update` give. Its `model` is a `Detector`."""
+    """The state that `init` and `update` give: running moments, and a sample of the rows."""
 
     shrinkage: Float[Array, ""] | None
     # Without a sample, the squared distance that is an alarm, by degrees of freedom.
@@ -60,7 +60,7 @@ class DetectorLearner(MomentLearner):
 
     @property
     def model(self) -> Detector:
-        """Each use decomposes the covariance, so keep the result."""
+        """The `Detector` so far. Each use decomposes the covariance, so keep the result."""
         self._require_rows(3)
         model, from_moments = self._for_each_element(_model)
         if is_traced(self):
@@ -88,19 +88,20 @@ def init(
     forgetting: settings.Scalar = 0.0,
     sample_size: int = 4096,
 ) -> DetectorLearner:
-    """A learner with the detector of `anomaly.fit` on the rows so far.
+    """Start a learner whose model is the detector of `anomaly.fit` on the rows so far.
 
-    It keeps their mean and covariance, and a random sample of them. The sample gives the
-    threshold. If it holds outliers, the model is fitted to the rest of it, and `n_set_aside`
-    counts them. In float32 the learner warns of a near relation that holds to under about 0.5% of
-    the columns' deviations.
+    It keeps their mean and covariance, and a random sample of them. The sample gives the threshold.
+    If it holds outliers, the model is fitted to the rest of it, and `n_set_aside` counts them. In
+    float32 the learner warns of a near relation that holds to under about 0.5% of the columns'
+    deviations.
 
     Args:
-        features: the number of columns, their names, or some rows.
+        features: the number of columns, a list of their names, or some rows to take those from.
         covariance, shrinkage, max_contamination: as in `anomaly.fit`.
-        false_alarm_rate: the share of fresh normal rows to flag. It is a guess below about
-            5 / `sample_size`.
-        forgetting: the share of its weight that a row loses as each later one arrives.
+        false_alarm_rate: the share of fresh normal rows to flag. It is a guess below about 5 /
+            `sample_size`.
+        forgetting: the share of its weight that a row loses as each later one arrives, up to 0.5.
+            The model then rests on about the last `1 / forgetting` rows.
         sample_size: the rows to keep, at least 32. With 0 it keeps none: no row is set aside, and
             `false_alarm_rate` holds only for Gaussian rows (for "diagonal", independent ones).
 
@@ -111,15 +112,16 @@ def init(
         InputError: if a setting is out of range.
         SizeError: if the covariance or the sample would not fit in memory.
 
-    >>> import numpy as np, jaxclassic as jc
-    >>> X = np.random.default_rng(0).normal(size=(1000, 3))
-    >>> X[::100] += 20
-    >>> state = jc.online.anomaly.init(3)
-    >>> for batch in np.split(X, 10):
-    ...     state = jc.online.anomaly.update(state, batch)
-    >>> detector = state.model
-    >>> detector.n_set_aside, detector.predict([[0, 1, 0], [19, 19, 19]]).tolist()
-    (10, [False, True])
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> X = np.random.default_rng(0).normal(size=(1000, 3))
+        >>> X[::100] += 20
+        >>> state = jc.online.anomaly.init(3)
+        >>> for batch in np.split(X, 10):
+        ...     state = jc.online.anomaly.update(state, batch)
+        >>> detector = state.model
+        >>> detector.n_set_aside, detector.predict([[0, 1, 0], [19, 19, 19]]).tolist()
+        (10, [False, True])
     """
     d, columns = read_features(features)
     full = settings.choice("covariance", covariance, ("full", "diagonal")) == "full"
@@ -150,23 +152,24 @@ def init(
 def update(
     state: DetectorLearner, X: Features, *, sample_weight: ArrayLike | None = None
 ) -> DetectorLearner:
-    """Merge in some rows, which are mostly normal.
+    """Merge some rows, which are mostly normal, into the moments and the sample.
 
     Args:
         state: the result of `init`, or of the last `update`.
-        X: a batch of rows, or one row.
-        sample_weight: how much each row counts.
+        X: a batch of rows, or one example as a vector or as a dict by column name.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
 
     Returns:
         The next state. The old one is unchanged.
 
     Raises:
-        InputError: if X has a missing value or the wrong columns. Under a trace, a batch with a
-            missing value is skipped, and `jc.check` raises later.
+        InputError: if the batch has a missing value or the wrong columns. Under a trace, a batch
+            with bad values is skipped, and `jc.check` raises later.
 
-    >>> import jaxclassic as jc
-    >>> jc.online.anomaly.update(jc.online.anomaly.init(2), [[1, 2], [3, 4]]).n_seen
-    2
+    Example:
+        >>> import jaxclassic as jc
+        >>> jc.online.anomaly.update(jc.online.anomaly.init(2), [[1, 2], [3, 4]]).n_seen
+        2
     """
     require_kind(state, DetectorLearner)
     return state.after(X, sample_weight)

@@ -33,6 +33,8 @@ from jaxclassic.online.state import State, advance, aged, read_forgetting, requi
 @stored_as("KMeansLearner")
 @pytree
 class KMeansLearner(State):
+    """The state that `init`, `update` and `fit` give: the centres, and their rows' total weights."""
+
     origin: Float[Array, "2 d"]
     shifted_centers: Float[Array, "2 k d"]
     masses: Float[Array, "2 k"]
@@ -41,7 +43,7 @@ class KMeansLearner(State):
 
     @property
     def model(self) -> kmeans.KMeans:
-        """Its `inertia` is of each row as it arrived."""
+        """The `KMeans` so far. Its `inertia` measures each row from the centres that it met."""
         return self._for_each_element(_model)
 
     def _learn(self, batch: Batch) -> tuple[Self, Any]:
@@ -83,9 +85,28 @@ def init(
     sample_weight: ArrayLike | None = None,
     key: settings.Key = 0,
 ) -> KMeansLearner:
-    """A learner that starts from `kmeans.fit` of a first batch, which should show every cluster.
+    """Start a learner from `kmeans.fit` of a first batch, which should show every cluster.
 
-    `forgetting` is the share of its weight that a row loses as each later one arrives.
+    Args:
+        X: the first batch of rows, dense or sparse.
+        k: the number of clusters. It may be left out if `init` gives the centres.
+        init, restarts: how to find the first centres, as in `kmeans.fit`.
+        forgetting: the share of its weight that a row loses as each later one arrives, up to 0.5.
+            The model then rests on about the last `1 / forgetting` rows.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
+        key: an integer or a JAX key, for the first centres.
+
+    Returns:
+        A state for `update`. Its `model` is a `KMeans`.
+
+    Raises:
+        InputError: if X has a missing value or fewer than k rows, or a setting is out of range.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> X, _ = jc.datasets.load_iris()
+        >>> jc.online.kmeans.init(X, 3, restarts=5).model.centers.shape
+        (3, 4)
     """
     model = kmeans.fit(
         X, k, init=init, restarts=restarts, sample_weight=sample_weight, key=key, tol=1e-2
@@ -96,7 +117,27 @@ def init(
 def update(
     state: KMeansLearner, X: Features, *, sample_weight: ArrayLike | None = None
 ) -> KMeansLearner:
-    """Assign some rows, or one example, and move the centres that they go to."""
+    """Assign some rows to their nearest centres, and move those centres towards them.
+
+    Args:
+        state: the result of `init`, or of the last `update`.
+        X: a batch of rows, or one example as a vector or as a dict by column name.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
+
+    Returns:
+        The next state. The old one is unchanged.
+
+    Raises:
+        InputError: if the batch has a missing value or the wrong columns. Under a trace, a batch
+            with bad values is skipped, and `jc.check` raises later.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> X, _ = jc.datasets.load_iris()
+        >>> state = jc.online.kmeans.init(X, 3, restarts=5)
+        >>> jc.online.kmeans.update(state, [5.0, 3.4, 1.5, 0.2]).n_seen
+        151
+    """
     require_kind(state, KMeansLearner)
     d = state.origin.shape[-1]
     return advance(state, read_batch(X, sample_weight, d, state.columns, sparse=True))
@@ -113,7 +154,7 @@ def fit(
     sample_weight: ArrayLike | None = None,
     key: settings.Key = 0,
 ) -> KMeansLearner:
-    """The learner after `steps` batches drawn at random from X, which may be a `np.memmap`.
+    """Run mini-batch K-means on batches drawn at random from X, which may be a `np.memmap`.
 
     It reads only the rows that it draws. Early rows, assigned to poor centres, are forgotten.
 
@@ -128,10 +169,15 @@ def fit(
     Returns:
         The learner, whose `model` is a `KMeans`.
 
-    >>> import jaxclassic as jc
-    >>> X, _ = jc.datasets.load_iris()
-    >>> print(f"{jc.kmeans.loss(jc.online.kmeans.fit(X, 3, restarts=5).model, X):.2f}")
-    0.53
+    Raises:
+        InputError: if a drawn row has a missing value, or X has fewer than k rows.
+        NumericalError: if the squared distances overflow.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> X, _ = jc.datasets.load_iris()
+        >>> print(f"{jc.kmeans.loss(jc.online.kmeans.fit(X, 3, restarts=5).model, X):.2f}")
+        0.53
     """
     by_row = checked_entries(sparse_rows(X), None) if stays_sparse(X) else None
     table = read_table(X) if by_row is None else Table(by_row.shape, by_row.__getitem__)

@@ -20,8 +20,15 @@ from jaxclassic.online.state import require_kind
 @stored_as("LogisticLearner")
 @pytree
 class LogisticLearner(Descent):
+    """The state that `init` and `update` give.
+
+    Attributes:
+        cost: the cost of the last batch, measured before learning from it.
+    """
+
     @property
     def model(self) -> Logistic:
+        """The `Logistic` model so far, in the columns' own units."""
         return self._for_each_element(_model)
 
 
@@ -33,14 +40,30 @@ def init(
     optimizer: Any = optax.adam,
     learning_rate: Any = None,
 ) -> LogisticLearner:
-    """A learner for these `classes`, or for that many from 0. The rest is as in `online.linear`.
+    """Start a logistic or softmax regression that has seen no rows.
 
-    >>> import jaxclassic as jc
-    >>> state = jc.online.logistic.init(["price"], ["left", "bought"])
-    >>> for price, outcome in [(10, "bought"), (30, "left")] * 20:
-    ...     state = jc.online.logistic.update(state, {"price": price}, outcome)
-    >>> state.model.predict([[12], [28]]).tolist()
-    ['bought', 'left']
+    Columns are standardised as they arrive, as in `online.linear`.
+
+    Args:
+        features: the number of columns, a list of their names, or some rows to take those from.
+        classes: every label that will be seen, or their number if they are 0, 1, ...
+        l2: the penalty of the batch fit, on all the rows seen so far.
+        optimizer: a function from the rate to an optax optimiser, such as `optax.sgd`.
+        learning_rate: a number or a schedule. By default it starts high and levels off, so that the
+            model follows a change within a few hundred updates. `optimize.decaying_rate` settles
+            for good. Any optimiser but Adam needs one.
+
+    Returns:
+        A state for `update`. Its `model` is a `Logistic`.
+
+    Raises:
+        InputError: if there are under two classes, a setting is out of range, or the optimiser
+            needs a learning rate.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> jc.online.logistic.init(["price"], ["left", "bought"])
+        LogisticLearner(n_seen=0)
     """
     (d, columns), (labels, outputs) = read_features(features), read_classes(classes)
     return LogisticLearner.start(
@@ -51,7 +74,31 @@ def init(
 def update(
     state: LogisticLearner, X: Features, y: ArrayLike, *, sample_weight: ArrayLike | None = None
 ) -> LogisticLearner:
-    """One step, on rows or on one example. `cost` is then their log loss just before it."""
+    """Take one gradient step on the log loss of some rows.
+
+    Args:
+        state: the result of `init`, or of the last `update`.
+        X: a batch of rows, or one example as a vector or as a dict by column name.
+        y: their labels.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
+
+    Returns:
+        The next state. The old one is unchanged. Its `cost` is that of these rows just before the
+        step.
+
+    Raises:
+        InputError: if the batch has a missing value or the wrong columns, or a label is unknown.
+            Under a trace, a batch with bad values is skipped, and `jc.check` raises later.
+        DivergenceError: if the learning rate is too large.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> state = jc.online.logistic.init(["price"], ["left", "bought"])
+        >>> for price, outcome in [(10, "bought"), (30, "left")] * 20:
+        ...     state = jc.online.logistic.update(state, {"price": price}, outcome)
+        >>> state.model.predict([[12], [28]]).tolist()
+        ['bought', 'left']
+    """
     require_kind(state, LogisticLearner)
     return state.after(X, y, sample_weight)
 

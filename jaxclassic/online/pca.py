@@ -21,13 +21,15 @@ from jaxclassic.online.state import read_forgetting, require_kind
 @stored_as("PCALearner")
 @pytree
 class PCALearner(MomentLearner):
+    """The state that `init` and `update` give: the running mean and covariance."""
+
     k: int = static()
     standardize: bool = static()
     whiten: bool = static()
 
     @property
     def model(self) -> pca.PCA:
-        """Each use decomposes the covariance, so keep the result."""
+        """The `PCA` so far. Each use decomposes the covariance, so keep the result."""
         return self._decomposed(_model, 2, self.k, self.standardize)
 
 
@@ -39,12 +41,27 @@ def init(
     whiten: bool = False,
     forgetting: settings.Scalar = 0.0,
 ) -> PCALearner:
-    """A learner whose model is `pca.fit` of the rows so far, however they were batched.
+    """Start a learner whose model is `pca.fit` of the rows so far, however they were batched.
 
     Args:
-        features: their number, their names, or some rows to take those from.
-        forgetting: the share of its weight that a row loses as each later one arrives. The
-            model then rests on about the last `1 / forgetting` rows.
+        features: the number of columns, a list of their names, or some rows to take those from.
+        k: the number of components to keep. By default it keeps all.
+        standardize: whether to divide each column by its standard deviation first.
+        whiten: whether `transform` gives each component a variance of 1.
+        forgetting: the share of its weight that a row loses as each later one arrives, up to 0.5.
+            The model then rests on about the last `1 / forgetting` rows.
+
+    Returns:
+        A state for `update`. Its `model` is a `PCA`, once it has seen two rows.
+
+    Raises:
+        InputError: if k is more than the features, or a setting is out of range.
+        SizeError: if the covariance would not fit in memory.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> jc.online.pca.init(4, k=2, forgetting=0.001)
+        PCALearner(n_seen=0)
     """
     d, columns = read_features(features)
     if k is not None and settings.count("k", k) > d:
@@ -62,7 +79,29 @@ def init(
 
 
 def update(state: PCALearner, X: Features, *, sample_weight: ArrayLike | None = None) -> PCALearner:
-    """Merge in some rows, or one example."""
+    """Merge some rows into the running mean and covariance.
+
+    Args:
+        state: the result of `init`, or of the last `update`.
+        X: a batch of rows, or one example as a vector or as a dict by column name.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
+
+    Returns:
+        The next state. The old one is unchanged.
+
+    Raises:
+        InputError: if the batch has a missing value or the wrong columns. Under a trace, a batch
+            with bad values is skipped, and `jc.check` raises later.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> X, _ = jc.datasets.load_iris()
+        >>> state = jc.online.pca.init(4, k=2)
+        >>> for batch in np.split(X, 5):
+        ...     state = jc.online.pca.update(state, batch)
+        >>> state.model.transform(X).shape
+        (150, 2)
+    """
     require_kind(state, PCALearner)
     return state.after(X, sample_weight)
 

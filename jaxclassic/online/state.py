@@ -35,12 +35,12 @@ class State:
 
     @property
     def n_seen(self) -> Any:
-        """The rows learnt from."""
+        """The number of rows that the learner has learnt from."""
         return wide.as_count(self.seen)
 
     @property
     def n_rejected(self) -> Any:
-        """The batches that were skipped under a trace."""
+        """The number of bad batches that were skipped under a trace."""
         return as_integer(self.rejections.record[..., 0])
 
     def _learn(self, batch: Batch) -> tuple[Self, Any]:

@@ -22,22 +22,29 @@ _STEPS = (1e-5, 1e-7, 1e-3, 1e-9, 1e-11)
 
 @dataclasses.dataclass(frozen=True)
 class GradientCheck:
-    """The relative error of each leaf's gradient, by the leaf's path."""
+    """The result of `check_gradients`. It is true if the gradient passed.
+
+    Attributes:
+        errors: the relative error of each leaf's gradient, by the leaf's path.
+        tolerance: the largest error that passes.
+    """
 
     errors: dict[str, float]
     tolerance: float
 
     @property
     def worst_leaf(self) -> str:
+        """The path of the leaf with the largest error."""
         return max(self.errors, key=self.errors.__getitem__)
 
     @property
     def error(self) -> float:
-        """The worst leaf's error."""
+        """The largest error of any leaf."""
         return self.errors[self.worst_leaf]
 
     @property
     def ok(self) -> bool:
+        """Whether every leaf's error is within the tolerance."""
         return self.error <= self.tolerance
 
     def __bool__(self) -> bool:
@@ -62,17 +69,35 @@ def check_gradients(
 ) -> GradientCheck:
     """Compare the gradient of `f(params)` with central differences, in float64.
 
-    `grad` is a function of `params`, or a pytree like it; by default it is `jax.grad(f)`. A leaf
-    is checked entry by entry, or along random directions if it has over `max_directions` entries.
-    A mismatch raises `GradientError`, naming the worst leaf. Check once, then train without it.
+    It is slow, so check once, and then train without it.
 
-    >>> import numpy as np, jaxclassic as jc
-    >>> f = lambda p: (p["w"] ** 3).sum()
-    >>> jc.optimize.check_gradients(f, {"w": np.array([1.0, 2.0])}).ok
-    True
-    >>> wrong = lambda p: {"w": 2 * p["w"] ** 2}
-    >>> jc.optimize.check_gradients(f, {"w": np.array([1.0, 2.0])}, wrong, raise_on_failure=False)
-    GradientCheck(FAILED: worst relative error 3.3e-01, at params['w'])
+    Args:
+        f: a function from the parameters to one number.
+        params: the point at which to check, as any pytree, such as a fitted model.
+        grad: the gradient to check, as a function of `params` or as a pytree like it. By default it
+            is `jax.grad(f)`.
+        tolerance: the largest relative error that passes.
+        max_directions: a leaf with more entries than this is checked along this many random
+            directions, and a smaller one entry by entry.
+        key: the seed of those directions.
+        raise_on_failure: False returns a failed check in place of raising.
+
+    Returns:
+        A `GradientCheck`, with each leaf's error.
+
+    Raises:
+        GradientError: if the gradient is wrong. The message names the worst leaf.
+        InputError: if `f` does not give one finite number, or `grad` is not shaped like `params`.
+        TracingError: if it is called under `jit`, `vmap` or `grad`.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> f = lambda p: (p["w"] ** 3).sum()
+        >>> jc.optimize.check_gradients(f, {"w": np.array([1.0, 2.0])}).ok
+        True
+        >>> wrong = lambda p: {"w": 2 * p["w"] ** 2}
+        >>> jc.optimize.check_gradients(f, {"w": np.array([1.0, 2.0])}, wrong, raise_on_failure=False)
+        GradientCheck(FAILED: worst relative error 3.3e-01, at params['w'])
     """
     if under_trace(params):
         raise TracingError("check_gradients needs concrete parameters. Call it outside jit.")

@@ -35,7 +35,7 @@ def batch_update(
     """Take one step of an optax optimiser, as a pure function.
 
     Args:
-        cost: from the parameters to the batch's cost and anything else.
+        cost: a function from the parameters to a pair: the batch's cost, and anything else.
         params: any pytree of parameters.
         optimizer: an optax optimiser.
         state: the optimiser's state, at first `optimizer.init(params)`.
@@ -43,12 +43,13 @@ def batch_update(
     Returns:
         The new parameters, the new state, and whatever else `cost` returned before the step.
 
-    >>> import optax, jaxclassic as jc
-    >>> descent = optax.sgd(0.25)
-    >>> state = descent.init(1.0)
-    >>> w, state, before = jc.optimize.batch_update(lambda w: (w**2, w), 1.0, descent, state)
-    >>> float(w)
-    0.5
+    Example:
+        >>> import optax, jaxclassic as jc
+        >>> descent = optax.sgd(0.25)
+        >>> state = descent.init(1.0)
+        >>> w, state, before = jc.optimize.batch_update(lambda w: (w**2, w), 1.0, descent, state)
+        >>> float(w)
+        0.5
     """
     return _update(cost, params, optimizer, state)
 
@@ -79,7 +80,24 @@ class DecayingRate:
 
 
 def decaying_rate(c1: settings.Scalar, c2: settings.Scalar) -> DecayingRate:
-    """The learning rate c1 / (t + c2) after t updates, which lets the descent settle."""
+    """Make the schedule c1 / (t + c2) for the rate after t updates, which lets a descent settle.
+
+    Args:
+        c1: the numerator. The first rate is c1 / c2.
+        c2: the number of updates after which the rate has halved.
+
+    Returns:
+        A schedule to pass as `learning_rate`. New values of c1 and c2 compile nothing.
+
+    Raises:
+        InputError: if either is not a positive number.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> rate = jc.optimize.decaying_rate(50, 100)
+        >>> float(rate(0)), float(rate(100))
+        (0.5, 0.25)
+    """
     return DecayingRate(
         settings.number("c1", c1, strict=True), settings.number("c2", c2, strict=True)
     )

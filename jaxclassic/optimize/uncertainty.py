@@ -13,7 +13,14 @@ from jaxclassic._data import settings
 @stored_as("StandardErrors")
 @pytree
 class StandardErrors:
-    """The errors of a model's `weights` and `bias`. One that the data leave open is infinite."""
+    """The standard errors of a linear model. One that the data do not determine is infinite.
+
+    Attributes:
+        weights: the error of each weight, in the shape of the model's `weights`.
+        bias: the error of the bias, in the shape of the model's `bias`.
+        estimates: the model's `(weights, bias)`.
+        degrees_of_freedom: those of the t distribution, or infinity if no noise was estimated.
+    """
 
     weights: Float[Array, " d *k"]
     bias: Float[Array, " *k"]
@@ -21,7 +28,17 @@ class StandardErrors:
     degrees_of_freedom: Float[Array, ""]  # infinite where the noise is not estimated
 
     def intervals(self, level: float = 0.95) -> tuple[Any, Any]:
-        """Confidence intervals for the weights and the bias, with a last axis of (low, high)."""
+        """Compute a confidence interval for each weight and for the bias.
+
+        Args:
+            level: the probability that an interval covers the true value.
+
+        Returns:
+            The weights' intervals and the bias's, each with a last axis of (low, high).
+
+        Raises:
+            InputError: if `level` is not between 0 and 1.
+        """
         level = settings.number("level", level, high=1, strict=True, dtype=np.float64)
         reach = scipy.special.stdtrit(np.asarray(self.degrees_of_freedom, float), (1 + level) / 2)
         weights, bias = (

@@ -41,7 +41,12 @@ _MAX_COLUMNS = 256  # of a matrix that is worth checking
 
 @stored_as("Minimum")
 class Minimum(NamedTuple):
-    """The parameters that `minimize` found, and how it went."""
+    """The result of `minimize`.
+
+    Attributes:
+        params: the parameters at the minimum, as a pytree like the starting point.
+        info: the status, the number of iterations, and the objective with its history.
+    """
 
     params: Any
     info: Info
@@ -79,8 +84,8 @@ def minimize(
     Args:
         loss: from the parameters and one row of each array to a number.
         params: the starting point, as any pytree.
-        data: a tuple of arrays, or one array or pytree. Without it, `loss(params)` is minimised.
-            It is cast to the working dtype as it is, so subtract the offset from timestamps.
+        data: a tuple of arrays, or one array or pytree. Without it, `loss(params)` is minimised. It
+            is cast to the working dtype as it is, so subtract the offset from timestamps.
         penalty: from the parameters to a number that is added once.
         solver: "lbfgs", "newton" (for up to a few hundred parameters), "gd" or "sgd".
         learning_rate: for "gd" and "sgd". Too small a rate crawls and too large a one diverges, so
@@ -102,13 +107,20 @@ def minimize(
     Returns:
         The `params` at the minimum, in the form that they were given, and the `info` of the fit.
 
-    >>> import numpy as np, jaxclassic as jc
-    >>> x = np.linspace(0, 1, 50)
-    >>> def loss(params, x, y):
-    ...     return (params["slope"] * x + params["bias"] - y) ** 2 / 2
-    >>> found = jc.optimize.minimize(loss, {"slope": 0.0, "bias": 0.0}, (x, 3 * x + 1))
-    >>> print(f"{found.params['slope']:.3f} {found.params['bias']:.3f}")
-    3.000 1.000
+    Raises:
+        InputError: if the data are not finite, `loss` does not return one number, or a setting does
+            not suit the solver.
+        DivergenceError: if the learning rate is too large.
+        NumericalError: if the objective is not finite.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> x = np.linspace(0, 1, 50)
+        >>> def loss(params, x, y):
+        ...     return (params["slope"] * x + params["bias"] - y) ** 2 / 2
+        >>> found = jc.optimize.minimize(loss, {"slope": 0.0, "bias": 0.0}, (x, 3 * x + 1))
+        >>> print(f"{found.params['slope']:.3f} {found.params['bias']:.3f}")
+        3.000 1.000
     """
     settings.choice("solver", solver, SOLVERS)
     params = jax.tree.map_with_path(

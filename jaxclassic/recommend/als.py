@@ -40,7 +40,7 @@ BIAS_L2 = 5.0  # a bias is shrunk as if it had this many more ratings of 0
 def initial_factors(
     ratings: Ratings | RatingArrays, factors: int = 16, *, key: settings.Key = 0
 ) -> Factors:
-    """Small random factors about the mean rating. From zeros they would stay zeros.
+    """Draw small random factors about the mean rating, since from zeros they would stay zeros.
 
     Args:
         ratings: a `Ratings`, or its `arrays`.
@@ -50,9 +50,13 @@ def initial_factors(
     Returns:
         The `Factors` from which `sweep` can start.
 
-    >>> import jaxclassic as jc
-    >>> jc.recommend.initial_factors(jc.recommend.Ratings.from_dense([[5, 1, 4], [4, 2, 5]]), 4)
-    Factors(users (3, 4), items (2, 4))
+    Raises:
+        InputError: if `ratings` is neither of those, or `factors` is not a positive integer.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> jc.recommend.initial_factors(jc.recommend.Ratings.from_dense([[5, 1, 4], [4, 2, 5]]), 4)
+        Factors(users (3, 4), items (2, 4))
     """
     return random_factors(
         _arrays(ratings), settings.random_key(key), settings.count("factors", factors)
@@ -84,11 +88,12 @@ def sweep(
     Raises:
         InputError: if the factors are not those of these users and items.
 
-    >>> import jax, numpy as np, jaxclassic as jc
-    >>> ratings = jc.recommend.Ratings.from_dense([[5, 5, 1], [4, np.nan, 1], [1, 1, 5]])
-    >>> start = jc.recommend.initial_factors(ratings, 2)
-    >>> jax.vmap(lambda l2: jc.recommend.sweep(start, ratings, l2))(np.array([0.1, 1.0]))
-    Factors(users (2, 3, 2), items (2, 3, 2))
+    Example:
+        >>> import jax, numpy as np, jaxclassic as jc
+        >>> ratings = jc.recommend.Ratings.from_dense([[5, 5, 1], [4, np.nan, 1], [1, 1, 5]])
+        >>> start = jc.recommend.initial_factors(ratings, 2)
+        >>> jax.vmap(lambda l2: jc.recommend.sweep(start, ratings, l2))(np.array([0.1, 1.0]))
+        Factors(users (2, 3, 2), items (2, 3, 2))
     """
     arrays = _arrays(ratings)
     expected = len(arrays.by_user.count), len(arrays.by_item.count)

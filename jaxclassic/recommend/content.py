@@ -64,11 +64,16 @@ def fit_content(
     Returns:
         A `Recommender`.
 
-    >>> import jaxclassic as jc
-    >>> ratings = jc.recommend.Ratings.from_triples(["ann"] * 2, ["Amour", "Commando"], [5, 1])
-    >>> romance = {"Amour": [1], "Brief Encounter": [1], "Commando": [0], "Die Hard": [0]}
-    >>> jc.recommend.fit_content(ratings, romance).recommend("ann", 1).items.tolist()
-    ['Brief Encounter']
+    Raises:
+        InputError: unless exactly one kind of features is given, or if they hold a missing value or
+            lack an id that has ratings.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> ratings = jc.recommend.Ratings.from_triples(["ann"] * 2, ["Amour", "Commando"], [5, 1])
+        >>> romance = {"Amour": [1], "Brief Encounter": [1], "Commando": [0], "Die Hard": [0]}
+        >>> jc.recommend.fit_content(ratings, romance).recommend("ann", 1).items.tolist()
+        ['Brief Encounter']
     """
     if (item_features is None) == (user_features is None):
         raise InputError("Pass one of item_features and user_features.")

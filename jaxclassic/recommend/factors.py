@@ -17,7 +17,15 @@ from jaxclassic._data.rows import padded_size
 @stored_as("Factors")
 @pytree
 class Factors:
-    """Users and items are in the order of the ratings' `user_ids` and `item_ids`."""
+    """The numbers that predict ratings, in the order of the ratings' `user_ids` and `item_ids`.
+
+    Attributes:
+        users: each user's factors θ, of shape (users, k).
+        items: each item's factors x, of shape (items, k).
+        user_bias: what each user adds to every rating, of shape (users,).
+        item_bias: what each item adds, of shape (items,).
+        offset: the scalar that is added to all of them.
+    """
 
     users: Float[Array, "users k"]
     items: Float[Array, "items k"]
@@ -26,7 +34,15 @@ class Factors:
     offset: Float[Array, ""]
 
     def predict(self, users: Int[Array, " n"], items: Int[Array, " n"]) -> Float[Array, " n"]:
-        """Unclipped ratings, by place and not by id. A place that is out of range gives NaN."""
+        """Predict unclipped ratings by index and not by id, which works under `jit` and `grad`.
+
+        Args:
+            users: each pair's index in `user_ids`.
+            items: each pair's index in `item_ids`.
+
+        Returns:
+            A rating for each pair, which is NaN if an index is out of range.
+        """
 
         def rows(table: Array, indices: Array) -> Array:
             return jnp.asarray(table).at[indices].get(mode="fill", wrap_negative_indices=False)
@@ -35,11 +51,11 @@ class Factors:
         return self.offset + rows(self.user_bias, users) + rows(self.item_bias, items) + taste
 
     def size(self) -> Array:
-        """sum(θ²) + sum(x²)."""
+        """Compute sum(θ²) + sum(x²), which the penalty multiplies."""
         return jnp.square(self.users).sum() + jnp.square(self.items).sum()
 
     def transposed(self) -> "Factors":
-        """With the roles of users and items exchanged."""
+        """Return the same factors with the roles of users and items exchanged."""
         return Factors(self.items, self.users, self.item_bias, self.user_bias, self.offset)
 
     def __repr__(self) -> str:

@@ -27,14 +27,17 @@ class _Pair(NamedTuple):
 
 
 class Ranking(_Pair):
-    """`(items, scores)`, best first. For many users, each is a list with an array for each.
+    """A list of items, best first, which unpacks as `(items, scores)`.
 
     An item's score is what `predict` gives, lowered to the score above it if it would be higher, as
     it can be in a list by relevance. If the ratings are all equal, it is the `relevance` instead.
 
     Attributes:
+        items: the items' ids, of shape (n,). For many users, this and each other field has an entry
+            for each user.
+        scores: their scores, of shape (n,).
         ratings: what `predict` gives for each item, whatever the order.
-        relevance: each item's merit as a share of the first's, if choices were weighed, or None.
+        relevance: each item's relevance as a share of the first's, or None for a list by rating.
         reasons: for each item, the user's own items that did most to raise it, if asked for.
         fallback: true if the user has no ratings, so that the list is the one for anyone.
     """
@@ -46,7 +49,14 @@ class Ranking(_Pair):
 
     @staticmethod
     def of_each(rankings: Sequence["Ranking"]) -> "Ranking":
-        """One ranking for many users, from one for each."""
+        """Join the rankings of single users into one for all of them.
+
+        Args:
+            rankings: one for each user.
+
+        Returns:
+            A `Ranking` whose fields have an entry for each user.
+        """
         joined = Ranking([each.items for each in rankings], [each.scores for each in rankings])
         for name in ("ratings", "relevance", "reasons"):
             values = [getattr(each, name) for each in rankings]

@@ -34,9 +34,13 @@ from jaxclassic.recommend.serving import Numbers
 
 
 class Predictions(NamedTuple):
-    """`fallback` is true where the user has no ratings or the item is unknown, so means were used.
+    """The result of `Recommender.predictions`. Each field has a value for each pair.
 
-    `std` is of the true rating about the prediction, and None unless the method was "bayes".
+    Attributes:
+        ratings: the predicted ratings.
+        fallback: true where the user has no ratings or the item is unknown, so means were used.
+        std: the standard deviation of the true rating about the prediction, or None unless the
+            method was "bayes".
     """
 
     ratings: Any
@@ -47,7 +51,17 @@ class Predictions(NamedTuple):
 @stored_as("Recommender")
 @pytree
 class Recommender(Trainable):
-    """Factors with the ids that they belong to. Serving runs on the host, and compiles nothing."""
+    """Factors with the ids that they belong to. `fit`, `fit_content` and `from_params` make one.
+
+    Its methods run on the host, and compile nothing.
+
+    Attributes:
+        draws: the `Factors`, with a leading axis of draws. There is one unless the method was
+            "bayes".
+        item_means: the prediction of each item for a user with no ratings, of shape (items,).
+        ratings: the `Ratings` that it was fitted to.
+        info: how the fit ended, or None for given parameters.
+    """
 
     draws: Factors  # along a leading axis; there is one unless the method was "bayes"
     prior: Prior  # for each draw, what a new user is fitted under
@@ -75,14 +89,42 @@ class Recommender(Trainable):
         return self.prior.penalty[..., 0, 0] if self.noise is None else None
 
     def predict(self, users: Any, items: Any, *, clip: bool = True) -> Any:
-        """The rating of each (user, item) pair, clipped to the scale. `predictions` says more.
+        """Predict the rating of each (user, item) pair, from the means if either is unknown.
 
-        An implicit fit predicts a preference from 0 to 1 instead.
+        Args:
+            users: a user's id, or a list of them.
+            items: an item's id, or one for each user. One id on either side is paired with all on
+                the other.
+            clip: whether to keep the ratings between the lowest and the highest of the training
+                ones.
+
+        Returns:
+            A rating for each pair. An implicit fit predicts a preference from 0 to 1 instead.
+
+        Raises:
+            InputError: if the lists differ in length, or their ids are of another type than the
+                model's.
         """
         return self.predictions(users, items, clip=clip).ratings
 
     def predictions(self, users: Any, items: Any, *, clip: bool = True) -> Predictions:
-        """The same ratings, with which of them fell back to the means, and their uncertainty."""
+        """Predict ratings as `predict` does, and say how far each can be trusted.
+
+        Args:
+            users: a user's id, or a list of them.
+            items: an item's id, or one for each user. One id on either side is paired with all on
+                the other.
+            clip: whether to keep the ratings between the lowest and the highest of the training
+                ones.
+
+        Returns:
+            A `Predictions`: the ratings, which of them fell back to the means, and their
+            uncertainty.
+
+        Raises:
+            InputError: if the lists differ in length, or their ids are of another type than the
+                model's.
+        """
         items = align_rows(items, index_of(users), "items", "users")
         shape, (user, item) = self._pairs(users, items)
         has_ratings = (user >= 0) & (self.ratings.starts[user + 1] > self.ratings.starts[user])
@@ -110,14 +152,14 @@ class Recommender(Trainable):
         exclude: Ids | None = None,
         reasons: int = 0,
     ) -> Ranking:
-        """The n best items that a user, or each of many, has not rated, or all that remain.
+        """List the n best items that a user, or each of many, has not rated, or all that remain.
 
         Args:
             user: an id, or a list of them.
             n: the length of a list.
-            by: "relevance" ranks what the user is likely both to choose and to like. "rating"
-                ranks by predicted rating, as the course does. So does a model that has nothing
-                else: one fitted with `ranking=False`, built by `from_params`, or saved by 0.3.0.
+            by: "relevance" ranks what the user is likely both to choose and to like. "rating" ranks
+                by predicted rating, as the course does. So does a model that has nothing else: one
+                fitted with `ranking=False`, built by `from_params`, or saved by 0.3.0.
             among: the only items that may be listed, such as those in stock.
             exclude: items that may not be listed.
             reasons: how many of the user's own items to name, at most, for each entry.
@@ -128,12 +170,13 @@ class Recommender(Trainable):
         Raises:
             InputError: if a user or an item is unknown to the model.
 
-        >>> import jaxclassic as jc
-        >>> users, items = [1, 1, 2, 2, 3, 4, 4], ["tea", "jam", "tea", "jam", "tea", "oil", "ink"]
-        >>> model = jc.recommend.fit(jc.recommend.Ratings.from_events(users, items))
-        >>> found = model.recommend(3, 1, exclude=["ink"], reasons=1)
-        >>> found.items.tolist(), found.reasons[0].tolist()
-        (['jam'], ['tea'])
+        Example:
+            >>> import jaxclassic as jc
+            >>> users, items = [1, 1, 2, 2, 3, 4, 4], ["tea", "jam", "tea", "jam", "tea", "oil", "ink"]
+            >>> model = jc.recommend.fit(jc.recommend.Ratings.from_events(users, items))
+            >>> found = model.recommend(3, 1, exclude=["ink"], reasons=1)
+            >>> found.items.tolist(), found.reasons[0].tolist()
+            (['jam'], ['tea'])
         """
         lister = self._lister()
         request = Request.read(self.ratings.item_ids, n, by, among, exclude, reasons)
@@ -152,7 +195,7 @@ class Recommender(Trainable):
         exclude: Ids | None = None,
         reasons: int = 0,
     ) -> Ranking:
-        """The n best items for a new user, without refitting.
+        """List the n best items for a new user, without refitting.
 
         Args:
             ratings: `{item: rating}`, or a Series or a frame of the same. A model of events, or of
@@ -165,11 +208,12 @@ class Recommender(Trainable):
         Raises:
             InputError: if an item is unknown to the model, or a rating is far off its scale.
 
-        >>> import jaxclassic as jc
-        >>> users, items = [1, 1, 2, 2, 3, 3], ["tea", "jam", "tea", "jam", "oil", "ink"]
-        >>> model = jc.recommend.fit(jc.recommend.Ratings.from_events(users, items))
-        >>> model.recommend_for(["oil"], 1).items.tolist()
-        ['ink']
+        Example:
+            >>> import jaxclassic as jc
+            >>> users, items = [1, 1, 2, 2, 3, 3], ["tea", "jam", "tea", "jam", "oil", "ink"]
+            >>> model = jc.recommend.fit(jc.recommend.Ratings.from_events(users, items))
+            >>> model.recommend_for(["oil"], 1).items.tolist()
+            ['ink']
         """
         lister = self._lister()
         request = Request.read(self.ratings.item_ids, n, by, among, exclude, reasons)
@@ -179,7 +223,7 @@ class Recommender(Trainable):
     def similar(
         self, item: int | str, n: int = 10, *, metric: Literal["distance", "cosine"] = "distance"
     ) -> Ranking:
-        """The n items with the nearest factors.
+        """List the n items whose factors are nearest to an item's.
 
         Equal ratings leave no factors, so their items are compared by who chose them.
 
@@ -194,11 +238,12 @@ class Recommender(Trainable):
         Raises:
             InputError: if the item is unknown, or has no ratings.
 
-        >>> import jaxclassic as jc
-        >>> users, items = [1, 1, 2, 2, 3, 3], ["tea", "jam", "tea", "jam", "oil", "ink"]
-        >>> model = jc.recommend.fit(jc.recommend.Ratings.from_events(users, items))
-        >>> model.similar("tea", 1).items.tolist()
-        ['jam']
+        Example:
+            >>> import jaxclassic as jc
+            >>> users, items = [1, 1, 2, 2, 3, 3], ["tea", "jam", "tea", "jam", "oil", "ink"]
+            >>> model = jc.recommend.fit(jc.recommend.Ratings.from_events(users, items))
+            >>> model.similar("tea", 1).items.tolist()
+            ['jam']
         """
         table, counts = self._lister().draws.items, self.ratings.item_counts
         (place,) = look_up_all(self.ratings.item_ids, [item], "items")
@@ -229,10 +274,30 @@ class Recommender(Trainable):
         item_means: Any = 0.0,
         l2: settings.Scalar = 0.0,
     ) -> "Recommender":
-        """The course's model, θ·x + `item_means`, for the users and items of `ratings`.
+        """Build the course's model, θ·x + `item_means`, from known factors.
 
-        Rows go with the sorted ids, or by a pandas index that holds the ids. `l2` is the penalty
-        under which `recommend_for` fits a new user.
+        Their rows go with the sorted ids, or by a pandas index that holds the ids.
+
+        Args:
+            user_factors: θ, as users by factors.
+            item_factors: x, as items by factors.
+            ratings: the `Ratings` that give the ids, and say what each user has seen.
+            item_means: what is added to each item's predictions, as one number or one for each
+                item.
+            l2: the penalty under which `recommend_for` fits a new user.
+
+        Returns:
+            A `Recommender`, whose lists are by predicted rating.
+
+        Raises:
+            InputError: if the shapes do not fit the ratings, or a value is not finite.
+
+        Example:
+            >>> import jaxclassic as jc
+            >>> ratings = jc.recommend.Ratings.from_triples(["ann", "bob"], ["Heat", "Up"], [5, 3])
+            >>> model = jc.recommend.from_params([[2.0], [1.5]], [[2.5], [2.0]], ratings)
+            >>> float(model.predict("ann", "Up"))
+            4.0
         """
         counts = len(require_ratings(ratings).user_ids), len(ratings.item_ids)
         users, items = (
@@ -301,7 +366,7 @@ from_params = Recommender.from_params
 
 @in_own_precision
 def loss(model: Recommender, ratings: Ratings, l2: settings.Scalar = 0.0) -> Array:
-    """Half the sum of the squared errors, unclipped, plus `l2 / 2 * (sum(θ²) + sum(x²))`.
+    """Compute half the sum of squared errors, unclipped, plus `l2 / 2 * (sum(θ²) + sum(x²))`.
 
     For an implicit fit, the errors are those of every cell's preference, weighted by confidence.
 
@@ -316,10 +381,11 @@ def loss(model: Recommender, ratings: Ratings, l2: settings.Scalar = 0.0) -> Arr
     Raises:
         InputError: if a user or an item is unknown to the model.
 
-    >>> import jaxclassic as jc
-    >>> ratings = jc.recommend.Ratings.from_triples(["ann"], ["Heat"], [5])
-    >>> float(jc.recommend.loss(jc.recommend.from_params([[1.0]], [[3.0]], ratings), ratings))
-    2.0
+    Example:
+        >>> import jaxclassic as jc
+        >>> ratings = jc.recommend.Ratings.from_triples(["ann"], ["Heat"], [5])
+        >>> float(jc.recommend.loss(jc.recommend.from_params([[1.0]], [[3.0]], ratings), ratings))
+        2.0
     """
     settings.fitted(model, Recommender)
     users = look_up_all(model.ratings.user_ids, require_ratings(ratings).users, "users")

@@ -28,9 +28,25 @@ _ITEMS = re.compile("item|movie|film|product", re.IGNORECASE)
 @stored_as("Ratings")
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Ratings:
-    """Build one with `from_triples`, `from_dense`, `from_sparse` or `from_events`.
+    """A set of ratings under your own ids, whose memory grows with the ratings alone.
 
-    A rating of 0 is a rating. If `events` is true, the values are counts of clicks or purchases.
+    Build one with `from_triples`, `from_dense`, `from_sparse` or `from_events`. A rating of 0 is a
+    rating. The n ratings are sorted by user, and then by item.
+
+    Attributes:
+        user_ids: the sorted ids of the users, of shape (users,).
+        item_ids: the sorted ids of the items, of shape (items,).
+        user_index: each rating's index in `user_ids`, of shape (n,).
+        item_index: each rating's index in `item_ids`, of shape (n,).
+        values: the ratings, of shape (n,).
+        times: when each was given, of shape (n,), or None. Dates are in microseconds.
+        events: whether the values are counts of clicks or purchases.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> ratings = jc.recommend.Ratings.from_triples(["ann", "bob"], ["Heat", "Up"], [5, 3])
+        >>> ratings.add(["ann"], ["Up"], [4])
+        Ratings(3 by 2 users of 2 items)
     """
 
     user_ids: NDArray[Any]  # sorted
@@ -43,7 +59,7 @@ class Ratings:
 
     @staticmethod
     def from_triples(users: Any, items: Any, values: Any, *, times: Any = None) -> "Ratings":
-        """Ratings from three columns. A repeated pair keeps its last rating, by `times` if given.
+        """Read ratings from three columns. A repeated pair keeps its last, by `times` if given.
 
         Args:
             users: each rating's user id, an integer or a string.
@@ -54,9 +70,13 @@ class Ratings:
         Returns:
             The ratings. pandas Series are matched by their index.
 
-        >>> import jaxclassic as jc
-        >>> jc.recommend.Ratings.from_triples(["ann", "ann"], [7, 7], [4, 5]).values.tolist()
-        [5.0]
+        Raises:
+            InputError: if an id, a rating or a time is missing, or the lengths differ.
+
+        Example:
+            >>> import jaxclassic as jc
+            >>> jc.recommend.Ratings.from_triples(["ann", "ann"], [7, 7], [4, 5]).values.tolist()
+            [5.0]
         """
         return _from_columns(users, items, values, times, events=False)
 
@@ -68,7 +88,7 @@ class Ratings:
         *,
         times: ArrayLike | None = None,
     ) -> "Ratings":
-        """Clicks, plays or purchases. Repeats are counted, and `fit` uses `method="implicit"`.
+        """Read clicks, plays or purchases. Repeats are counted, and `fit` then uses "implicit".
 
         Args:
             users: each event's user id, an integer or a string.
@@ -82,9 +102,10 @@ class Ratings:
         Raises:
             InputError: if a count is not positive, an id is missing, or the lengths differ.
 
-        >>> import jaxclassic as jc
-        >>> jc.recommend.Ratings.from_events(["ann"] * 3, ["tea", "jam", "tea"]).values.tolist()
-        [1.0, 2.0]
+        Example:
+            >>> import jaxclassic as jc
+            >>> jc.recommend.Ratings.from_events(["ann"] * 3, ["tea", "jam", "tea"]).values.tolist()
+            [1.0, 2.0]
         """
         return _from_columns(users, items, counts, times, events=True)
 
@@ -97,20 +118,29 @@ class Ratings:
         user_ids: Any = None,
         item_ids: Any = None,
     ) -> "Ratings":
-        """Ratings from a matrix, or from a pivot table, which keeps its ids.
+        """Read ratings from a matrix, or from a pivot table, which keeps its ids.
 
         Args:
             Y: the matrix. In a frame, the header has the ids of the columns, and those of the rows
                 are the index or else a column of ids, as polars' `pivot` leaves.
             R: true where there is a rating. Without it, the missing ratings must be NaN or null.
-            rows: "items" or "users". The default is "items", as in the course, unless a frame's
-                row ids are named for users or customers, or its header for items, movies, films
-                or products.
+            rows: "items" or "users". The default is "items", as in the course, unless a frame's row
+                ids are named for users or customers, or its header for items, movies, films or
+                products.
             user_ids: the users' ids in order, in place of Y's own or of 0, 1, 2, ...
             item_ids: the same for the items.
 
         Returns:
             The ratings.
+
+        Raises:
+            InputError: if the shapes or the ids do not match, or Y has zeros and nothing says
+                whether they are ratings.
+
+        Example:
+            >>> import numpy as np, jaxclassic as jc
+            >>> jc.recommend.Ratings.from_dense([[5, np.nan, 4], [np.nan, 2, 1]])
+            Ratings(4 by 3 users of 2 items)
         """
         matrix = read_matrix(Y, "Y")
         table, down, across = matrix
@@ -139,7 +169,7 @@ class Ratings:
     def from_sparse(
         M: Any, *, rows: str = "users", user_ids: Any = None, item_ids: Any = None
     ) -> "Ratings":
-        """Ratings from a SciPy matrix. A stored 0 counts, and repeated entries add up, as in SciPy.
+        """Read ratings from a SciPy matrix. A stored 0 counts, and repeated entries add up.
 
         Args:
             M: the sparse matrix.
@@ -149,6 +179,14 @@ class Ratings:
 
         Returns:
             The ratings. To keep the last of a repeated pair, use `from_triples`.
+
+        Raises:
+            InputError: if M is not sparse or holds a NaN, or the ids do not match its shape.
+
+        Example:
+            >>> import scipy.sparse, jaxclassic as jc
+            >>> jc.recommend.Ratings.from_sparse(scipy.sparse.csr_array([[5, 0, 4], [0, 2, 1]]))
+            Ratings(4 by 2 users of 3 items)
         """
         if not scipy.sparse.issparse(M) or M.ndim != 2:
             raise InputError(f"M must be a SciPy sparse matrix, not a {type(M).__name__}.")
@@ -176,7 +214,14 @@ class Ratings:
         return self.as_matrix(self.values)
 
     def as_matrix(self, values: NDArray[Any]) -> scipy.sparse.csr_array:
-        """The same with other values, one for each rating. It shares their memory."""
+        """Lay out other values as `matrix` lays out the ratings.
+
+        Args:
+            values: a number for each rating, in the order of the `values` field.
+
+        Returns:
+            A SciPy array of users by items, which shares the memory of `values`.
+        """
         starts = self.starts.astype(np.int32)
         return scipy.sparse.csr_array((values, self.item_index, starts), self.shape)
 
@@ -188,7 +233,7 @@ class Ratings:
 
     @functools.cached_property
     def starts(self) -> NDArray[Any]:
-        """Where each user's ratings begin, and then where the last end."""
+        """The index at which each user's ratings begin, and then the number of ratings."""
         return np.searchsorted(self.user_index, np.arange(len(self.user_ids) + 1, dtype=np.int32))
 
     @functools.cached_property
@@ -212,9 +257,20 @@ class Ratings:
         return np.bincount(self.item_index, minlength=len(self.item_ids))
 
     def add(self, users: Any, items: Any, values: Any = None, *, times: Any = None) -> "Ratings":
-        """A new set with these ratings too. Of two for one pair, the later in time is kept.
+        """Make a new set with more ratings. Of two for one pair, the later in time is kept.
 
-        Events need no `values`, and add to their pairs' counts.
+        Args:
+            users: each new rating's user id, which need not be known yet.
+            items: each new rating's item id.
+            values: the ratings. Events need none, and add to their pairs' counts.
+            times: when each was given. By default they count as the latest.
+
+        Returns:
+            The old ratings and the new, as a `Ratings`.
+
+        Raises:
+            InputError: if a value is missing, the lengths or the ids' types differ, or only the new
+                ratings have times.
         """
         new = _from_columns(users, items, values, times, self.events)
         old = self.including(new.user_ids, new.item_ids)
@@ -232,7 +288,18 @@ class Ratings:
         return _tidy(old.user_ids, old.item_ids, *both, times, events=self.events)
 
     def including(self, user_ids: Any = (), item_ids: Any = ()) -> "Ratings":
-        """The same ratings, in a set that also knows these users and items."""
+        """Make a set of the same ratings that also knows some users and items without any.
+
+        Args:
+            user_ids: the users to add.
+            item_ids: the items to add.
+
+        Returns:
+            A `Ratings`.
+
+        Raises:
+            InputError: if the ids are of another type than those of the set.
+        """
         users = joined(self.user_ids, read_ids(user_ids, "users"), "users")
         items = joined(self.item_ids, read_ids(item_ids, "items"), "items")
         return dataclasses.replace(
@@ -246,10 +313,19 @@ class Ratings:
     def split(
         self, test: float = 0.2, *, by: str = "random", key: settings.Key = 0
     ) -> tuple["Ratings", "Ratings"]:
-        """Training and test ratings, which both know every id.
+        """Split the ratings into a training set and a test set, which both know every id.
 
-        The share `test` is "random", or that share of each "user"'s (who keeps at least one), or
-        the latest by "time".
+        Args:
+            test: the share of the ratings to hold out.
+            by: "random" draws them from all the ratings, "user" draws that share of each user's and
+                leaves each at least one, and "time" takes the latest.
+            key: an integer or a JAX key, for the draw.
+
+        Returns:
+            The training ratings and the test ratings.
+
+        Raises:
+            InputError: if either set would be empty, or `by` is "time" and there are no times.
         """
         share = float(settings.number("test", test, high=1, strict=True, dtype=float))
         rank = settings.host_generator(key).permutation(len(self))

@@ -72,19 +72,19 @@ def fit(
         ratings: a `Ratings`.
         factors: how many numbers describe each user and item: 16, or 64 for "implicit".
         l2: the penalty on the factors. By default "als" and "joint" choose it on held-out ratings
-            and then fit them all, and "implicit" sets it from how many events users and items
-            have. `model.l2` is the value used.
+            and then fit them all, and "implicit" sets it from how many events users and items have.
+            `model.l2` is the value used.
         method: "als", the default for ratings, is quick. "bayes" is the most accurate, learns its
             penalties, and gives uncertainties. "joint" minimises the cost of "als" over all factors
             at once, by L-BFGS. "implicit", the default for `Ratings.from_events`, reads the values
             as counts, and a missing one as a weak no. It has no biases and no means.
-        ranking: whether to model what users choose to rate, as the default lists need. Ratings
-            that are all equal say nothing else, so they are always modelled, and "implicit" is
-            such a model already.
+        ranking: whether to model what users choose to rate, as the default lists need. Ratings that
+            are all equal say nothing else, so they are always modelled, and "implicit" is such a
+            model already.
         biases: whether to learn a bias for each user and item. If not, an item's is its mean.
         normalize: whether to subtract the means first.
-        shrinkage: a mean or a bias is taken as if it had this many more ratings at the global
-            mean, so that one five-star rating does not make the best film.
+        shrinkage: a mean or a bias is taken as if it had this many more ratings at the global mean,
+            so that one five-star rating does not make the best film.
         confidence: for "implicit", how much more a pair with the median count weighs than an empty
             cell, whose weight is 1. It is 3 by default, and grows with the count's logarithm.
         draws: the sweeps of "bayes", 200 by default.
@@ -105,13 +105,14 @@ def fit(
         InputError: if a setting is out of range or not the method's, or a count is negative.
         SizeError: if the factors do not fit in memory.
 
-    >>> import numpy as np, jaxclassic as jc
-    >>> Y = [[5, 5, 1, 1], [5, np.nan, 1, 1], [1, 1, 5, 5], [1, np.nan, 5, 4]]
-    >>> films = ["Amour", "Brief Encounter", "Commando", "Die Hard"]
-    >>> ratings = jc.recommend.Ratings.from_dense(Y, item_ids=films)
-    >>> model = jc.recommend.fit(ratings, factors=2, l2=0.5)
-    >>> model.recommend(1, 1).items.tolist(), model.recommend_for({"Commando": 5}, 1).items.tolist()
-    (['Brief Encounter'], ['Die Hard'])
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> Y = [[5, 5, 1, 1], [5, np.nan, 1, 1], [1, 1, 5, 5], [1, np.nan, 5, 4]]
+        >>> films = ["Amour", "Brief Encounter", "Commando", "Die Hard"]
+        >>> ratings = jc.recommend.Ratings.from_dense(Y, item_ids=films)
+        >>> model = jc.recommend.fit(ratings, factors=2, l2=0.5)
+        >>> model.recommend(1, 1).items.tolist(), model.recommend_for({"Commando": 5}, 1).items.tolist()
+        (['Brief Encounter'], ['Die Hard'])
     """
     usual: Method = "implicit" if require_ratings(ratings).events else "als"
     method = settings.choice("method", usual if method is None else method, get_args(Method))

@@ -33,7 +33,16 @@ MULTICLASS = ("one_vs_one", "one_vs_all")
 @stored_as("SVM")
 @pytree
 class SVM(Classifier):
-    """One binary classifier, or several that share their support vectors."""
+    """One binary classifier, or several that share their support vectors.
+
+    `fit` and `from_params` make one.
+
+    Attributes:
+        kernel: the kernel, with the settings that the fit chose from the data.
+        multiclass: "one_vs_one" or "one_vs_all".
+        n_classes: the number of classes.
+        info: how the fit ended, or None for given parameters.
+    """
 
     vectors: Any  # n by d, from the origin; None where `plane` stands for them
     coefficients: Float[Array, "n p"]  # y α, for each classifier; 0 for padding
@@ -51,7 +60,10 @@ class SVM(Classifier):
     @property
     @in_own_precision
     def weights(self) -> Float[Array, " d *p"]:
-        """For the linear kernel: d of them, or d for each classifier."""
+        """The linear kernel's weights, of shape (d,), or (d, classifiers) for over two classes.
+
+        With any other kernel it raises `AttributeError`.
+        """
         if self.plane is None or not isinstance(self.kernel, kernels.Linear):
             raise AttributeError("Only an SVM with the linear kernel has weights.")
         return self._squeezed(self.plane)
@@ -59,6 +71,7 @@ class SVM(Classifier):
     @property
     @in_own_precision
     def bias(self) -> Float[Array, " *p"]:
+        """The bias: a scalar, or one for each classifier if there are over two classes."""
         return self._squeezed(
             self.intercept
             if self.plane is None
@@ -67,36 +80,74 @@ class SVM(Classifier):
 
     @property
     def support(self) -> NDArray[Any]:
-        """The numbers of the training rows that are support vectors."""
+        """The indices of the training rows that are support vectors."""
         if self.indices is None:
             return np.flatnonzero(self._used)
         return np.asarray(self.indices, int)[self._used] @ [PLACE_BASE, 1]
 
     @property
     def dual_coefficients(self) -> NDArray[Any]:
-        """y α for each of them, and for each classifier if there are several."""
+        """Each support vector's y α, with a column for each classifier if there are several."""
         return self._squeezed(np.asarray(self.coefficients)[self._used])
 
     @property
     def n_features(self) -> int:
+        """The number of columns that the machine reads."""
         return self.plane.shape[-2] if self.plane is not None else self.vectors.shape[-1]
 
     def decision_function(self, X: Features) -> Any:
-        """The second class's score, or a score for each class: for one-vs-one, about its votes."""
+        """Score each class, so that the highest score is that of the class that the margins pick.
+
+        Args:
+            X: rows with the columns that the model was fitted to.
+
+        Returns:
+            For two classes, the second's score f(x) in each row. For more, an array of rows by
+            `classes`, which under one-vs-one is each class's votes plus a fraction that breaks
+            ties.
+
+        Raises:
+            InputError: if X has a missing value or the wrong columns.
+        """
         return self._per_row(SVM._class_scores, X)
 
     def classifier_scores(self, X: Features) -> Any:
-        """f(x) for each classifier. One-vs-one scores 1 against 0, 2 against 0, and so on."""
+        """Compute f(x) for each of the binary classifiers.
+
+        Args:
+            X: rows with the columns that the model was fitted to.
+
+        Returns:
+            An array of rows by classifiers. One-vs-one scores class 1 against 0, then 2 against 0,
+            and so on.
+
+        Raises:
+            InputError: if X has a missing value or the wrong columns.
+        """
         return self._per_row(SVM._scores, X)
 
     @property
     def predict_proba(self) -> Callable[[Features], Any]:
-        """The method that gives rows by `classes`, for a fit with `probability=True`."""
+        """The method `predict_proba(X)`, which gives probabilities as rows by `classes`.
+
+        Only a fit with `probability=True` has it. Otherwise it raises `AttributeError`.
+        """
         if self.sigmoids is None:
             raise AttributeError("This SVM has no predict_proba. Fit it with probability=True.")
         return functools.partial(self._per_row, SVM._probabilities)
 
     def predict_index(self, X: Features) -> Any:
+        """Predict each row's class as an index, which works under a trace for any labels.
+
+        Args:
+            X: rows with the columns that the model was fitted to.
+
+        Returns:
+            Each row's index in `classes`. Under a trace, a NaN score gives -1.
+
+        Raises:
+            InputError: if X has a missing value or the wrong columns.
+        """
         return self._per_row(SVM._index, X)
 
     @property
@@ -160,9 +211,27 @@ class SVM(Classifier):
         kernel: Any = None,
         classes: Any = None,
     ) -> "SVM":
-        """A machine with given weights, for two classes or with a column for each against the rest.
+        """Build a machine from known weights, on the features or on a kernel's similarities.
 
-        They weigh the features or, given `vectors` and a `kernel`, the similarities to the vectors.
+        Args:
+            weights: a weight for each feature, or for each of `vectors`. For over two classes it
+                has a column for each class against the rest.
+            bias: one number, or one for each column of `weights`.
+            vectors: the support vectors, as rows.
+            kernel: their kernel, with all of its settings. Without both, the machine is linear.
+            classes: the labels in order. By default they are 0, 1, ...
+
+        Returns:
+            An `SVM`.
+
+        Raises:
+            InputError: if the shapes disagree, or the kernel lacks a setting.
+
+        Example:
+            >>> import jaxclassic as jc
+            >>> model = jc.svm.from_params([1, 1], -3, classes=["below", "above"])
+            >>> model.predict([[1, 1], [2, 2]]).tolist()
+            ['below', 'above']
         """
         table, intercept = (
             jnp.asarray(settings.parameter("weights", weights)),
@@ -209,7 +278,29 @@ def loss(
     *,
     sample_weight: ArrayLike | None = None,
 ) -> Array:
-    """The mean hinge loss plus `l2 / 2m * |w|²`. With `l2=1/C`, Cm times it is the objective."""
+    """Compute the mean hinge loss on m rows, plus `l2 / 2m * |w|²`.
+
+    With `l2=1/C` it is the fit's objective divided by C m. Several classifiers' losses add up.
+
+    Args:
+        model: an `SVM`.
+        X: the rows.
+        y: their labels.
+        l2: the penalty on the squared length of the weights.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
+
+    Returns:
+        A scalar, which is differentiable in the model.
+
+    Raises:
+        InputError: if X has a missing value, a label is unknown, or `l2` is given for a precomputed
+            kernel.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> float(jc.svm.loss(jc.svm.from_params([1, 1], -3), [[1, 1], [2, 1.5]], [0, 1]))
+        0.25
+    """
     settings.fitted(model, SVM)
     cost, m = model._mean_cost(SVM._hinges, model._labels.encode(y, model._read(X, sample_weight)))
     l2 = settings.number("l2", l2)

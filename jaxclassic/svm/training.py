@@ -63,7 +63,7 @@ def fit(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> SVM:
-    """Solve the soft-margin problem. `jax.vmap` over `C` and the kernel fits a whole grid.
+    """Train a soft-margin classifier. `jax.vmap` over `C` and the kernel fits a whole grid.
 
     Args:
         X: the rows, as an array, a frame or a sparse matrix. The linear kernel keeps them sparse.
@@ -76,22 +76,32 @@ def fit(
             a fifth of the rows. `predict` then gives the likeliest class, which near the boundary
             may differ from the one that `decision_function` favours.
         fit_bias: False leaves out the bias, for the linear kernel.
-        sample_weight: a factor on C for each row. 0 drops the row.
         class_weight: "balanced", or a factor on C for each class, by label or in order.
         n_classes: needed if `y` is traced; its labels are then 0 to `n_classes - 1`.
+        sample_weight: a factor on C for each row. 0 drops the row.
         max_iter: the most rounds for each classifier.
         tol: how far any row's margin may be from the optimality conditions.
-        devices, axis_name: for the linear kernel, with more rows than features.
-        progress, checkpoint: as in `optimize.minimize`.
+        progress: whether to show a progress bar.
+        checkpoint: a file in which the fit saves its state as it runs, and from which it resumes.
+        devices: the devices to spread the rows over, for the linear kernel with more rows than
+            features.
+        axis_name: the axis that the rows are spread along, inside your own `pmap` or `shard_map`.
 
     Returns:
         An `SVM`, with `predict`, `decision_function` and its `support` vectors.
 
-    >>> import jaxclassic as jc
-    >>> X, y = jc.datasets.load_iris()
-    >>> model = jc.svm.fit(X, y, C=10, kernel=jc.kernels.Gaussian(sigma=1))
-    >>> print(model.predict([[6.5, 3.0, 5.5, 2.0]]), (model.predict(X) == y).sum())
-    ['virginica'] 147
+    Raises:
+        InputError: if the data have a missing value or one class, a setting does not suit the
+            kernel, or a precomputed kernel is not square and symmetric.
+        SizeError: if a kernel SVM is given over a million rows, or the classifiers would not fit in
+            memory.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> X, y = jc.datasets.load_iris()
+        >>> model = jc.svm.fit(X, y, C=10, kernel=jc.kernels.Gaussian(sigma=1))
+        >>> print(model.predict([[6.5, 3.0, 5.5, 2.0]]), (model.predict(X) == y).sum())
+        ['virginica'] 147
     """
     kernel = kernels.Gaussian() if kernel is None else kernel
     shift, linear = getattr(kernel, "shiftable", False), isinstance(kernel, kernels.Linear)

@@ -18,7 +18,15 @@ HEIGHT = 32
 
 
 class Crop(NamedTuple):
-    """The picture fills the first `width` columns, and has `length` characters."""
+    """A generated picture of a few words, with its text. `words` makes one.
+
+    Attributes:
+        image: the grey picture, of shape (32, columns), with values from 0 to 1.
+        width: the number of columns that the text's crop fills, from the left.
+        codes: each character's index in `ocr.SYMBOLS`, and then padding.
+        length: the number of characters.
+        splits: the x at which each character begins, and then that at which the last ends.
+    """
 
     image: Float[Array, "32 columns"]
     width: Int[Array, ""]
@@ -28,12 +36,31 @@ class Crop(NamedTuple):
 
     @property
     def text(self) -> str:
+        """The characters as a string, for one crop outside a trace."""
         return decode(self.codes[: self.length])
 
 
 @compiled("width")
 def words(key: settings.Key, materials: Materials, width: int = 128, most: int = 1000) -> Crop:
-    """As many characters as fit in `width` pixels, or `most`, between parts of other lines."""
+    """Render a few distorted words, cropped as a text detector would crop them.
+
+    Args:
+        key: an integer or a JAX key.
+        materials: the fonts, text and backgrounds from `gather`.
+        width: the picture's width in pixels. It holds as many characters as fit.
+        most: the most characters to show. With 0 the picture is only background.
+
+    Returns:
+        A `Crop`: the picture, its characters, and where they divide.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> from matplotlib.font_manager import findfont
+        >>> materials = jc.ocr.synthesis.gather(findfont("DejaVu Sans"), ["exit"], n_textures=1)
+        >>> crop = jc.ocr.synthesis.words(0, materials, most=2)
+        >>> crop.image.shape, len(crop.text) <= 2
+        ((32, 128), True)
+    """
     keys = jax.random.split(settings.random_key(key), 5)
     dice, slots = Dice(keys[0]), width // 8 + 2
     page = pages.typeset(keys[1], materials, 3, slots + 2)
@@ -103,7 +130,23 @@ def words(key: settings.Key, materials: Materials, width: int = 128, most: int =
 
 @compiled()
 def character(key: settings.Key, materials: Materials) -> tuple[Float[Array, "32 32"], Array]:
-    """A square picture with one character across its middle, and that character's code."""
+    """Render a square picture with one distorted character across its middle.
+
+    Args:
+        key: an integer or a JAX key.
+        materials: the fonts, text and backgrounds from `gather`.
+
+    Returns:
+        The grey picture, of shape (32, 32), and the character's index in `ocr.SYMBOLS`.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> from matplotlib.font_manager import findfont
+        >>> materials = jc.ocr.synthesis.gather(findfont("DejaVu Sans"), ["exit"], n_textures=1)
+        >>> image, code = jc.ocr.synthesis.character(0, materials)
+        >>> image.shape, code.shape
+        ((32, 32), ())
+    """
     crop = words(key, materials, 64, 1)
     y, x = distortions.from_centre((HEIGHT, HEIGHT))
     middle = (crop.splits[0] + crop.splits[1]) / 2

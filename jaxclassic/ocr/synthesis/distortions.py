@@ -27,7 +27,29 @@ def affine(
     zoom: settings.Scalar = 0.15,
     shift: settings.Scalar = 2.0,
 ) -> Image:
-    """Turn (in radians), shear, zoom and shift (in pixels), each by up to the given amount."""
+    """Rotate, shear, zoom and shift an image, each by a random amount up to a limit.
+
+    Args:
+        key: an integer or a JAX key.
+        image: a grey image, with floats from 0 to 1.
+        rotation: the largest rotation, in radians.
+        shear: the largest slant, as a slope.
+        zoom: the largest logarithm of the change in size.
+        shift: the largest shift along each axis, in pixels.
+
+    Returns:
+        A new image of the same shape.
+
+    Raises:
+        InputError: if the image is not a matrix of floats.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> bar = np.pad(np.ones((4, 16)), ((14, 14), (8, 8)))
+        >>> moved = jc.ocr.synthesis.affine(0, bar, rotation=0.0, shear=0.0, zoom=0.0)
+        >>> round(float(moved.sum())), np.allclose(moved, bar)
+        (64, False)
+    """
     dice, (y, x) = Dice(settings.random_key(key), 5), from_centre(_grey(image).shape)
     angle, slant, gain = (limit * dice.uniform(-1, 1) for limit in (rotation, shear, zoom))
     cos, sin = jnp.exp(gain) * jnp.cos(angle), jnp.exp(gain) * jnp.sin(angle)
@@ -39,7 +61,26 @@ def affine(
 def elastic(
     key: settings.Key, image: Image, strength: settings.Scalar = 1.5, spacing: int = 10
 ) -> Image:
-    """Move points `spacing` pixels apart by up to `strength` pixels, and the rest smoothly."""
+    """Warp an image by moving the points of a grid at random, and the rest smoothly with them.
+
+    Args:
+        key: an integer or a JAX key.
+        image: a grey image, with floats from 0 to 1.
+        strength: the furthest that a point moves, in pixels.
+        spacing: the pixels between the grid's points.
+
+    Returns:
+        A new image of the same shape.
+
+    Raises:
+        InputError: if the image is not a matrix of floats.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> bar = np.pad(np.ones((4, 16)), ((14, 14), (8, 8)))
+        >>> jc.ocr.synthesis.elastic(0, bar, strength=2.0).shape
+        (32, 32)
+    """
     (height, width), keys = _grey(image).shape, jax.random.split(settings.random_key(key))
     down, across = (strength * smooth_field(k, (height, width), spacing) for k in keys)
     y, x = from_centre((height, width))
@@ -48,7 +89,25 @@ def elastic(
 
 @compiled()
 def blur(key: settings.Key, image: Image, sigma: settings.Scalar = 1.5) -> Image:
-    """A Gaussian blur of up to `sigma` pixels, unequal along the two axes."""
+    """Blur an image with a Gaussian of random width, which differs along the two axes.
+
+    Args:
+        key: an integer or a JAX key.
+        image: a grey image, with floats from 0 to 1.
+        sigma: the largest standard deviation, in pixels.
+
+    Returns:
+        A new image of the same shape.
+
+    Raises:
+        InputError: if the image is not a matrix of floats.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> bar = np.pad(np.ones((4, 16)), ((14, 14), (8, 8)))
+        >>> round(float(jc.ocr.synthesis.blur(0, bar).sum()))
+        64
+    """
     dice = Dice(settings.random_key(key), 3)
     down, across = sigma * dice.uniform() * dice.uniform(0.6, 1, (2,))
     height, width = _grey(image).shape
@@ -57,7 +116,25 @@ def blur(key: settings.Key, image: Image, sigma: settings.Scalar = 1.5) -> Image
 
 @compiled()
 def noise(key: settings.Key, image: Image, sigma: settings.Scalar = 0.1) -> Image:
-    """Independent noise in each pixel, with a deviation of up to `sigma`."""
+    """Add independent noise to each pixel, and clip the result to the range from 0 to 1.
+
+    Args:
+        key: an integer or a JAX key.
+        image: a grey image, with floats from 0 to 1.
+        sigma: the largest standard deviation. Each call draws its own below it.
+
+    Returns:
+        A new image of the same shape.
+
+    Raises:
+        InputError: if the image is not a matrix of floats.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> noisy = jc.ocr.synthesis.noise(0, np.full((32, 32), 0.5), sigma=0.1)
+        >>> 0 < float(noisy.std()) < 0.1
+        True
+    """
     draws = random.uniform(settings.random_key(key), jnp.arange(2 * _grey(image).size + 1))
     grain = (draws[1 : image.size + 1] - draws[image.size + 1 :]).reshape(image.shape)
     return jnp.clip(image + sigma * draws[0] * 6**0.5 * grain, 0, 1)
@@ -65,7 +142,25 @@ def noise(key: settings.Key, image: Image, sigma: settings.Scalar = 0.1) -> Imag
 
 @compiled()
 def lighting(key: settings.Key, image: Image, strength: settings.Scalar = 0.5) -> Image:
-    """Uneven light and the soft edge of a shadow, each darkening by up to `strength`."""
+    """Darken an image by uneven light, and by the soft edge of a shadow.
+
+    Args:
+        key: an integer or a JAX key.
+        image: a grey image, with floats from 0 to 1.
+        strength: the largest share by which each of the two darkens a pixel.
+
+    Returns:
+        A new image of the same shape.
+
+    Raises:
+        InputError: if the image is not a matrix of floats.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> lit = jc.ocr.synthesis.lighting(0, np.ones((32, 32)), strength=0.5)
+        >>> 0.25 <= float(lit.min()) < 1
+        True
+    """
     first, second = jax.random.split(settings.random_key(key))
     dice, (y, x) = Dice(first, 5), from_centre(_grey(image).shape)
     glow = (1 + smooth_field(second, image.shape, max(image.shape) // 3 + 1)) / 2
@@ -85,15 +180,26 @@ def add_background(
     background: Float[Array, " m"],
     snr_db: settings.Scalar,
 ) -> Float[Array, " n"]:
-    """`sound` plus a random stretch of `background`, looped, at this signal-to-noise ratio.
+    """Mix a random stretch of background noise into a sound.
 
-    A stretch that is silent cannot be scaled to any ratio, and gives NaN.
+    Args:
+        key: an integer or a JAX key.
+        sound: the samples of one channel.
+        background: the samples of the noise, which is looped if it is too short.
+        snr_db: the signal-to-noise ratio, in decibels.
 
-    >>> import numpy as np, jaxclassic as jc
-    >>> tone, crowd = np.sin(np.arange(8000.0)), np.random.default_rng(0).normal(size=3000)
-    >>> mixed = jc.ocr.synthesis.add_background(0, tone, crowd, 20.0)
-    >>> print(f"{np.mean(tone**2) / np.mean((mixed - tone) ** 2):.0f}")
-    100
+    Returns:
+        The mixed samples. A silent stretch cannot be scaled to any ratio, and gives NaN.
+
+    Raises:
+        InputError: if either sound is empty, or is not a vector.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> tone, crowd = np.sin(np.arange(8000.0)), np.random.default_rng(0).normal(size=3000)
+        >>> mixed = jc.ocr.synthesis.add_background(0, tone, crowd, 20.0)
+        >>> print(f"{np.mean(tone**2) / np.mean((mixed - tone) ** 2):.0f}")
+        100
     """
     if sound.ndim != 1 or background.ndim != 1 or not (sound.size and background.size):
         raise InputError(

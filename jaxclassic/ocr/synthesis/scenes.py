@@ -18,13 +18,23 @@ _LINES, _LENGTH, _PAGE_WIDTH = 5, 24, 512
 
 
 class Scene(NamedTuple):
+    """A generated picture of a sign, with the truth about each character. `scene` makes one.
+
+    Attributes:
+        image: the grey picture, of shape (height, width), with values from 0 to 1.
+        codes: each character's index in `ocr.SYMBOLS`, of shape (lines, length). It is a space
+            wherever nothing is shown.
+        boxes: the box of each character's ink on the flat page, of shape (lines, length, 4).
+        to_image: the affine map from (u, v, 1) on the page to (x, y), of shape (2, 3).
+    """
+
     image: Float[Array, "height width"]
     codes: Int[Array, "lines length"]  # a space wherever nothing is shown
     boxes: Float[Array, "lines length 4"]  # of each character's ink, on the page
     to_image: Float[Array, "2 3"]  # from (u, v, 1) on the page to (x, y)
 
     def word_boxes(self) -> Float[Array, "lines length 4"]:
-        """For each character, the box of its word on the page."""
+        """Compute, for each character, the box of its whole word on the page."""
         word, letter = jnp.cumsum(self.codes == SPACE, 1), self.codes != SPACE
         same = (word[:, :, None] == word[:, None]) & letter[:, None] & letter[:, :, None]
         return pages.enclosing(self.boxes[:, None], same)
@@ -38,7 +48,25 @@ def scene(
     heights: tuple[float, float] = (14, 40),
     whole: bool = True,
 ) -> Scene:
-    """Up to five lines, with capitals of these `heights`. If `whole`, no word crosses the edge."""
+    """Render a sign of up to five lines among clutter.
+
+    Args:
+        key: an integer or a JAX key.
+        materials: the fonts, text and backgrounds from `gather`.
+        shape: the picture's height and width.
+        heights: the least and the greatest height of a capital letter, in pixels.
+        whole: whether to leave out the words that would cross the picture's edge.
+
+    Returns:
+        A `Scene`, whose words `ocr.truths_of` lists.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> from matplotlib.font_manager import findfont
+        >>> materials = jc.ocr.synthesis.gather(findfont("DejaVu Sans"), ["exit"], n_textures=1)
+        >>> jc.ocr.synthesis.scene(0, materials).image.shape
+        (256, 512)
+    """
     keys = jax.random.split(settings.random_key(key), 3)
     dice, page = Dice(keys[0]), pages.typeset(keys[1], materials, _LINES, _LENGTH)
     scale, aspect = dice.factor(*heights) / CAP_HEIGHT, dice.factor(0.65, 1.35)
