@@ -67,6 +67,24 @@ def test_incidents_inside_and_outside_a_ring_are_set_aside():
     assert 0.005 < model.predict(ring(3, 20_000)).mean() < 0.02
 
 
+@pytest.mark.parametrize("share", [0.05, 0.07])
+@pytest.mark.parametrize("draw", [ring, lambda seed: rng(seed).normal(size=(2000, 2))])
+def test_a_cluster_of_incidents_beside_one_mode_hides_no_later_one(draw, share):
+    X, n = f32(draw(0)), round(share * 2000)
+    X[:n] = rng(1).normal(9, 0.3, (n, 2))
+    model = anomaly.fit_neighbors(X)
+    assert np.flatnonzero(model.set_aside(X)).tolist() == list(range(n))
+    assert model.predict(rng(2).normal(9, 0.3, (2000, 2))).all()
+    assert model.predict(draw(3)).mean() < 0.005
+
+
+def test_a_small_cluster_among_several_is_normal():
+    centres = np.repeat([[0, 0], [12, 0], [0, 12], [90, 90]], [700, 600, 600, 100], 0)
+    X, fresh = f32(centres + rng().normal(size=(2, 2000, 2)))
+    assert anomaly.fit_neighbors(X).predict(fresh).mean() < 0.005
+    assert anomaly.fit_neighbors(X, max_contamination=0.075).n_set_aside == 100
+
+
 @pytest.mark.parametrize("draw", ["normal", "lognormal", "uniform"])
 def test_the_false_alarm_rate_holds_on_fresh_rows(draw):
     fresh, *tables = (getattr(rng(seed), draw)(size=(2000, 2)) for seed in range(11))

@@ -30,6 +30,7 @@ from jaxclassic.anomaly.density import standardised
 from jaxclassic.anomaly.gaussian import fit_gaussian
 from jaxclassic.anomaly.sampling import rows_of, sample_rows
 from jaxclassic.anomaly.screening import (
+    ONE_MODE,
     SEVERAL_MODES,
     Screened,
     read_limit,
@@ -39,21 +40,28 @@ from jaxclassic.anomaly.screening import (
 )
 from jaxclassic.anomaly.tail import upper_quantile
 from jaxclassic.anomaly.valley import NO_CUT
+from jaxclassic.anomaly.modes import has_one_mode
 
 _MOST_NEIGHBORS = 256
 # The threshold is measured on an eighth of the rows, or on enough to come near the default rate.
 _LEAST_CALIBRATION_ROWS = 4096
-_MOST_CORRELATED_FEATURES = (
-    128  # beyond these, screening by a covariance costs more than the search
-)
+# With more features than this, screening by a covariance costs more than the search.
+_MOST_CORRELATED_FEATURES = 128
 
 
 @stored_as("NeighborDetector")
 @pytree
 class NeighborDetector(BaseDetector):
-    """The normal rows and a threshold. The score is the mean distance to the `k` nearest of them.
+    """The normal rows and a threshold. `fit_neighbors` makes one.
 
-    Its `log_density` is minus that distance, so it orders rows as a density would, but is not one.
+    A row's score is its mean distance to the `k` nearest of them. `log_density` is minus that
+    distance, so it orders rows as a density would, but is not one.
+
+    Attributes:
+        k: the number of neighbours.
+        scale: the unit in which each column is measured, of shape (d,).
+        log_epsilon: minus the threshold, a scalar.
+        columns: the names of the training columns, or None if they had none.
     """
 
     points: Float[Array, "n d"]  # standardised, and in the search's order
@@ -67,6 +75,7 @@ class NeighborDetector(BaseDetector):
 
     @property
     def n_features(self) -> int:
+        """The number of columns that the detector reads."""
         return self.points.shape[-1]
 
     def _width(self) -> int:
@@ -109,7 +118,7 @@ def fit_neighbors(
     k: int = 5,
     *,
     false_alarm_rate: settings.Scalar = 0.001,
-    max_contamination: settings.Scalar = SEVERAL_MODES,
+    max_contamination: settings.Scalar | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> NeighborDetector:
     """Keep the normal rows, and score a new one by its mean distance to the k nearest of them.
@@ -122,25 +131,28 @@ def fit_neighbors(
     Args:
         X: the rows, which are mostly normal.
         k: the number of neighbours, up to 256.
-        false_alarm_rate: the share of fresh normal rows to flag. It is measured by leaving rows
-            out one at a time, and is a guess below about 5 / rows, or 40 / rows for many rows.
+        false_alarm_rate: the share of fresh normal rows to flag. It is measured by leaving rows out
+            one at a time, and is a guess below about 5 / rows, or 40 / rows for many rows.
         max_contamination: the greatest share of the rows to set aside as outliers, up to 0.3. A
-            larger group is normal, however far out. With 0, every row is kept.
+            larger group is normal, however far out. With 0, every row is kept. The default is 0.075
+            if the other rows form one cluster, of any shape. Among several clusters, of which a
+            small one may well be normal, it is 0.04.
         sample_weight: how many of the k neighbours each row counts as.
 
     Returns:
-        A `NeighborDetector`, with the `score`, `predict`, `explain`, `set_aside` and thresholds
-        of a `Detector`. Its scores are differentiable, but the fit is not.
+        A `NeighborDetector`, with the `score`, `predict`, `explain`, `set_aside` and thresholds of
+        a `Detector`. Its scores are differentiable, but the fit is not.
 
     Raises:
         InputError: if X has a missing value, or no more than k rows.
         SizeError: if the copies of X would not fit in memory.
 
-    >>> import numpy as np, jaxclassic as jc
-    >>> angle = np.random.default_rng(0).uniform(0, 2 * np.pi, 500)
-    >>> detector = jc.anomaly.fit_neighbors(np.c_[np.cos(angle), np.sin(angle)])
-    >>> detector.predict([[0.6, 0.8], [0.0, 0.0]]).tolist()
-    [False, True]
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> angle = np.random.default_rng(0).uniform(0, 2 * np.pi, 500)
+        >>> detector = jc.anomaly.fit_neighbors(np.c_[np.cos(angle), np.sin(angle)])
+        >>> detector.predict([[0.6, 0.8], [0.0, 0.0]]).tolist()
+        [False, True]
     """
     k = settings.count("k", k)
     if k > _MOST_NEIGHBORS:
@@ -155,7 +167,7 @@ def fit_neighbors(
         4 * data.rows.X.nbytes, "A detector that keeps its rows", "Use a sample of them, or fit."
     )
     assert data.origin is not None
-    return driver.run(_Plan(data.origin, limit, rate, k), data)
+    return driver.run(_Plan(data.origin, limit, rate, k, max_contamination is None), data)
 
 
 class _Calibrated(NamedTuple):
@@ -170,17 +182,23 @@ class _Plan(Plan):
     limit: Float[Array, ""] | None
     rate: Float[Array, ""]
     k: int = static()
+    counts_modes: bool = static()  # whether `limit` is only for rows with several
 
     def steps(self, rows: Rows) -> tuple[Step, ...]:
         drop = When("isolated", (_Plan.drop_isolated,), "model")
         return _Plan.screen, _Plan.arrange, _Plan.measure, _Plan.calibrate, drop, _Plan.finish
 
     @lightly_compiled
-    def screen(self, rows: Rows) -> Screened:
-        return screen_rows(rows, self.limit, rows.n_features <= _MOST_CORRELATED_FEATURES)
+    def screen(self, rows: Rows) -> tuple[Screened, Array | None]:
+        limit = self.limit
+        if self.counts_modes and limit is not None:
+            limit = jnp.where(has_one_mode(rows), ONE_MODE, limit)
+        return screen_rows(rows, limit, rows.n_features <= _MOST_CORRELATED_FEATURES), limit
 
     @lightly_compiled
-    def arrange(self, rows: Rows, screened: Screened) -> tuple[NeighborDetector, Array | None]:
+    def arrange(
+        self, rows: Rows, screened: Screened, limit: Array | None
+    ) -> tuple[NeighborDetector, Array | None]:
         """The detector without its threshold, and the share of its rows that may yet go."""
         kept = screened.of(rows)
         density = fit_gaussian(kept, self.origin.minus(None), False, jnp.zeros(()), None).density
@@ -191,7 +209,7 @@ class _Plan(Plan):
             density.centre, density.scale, change, self.k,
             log_epsilon=0 * density.scale[0], screen=screened.screen,
         )  # fmt: skip
-        return model, None if self.limit is None else screened.room(rows, self.limit)
+        return model, None if limit is None else screened.room(rows, limit)
 
     def measure(
         self, rows: Rows, model: NeighborDetector, room: Array | None

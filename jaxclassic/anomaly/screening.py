@@ -128,7 +128,7 @@ def left_out(squared: Array, share: Array, leverage: Array | None = None) -> Arr
 def _concentrate(sample: Rows, trimmed: Array, full: bool) -> tuple[Screen, Array, Array]:
     """The trimmed Gaussian, with each row's share in it and squared distance when left out."""
     X, weight, d = sample.X, sample.weight, sample.X.shape[1]
-    screen, ties = _columns(sample)
+    screen, ties = robust_scaling(sample)
     Z, count = screen.standard(X), (weight > 0).sum().astype(X.dtype)
     # Only rows too few for a covariance need shrinkage, which would hide a broken relation.
     shrinkage = 10 * RELATION_SPREAD**2 + 1 / (1 + (count / d) ** 4)
@@ -158,7 +158,7 @@ def _concentrate(sample: Rows, trimmed: Array, full: bool) -> tuple[Screen, Arra
     return screen._replace(centre=centre, factor=whitening), shares, squared
 
 
-def _columns(sample: Rows) -> tuple[Screen, Float[Array, " d"]]:
+def robust_scaling(sample: Rows) -> tuple[Screen, Float[Array, " d"]]:
     """Each column's rough centre and scale, from the gaps between pairs of rows, and its ties.
 
     The chance of a tie is added to a column's variance, in units of its usual gap. So a flag, a
