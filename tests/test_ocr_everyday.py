@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -162,6 +163,26 @@ def test_the_command_never_overwrites_an_input(kind, tmp_path, capsys):
     assert main(list(map(str, [image, *inputs, "--draw", tmp_path]))) == 1
     assert target.read_bytes() == before
     assert "is an input" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_the_command_batches_images_past_damaged_ones(
+    terminal, scan, tmp_path, capsys, monkeypatch
+):
+    paths = [tmp_path / name for name in ("a.png", "text.png", "cut.tiff", "b.png")]
+    written(["Gate 25"]).save(paths[0])
+    paths[1].write_text("not an image")
+    paths[2].write_bytes(scan.read_bytes()[:-100])
+    written(["Gate 35"]).save(paths[3])
+    batches, readings = [], ocr.Pipeline.readings
+    monkeypatch.setattr(ocr.Pipeline, "readings", lambda *a: batches.append(a) or readings(*a))
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    assert main(list(map(str, paths))) == 1
+    out, err = capsys.readouterr()
+    assert out.splitlines() == [f"==> {paths[0]} <==", "Gate 25", f"==> {paths[3]} <==", "Gate 35"]
+    assert "text.png is damaged" in err and "cut.tiff is damaged" in err
+    assert ("/4 [" in err) == terminal
+    assert len(batches) == 1
 
 
 def test_many_images_are_read_as_each_is_alone(scan, capsys):

@@ -5,12 +5,17 @@ import contextlib
 import json
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+
+from tqdm import tqdm
 
 from jaxclassic import ocr
 from jaxclassic._base.errors import InputError, JaxClassicError
 from jaxclassic.ocr.images import pages_of
-from jaxclassic.ocr.pipeline import MIN_CONFIDENCE
+from jaxclassic.ocr.pipeline import MIN_CONFIDENCE, Page, read_pages
+
+_FAILURES = (JaxClassicError, OSError, ImportError)
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -22,7 +27,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--lexicon", type=Path, metavar="FILE", help="words to expect, in UTF-8")
     parser.add_argument("--min-confidence", type=float, default=MIN_CONFIDENCE, metavar="P")
     parser.add_argument("--weights", type=Path, metavar="FILE", help="from jaxclassic.ocr.train")
-    options, status = parser.parse_args(arguments), 0
+    options = parser.parse_args(arguments)
     if options.draw and len({path.name for path in options.images}) < len(set(options.images)):
         parser.error("with --draw, the images' file names must differ")
     try:
@@ -32,19 +37,44 @@ def main(arguments: list[str] | None = None) -> int:
         parser.error(f"{options.lexicon} is not in UTF-8")
     except (JaxClassicError, OSError) as error:
         parser.error(str(error))
-    inputs = [path for path in (*options.images, options.lexicon, options.weights) if path]
-    protected = {mark for path in inputs for mark in _identities(path)}
-    for path in options.images:
+    return _read_all(pipeline, lexicon, options)
+
+
+def _read_all(
+    pipeline: ocr.Pipeline, lexicon: list[str] | None, options: argparse.Namespace
+) -> int:
+    paths: list[Path] = options.images
+    inputs = [path for path in (*paths, options.lexicon, options.weights) if path]
+    protected, many = {mark for path in inputs for mark in _identities(path)}, len(paths) > 1
+    failed: set[int | None] = set()
+    # With disable=None, tqdm draws only on a terminal.
+    bar = tqdm(total=len(paths), unit="image", leave=False, disable=None if many else True)
+
+    @contextlib.contextmanager
+    def reporting(index: int | None) -> Iterator[None]:
         try:
-            words = pipeline.read(path, lexicon=lexicon, min_confidence=options.min_confidence)
-            titled = len(options.images) > 1
-            print(_as_json(path, words) if options.json else _as_text(path, words, titled), end="")
-            if options.draw:
-                _draw(path, words, options.draw, protected)
-        except (JaxClassicError, OSError, ImportError) as error:
-            print(error, file=sys.stderr)
-            status = 1
-    return status
+            yield
+        except _FAILURES as error:
+            bar.write(str(error), sys.stderr)
+            failed.add(index)
+
+    def pages() -> Iterator[Page]:
+        for index, path in enumerate(paths):
+            with reporting(index):
+                yield from (Page(index, *page) for page in pages_of(path))
+
+    with bar, reporting(None):
+        for index, words in read_pages(pipeline, pages(), lexicon, options.min_confidence):
+            bar.update(index + 1 - bar.n)
+            if index in failed:  # after some of its pages were read
+                continue
+            with reporting(index):
+                path = paths[index]
+                text = _as_json(path, words) if options.json else _as_text(path, words, many)
+                bar.write(text, sys.stdout, end="")
+                if options.draw:
+                    _draw(path, words, options.draw, protected)
+    return 1 if failed else 0
 
 
 def _draw(path: Path, words: list[ocr.Word], folder: Path, protected: set[object]) -> None:

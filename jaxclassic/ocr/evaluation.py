@@ -149,8 +149,8 @@ def ceiling_analysis(
         >>> ImageDraw.Draw(sign).text((30, 25), "Platform 9", "white", font_size=48)
         >>> boxes = {"Platform": (30, 35, 225, 72), "9": (230, 35, 260, 72)}
         >>> truths = [jc.ocr.Truth(text, jc.ocr.Region.of_box(box)) for text, box in boxes.items()]
-        >>> print(jc.ocr.ceiling_analysis([sign], [truths]))
-        XXX
+        >>> jc.ocr.ceiling_analysis([sign], [truths]).gains
+        {'detection': 0.0, 'recognition': 0.0}
     """
     pictures, own = list(map(open_image, images)), pipeline or Pipeline()
 

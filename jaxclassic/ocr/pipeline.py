@@ -32,13 +32,15 @@ _LINES_AT_ONCE = 128
 _PAGES_AT_ONCE, _PIXELS_AT_ONCE = 8, 2**24
 
 
-class _Page(NamedTuple):
+class Page(NamedTuple):
+    """One picture to read. An image has several if it is a TIFF file."""
+
     image: int  # the index of the image that it is in
     number: int
     picture: "Image"
 
 
-class _Opinion(NamedTuple):
+class _Hypothesis(NamedTuple):
     text: str
     cues: Cues | None
     probability: float
@@ -154,20 +156,14 @@ class Pipeline:
             >>> [[word.text for word in words] for words in found]
             [['Platform', '9'], []]
         """
-        settings.number("min_confidence", min_confidence, high=1)
         if is_one_image(images):
             raise InputError("images must be a list of images. For one image, call read.")
-        listed = None if lexicon is None else Lexicon(lexicon)
-        found: list[list[Word]] = []
+        pages = (Page(n, *page) for n, image in enumerate(images) for page in pages_of(image))
+        results, found = read_pages(self, pages, lexicon, min_confidence), []
         with _bar(len(images) if isinstance(images, Sized) else None, progress) as advance:
-            for pages, regions in one_ahead(self._detected, _in_groups(images)):
-                readings = self.readings([page.picture for page in pages], regions, listed)
-                for page, own in zip(pages, readings, strict=True):
-                    if page.image == len(found):
-                        found.append([])
-                        advance()
-                    words = (w._replace(page=page.number) for each in own for w in each.words)
-                    found[-1] += chosen(words, min_confidence, page.picture.size)
+            for _, words in results:
+                found.append(words)
+                advance()
         return found
 
     def read_word(self, image: ImageLike, *, lexicon: Iterable[str] | None = None) -> Word:
@@ -260,16 +256,13 @@ class Pipeline:
         cues = with_score(cues, agreement)
         return Word(text, box, probability(self._calibration().crops, cues)), cues
 
-    def _read_crops(self, lines: Sequence[Line], lexicon: Lexicon | None) -> Iterator[_Opinion]:
+    def _read_crops(self, lines: Sequence[Line], lexicon: Lexicon | None) -> Iterator[_Hypothesis]:
         model, splits = self.language or shipped().language, self.segment(lines)
         for own, scores in zip(splits, self.recognize(lines, splits), strict=True):
             found = search(own, scores, model, lexicon, spaces=False)
             cues = cues_of(found, own, 1.0, model) if _has_letter(found) else None
-            sureness = probability(self._calibration().photographs, cues) if cues else 0.0
-            yield _Opinion(_text(found), cues, sureness)
-
-    def _detected(self, pages: list[_Page]) -> tuple[list[_Page], list[list[Region]]]:
-        return pages, [list(self.detect(page.picture)) for page in pages]
+            confidence = probability(self._calibration().photographs, cues) if cues else 0.0
+            yield _Hypothesis(_text(found), cues, confidence)
 
     def _read_lines(
         self, lines: Sequence[Line], splits: Sequence[Splits], lexicon: Lexicon | None
@@ -308,15 +301,35 @@ def pipeline_of(trained: Trained) -> Pipeline:
     )
 
 
-def _in_groups(images: Iterable[ImageLike]) -> Iterator[list[_Page]]:
-    group: list[_Page] = []
-    for index, image in enumerate(images):
-        for number, picture in pages_of(image):
-            group.append(_Page(index, number, picture))
-            pixels = sum(page.picture.width * page.picture.height for page in group)
-            if len(group) == _PAGES_AT_ONCE or pixels >= _PIXELS_AT_ONCE:
-                yield group
-                group = []
+def read_pages(
+    pipeline: Pipeline, pages: Iterable[Page], lexicon: Iterable[str] | None, min_confidence: float
+) -> Iterator[tuple[int, list[Word]]]:
+    """Each image's index and words, as they are ready. The settings are checked at once."""
+    settings.number("min_confidence", min_confidence, high=1)
+    listed = None if lexicon is None else Lexicon(lexicon)
+
+    def detected(group: list[Page]) -> tuple[list[Page], list[list[Region]]]:
+        return group, [list(pipeline.detect(page.picture)) for page in group]
+
+    def by_page() -> Iterator[tuple[int, list[Word]]]:
+        for group, regions in one_ahead(detected, _in_groups(pages)):
+            readings = pipeline.readings([page.picture for page in group], regions, listed)
+            for page, own in zip(group, readings, strict=True):
+                words = (word._replace(page=page.number) for each in own for word in each.words)
+                yield page.image, chosen(words, min_confidence, page.picture.size)
+
+    by_image = itertools.groupby(by_page(), lambda pair: pair[0])
+    return ((image, [word for _, words in own for word in words]) for image, own in by_image)
+
+
+def _in_groups(pages: Iterable[Page]) -> Iterator[list[Page]]:
+    group: list[Page] = []
+    for page in pages:
+        group.append(page)
+        pixels = sum(own.picture.width * own.picture.height for own in group)
+        if len(group) == _PAGES_AT_ONCE or pixels >= _PIXELS_AT_ONCE:
+            yield group
+            group = []
     if group:
         yield group
 

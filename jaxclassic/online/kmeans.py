@@ -33,7 +33,7 @@ from jaxclassic.online.state import State, advance, aged, read_forgetting, requi
 @stored_as("KMeansLearner")
 @pytree
 class KMeansLearner(State):
-    """The state that `init`, `update` and `fit` give: the centres, and their rows' total weights."""
+    """The state that `init`, `update` and `fit` give: the centres, and the weight of each."""
 
     origin: Float[Array, "2 d"]
     shifted_centers: Float[Array, "2 k d"]
