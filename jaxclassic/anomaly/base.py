@@ -97,7 +97,7 @@ class BaseDetector(Model):
         Raises:
             InputError: if X has a missing value or the wrong columns.
         """
-        return self._per_row(type(self)._shares, X)
+        return self._per_row(type(self)._contributions, X)
 
     def set_aside(self, X: Features) -> Any:
         """Find which of the training rows the fit left out as outliers.
@@ -167,7 +167,7 @@ class BaseDetector(Model):
     def _log_density(self, X: Array) -> Array:
         raise NotImplementedError
 
-    def _shares(self, X: Array) -> Array:
+    def _contributions(self, X: Array) -> Array:
         raise NotImplementedError
 
     def _flagged(self, X: Array) -> Array:

@@ -34,11 +34,11 @@ class Density(NamedTuple):
         return standardised(X, self.centre, self.scale, (self.constant > 0.5) * _CHANGED_CONSTANT)
 
     def white(self, Z: Float[Array, "n d"]) -> Float[Array, "c n d"]:
-        offsets = Z[None] - self.means[:, None]
+        residuals = Z[None] - self.means[:, None]
         return (
-            offsets * self.whitening[:, None]
+            residuals * self.whitening[:, None]
             if self.whitening.ndim == 2
-            else offsets @ self.whitening.mT
+            else residuals @ self.whitening.mT
         )
 
     def by_component(self, Z: Float[Array, "n d"]) -> Float[Array, "c n"]:
@@ -51,15 +51,15 @@ class Density(NamedTuple):
         overflow = jnp.isnan(value) & ~jnp.isnan(X.sum(1) + self.log_heights.sum())
         return jnp.where(overflow, -jnp.inf, value)
 
-    def shares(self, X: Float[Array, "n d"]) -> Float[Array, "n d"]:
+    def contributions(self, X: Float[Array, "n d"]) -> Float[Array, "n d"]:
         """Each feature's part of the squared distance from the likeliest component."""
         Z = self.standard(X)
-        offsets, white = Z[None] - self.means[:, None], self.white(Z)
-        size = jnp.maximum(jnp.abs(offsets).max(2, keepdims=True), 1e-20)
-        pulled = (
+        residuals, white = Z[None] - self.means[:, None], self.white(Z)
+        size = jnp.maximum(jnp.abs(residuals).max(2, keepdims=True), 1e-20)
+        gradient = (
             white * self.whitening[:, None] if self.whitening.ndim == 2 else white @ self.whitening
         )
-        parts = (offsets / size * (pulled / size))[
+        parts = (residuals / size * (gradient / size))[
             self.by_component(Z).argmax(0), jnp.arange(len(X))
         ]
         parts = jnp.maximum(parts, 0) + 1e-30  # a feature that makes the row less strange gets none

@@ -1,4 +1,4 @@
-"""One Gaussian, whose correlations are shrunk towards none without blurring an exact relation."""
+"""One Gaussian, whose correlations are shrunk towards none without weakening an exact relation."""
 
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from jaxclassic._base.pytree import repair
 from jaxclassic._base.status import poison
 from jaxclassic._data.rows import Rows
 from jaxclassic._linalg import derivatives, factorisations, moments
+from jaxclassic._linalg.whitening import echelon
 from jaxclassic.anomaly.density import RELATION_SPREAD, Density
 
 _FEW_ROWS = 5
@@ -24,13 +25,17 @@ class Fitted(NamedTuple):
     ties: Float[Array, "d d"] | None
     strict: Float[Array, " d"]  # 1 for each whitened coordinate that is a relation or a constant
 
+    def relations(self) -> Float[Array, "d d"] | None:
+        """`ties` in echelon form, so that each relation names few columns."""
+        return None if self.ties is None else echelon(self.ties, self.ties.any(0))
+
 
 class _Columns(NamedTuple):
     """Each column by itself."""
 
     stats: moments.ColumnStatistics
     n_rows: Array
-    share: Array  # by which the correlations are shrunk
+    intensity: Array  # by which the correlations are shrunk
     scale: Float[Array, " d"]
     widening: Float[Array, " d"]  # variance to add, in units of `scale`
 
@@ -59,25 +64,25 @@ def fit_gaussian(
     """
     stats, d = moments.column_statistics(rows), rows.n_features
     constant, count = stats.constant, rows.count() if summarised is None else summarised
-    share = usual_shrinkage(stats.weight, (~constant).sum()) if shrinkage is None else shrinkage
+    intensity = usual_shrinkage(stats.weight, (~constant).sum()) if shrinkage is None else shrinkage
     covariance = moments.covariance(rows, stats) if full else None
     variances = moments.variances(rows, stats) if covariance is None else jnp.diag(covariance)
     scale, rare = jnp.sqrt(jnp.where(constant, 1, variances)) * stats.unit, constant & False
     if full and summarised is None:
-        rare = _seldom_shown(rows, stats, count) & (share > 0)
+        rare = _rarely_set(rows, stats, count) & (intensity > 0)
         scale = jnp.where(rare, jnp.maximum(scale, (stats.high - stats.low) / 2), scale)
     # A timestamp's size says nothing of its rounding.
     tolerance = jnp.maximum(4 * epsilon() * jnp.abs(origin) * (jnp.abs(origin) < 2**24), 1e-30)
     scale = jnp.where(constant, tolerance if floor is None else floor, scale)
     ranged = stats if extent is None else stats._replace(low=extent[0], high=extent[1])
-    widening = _burst_widening(ranged, variances, count, scale) * (share > 0)
+    widening = _burst_widening(ranged, variances, count, scale) * (intensity > 0)
     marked = constant & (floor is None)
     height = -jnp.where(marked, 0, jnp.log(scale * (2 * np.pi) ** 0.5)).sum()
     if covariance is None:
         shape = _Shape(lax.rsqrt(1 + widening), jnp.log1p(widening).sum() / 2, 1 + widening)
         ties, strict = None, 1.0 * constant
     else:
-        columns = _Columns(stats, count, share, scale, widening)
+        columns = _Columns(stats, count, intensity, scale, widening)
         shape, ties, strict = _correlated(rows, columns, covariance, rare)
     peak = (height - shape.log_volume)[None]
     density = Density(
@@ -86,8 +91,8 @@ def fit_gaussian(
     return Fitted(density, shape.spread[None], ties, strict)
 
 
-def _seldom_shown(rows: Rows, stats: moments.ColumnStatistics, count: Array) -> Array:
-    """What only a few rows ever show is no wonder, and what they have in common is no relation."""
+def _rarely_set(rows: Rows, stats: moments.ColumnStatistics, count: Array) -> Array:
+    """The columns that only a few rows set. What those rows have in common is no relation."""
     # The origin is such a column's usual value, unless it is a rare one. Then the usual is an end.
     end = jnp.where(stats.mean > 0, stats.high, stats.low)
     usual = jnp.where(jnp.abs(stats.mean - end) < jnp.abs(stats.mean), end, 0)
@@ -105,18 +110,18 @@ def _burst_widening(
     """
     gap = jnp.minimum(stats.mean - stats.low, stats.high - stats.mean) / stats.unit
     squares = jnp.where(stats.constant, 1, variances + gap**2)
-    often = jnp.maximum(gap**2 / squares, 1e-9)
-    usual = ~stats.constant & (often * count > _FEW_ROWS + 0.5) & (often > _RARE_FLAG)
-    usual &= often < 0.5  # beyond that, the column does not rest at one end of its range
-    burst = squares / often * jnp.square(stats.unit / jnp.where(usual, scale, stats.unit))
-    return jnp.where(usual, jnp.maximum(burst / (6 - 2 * jnp.log(often)) - 1, 0), 0)
+    frequency = jnp.maximum(gap**2 / squares, 1e-9)
+    usual = ~stats.constant & (frequency * count > _FEW_ROWS + 0.5) & (frequency > _RARE_FLAG)
+    usual &= frequency < 0.5  # beyond that, the column does not rest at one end of its range
+    burst = squares / frequency * jnp.square(stats.unit / jnp.where(usual, scale, stats.unit))
+    return jnp.where(usual, jnp.maximum(burst / (6 - 2 * jnp.log(frequency)) - 1, 0), 0)
 
 
 def _correlated(
     rows: Rows, columns: _Columns, covariance: Array, rare: Array
 ) -> tuple[_Shape, Array, Array]:
     """The shrunk shape, with the `ties` and `strict` of `Fitted`."""
-    stats, count, share, scale, widening = columns
+    stats, count, intensity, scale, widening = columns
     constant, d = stats.constant, len(scale)
     ratio = jnp.where(constant, 0, stats.unit) / jnp.where(constant, 1, scale)
     correlation = covariance * jnp.outer(ratio, ratio) + jnp.diag(1.0 * constant)
@@ -126,9 +131,9 @@ def _correlated(
     related = variances < RELATION_SPREAD**2
     # Too few rows lie flat in some directions whatever they are, and those are no relations.
     # Hundreds of columns come near to that by chance even with a row or two to spare.
-    saturated = ((~related).sum() - constant.sum() >= count - 1 - count // 100) & (share > 0)
+    saturated = ((~related).sum() - constant.sum() >= count - 1 - count // 100) & (intensity > 0)
     related &= ~saturated
-    shrunk = jnp.where(related, RELATION_SPREAD**2, (1 - share) * variances + share)
+    shrunk = jnp.where(related, RELATION_SPREAD**2, (1 - intensity) * variances + intensity)
     shrunk = lax.stop_gradient(shrunk)
     whitening, spread = vectors.T * lax.rsqrt(shrunk)[:, None], (vectors * shrunk[None]) @ vectors.T
     shape = _Shape(whitening, jnp.log(shrunk).sum() / 2, spread)
@@ -158,14 +163,14 @@ def _formula(
 ) -> _Shape:  # fmt: skip
     """The same shape, as a function of the correlation, the shrinkage and the widening.
 
-    The relations turn with the correlation, and keep their own spread.
+    The relations rotate with the correlation, and keep their own spread.
     """
     fixed = lax.stop_gradient(correlation)
     live = (vectors * variances[None]) @ vectors.T + (correlation - fixed)
     axes = derivatives.eigenvectors(
         lambda V: live @ V, variances, vectors, related[:, None] == related[None]
     )
-    shrunk = (1 - columns.share) * live + jnp.diag(columns.share + columns.widening)
+    shrunk = (1 - columns.intensity) * live + jnp.diag(columns.intensity + columns.widening)
     along = jnp.where(
         jnp.outer(~related, ~related),
         axes.T @ shrunk @ axes,
@@ -223,7 +228,7 @@ def _axes(rows: Rows, correlation: Array, constant: Array, rare: Array) -> tuple
         )
         return jnp.where(small, squares / rows.total_weight(), variances)
 
-    def turn(_: tuple[Array, Array]) -> tuple[Array, Array]:
+    def rediagonalise(_: tuple[Array, Array]) -> tuple[Array, Array]:
         seen = moments.second_moments(rows, lambda block: block.X @ vectors, rows.total_weight())
         inside, rank = small[:, None] & small[None], 2 + jnp.arange(d) / d
         apart = jnp.diag(jnp.where(small, 0, rank * jnp.where(small, variances, 0).sum()))
@@ -235,7 +240,7 @@ def _axes(rows: Rows, correlation: Array, constant: Array, rare: Array) -> tuple
     variances = repair(small.any(), measure, variances)
     # Rounding has mixed the small axes, which matters unless they are all relations.
     mixed = (small.sum() > 1) & (small & (variances > RELATION_SPREAD**2 / d)).any()
-    variances, vectors = repair(mixed, turn, (variances, vectors))
+    variances, vectors = repair(mixed, rediagonalise, (variances, vectors))
     return jnp.where(variances > d + 1, 1, variances), vectors
 
 

@@ -27,10 +27,10 @@ _SHARES, _HALVES = np.array([0.6, 0.2, 0.2]), np.array([0.5, 0.5])
 
 def select_threshold(
     model: T,
-    X_val: Any,
-    y_val: Any,
+    X_val: Features,
+    y_val: ArrayLike,
     *,
-    positive: Any = None,
+    positive: int | str | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> T:
     """Set a detector's threshold to the one with the best F1 score on labelled rows.
@@ -80,7 +80,7 @@ def select_threshold(
     return model.with_threshold(log_epsilon=-best.threshold)
 
 
-def _with_anomalies_as_one(y: Any, scores: Any, sample_weight: Any) -> Any:
+def _with_anomalies_as_one(y: Any, scores: Any, sample_weight: ArrayLike | None) -> Any:
     """The labels, negated if -1 marks the anomalies; under a trace, NaN if that is in doubt."""
     weight = read_weights(sample_weight, len(scores))
     weight = np.ones(len(scores)) if weight is None else weight
@@ -110,7 +110,7 @@ def split(
     X: Features,
     y: ArrayLike,
     *,
-    positive: Any = None,
+    positive: int | str | None = None,
     groups: ArrayLike | str | None = None,
     times: ArrayLike | str | None = None,
     key: settings.Key = 0,

@@ -1,7 +1,7 @@
 """A mixture of Gaussians by EM, in the coordinates that the single Gaussian whitens."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -87,14 +87,14 @@ class Em(OneStart):
         base, density, full = state.single.density, state.density, state.single.ties is not None
         white, weight = rows.through(lambda X: base.white(base.standard(X))[0]), rows.total_weight()
 
-        def of_block(block: Block) -> Any:
+        def of_block(block: Block) -> tuple[Array, Array, Array, Array]:
             each = density.by_component(block.X)
             total = jax.nn.logsumexp(each, 0)
-            owned = jnp.exp(each - total[None]) * block.weight[None]
-            offsets = block.X[None] - density.means[:, None]
-            weighted = owned[..., None] * offsets
-            second = weighted.mT @ offsets if full else (weighted * offsets).sum(1)
-            return (block.weight * total).sum(), owned.sum(1), weighted.sum(1), second
+            responsibilities = jnp.exp(each - total[None]) * block.weight[None]
+            residuals = block.X[None] - density.means[:, None]
+            weighted = responsibilities[..., None] * residuals
+            second = weighted.mT @ residuals if full else (weighted * residuals).sum(1)
+            return (block.weight * total).sum(), responsibilities.sum(1), weighted.sum(1), second
 
         likelihood, mass, first, second = white.sum(of_block, width=3 * density.means.size)
         move, strict = first / jnp.maximum(mass, 1e-10)[:, None], state.single.strict[None]

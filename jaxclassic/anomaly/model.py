@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.precision import full_precision
@@ -60,7 +61,7 @@ class Detector(BaseDetector):
         return table[..., 0, :, :] if table.shape[-3] == 1 else table
 
     @property
-    def relations(self) -> list[tuple[Any, ...]]:
+    def relations(self) -> list[tuple[str | int, ...]]:
         """The columns in each exact relation of the training rows; a constant column is alone."""
         names = self.columns or range(self.n_features)
         groups = [[j] for j in np.flatnonzero(self.density.constant)]
@@ -90,13 +91,13 @@ class Detector(BaseDetector):
     def _log_density(self, X: Array) -> Array:
         return self.density.log_density(X)
 
-    def _shares(self, X: Array) -> Array:
-        return self.density.shares(X)
+    def _contributions(self, X: Array) -> Array:
+        return self.density.contributions(X)
 
     @staticmethod
     @full_precision
     def from_params(
-        mean: Any, covariance: Any, *, false_alarm_rate: settings.Scalar = 0.001
+        mean: ArrayLike, covariance: ArrayLike, *, false_alarm_rate: settings.Scalar = 0.001
     ) -> "Detector":
         """Build a Gaussian detector from a known mean and covariance.
 

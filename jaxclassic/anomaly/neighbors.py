@@ -15,7 +15,7 @@ from jaxclassic._backend import hardware
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.inputs import Features
 from jaxclassic._base.modes import in_any_mode
-from jaxclassic._base.pytree import pytree, static, stored_as
+from jaxclassic._base.pytree import pytree, static, stored_as, take
 from jaxclassic._data import settings
 from jaxclassic._data.boundary import read_rows
 from jaxclassic._data.origin import Origin
@@ -28,6 +28,7 @@ from jaxclassic.anomaly import search
 from jaxclassic.anomaly.base import BaseDetector
 from jaxclassic.anomaly.density import standardised
 from jaxclassic.anomaly.gaussian import fit_gaussian
+from jaxclassic.anomaly.modes import has_one_mode
 from jaxclassic.anomaly.sampling import rows_of, sample_rows
 from jaxclassic.anomaly.screening import (
     ONE_MODE,
@@ -40,7 +41,6 @@ from jaxclassic.anomaly.screening import (
 )
 from jaxclassic.anomaly.tail import upper_quantile
 from jaxclassic.anomaly.valley import NO_CUT
-from jaxclassic.anomaly.modes import has_one_mode
 
 _MOST_NEIGHBORS = 256
 # The threshold is measured on an eighth of the rows, or on enough to come near the default rate.
@@ -103,7 +103,7 @@ class NeighborDetector(BaseDetector):
     def _log_density(self, X: Array) -> Array:
         return -self._distances(self._standard(X))
 
-    def _shares(self, X: Array) -> Array:
+    def _contributions(self, X: Array) -> Array:
         offsets, shares = self._neighbors(jnp.clip(self._standard(X), -1e30, 1e30))
         size = jnp.maximum(jnp.abs(offsets).max((1, 2), keepdims=True), 1e-20)
         squares = jnp.square(offsets / size) + 1e-30
@@ -190,10 +190,13 @@ class _Plan(Plan):
 
     @lightly_compiled
     def screen(self, rows: Rows) -> tuple[Screened, Array | None]:
-        limit = self.limit
-        if self.counts_modes and limit is not None:
-            limit = jnp.where(has_one_mode(rows), ONE_MODE, limit)
-        return screen_rows(rows, limit, rows.n_features <= _MOST_CORRELATED_FEATURES), limit
+        full = rows.n_features <= _MOST_CORRELATED_FEATURES
+        if self.limit is None or not self.counts_modes:
+            return screen_rows(rows, self.limit, full), self.limit
+        # A higher limit trims more, which can hide a small group that the lower one finds.
+        limits = jnp.stack([self.limit, jnp.where(has_one_mode(rows), ONE_MODE, self.limit)])
+        each = lax.map(lambda limit: screen_rows(rows, limit, full), limits)
+        return take((each, limits), each.screen.n_set_aside.argmax())
 
     @lightly_compiled
     def arrange(
@@ -209,26 +212,26 @@ class _Plan(Plan):
             density.centre, density.scale, change, self.k,
             log_epsilon=0 * density.scale[0], screen=screened.screen,
         )  # fmt: skip
-        return model, None if limit is None else screened.room(rows, limit)
+        return model, None if limit is None else screened.remaining_limit(rows, limit)
 
     def measure(
-        self, rows: Rows, model: NeighborDetector, room: Array | None
+        self, rows: Rows, model: NeighborDetector, remaining_limit: Array | None
     ) -> tuple[NeighborDetector, Array | None, Rows]:
         """A sample of the rows' distances from the others."""
         size = padded_size(max(_LEAST_CALIBRATION_ROWS, rows.size // 8))
         sample = sample_rows(rows_of(model.points, model.row_weights), size)[0]
-        return model, room, dataclasses.replace(sample, X=_left_out(model, sample))
+        return model, remaining_limit, dataclasses.replace(sample, X=_left_out(model, sample))
 
     @lightly_compiled
     def calibrate(
-        self, rows: Rows, model: NeighborDetector, room: Array | None, sample: Rows
+        self, rows: Rows, model: NeighborDetector, remaining_limit: Array | None, sample: Rows
     ) -> _Calibrated:
         distances, screen, isolated = sample.X, model.screen, jnp.asarray(False)
         mean = (sample.weight * distances).sum() / sample.weight.sum()
-        if screen is not None and room is not None:
+        if screen is not None and remaining_limit is not None:
             # In these units, typical distances are those of a Gaussian with a few features.
             unit = jnp.maximum(mean / 2, 1e-12)
-            cut = second_cut(sample, jnp.square(distances / unit), room)
+            cut = second_cut(sample, jnp.square(distances / unit), remaining_limit)
             isolated = cut < NO_CUT
             screen = screen._replace(score_cut=jnp.where(isolated, unit * jnp.sqrt(cut), NO_CUT))
             sample = without(sample, ~(distances > screen.score_cut))

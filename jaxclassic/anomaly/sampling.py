@@ -6,19 +6,20 @@ from jaxtyping import Array, Int
 
 from jaxclassic._base import random
 from jaxclassic._data.rows import Rows
+from jaxclassic._data.sparse import Sparse
 
 
 def sample_rows(rows: Rows, size: int) -> tuple[Rows, Int[Array, " n"]]:
-    """Up to `size` rows of positive weight, one from each stretch, and then any padding.
+    """Up to `size` rows of positive weight, one from each stratum, and then any padding.
 
     Every device gets them all, with the indices of its own. The other indices are out of range.
     """
-    place = jnp.arange(min(rows.size * rows.n_devices, size), dtype=jnp.int32)
+    stratum = jnp.arange(min(rows.size * rows.n_devices, size), dtype=jnp.int32)
     seen = jnp.cumsum(rows.weight > 0, dtype=jnp.int32)
     count = rows.across_devices(seen[-1])
-    length, n_longer = jnp.divmod(jnp.maximum(count, len(place)), len(place))
-    offset = (random.bits(None, place) >> 1).astype(jnp.int32) % (length + (place < n_longer))
-    rank = place * length + jnp.minimum(place, n_longer) + offset
+    length, n_longer = jnp.divmod(jnp.maximum(count, len(stratum)), len(stratum))
+    offset = (random.bits(None, stratum) >> 1).astype(jnp.int32) % (length + (stratum < n_longer))
+    rank = stratum * length + jnp.minimum(stratum, n_longer) + offset
     if rows.axis is not None:
         devices, own = jnp.arange(rows.n_devices), lax.axis_index(rows.axis)
         rank -= rows.across_devices(jnp.where(devices > own, seen[-1], 0))[own]
@@ -29,6 +30,6 @@ def sample_rows(rows: Rows, size: int) -> tuple[Rows, Int[Array, " n"]]:
     return rows_of(*rows.across_devices((X, weight))), indices
 
 
-def rows_of(X: Array, weight: Array) -> Rows:
+def rows_of(X: Array | Sparse, weight: Array) -> Rows:
     """Rows that a program has made for itself, on one device."""
     return Rows(X, weight, jnp.int32(0), jnp.int32(0))

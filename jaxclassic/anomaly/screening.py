@@ -64,7 +64,7 @@ class Screened(NamedTuple):
         score_cut = self.screen.score_cut if score_cut is None else score_cut
         return Screened(self.screen._replace(n_set_aside=count, score_cut=score_cut), kept)
 
-    def room(self, rows: Rows, limit: Array) -> Array:
+    def remaining_limit(self, rows: Rows, limit: Array) -> Array:
         """What is left of `limit`, as a share of the rows that are kept."""
         whole, kept = (rows.across_devices(part.weight.sum()) for part in (rows, self.of(rows)))
         return 1 - (1 - limit) * whole / kept
@@ -118,7 +118,7 @@ def trimmed_share(limit: Array) -> Array:
 def left_out(squared: Array, share: Array, leverage: Array | None = None) -> Array:
     """A row's squared distance from a Gaussian fitted without its `share` (Sherman and Morrison).
 
-    `leverage` is the part of that distance by which it swells the covariance, by default all.
+    `leverage` is the part of that distance by which it inflates the covariance, by default all.
     """
     return squared / jnp.maximum(
         1 - share * (1 + (squared if leverage is None else leverage)), 0.05
@@ -138,15 +138,15 @@ def _concentrate(sample: Rows, trimmed: Array, full: bool) -> tuple[Screen, Arra
         shares = jnp.where(squared <= _quantile(squared, weight, 1 - trimmed), weight, 0)
         shares /= shares.sum()
         mean = (shares[:, None] * Z).sum(0)
-        offsets = Z - mean[None]
-        variances = (shares[:, None] * jnp.square(offsets)).sum(0)
+        residuals = Z - mean[None]
+        variances = (shares[:, None] * jnp.square(residuals)).sum(0)
         if full:
             added = jnp.diag(shrinkage * variances + ties + 1e-12)
-            whitening = inverse_factor((1 - shrinkage) * moments.gram(offsets, shares) + added)
-            white, shares = offsets @ whitening, shares * (1 - shrinkage)
+            whitening = inverse_factor((1 - shrinkage) * moments.gram(residuals, shares) + added)
+            white, shares = residuals @ whitening, shares * (1 - shrinkage)
         else:
             whitening = lax.rsqrt(variances + ties + 1e-12)
-            white, shares = offsets * whitening[None], shares / d
+            white, shares = residuals * whitening[None], shares / d
         return mean, whitening, shares, left_out(jnp.square(white).sum(1), shares)
 
     # The first step goes by each column alone, since a cluster of outliers can mask itself.

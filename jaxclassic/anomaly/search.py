@@ -70,16 +70,16 @@ def nearest(
     reference = _Reference(points, penalty, jnp.square(points).sum(1) + penalty, None)
     size, chunk = _tiles(n, len(points) // _LEAF, d, k)
     skips = hardware.tuning().scalar_loops and d <= _MOST_SORTED_FEATURES
-    order = place = jnp.arange(n)
+    order = position = jnp.arange(n)
     if skips and n > size and len(points) > 2 * chunk * _LEAF:
         leaves, dead = points.reshape(-1, _LEAF, d), penalty.reshape(-1, _LEAF, 1)
         reference = reference._replace(boxes=((leaves + dead).min(1).T, (leaves - dead).max(1).T))
         order = jnp.argsort(_z_order(queries))
-        place = place.at[order].set(place)
+        position = position.at[order].set(position)
     blocks = queries[jnp.pad(order, (0, -n % size), "edge")].reshape(-1, size, d)
     # Transposed inside the loop, the queries would be read with a stride, a number at a time.
     found, doubtful = lax.map(functools.partial(_search, reference, chunk, k), blocks.mT)
-    found, doubtful = found.reshape(-1, k)[place], doubtful.ravel()[place]
+    found, doubtful = found.reshape(-1, k)[position], doubtful.ravel()[position]
 
     def exactly(some: Array) -> Array:
         closeness, indices = lax.top_k(-by_differences(some, points) - penalty[None], k)
@@ -202,9 +202,9 @@ def _within_groups(reference: _Reference, numbers: Array, queries: Array) -> tup
 
 
 def _smallest(values: Float[Array, "c n"], k: int) -> tuple[Array, Int[Array, "k n"]]:
-    """Each column's k least values, which are squares, and their places.
+    """Each column's k least values, which are squares, and their indices.
 
-    A place stands in for a value's last few bits, so each rank costs one vectorised minimum. On a
+    An index replaces a value's last few bits, so each rank costs one vectorised minimum. On a
     CPU that is many times quicker than `top_k`.
     """
     mask = (1 << (len(values) - 1).bit_length()) - 1
@@ -229,7 +229,7 @@ def _sum_of_squares(parts: Iterable[Array]) -> Array:
 
 
 def _z_order(Z: Float[Array, "n d"]) -> Int[Array, " n"]:
-    """Each standardised row's place along a Z-order curve (Morton 1966)."""
+    """Each standardised row's position along a Z-order curve (Morton 1966)."""
     Z = Z[:, :10]
     d = Z.shape[1]
     n_bits = min(30 // d, 20)

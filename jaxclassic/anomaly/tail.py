@@ -1,4 +1,4 @@
-"""The level that a given share of the rows exceeds, even a share too small to have been seen."""
+"""The value that a given share of the rows exceeds, even a share too small to have been seen."""
 
 import jax.numpy as jnp
 from jax import lax
@@ -11,7 +11,7 @@ _TAIL_RANKS = (5.0, 25.0)
 
 
 def upper_quantile(rows: Rows, values: Float[Array, " m"], rate: Array) -> Array:
-    """The level that this share of the rows exceeds, by bisection, which needs only sums."""
+    """The value that this share of the rows exceeds, by bisection, which needs only sums."""
     count, weight = rows.count(), rows.total_weight()
     near, far = (
         jnp.minimum(rank, count * part) / count
@@ -30,9 +30,9 @@ def upper_quantile(rows: Rows, values: Float[Array, " m"], rate: Array) -> Array
 
     start = lax.stop_gradient((0 * shares - 14, 0 * shares + 40))
     limits = lax.fori_loop(0, jnp.finfo(logs.dtype).nmant - 3, narrow, start)[1]
-    # Each level is one row's value, and so has that row's derivatives.
+    # Each quantile is one row's value, and so has that row's derivatives.
     below = (logs[None] <= limits[:, None]) & (rows.weight[None] > 0)
-    levels = rows.merge_devices(jnp.where(below, values[None], 1e-6).max(1), jnp.maximum)
-    distance, inner = jnp.sqrt(levels)
+    quantiles = rows.merge_devices(jnp.where(below, values[None], 1e-6).max(1), jnp.maximum)
+    distance, inner = jnp.sqrt(quantiles)
     steepness = (distance - inner) / jnp.log(far / near)
     return jnp.square(distance + jnp.where(rate < near, steepness * jnp.log(near / rate), 0))

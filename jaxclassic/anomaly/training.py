@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,13 +17,13 @@ from jaxclassic._base.pytree import pytree, static, take
 from jaxclassic._base.status import RUNNING, Status, flag
 from jaxclassic._data import settings
 from jaxclassic._data.boundary import read_rows
+from jaxclassic._data.origin import Origin
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic._data.shards import Devices
 from jaxclassic._exec import driver, loop
 from jaxclassic._exec.driver import direct_info
 from jaxclassic._exec.plan import Iterate, Plan, Step, When, lightly_compiled
 from jaxclassic._linalg import implicit
-from jaxclassic._linalg.whitening import echelon
 from jaxclassic.anomaly.density import Density
 from jaxclassic.anomaly.gaussian import Fitted, fit_gaussian
 from jaxclassic.anomaly.mixture import N_FOLDS, Em, Folds, Mixture
@@ -116,6 +116,7 @@ def fit(
     )
     share = None if shrinkage is None else settings.number("shrinkage", shrinkage, high=1)
     limit = read_limit(max_contamination, ONE_MODE if components == 1 else SEVERAL_MODES, share)
+    assert data.origin is not None
     plan = (_Plan if components == 1 else _MixturePlan)(
         data.origin, share, limit,
         settings.number("false_alarm_rate", false_alarm_rate, high=1, strict=True),
@@ -127,7 +128,7 @@ def fit(
 
 @pytree
 class _Plan(Plan):
-    origin: Any
+    origin: Origin
     shrinkage: Float[Array, ""] | None
     limit: Float[Array, ""] | None
     rate: Float[Array, ""]
@@ -165,12 +166,11 @@ class _Plan(Plan):
         if run is not None:
             status = flag(run.state.status == RUNNING, Status.MAX_ITER)
             info = direct_info(objective, status, run.n_iter)
-        ties = None if fitted.ties is None else echelon(fitted.ties, fitted.ties.any(0))
         threshold = peak - upper_quantile(rows, own if held_out is None else held_out, self.rate)
         return Detector(
             fitted.density,
             fitted.spreads,
-            ties,
+            fitted.relations(),
             log_epsilon=threshold,
             screen=screened.screen,
             info=info,
@@ -211,7 +211,9 @@ class _MixturePlan(_Plan):
         refit = When("masked", (own.refit,), "states")
         return own.screen, own.gaussian, own.start, Iterate(), own.choose, refit, own.conclude
 
-    def start(self, rows: Rows, screened: Screened, whole: Fitted) -> tuple[Em, Any, Screened]:
+    def start(
+        self, rows: Rows, screened: Screened, whole: Fitted
+    ) -> tuple[Em, tuple[Fitted | Array, ...], Screened]:
         """The restarts on all the rows, and then those without each fold."""
         rows = screened.of(rows)
         folds = None if self._has_ample(rows) else self.folds
@@ -239,16 +241,18 @@ class _MixturePlan(_Plan):
         run, kept = take(best, 0), screened.of(rows)
         if self.limit is None:
             return _Chosen(solver, best.state, run, screened, jnp.asarray(False))
-        room = screened.room(rows, self.limit)
+        remaining_limit = screened.remaining_limit(rows, self.limit)
 
         def trimmed(_: Array, state: Mixture) -> Mixture:
             own = _strangeness(kept, state.fitted().density)[0]
-            inside = (own <= upper_quantile(kept, own, trimmed_share(room))) & (kept.weight > 0)
+            inside = (own <= upper_quantile(kept, own, trimmed_share(remaining_limit))) & (
+                kept.weight > 0
+            )
             return dataclasses.replace(solver, kept=inside).step(rows, state)
 
         pilot = lax.fori_loop(0, _TRIMMED_STEPS, trimmed, run.state).fitted().density
         squared = 2 * _strangeness(kept, pilot)[0]
-        cut = second_cut(kept, squared, room)
+        cut = second_cut(kept, squared, remaining_limit)
         solver = dataclasses.replace(solver, kept=~(squared > cut) & (kept.weight > 0))
         return _Chosen(solver, best.state, run, screened, cut < NO_CUT)
 
@@ -261,10 +265,8 @@ class _MixturePlan(_Plan):
         return lax.map(again, chosen.states)
 
     def conclude(self, rows: Rows, chosen: _Chosen) -> Detector:
-        (fixed, plan), (solver, states, run, screened, masked) = (
-            lax.stop_gradient((rows, self)),
-            chosen,
-        )
+        fixed, plan = lax.stop_gradient((rows, self))
+        solver, states, run, screened, masked = chosen
         fitted, held_out = take(states, 0).fitted(), None
         if solver.kept is not None:
             # The rule that the model keeps is a cut in its own score, just past the rows it kept.

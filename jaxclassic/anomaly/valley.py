@@ -1,8 +1,8 @@
 """Where outliers begin: at a valley in the distribution of the rows' squared distances.
 
 A heavy tail is no sign of outliers. Its rows thin out steadily, so the hazard rate of their log
-distances is level (for a power law) or changes slowly. Rows of another origin lie beyond a stretch
-whose hazard is far lower than on both sides of it, which a likelihood ratio test finds.
+distances is constant (for a power law) or changes slowly. Rows of another origin lie beyond a
+stretch whose hazard is far lower than on both sides, which a likelihood ratio test finds.
 """
 
 from typing import NamedTuple
@@ -40,7 +40,7 @@ class Bulk(NamedTuple):
 
 def outlier_cut(rows: Rows, squared: Float[Array, " m"], bulk: Bulk, limit: Array) -> Array:
     """The squared distance beyond which rows are outliers: at most `limit` of the weight."""
-    bins = jnp.minimum(_place(jnp.log(jnp.maximum(squared / bulk.median, 1))), _BINS - 1)
+    bins = jnp.minimum(_bin_of(jnp.log(jnp.maximum(squared / bulk.median, 1))), _BINS - 1)
     bins, empty = bins.astype(jnp.int32), rows.varying(jnp.zeros(_BINS + 1))
     counts = empty.astype(jnp.int32).at[bins].add((rows.weight > 0).astype(jnp.int32))
     histograms = jnp.stack([counts.astype(empty.dtype), empty.at[bins].add(rows.weight)])
@@ -49,7 +49,7 @@ def outlier_cut(rows: Rows, squared: Float[Array, " m"], bulk: Bulk, limit: Arra
     return jnp.minimum(bulk.median * jnp.exp(cut), NO_CUT)
 
 
-def _place(logs: Array) -> Array:
+def _bin_of(logs: Array) -> Array:
     return jnp.log1p(logs / _FIRST_SCALE) / _GROWTH
 
 
@@ -75,7 +75,7 @@ def _cut(beyond: Array, share: Array, bulk: Bulk, limit: Array) -> Array:
     # The more rows are at stake, the more a mistake would add to the false alarms.
     evidence /= 1 + 0.08 * jnp.log1p(100 * share[end])
     # The cut is midway, or sooner if the near side's tail has died out by then.
-    died_out = jnp.ceil(_place(edges[None] + 2 * jnp.maximum(near[1], 0) / near_rows))
+    died_out = jnp.ceil(_bin_of(edges[None] + 2 * jnp.maximum(near[1], 0) / near_rows))
     cut = jnp.minimum((start + end + 1) // 2, died_out.astype(jnp.int32))
     found = (evidence > 1) & (near[0] > 0) & (beyond[end] > 0) & (share[cut] <= limit)
     found &= edges[cut] >= jnp.log(bulk.floor / bulk.median)

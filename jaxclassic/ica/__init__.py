@@ -1,7 +1,7 @@
 """Independent component analysis, for the cocktail party: x = A s, with independent sources s.
 
 A mixture is more Gaussian than its sources. FastICA (Hyvärinen 1999) whitens the rows, and then
-turns them until each output is as far from Gaussian as it can be, by a contrast G:
+rotates them until each output is as far from Gaussian as it can be, by a contrast G:
 
     J = -sum over the sources of (mean(G(s)) - E G(Gaussian))²
 """

@@ -1,10 +1,13 @@
 """The contrasts G, by which a source's distance from a Gaussian is measured."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+
+Contrast = Literal["smooth_abs", "logcosh", "exp", "cube"]
 
 CONTRASTS: dict[str, Callable[[Array], Array]] = {
     # As robust to outliers as log cosh, whose shape it has, with cheaper derivatives.
@@ -15,7 +18,7 @@ CONTRASTS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def gaussian_level(contrast: str) -> Array:
+def gaussian_expectation(contrast: str) -> Array:
     """E G(s) for a standard Gaussian s."""
     return _gaussian_mean(CONTRASTS[contrast])
 
@@ -24,7 +27,7 @@ def noise_variance(contrast: str) -> Array:
     """The variance of G(s) for a Gaussian s, less the part that whitening takes out."""
 
     def centred(s: Array) -> Array:
-        return CONTRASTS[contrast](s) - gaussian_level(contrast)
+        return CONTRASTS[contrast](s) - gaussian_expectation(contrast)
 
     taken_out = _gaussian_mean(lambda s: centred(s) * (s**2 - 1)) ** 2 / 2
     return _gaussian_mean(lambda s: centred(s) ** 2) - taken_out

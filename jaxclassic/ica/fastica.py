@@ -1,6 +1,6 @@
-"""FastICA's fixed-point iteration, which turns whitened rows until they are least Gaussian."""
+"""FastICA's fixed-point iteration, which rotates whitened rows until they are least Gaussian."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,15 +12,15 @@ from jaxclassic._base.status import RUNNING, Status, flag
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic._exec.loop import OneStart
 from jaxclassic._linalg import factorisations
-from jaxclassic.ica.contrasts import CONTRASTS, gaussian_level, noise_variance
+from jaxclassic.ica.contrasts import CONTRASTS, gaussian_expectation, noise_variance
 
-# A source must stand this many standard errors from a Gaussian. Turning noise to look as far from
+# A source must stand this many standard errors from a Gaussian. Rotating noise to look as far from
 # one as it can reaches about 3, and more among many directions.
 SIGNIFICANT = 4.0
 _DAMPED_AFTER = 30  # iterations, after which the full step may be going round in a cycle
 
 
-class Turning(NamedTuple):
+class State(NamedTuple):
     rotation: Float[Array, "k k"]
     non_gaussian: Bool[Array, " k"]  # whether each source is clearly not Gaussian
     n_iter: Int[Array, ""]
@@ -32,40 +32,40 @@ class Turning(NamedTuple):
 class FastIca(OneStart):
     mean: Float[Array, " d"]
     whitening: Float[Array, "k d"]
-    colouring: Float[Array, "d k"]
+    dewhitening: Float[Array, "d k"]
     rank: Int[Array, ""]
     tol: Float[Array, ""]
     contrast: str = static()
 
-    def init(self, rows: Rows, start: Array) -> Turning:
+    def init(self, rows: Rows, start: Array) -> State:
         status = flag(self.rank < len(start), Status.FEW_SOURCES, RUNNING)
-        return Turning(orthogonal(start), start[0] > 1, jnp.int32(0), jnp.zeros(()), status)
+        return State(orthogonal(start), start[0] > 1, jnp.int32(0), jnp.zeros(()), status)
 
-    def step(self, rows: Rows, state: Turning) -> Turning:
+    def step(self, rows: Rows, state: State) -> State:
         G, old = CONTRASTS[self.contrast], state.rotation
 
-        def of_block(block: Block, unmixing: Array) -> Any:
+        def of_block(block: Block, unmixing: Array) -> tuple[Array, Array, Array]:
             centred, weight = block.X - self.mean[None], block.weight[None]
             S = unmixing @ centred.T
             g, curvature = jax.jvp(jax.grad(lambda S: G(S).sum()), (S,), (jnp.ones_like(S),))
             return (weight * g) @ centred, (weight * curvature).sum(1), (weight * G(S)).sum(1)
 
         sums = rows.sum(of_block, old @ self.whitening, width=3 * len(old))
-        pull, curvature, level = jax.tree.map(lambda total: total / rows.total_weight(), sums)
-        step = pull @ self.whitening.T - curvature[:, None] * old
+        gradient, curvature, mean_contrast = jax.tree.map(
+            lambda total: total / rows.total_weight(), sums
+        )
+        step = gradient @ self.whitening.T - curvature[:, None] * old
         step *= jnp.sign((step * old).sum(1, keepdims=True))
         new = orthogonal(step)
         new = orthogonal(new + (state.n_iter > _DAMPED_AFTER) * old)
-        distance = level - gaussian_level(self.contrast)
-        count = rows.count()
-        non_gaussian = distance**2 * count > (SIGNIFICANT**2 + len(old)) * noise_variance(
-            self.contrast
-        )
+        distance = mean_contrast - gaussian_expectation(self.contrast)
+        critical = (SIGNIFICANT**2 + len(old)) * noise_variance(self.contrast)
+        non_gaussian = distance**2 * rows.count() > critical
         # Gaussian sources never settle, and early on every mixture may still look Gaussian.
         counted = non_gaussian | (state.n_iter < _DAMPED_AFTER)
-        turned = jnp.where(counted, jnp.square(new - old).sum(1) / 2, 0).max()
-        status = flag(turned <= self.tol, Status.CONVERGED, RUNNING)
-        return Turning(new, non_gaussian, state.n_iter + 1, -jnp.square(distance).sum(), status)
+        change = jnp.where(counted, jnp.square(new - old).sum(1) / 2, 0).max()
+        status = flag(change <= self.tol, Status.CONVERGED, RUNNING)
+        return State(new, non_gaussian, state.n_iter + 1, -jnp.square(distance).sum(), status)
 
     def group_size(self, rows: Rows, n_starts: int) -> int:
         return hardware.group_size(n_starts, 4 * rows.block_size(0) * len(self.whitening))

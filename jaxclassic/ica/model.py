@@ -17,7 +17,7 @@ from jaxclassic._base.trainable import hold, in_own_precision
 from jaxclassic._data import settings
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic._exec.model import Model
-from jaxclassic.ica.contrasts import CONTRASTS, gaussian_level
+from jaxclassic.ica.contrasts import CONTRASTS, gaussian_expectation
 
 
 @stored_as("ICA")
@@ -67,7 +67,7 @@ class ICA(Model):
         """
         return self._per_row(ICA._sources, X)
 
-    def inverse_transform(self, S: Any) -> Any:
+    def inverse_transform(self, S: ArrayLike) -> Any:
         """Mix sources again. Set one to 0 first to remove it from the mixtures.
 
         Args:
@@ -91,7 +91,7 @@ class ICA(Model):
         return self._absolute(S @ self.mixing.T + self.centre[None])
 
     @staticmethod
-    def from_params(mixing: Any, mean: Any = 0.0) -> "ICA":
+    def from_params(mixing: ArrayLike, mean: ArrayLike = 0.0) -> "ICA":
         """Build a model from a known mixing matrix.
 
         Args:
@@ -151,5 +151,7 @@ def _loss(model: ICA, rows: Rows) -> Array:
     def of_block(block: Block) -> Array:
         return (block.weight[:, None] * CONTRASTS[model.contrast](model._sources(block.X))).sum(0)
 
-    levels = rows.sum(of_block) / rows.total_weight()
-    return poison(-jnp.square(levels - gaussian_level(model.contrast)).sum(), rows.fault > 0)
+    mean_contrasts = rows.sum(of_block) / rows.total_weight()
+    return poison(
+        -jnp.square(mean_contrasts - gaussian_expectation(model.contrast)).sum(), rows.fault > 0
+    )

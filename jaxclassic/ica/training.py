@@ -22,7 +22,7 @@ from jaxclassic._exec.checkpoints import Place
 from jaxclassic._exec.plan import Iterate, Plan, Step, When
 from jaxclassic._linalg import implicit, moments
 from jaxclassic._linalg.principal import Axes, AxisSearch, Estimate, positive_first, rounding_of
-from jaxclassic.ica.contrasts import CONTRASTS
+from jaxclassic.ica.contrasts import CONTRASTS, Contrast
 from jaxclassic.ica.fastica import FastIca
 from jaxclassic.ica.model import ICA
 
@@ -32,7 +32,7 @@ def fit(
     X: Features,
     k: int | None = None,
     *,
-    contrast: str = "smooth_abs",
+    contrast: Contrast = "smooth_abs",
     restarts: int = 1,
     sample_weight: ArrayLike | None = None,
     key: settings.Key = 0,
@@ -56,7 +56,7 @@ def fit(
         sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
         key: an integer or a JAX key, for the starts.
         max_iter: the most iterations from each start.
-        tol: stop when no source's direction turns by more than this, as 1 - |cosine|.
+        tol: stop when no source's direction moves by more than this, as 1 - |cosine|.
         progress: whether to show a progress bar.
         checkpoint: a file in which the fit saves its state as it runs, and from which it resumes.
         devices: the devices to spread the rows over.
@@ -131,18 +131,18 @@ class _Plan(Plan):
         variances, vectors = self._search(rows, stats, unit).in_order(estimate.axes)
         spread, axes = jnp.sqrt(jnp.where(variances == 0, 1, variances))[:k], vectors[:, :k]
         axes = axes * positive_first(axes.T)[None]
-        whitening, colouring = (
+        whitening, dewhitening = (
             (axes / unit[:, None] / spread[None]).T,
             axes * unit[:, None] * spread[None],
         )
         rank = jnp.where(jnp.isnan(variances[0]), k, (variances > 0).sum())
         starts = random.uniform(self.key, jnp.arange(self.restarts * k * k)).reshape(-1, k, k) - 0.5
-        return FastIca(stats.mean, whitening, colouring, rank, self.tol, self.contrast), starts
+        return FastIca(stats.mean, whitening, dewhitening, rank, self.tol, self.contrast), starts
 
     def finish(self, rows: Rows, solver: FastIca, runs: loop.Run) -> ICA:
         run = take(runs, runs.state.objective.argmin())
         mixing, unmixing = (
-            solver.colouring @ run.state.rotation.T,
+            solver.dewhitening @ run.state.rotation.T,
             run.state.rotation @ solver.whitening,
         )
         order = jnp.argsort(-jnp.square(mixing / jnp.abs(mixing).max()).sum(0))

@@ -1,7 +1,7 @@
 """Keeping a code such as 99999999, or a heavy tail, from setting a network's scales.
 
 Divided by a deviation that a few far values set, a column's ordinary values would all be alike.
-So such a column's tails are drawn in first, by a straight line that keeps far values apart.
+So such a column's tails are compressed first, by a straight line that keeps far values apart.
 """
 
 import dataclasses
@@ -50,7 +50,7 @@ class Ordinary(NamedTuple):
         share = (xp.maximum(count, 1) / len(values)).astype(values.dtype)
         return Ordinary(2 * centre, decile * (2 / _NORMAL_TOP_DECILE), share)
 
-    def is_dwarfed_by(self, scale: Array, times: float = _FAR) -> Bool[Array, " d"]:
+    def is_exceeded_by(self, scale: Array, times: float = _FAR) -> Bool[Array, " d"]:
         """A few distinct values say little of a column's range, so those need a wider margin."""
         return (self.deviation > 0) & (scale > times * (1 + 1 / self.share) / 2 * self.deviation)
 
@@ -59,7 +59,7 @@ class Sample(NamedTuple):
     """Evenly spaced rows of positive weight, from every process, and what they show."""
 
     X: Float[Array, "n d"]
-    y: Any
+    y: Array
     live: Bool[Array, " n"]
     inputs: Ordinary
     targets: Ordinary | None
@@ -84,10 +84,10 @@ class Sample(NamedTuple):
 
 def with_tails(model: Network, rows: Rows, sample: Sample) -> Network:
     """`model`, with flatter tails and a new scale for the columns that far values had scaled."""
-    far = sample.inputs.is_dwarfed_by(model.scale)
+    far = sample.inputs.is_exceeded_by(model.scale)
     if isinstance(model, MLPRegressor) and sample.targets is not None:
         # Where far inputs explain far targets, those are most of the squared error.
-        heavy = sample.targets.is_dwarfed_by(model.target_scale, _FAR / 2)
+        heavy = sample.targets.is_exceeded_by(model.target_scale, _FAR / 2)
         far &= ~(heavy[None] & (jnp.abs(_correlations(model, rows)) > 0.1)).any(1)
     middle, deviation = sample.inputs.centre, sample.inputs.deviation
     slope = jnp.where(far, deviation / model.scale, 1)
@@ -107,7 +107,7 @@ def checking_ordinary_rows(info: Info, model: MLPRegressor, sample: Sample) -> I
     # Errors with half the targets' deviation would put half of the rows beyond this.
     missed = sample.live[:, None] & (errors > _NORMAL_MEDIAN / 2 * sample.targets.deviation[None])
     poor = 2 * missed.sum(0) > sample.live.sum()
-    misled = (sample.targets.is_dwarfed_by(model.target_scale) & poor).any()
+    misled = (sample.targets.is_exceeded_by(model.target_scale) & poor).any()
     usable = info.code <= Status.STALLED
     return dataclasses.replace(info, code=jnp.where(misled & usable, Status.FAR_TARGETS, info.code))
 

@@ -1,8 +1,9 @@
 """The fitted networks, and their objective."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,8 @@ from jaxclassic._data.labels import Labels
 from jaxclassic._data.rows import Block
 from jaxclassic._exec.model import Classifier, Model, Regressor, best_index
 from jaxclassic._linalg.costs import class_costs, probabilities, ridge_penalty, squared_costs
+
+Activation = Literal["relu", "tanh", "sigmoid"]
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
@@ -54,7 +57,7 @@ def forward(layers: tuple[Layer, ...], activation: str, values: Array) -> Float[
 
 @pytree
 class Network(Model):
-    """Layers that read `(x - centre) / scale`, after any far values have been drawn in."""
+    """Layers that read `(x - centre) / scale`, after any far values have been compressed."""
 
     layers: tuple[Layer, ...]
     centre: Float[Array, " d"]  # from the origin
@@ -233,18 +236,18 @@ def loss(
     return cost + penalty(model.layers, settings.number("l2", l2), m)
 
 
-def penalty(layers: tuple[Layer, ...], l2: Array, m: Array) -> Any:
-    return sum(ridge_penalty(layer.weights, l2, m) for layer in layers)
+def penalty(layers: tuple[Layer, ...], l2: Array, m: Array) -> Array:
+    return functools.reduce(jnp.add, (ridge_penalty(layer.weights, l2, m) for layer in layers))
 
 
 def from_params(
-    weights: Sequence[Any],
-    biases: Sequence[Any],
+    weights: Sequence[ArrayLike],
+    biases: Sequence[ArrayLike],
     *,
-    activation: str = "sigmoid",
-    output: str = "sigmoid",
-    classes: Any = None,
-) -> Any:
+    activation: Activation = "sigmoid",
+    output: Literal["sigmoid", "softmax", "linear"] = "sigmoid",
+    classes: ArrayLike | None = None,
+) -> MLPClassifier | MLPRegressor:
     """Build a network from known weights. It reads its columns as they are, without scaling.
 
     Args:

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -14,6 +13,7 @@ from jaxclassic._base import random
 from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import pytree, static
 from jaxclassic._data import settings
+from jaxclassic._data.origin import Origin
 from jaxclassic._data.rows import Rows
 from jaxclassic._linalg import moments
 from jaxclassic.mlp.model import Layer, MLPClassifier, MLPRegressor, Network
@@ -27,7 +27,9 @@ class Design:
     sizes: tuple[int, ...] = static()
     activation: str = static()
     output: str = static()
-    raw_origins: Any  # of X and of y, given only for scale=False
+    raw_origins: (
+        tuple[Origin | None, Origin | None] | None
+    )  # of X and of y, given only for scale=False
 
     def untrained(self, rows: Rows, key: Array) -> tuple[Network, tuple[Layer, ...]]:
         """The model without its layers, and the layers to start from."""
@@ -54,7 +56,8 @@ class Design:
         return stats.mean, jnp.where(stats.constant, epsilon(), moments.deviations(targets, stats))
 
 
-def _unscaled(origin: Any) -> tuple[Array, Array]:
+def _unscaled(origin: Origin | None) -> tuple[Array, Array]:
+    assert origin is not None
     return -origin.minus(None), jnp.ones_like(origin.fine)
 
 
@@ -75,9 +78,9 @@ def random_layers(key: Array, sizes: tuple[int, ...], activation: str) -> tuple[
     """Small random weights (Glorot and Bengio 2010). From zeros, the units would stay alike."""
 
     def layer(index: int, inputs: int, outputs: int) -> Layer:
-        reach = (6 / (inputs + outputs)) ** 0.5 * (2 if activation == "sigmoid" else 1)
+        limit = (6 / (inputs + outputs)) ** 0.5 * (2 if activation == "sigmoid" else 1)
         draws = random.uniform(key, -2 - index, jnp.arange((inputs + 1) * outputs))
-        values = reach * (2 * draws.reshape(-1, outputs) - 1)
+        values = limit * (2 * draws.reshape(-1, outputs) - 1)
         return Layer(values[:-1], values[-1])
 
     return tuple(map(layer, itertools.count(), sizes, sizes[1:]))

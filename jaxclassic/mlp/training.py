@@ -1,7 +1,7 @@
 """The fits: the host boundary, and the plan that the driver runs."""
 
 import dataclasses
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 import jax
@@ -30,11 +30,20 @@ from jaxclassic._exec.checkpoints import Place
 from jaxclassic._exec.plan import Plan
 from jaxclassic._linalg import implicit
 from jaxclassic.mlp.far_values import Sample, checking_ordinary_rows, with_tails
-from jaxclassic.mlp.model import ACTIVATIONS, Layer, MLPClassifier, MLPRegressor, Network, penalty
+from jaxclassic.mlp.model import (
+    ACTIVATIONS,
+    Activation,
+    Layer,
+    MLPClassifier,
+    MLPRegressor,
+    Network,
+    penalty,
+)
 from jaxclassic.mlp.start import Design, count_weights, layer_sizes
-from jaxclassic.optimize.choosing import Batching, choose_method
-from jaxclassic.optimize.problem import Layout, TreeProblem, flatten
-from jaxclassic.optimize.stochastic import Stochastic, hold_out
+from jaxclassic.optimize.choosing import Batching, choose_method, one_start
+from jaxclassic.optimize.problem import Layout, Problem, TreeProblem
+from jaxclassic.optimize.solvers import Method
+from jaxclassic.optimize.stochastic import LearningRate, Optimizer, Stochastic, hold_out
 
 
 @processes.together
@@ -43,16 +52,16 @@ def fit_classifier(
     y: ArrayLike,
     *,
     hidden: int | Sequence[int] = (100,),
-    activation: str = "relu",
+    activation: Activation = "relu",
     l2: settings.Scalar = 0.01,
     solver: Literal["sgd", "lbfgs", "gd"] = "sgd",
-    output: str = "softmax",
-    class_weight: Any = None,
+    output: Literal["softmax", "sigmoid"] = "softmax",
+    class_weight: Literal["balanced"] | Mapping[Any, float] | ArrayLike | None = None,
     n_classes: int | None = None,
     sample_weight: ArrayLike | None = None,
-    learning_rate: Any = None,
+    learning_rate: LearningRate | None = None,
     scale: bool = True,
-    optimizer: Any = None,
+    optimizer: Optimizer | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     early_stopping: settings.Scalar | None = None,
@@ -136,13 +145,13 @@ def fit_regressor(
     y: ArrayLike,
     *,
     hidden: int | Sequence[int] = (100,),
-    activation: str = "relu",
+    activation: Activation = "relu",
     l2: settings.Scalar = 0.01,
     solver: Literal["sgd", "lbfgs", "gd"] = "sgd",
     sample_weight: ArrayLike | None = None,
-    learning_rate: Any = None,
+    learning_rate: LearningRate | None = None,
     scale: bool = True,
-    optimizer: Any = None,
+    optimizer: Optimizer | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     early_stopping: settings.Scalar | None = None,
@@ -219,8 +228,9 @@ def fit_regressor(
 
 
 def _plan(
-    data: Data, design: Design, l2: Any, solver: str, learning_rate: Any, batching: Batching,
-    early_stopping: Any, max_iter: int | None, tol: Any, precision: str, record: bool,
+    data: Data, design: Design, l2: settings.Scalar, solver: str,
+    learning_rate: LearningRate | None, batching: Batching, early_stopping: settings.Scalar | None,
+    max_iter: int | None, tol: settings.Scalar | None, precision: str, record: bool,
     class_weights: ClassWeights | None = None,
 ) -> "_Plan":  # fmt: skip
     settings.choice("solver", solver, ("sgd", "lbfgs", "gd"))
@@ -261,7 +271,7 @@ class _Problem(TreeProblem):
     def penalty(self, params: tuple[Layer, ...]) -> Array:
         return penalty(params, self.l2, self.weight)
 
-    def notable_fall(self, first: Array) -> Array:
+    def decrease_scale(self, first: Array) -> Array:
         # On raw columns the first cost may be mostly an offset, which is learnt at once.
         return jnp.minimum(first, 1) if self.raw else first
 
@@ -271,7 +281,7 @@ class _Problem(TreeProblem):
 
 @pytree
 class _Plan(Plan):
-    method: Any
+    method: Method | Stochastic
     design: Design
     l2: Float[Array, ""]
     key: Array
@@ -283,15 +293,14 @@ class _Plan(Plan):
         rows = with_class_weights(rows, self.class_weights)
         return rows if self.held_out is None else hold_out(rows, self.held_out, self.key)
 
-    def prepare(self, rows: Rows) -> tuple[Any, Any]:
+    def prepare(self, rows: Rows) -> tuple[Method | Stochastic, tuple[Problem, Any]]:
         template, layers = self.design.untrained(rows, self.key)
         template = template if self.sample is None else with_tails(template, rows, self.sample)
         raw = self.design.raw_origins is not None
         problem = _Problem(rows.total_weight(), Layout.of(layers), template, self.l2, raw)
-        theta = layers if isinstance(self.method, Stochastic) else flatten(layers)
-        return self.method, take((problem, theta), None)
+        return self.method, one_start(self.method, problem, layers)
 
-    def finish(self, rows: Rows, solver: Any, runs: loop.Run) -> Network:
+    def finish(self, rows: Rows, solver: Method | Stochastic, runs: loop.Run) -> Network:
         run = take(runs, 0)
         problem, info = run.state.problem, run.info(solver.detail)
         model = problem.model(problem.params(run.state.theta))

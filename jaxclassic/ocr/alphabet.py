@@ -1,10 +1,9 @@
-"""The symbols that are rendered and read. A symbol's code is its place in `SYMBOLS`."""
+"""The symbols that are rendered and read. A symbol's code is its index in `SYMBOLS`."""
 
 import string
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._base.errors import InputError
 
@@ -23,6 +22,6 @@ def encode(text: str) -> NDArray[np.int32]:
     return np.array([_CODES[symbol] for symbol in text], np.int32)
 
 
-def decode(codes: Any) -> str:
+def decode(codes: ArrayLike) -> str:
     """The text of some codes."""
     return "".join(SYMBOLS[code] for code in np.asarray(codes).tolist())

@@ -26,10 +26,10 @@ _FIRST_STRETCH, _OTHER_STRETCHES = 1.05, (0.7, 1.55)
 _BEST_PITCH = 17.0  # pixels from one character to the next
 # The views that vote: a stretch about that, a trim, and whether light and dark change places.
 _VIEWS = ((0.85, 0.0, False), (1.0, 0.04, True), (1.2, 0.0, False))
-_UNHEARD = 1e-3  # the least that a view can give to a class, so that it has no veto
+_LEAST_PROBABILITY = 1e-3  # the least that a view can give to a class, so that it has no veto
 _CLEAR = 0.9  # the probability of every character of a line that needs no more views
 # A line holds no text if its usual character's probability times the detector's is lower.
-_HOPELESS, _HOPELESS_IF_TURNED = 0.5, 0.7
+_NO_TEXT, _NO_TEXT_IF_TURNED = 0.5, 0.7
 _OTHER_CASE = np.array([SYMBOLS.index(symbol.swapcase()) for symbol in SYMBOLS])
 
 
@@ -145,11 +145,11 @@ def _settled(line: Line, weights: Weights, windows: Windows) -> Splits | None:
     marks = named[_peak_indices(1 - windows.classes[:, NOTHING], 0.1)]
     either_case = marks + marks[:, _OTHER_CASE] * (np.arange(NOTHING) != _OTHER_CASE)[None]
     clarity = either_case.max(1) if len(marks) else np.zeros(1)
-    hopeless = _HOPELESS_IF_TURNED if line.region.angle else _HOPELESS
+    least_score = _NO_TEXT_IF_TURNED if line.region.angle else _NO_TEXT
     # A split too many may belong to a character that this view missed.
     if clarity.min() >= _CLEAR and (peaks.odds > 0).sum() <= len(marks) + 1:
         splits = _Settled(*peaks)
-    elif clarity.mean() * line.region.score < hopeless:
+    elif clarity.mean() * line.region.score < least_score:
         splits = _Settled(*Splits.certain([]))
     else:
         return None
@@ -209,11 +209,11 @@ def _log_scores(views: Sequence[Windows], places: Float[np.ndarray, " n"]) -> Sc
     # After each number of windows: that a class's run goes on, and that it has ended.
     running, done = np.zeros((2, len(windows) + 1, len(starts), NOTHING + 1), np.float32)
     blank = windows[..., NOTHING:]
-    silent = np.concatenate([np.ones((1, len(starts), 1), np.float32), blank.cumprod(0)])
+    all_blank = np.concatenate([np.ones((1, len(starts), 1), np.float32), blank.cumprod(0)])
     for step, window in enumerate(windows):
-        running[step + 1] = (silent[step] + running[step]) * window
+        running[step + 1] = (all_blank[step] + running[step]) * window
         done[step + 1] = (running[step] + done[step]) * blank[step]
     pieces = (lengths, np.arange(len(starts))[:, None])
     found = running[pieces] + done[pieces]
-    found[..., NOTHING:] = silent[pieces]
-    return np.log(found + _UNHEARD).reshape(len(views), n, MOST_PARTS, -1).mean(0)
+    found[..., NOTHING:] = all_blank[pieces]
+    return np.log(found + _LEAST_PROBABILITY).reshape(len(views), n, MOST_PARTS, -1).mean(0)

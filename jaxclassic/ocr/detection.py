@@ -84,7 +84,7 @@ class _Pyramid:
             self._pictures[level] = source.resize(self.size(level), suited)
         return self._pictures[level]
 
-    def worth_a_look(self, level: int) -> Blocks:
+    def candidate_blocks(self, level: int) -> Blocks:
         if self._within is None:
             return has_contrast(np.asarray(self.picture(level)))
         within = resampled(self._within, _PYRAMID_STEP**level, self.blocks(level))
@@ -240,13 +240,13 @@ def _cascade(image: "Image", weights: Weights) -> list[Region]:
     )
     planes = [(grey, None), *colour_planes(image)]
     pyramids = [_Pyramid(plane, enlarged, within) for plane, within in planes]
-    scans = [_Scan(own, n, 0, own.worth_a_look(n)) for own in pyramids for n in own.main_levels]
+    scans = [_Scan(own, n, 0, own.candidate_blocks(n)) for own in pyramids for n in own.main_levels]
     first = _scanned(weights, scans)
     found = _regions_in(first)
     lines = [region.box for region in found if _is_plain_line(region)]
     second = _scanned(weights, _merged([*_between(first), *_sideways(first, lines)]))
-    glimpses = (own for scan, heat in second if scan.angle for own in regions(heat, least=0))
-    if any(map(_is_plain_line, glimpses)):  # then the hints may have shown only some of it
+    partial = (own for scan, heat in second if scan.angle for own in regions(heat, least=0))
+    if any(map(_is_plain_line, partial)):  # then the hints may have shown only some of it
         turned = _scanned(weights, [scan._replace(angle=90) for scan in scans])
         turned += _scanned(weights, _merged(_between(turned)))
         second = [(scan, heat) for scan, heat in second if not scan.angle] + turned
@@ -309,10 +309,13 @@ def _scanned(weights: Weights, scans: Sequence[_Scan]) -> _Scanned:
     scans = [scan for scan in scans if scan.blocks.any()]
     outputs = outputs_in(weights, [s.grey() for s in scans], [s.upright(s.blocks) for s in scans])
     scanned = []
-    for scan, (logit, way, size) in zip(scans, outputs, strict=True):
+    for scan, (logit, offset, size) in zip(scans, outputs, strict=True):
         zoom = np.divide(scan.pyramid.full_size, scan.pyramid.size(scan.level), dtype=np.float32)
         zoom = zoom[::-1] if scan.angle else zoom
         y = STRIDE * (np.arange(len(logit), dtype=np.float32)[:, None] + 0.5)
-        middle, height = zoom[1] * (y + 8 * way), zoom[1] * TEXT_HEIGHT * np.exp(size.clip(-3, 3))
+        middle, height = (
+            zoom[1] * (y + 8 * offset),
+            zoom[1] * TEXT_HEIGHT * np.exp(size.clip(-3, 3)),
+        )
         scanned.append((scan, HeatMap(scipy.special.expit(logit), middle, height, STRIDE * zoom)))
     return scanned

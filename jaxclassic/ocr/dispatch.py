@@ -27,13 +27,13 @@ _helpers = ThreadPoolExecutor(_MOST_THREADS, "jaxclassic-ocr")
 def in_batches(stage: Stage, weights: Weights, *arrays: np.ndarray) -> np.ndarray:
     """`stage(weights, *batch)` along the arrays' first axis. No new length compiles anything."""
     count, size = len(arrays[0]), max(1, hardware.block_cells() // _CELLS_PER_ITEM)
-    places = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
-    stage.program((weights, *(array[places[0]] for array in arrays)))  # once, not in each thread
+    indices = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
+    stage.program((weights, *(array[indices[0]] for array in arrays)))  # once, not in each thread
 
     def run(batch: np.ndarray) -> np.ndarray:
         return np.asarray(stage(weights, *(array[batch] for array in arrays)))
 
-    return np.concatenate(in_threads(run, list(places)))[:count]
+    return np.concatenate(in_threads(run, list(indices)))[:count]
 
 
 def in_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:

@@ -69,14 +69,14 @@ def truths_of(scene: Scene) -> list[Truth]:
     truths = []
     for line, inks in zip(codes, boxes, strict=True):
         for is_space, group in itertools.groupby(enumerate(line), lambda pair: pair[1] == SPACE):
-            places = [place for place, _ in group]
+            indices = [index for index, _ in group]
             if not is_space:
-                ink = inks[places]
+                ink = inks[indices]
                 top, bottom = ink[:, 1].min(), ink[:, 3].max()
                 u = np.r_[ink[0, 0], (ink[1:, 0] + ink[:-1, 2]) / 2, ink[-1, 2]]
                 x, y = to_image @ np.stack([u, 0 * u + (top + bottom) / 2, 0 * u + 1])
                 half = to_image[1, 1] * (bottom - top) / 2
-                truths.append(Truth(decode(line[places]), Region(x, y - half, y + half), x))
+                truths.append(Truth(decode(line[indices]), Region(x, y - half, y + half), x))
     return truths
 
 
@@ -97,7 +97,7 @@ def f_score(
     Example:
         >>> import jaxclassic as jc
         >>> truths = [jc.ocr.Truth("Exit", jc.ocr.Region.of_box((10, 30, 60, 50)))]
-        >>> found = [jc.ocr.Word("EXIT", (11, 30, 60, 51), 0.9), jc.ocr.Word("7", (0, 0, 9, 9), 0.6)]
+        >>> found = [jc.ocr.Word("EXIT", (11, 30, 60, 51), 1), jc.ocr.Word("7", (0, 0, 9, 9), 1)]
         >>> round(jc.ocr.f_score([found], [truths]), 2)
         0.67
     """
@@ -147,10 +147,11 @@ def ceiling_analysis(
         >>> from PIL import Image, ImageDraw
         >>> sign = Image.new("RGB", (400, 100), "navy")
         >>> ImageDraw.Draw(sign).text((30, 25), "Platform 9", "white", font_size=48)
-        >>> boxes = {"Platform": (30, 35, 225, 72), "9": (230, 35, 260, 72)}
+        >>> boxes = {"Platform": (30, 35, 215, 72), "9": (225, 35, 255, 72)}
         >>> truths = [jc.ocr.Truth(text, jc.ocr.Region.of_box(box)) for text, box in boxes.items()]
-        >>> jc.ocr.ceiling_analysis([sign], [truths]).gains
-        {'detection': 0.0, 'recognition': 0.0}
+        >>> ceiling = jc.ocr.ceiling_analysis([sign], [truths])
+        >>> list(ceiling.gains), float(ceiling.scores[-1])
+        (['detection', 'recognition'], 1.0)
     """
     pictures, own = list(map(open_image, images)), pipeline or Pipeline()
 

@@ -4,10 +4,9 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
-from jaxtyping import Int, UInt8
+from jaxtyping import Float, Int, UInt8
 
 ORDER = 5
 END, DIGIT, SIZE = 0, 27, 28  # the letters are 1 to 26
@@ -47,20 +46,22 @@ class LanguageModel:
     @staticmethod
     def fit(words: Mapping[str, float]) -> "LanguageModel":
         """From words' frequencies. Each context is smoothed towards the next shorter."""
-        counts: dict[int, Any] = defaultdict(lambda: np.zeros(SIZE))
+        counts: dict[int, Float[np.ndarray, " size"]] = defaultdict(lambda: np.zeros(SIZE))
         for word, frequency in words.items():
             context = START
             for number in [*map(letter, word), END]:
                 for length in range(ORDER):
                     counts[_key(context, length)][number] += frequency
                 context = advance(context, number)
-        table: dict[int, Any] = {}
+        table: dict[int, Float[np.ndarray, " size"]] = {}
         for key in sorted(counts):
             length, context = divmod(key, SIZE**ORDER)
             if not length or counts[key].sum() >= _LEAST_COUNT:
                 shorter = table[_key(context, length - 1)] if length else 1 / SIZE
-                doubt = 6 * math.sqrt(np.count_nonzero(counts[key]))
-                table[key] = (counts[key] + doubt * shorter) / (counts[key].sum() + doubt)
+                prior_count = 6 * math.sqrt(np.count_nonzero(counts[key]))
+                table[key] = (counts[key] + prior_count * shorter) / (
+                    counts[key].sum() + prior_count
+                )
         first = _key(START, ORDER - 1)
         table[first] = (1 - _NUMBERS) * table.get(first, table[0]) + _NUMBERS * np.eye(SIZE)[DIGIT]
         table[_key(DIGIT, 1)] = np.array([_AFTER_DIGIT.get(n, 0.003) for n in range(SIZE)])

@@ -76,9 +76,10 @@ def cut_out(image: "Image", region: Region) -> Line:
     Example:
         >>> import jaxclassic as jc
         >>> from PIL import Image
-        >>> line = jc.ocr.cut_out(Image.new("RGB", (400, 100)), jc.ocr.Region.of_box((30, 30, 230, 70)))
+        >>> region = jc.ocr.Region.of_box((30, 30, 230, 70))
+        >>> line = jc.ocr.cut_out(Image.new("RGB", (400, 100)), region)
         >>> float(line.left), float(line.right), line.view().shape
-        (20.0, 240.0, (32, 140))
+        (20.0, 240.0, (32, 144))
     """
     images, middle = import_extra("PIL.Image", "ocr"), (region.top + region.bottom) / 2
     height, length = quantile(region.bottom - region.top, 0.75), region.x[-1] - region.x[0]

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
@@ -27,7 +28,7 @@ class Layer(NamedTuple):
     dilation: tuple[int, int] = (1, 1)
 
 
-# Its outputs, for each of 2 x 2 windows: text or not, the way to the word's middle, its height.
+# Its outputs, for each of 2 x 2 windows: text or not, the offset to the word's middle, its height.
 DETECTOR = (
     Layer(16, (2, 2), (2, 2)),
     Layer(32, (1, 1), (2, 2)),
@@ -70,7 +71,7 @@ def random_weights(key: Array, layers: tuple[Layer, ...]) -> Weights:
 def detector_outputs(
     weights: Weights, images: Float[Array, "n h w"], training: bool = False
 ) -> Float[Array, "n h/4 w/4 3"]:
-    """The logit of text, the way down to the word's middle, and the log of its height."""
+    """The logit of text, the offset down to the word's middle, and the log of its height."""
     out = _run(DETECTOR, weights, _local_contrast(images, _precision(training)), None, training)
     n, rows, columns, _ = out.shape
     unfolded = out.reshape(n, rows, columns, 2, 2, 3).swapaxes(2, 3)
@@ -85,7 +86,7 @@ def reader_outputs(
     return out[..., :-2], out[..., -2:].reshape(len(out), -1)
 
 
-def standardized(xp: Any, strips: Any, widths: Any) -> Any:
+def standardized(xp: ModuleType, strips: Any, widths: Any) -> Any:
     """Each strip's first columns at mean 0 and deviation about 1, and then zeros."""
     inside = (xp.arange(strips.shape[2])[None] < widths[:, None])[:, None]
     centred = xp.where(inside, strips - strips.mean((1, 2), where=inside, keepdims=True), 0)

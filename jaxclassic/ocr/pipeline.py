@@ -18,9 +18,9 @@ from jaxclassic.ocr.images import ImageLike, is_one_image, open_image, pages_of
 from jaxclassic.ocr.language import LanguageModel
 from jaxclassic.ocr.lines import Line, cut_out, whole
 from jaxclassic.ocr.regions import Region
-from jaxclassic.ocr.rounds import ROUNDS, Agenda, Reading
+from jaxclassic.ocr.rounds import ROUNDS, Reading, RegionQueue
 from jaxclassic.ocr.search import Character, Lexicon, search
-from jaxclassic.ocr.straightening import DOUBTFUL, elected, straightened
+from jaxclassic.ocr.straightening import DOUBTFUL, majority_vote, straightened
 from jaxclassic.ocr.trained import Trained, shipped
 from jaxclassic.ocr.words import Word, chosen
 
@@ -222,16 +222,16 @@ class Pipeline:
             For each picture, a list of `(region, words, cues)`. The cues are the features from
             which each word's confidence is computed.
         """
-        agendas = list(map(Agenda, regions))
+        queues = list(map(RegionQueue, regions))
         for choose in ROUNDS:
-            jobs = [(n, region) for n, agenda in enumerate(agendas) for region in choose(agenda)]
+            jobs = [(n, region) for n, queue in enumerate(queues) for region in choose(queue)]
             for start in range(0, len(jobs), _LINES_AT_ONCE):
                 batch = jobs[start : start + _LINES_AT_ONCE]
                 lines = in_threads(lambda job: cut_out(pictures[job[0]], job[1]), batch)
                 read = self._read_lines(lines, self.segment(lines), lexicon)
                 for (n, _), reading in zip(batch, read, strict=True):
-                    agendas[n].readings.append(reading)
-        return [agenda.readings for agenda in agendas]
+                    queues[n].readings.append(reading)
+        return [queue.readings for queue in queues]
 
     def crop_reading(
         self, picture: "Image", lexicon: Lexicon | None = None
@@ -249,7 +249,9 @@ class Pipeline:
         read = list(self._read_crops([line], lexicon))
         if read[0].cues and read[0].probability < DOUBTFUL:
             read += self._read_crops(straightened(line), lexicon)
-        best, agreement = elected([own.text for own in read], [own.probability for own in read])
+        best, agreement = majority_vote(
+            [own.text for own in read], [own.probability for own in read]
+        )
         text, cues, _ = read[best]
         if cues is None:
             return Word(text, box, 0.0), None

@@ -26,7 +26,7 @@ class Reading(NamedTuple):
     cues: list[Cues]
 
 
-class Agenda:
+class RegionQueue:
     """The regions of one page that wait to be read, and the readings so far."""
 
     def __init__(self, regions: Sequence[Region]) -> None:
@@ -90,7 +90,7 @@ class Agenda:
         return [region for region in regions if not sure or covered(region) < share]
 
 
-ROUNDS = (Agenda.likeliest, Agenda.unsettled, Agenda.probes, Agenda.followers)
+ROUNDS = (RegionQueue.likeliest, RegionQueue.unsettled, RegionQueue.probes, RegionQueue.followers)
 
 
 def _is_sure(word: Word) -> bool:
@@ -98,6 +98,8 @@ def _is_sure(word: Word) -> bool:
 
 
 def _one_for_each_place(regions: list[Region]) -> list[Region]:
-    merit = [region.score * region.aspect**0.25 for region in regions]
-    kept = non_maximum_suppression([region.box for region in regions], merit, 0.5, of_smaller=True)
+    priority = [region.score * region.aspect**0.25 for region in regions]
+    kept = non_maximum_suppression(
+        [region.box for region in regions], priority, 0.5, of_smaller=True
+    )
     return [regions[index] for index in kept]

@@ -6,7 +6,7 @@ A reading's score adds the recogniser's, the splits' odds and the language model
 import heapq
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -31,7 +31,7 @@ _LETTERS = [language.letter(symbol) if symbol.isalnum() else None for symbol in 
 
 class Character(NamedTuple):
     symbol: str
-    start: int  # the places of its two splits
+    start: int  # the indices of its two splits
     stop: int
     probability: float  # in either case
 
@@ -52,12 +52,16 @@ def plain(text: str) -> str:
     return "".join(filter(str.isalnum, text.lower()))
 
 
+# A linked list: the steps before, and then a character's code, start and stop.
+_Steps: TypeAlias = "tuple[_Steps, int, int, int] | None"
+
+
 class _Reading(NamedTuple):
     score: float
     context: int
     case: str  # "" at a word's start, then "A" after one capital, "AA" after more, or "a"
     listed: str | None  # the word so far, while a word of the lexicon begins with it
-    steps: Any  # (the steps before, code, start, stop)
+    steps: _Steps
 
 
 def search(
@@ -69,7 +73,7 @@ def search(
 ) -> list[Character]:
     """The best reading of a line. Without `spaces`, it is one word."""
     last = len(splits.places) - 1
-    beams: list[dict[Any, _Reading]] = [{} for _ in range(last + 1)]
+    beams: list[dict[object, _Reading]] = [{} for _ in range(last + 1)]
     beams[0][None] = _Reading(0, language.START, "", "" if lexicon else None, None)
     grammar, odds = _Grammar(model, lexicon), splits.odds.tolist()
     pieces = _pieces(scores, spaces, lexicon is not None)

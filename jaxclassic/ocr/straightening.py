@@ -29,7 +29,7 @@ def straightened(line: Line) -> list[Line]:
     return [line._replace(picture=picture, region=region) for picture in pictures]
 
 
-def elected(texts: Sequence[str], probabilities: Sequence[float]) -> tuple[int, float]:
+def majority_vote(texts: Sequence[str], probabilities: Sequence[float]) -> tuple[int, float]:
     """The index of the best reading of the text that wins, and that text's share of the votes.
 
     The first is the crop as it is. A wrong guess cuts letters off and reads the rest clearly, so a

@@ -1,14 +1,20 @@
 """The sliding window over an image pyramid, for any classifier of patches."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError, import_extra
 from jaxclassic._data import settings
-from jaxclassic.ocr.images import open_image
+from jaxclassic.ocr.images import ImageLike, open_image
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+PatchClassifier = Callable[[Float[np.ndarray, "n height width"]], ArrayLike]
 
 _BATCH_CELLS = 2**21
 
@@ -26,8 +32,8 @@ class Detections(NamedTuple):
 
 
 def sliding_window(
-    image: Any,
-    classifier: Callable[[Float[np.ndarray, "n height width"]], Any],
+    image: ImageLike,
+    classifier: PatchClassifier,
     window: tuple[int, int] = (82, 36),
     *,
     stride: int = 4,
@@ -67,7 +73,7 @@ def sliding_window(
     settings.number("scale_step", scale_step, low=1, strict=True)
     settings.number("threshold", threshold, low=-np.inf)
     boxes, scores = [np.zeros((0, 4))], [np.zeros(0)]
-    for level, zoom in pyramid(grey, scale_step, (height, width)):
+    for level, zoom in _pyramid(grey, scale_step, (height, width)):
         patches = np.lib.stride_tricks.sliding_window_view(level, (height, width))
         found = _classify(patches[::stride, ::stride], classifier)
         rows, columns = np.nonzero(found > threshold)
@@ -79,12 +85,14 @@ def sliding_window(
     return Detections(every.boxes[kept], every.scores[kept])
 
 
-def _classify(patches: Any, classifier: Any) -> Float[np.ndarray, "rows columns"]:
+def _classify(
+    patches: Float[np.ndarray, "rows columns height width"], classifier: PatchClassifier
+) -> Float[np.ndarray, "rows columns"]:
     rows, columns, height, width = patches.shape
     size, scores = max(1, _BATCH_CELLS // (height * width)), []
     for start in range(0, rows * columns, size):
-        places = np.divmod(np.minimum(start + np.arange(size), rows * columns - 1), columns)
-        found = np.asarray(classifier(patches[places]), float)
+        indices = np.divmod(np.minimum(start + np.arange(size), rows * columns - 1), columns)
+        found = np.asarray(classifier(patches[indices]), float)
         if found.shape != (size,) or np.isnan(found).any():
             raise InputError(
                 f"classifier must give one number, and no NaN, for each of {size} patches. "
@@ -94,11 +102,11 @@ def _classify(patches: Any, classifier: Any) -> Float[np.ndarray, "rows columns"
     return np.concatenate(scores)[: rows * columns].reshape(rows, columns)
 
 
-def pyramid(
-    grey: Any, step: float, smallest: tuple[int, int], first: float = 1.0
+def _pyramid(
+    grey: "Image", step: float, smallest: tuple[int, int]
 ) -> Iterator[tuple[Float[np.ndarray, "h w"], Float[np.ndarray, " 2"]]]:
     """Ever smaller copies, each with the original's pixels for one of its own, along x and y."""
-    resampling, shrink = import_extra("PIL.Image", "ocr").Resampling, first
+    resampling, shrink = import_extra("PIL.Image", "ocr").Resampling, 1.0
     while True:
         width, height = (round(side / shrink) for side in grey.size)
         if height < smallest[0] or width < smallest[1]:
@@ -108,7 +116,7 @@ def pyramid(
         shrink *= step
 
 
-def overlaps(a: Any, b: Any, of_smaller: bool = False) -> Float[np.ndarray, "n m"]:
+def overlaps(a: ArrayLike, b: ArrayLike, of_smaller: bool = False) -> Float[np.ndarray, "n m"]:
     """Measure how much each box of one set overlaps each box of another.
 
     Args:
@@ -133,7 +141,7 @@ def overlaps(a: Any, b: Any, of_smaller: bool = False) -> Float[np.ndarray, "n m
 
 
 def non_maximum_suppression(
-    boxes: Any, scores: Any, max_overlap: float = 0.3, of_smaller: bool = False
+    boxes: ArrayLike, scores: ArrayLike, max_overlap: float = 0.3, of_smaller: bool = False
 ) -> Int[np.ndarray, " kept"]:
     """Keep the best box of each group of overlapping ones.
 

@@ -13,7 +13,7 @@ from jaxclassic.ocr.regions import Box, turned_box
 from jaxclassic.ocr.windows import non_maximum_suppression, overlaps
 
 STROKES = frozenset("Iil1")  # any railing reads as these, whichever way up
-CONVINCING = 1.3  # the support of three clear letters, which text against its page's grain needs
+CONVINCING = 1.3  # the support of three clear letters, which text turned against its page needs
 _PAGE_ADVANTAGE = 1.5  # of the page's own direction, since 6106 upside down is a clear 9019
 _UPRIGHT_ADVANTAGE = {0: 1.15, 90: 1.05, 180: 1.0, 270: 1.0}
 _ORDINARY = re.compile(r"""[("#$£€+-]*([A-Za-z][A-Za-z'./&@-]*|\d[\d.,:/-]*)[)".,:;!?%*]*""")
@@ -118,8 +118,8 @@ def _without_rivals(words: Sequence[Word], min_confidence: float) -> list[Word]:
     """A high `min_confidence` is applied later, so that it cannot change which way is up."""
     words = [word for word in words if word.confidence >= min(min_confidence, 0.3)]
     # A part of a word reads as clearly as the whole, so length counts.
-    merit = [word.confidence * len(word.text) ** 0.5 for word in words]
-    kept = non_maximum_suppression([word.box for word in words], merit, 0.4, of_smaller=True)
+    priority = [word.confidence * len(word.text) ** 0.5 for word in words]
+    kept = non_maximum_suppression([word.box for word in words], priority, 0.4, of_smaller=True)
     return [words[index] for index in kept]
 
 

@@ -5,7 +5,7 @@ and where it shows outliers, the rest of it takes the moments' place.
 """
 
 import dataclasses
-from typing import Any, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,13 +16,10 @@ from numpy.typing import ArrayLike
 from jaxclassic._backend import hardware
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
-from jaxclassic._base.inputs import Features
-from jaxclassic._base.pytree import is_traced, pytree, repair, select, stored_as
+from jaxclassic._base.pytree import pytree, repair, select, stored_as
 from jaxclassic._data import settings
 from jaxclassic._data.origin import traced_origin
-from jaxclassic._linalg import implicit
 from jaxclassic._linalg.moments import column_statistics, deviations
-from jaxclassic._linalg.whitening import echelon
 from jaxclassic.anomaly import Detector
 from jaxclassic.anomaly.density import Density
 from jaxclassic.anomaly.gaussian import Fitted, fit_gaussian, usual_shrinkage
@@ -35,21 +32,25 @@ from jaxclassic.anomaly.screening import (
     screen_rows,
 )
 from jaxclassic.anomaly.tail import upper_quantile
-from jaxclassic.online import wide
-from jaxclassic.online.batch import Batch, read_features
+from jaxclassic.online import two_float
+from jaxclassic.online.batch import Batch, Examples, FeatureSpec, read_features
 from jaxclassic.online.reservoir import Reservoir
 from jaxclassic.online.running import MomentLearner, Moments
 from jaxclassic.online.state import read_forgetting, require_kind
 
 _LEAST_SAMPLE = 32
 # If the stream's deviation is this many times the sample's, far rows that it missed have made it.
-_SWOLLEN = 1.5
+_INFLATED = 1.5
 
 
 @stored_as("DetectorLearner")
 @pytree
 class DetectorLearner(MomentLearner):
-    """The state that `init` and `update` give: running moments, and a sample of the rows."""
+    """The state that `init` and `update` give: running moments, and a sample of the rows.
+
+    Attributes:
+        columns: the names of the features, or None if they have none.
+    """
 
     shrinkage: Float[Array, ""] | None
     # Without a sample, the squared distance that is an alarm, by degrees of freedom.
@@ -61,16 +62,9 @@ class DetectorLearner(MomentLearner):
     @property
     def model(self) -> Detector:
         """The `Detector` so far. Each use decomposes the covariance, so keep the result."""
-        self._require_rows(3)
-        model, from_moments = self._for_each_element(_model)
-        if is_traced(self):
-            return implicit.no_derivative(model, self, "An online model")
-        is_one_covariance = self.moments.spread.ndim == 3 and self.seen.ndim == 1
-        if is_one_covariance and (is_traced(from_moments) or from_moments):
-            self._warn_of_rounding(None, True)
-        return model
+        return self._decomposed(_model, 3)
 
-    def _noting(self, batch: Batch, accepted: Array) -> Self:
+    def _with_sample_of(self, batch: Batch, accepted: Array) -> Self:
         if self.sample is None:
             return self
         assert batch.weight is not None
@@ -79,7 +73,7 @@ class DetectorLearner(MomentLearner):
 
 
 def init(
-    features: Any,
+    features: FeatureSpec,
     *,
     covariance: Literal["full", "diagonal"] = "full",
     shrinkage: settings.Scalar | None = None,
@@ -150,7 +144,7 @@ def init(
 
 
 def update(
-    state: DetectorLearner, X: Features, *, sample_weight: ArrayLike | None = None
+    state: DetectorLearner, X: Examples, *, sample_weight: ArrayLike | None = None
 ) -> DetectorLearner:
     """Merge some rows, which are mostly normal, into the moments and the sample.
 
@@ -178,7 +172,7 @@ def update(
 class _Estimate(NamedTuple):
     fitted: Fitted
     log_epsilon: Float[Array, ""]
-    point: wide.Wide  # that it is measured from
+    point: two_float.TwoFloat  # that it is measured from
     screen: Screen | None
     from_moments: Bool[Array, ""]
 
@@ -186,10 +180,10 @@ class _Estimate(NamedTuple):
 @compiled()
 def _model(state: DetectorLearner) -> tuple[Detector, Array]:
     found = _without_sample(state) if state.sample is None else _with_sample(state, state.sample)
-    density, spreads, ties, _ = found.fitted
+    fitted = found.fitted
     model = Detector(
-        density, spreads, None if ties is None else echelon(ties, ties.any(0)),
-        log_epsilon=found.log_epsilon, screen=found.screen, origin=wide.as_origin(found.point),
+        fitted.density, fitted.spreads, fitted.relations(),
+        log_epsilon=found.log_epsilon, screen=found.screen, origin=two_float.as_origin(found.point),
         columns=state.columns,
     )  # fmt: skip
     return model, found.from_moments
@@ -200,7 +194,7 @@ def _effective_rows(state: DetectorLearner) -> Array:
 
 
 def _of_moments(state: DetectorLearner, extent: tuple[Array, Array] | None = None) -> Fitted:
-    moments, points = state.moments, state.moments.stand_ins()
+    moments, points = state.moments, state.moments.sigma_points()
     rows = rows_of(points, jnp.full(len(points), moments.weight[0] / len(points)))
     origin, full = moments.mean.sum(0), moments.spread.ndim == 3
     return fit_gaussian(rows, origin, full, state.shrinkage, None, _effective_rows(state), extent)
@@ -236,17 +230,19 @@ def _with_sample(state: DetectorLearner, sample: Reservoir) -> _Estimate:
     share = jnp.exp(ages * state.log_kept) * weight / moments.weight[0]
     share /= jnp.maximum(jnp.minimum(state.seen[0], 1 / jnp.abs(state.log_kept)) / len(ages), 1)
     if screen is not None:
-        swollen = (moments.deviations() > _SWOLLEN * deviations(centred, stats)) & ~stats.constant
-        from_moments = (screen.n_set_aside == 0) & ~swollen.any()
-        aged = dataclasses.replace(rows, weight=rows.weight * jnp.exp(ages * state.log_kept))
-        counted = dataclasses.replace(aged, weight=aged.weight * rows.count() / aged.weight.sum())
+        inflated = (moments.deviations() > _INFLATED * deviations(centred, stats)) & ~stats.constant
+        from_moments = (screen.n_set_aside == 0) & ~inflated.any()
+        decayed = dataclasses.replace(rows, weight=rows.weight * jnp.exp(ages * state.log_kept))
+        counted = dataclasses.replace(
+            decayed, weight=decayed.weight * rows.count() / decayed.weight.sum()
+        )
         fitted = repair(
             ~from_moments,
             lambda _: fit_gaussian(counted, point.sum(0), full, state.shrinkage, None),
             fitted,
         )
-        share = jnp.where(from_moments, share, aged.weight / aged.weight.sum())
-        moved = screen.centre + wide.minus(point[:, None], moments.mean)[0]
+        share = jnp.where(from_moments, share, decayed.weight / decayed.weight.sum())
+        moved = screen.centre + two_float.minus(point[:, None], moments.mean)[0]
         screen = screen._replace(centre=jnp.where(from_moments, moved, screen.centre))
     X, point = select(from_moments, (centred.X, moments.mean), (rows.X, point))
     count = jnp.where(from_moments, moments.weight[0], rows.count())
@@ -261,7 +257,7 @@ def _fresh_strangeness(density: Density, X: Array, share: Array, shrinkage: Arra
     """How far below the peak each row's log density would be, had the fit not seen that row."""
     Z = density.standard(X)
     squared = jnp.square(density.white(Z)[0]).sum(1)
-    # A row swells the covariance along its own direction, and what is shrunk only column by column.
+    # A row inflates the covariance along its own direction, and the shrunk part column by column.
     by_column = jnp.square(jnp.square(Z)).sum(1) / jnp.maximum(jnp.square(Z).sum(1), 1e-9)
     leverage = (1 - shrinkage) * squared + shrinkage * jnp.minimum(by_column, squared)
     return left_out(squared, share, leverage) / 2

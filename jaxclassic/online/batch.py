@@ -1,7 +1,7 @@
 """The host boundary for one update. It is lean, since it runs for every example."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -32,7 +32,12 @@ from jaxclassic._data.tables import (
     read_table,
 )
 from jaxclassic._data.targets import read_numbers
-from jaxclassic.online import wide
+from jaxclassic.online import two_float
+
+# The number of columns, their names, or some rows to take those from.
+FeatureSpec = int | Sequence[str] | Features
+# A batch of rows, or one example as a vector or by its columns' names.
+Examples = Features | Mapping[str, float]
 
 
 class SparseRows(NamedTuple):
@@ -43,12 +48,12 @@ class SparseRows(NamedTuple):
         return self.rows - self.step_to(point)[None]
 
     def step_to(self, point: Float[Array, "2 d"]) -> Float[Array, " d"]:
-        return wide.minus(point[:, None], self.origin)[0]
+        return two_float.minus(point[:, None], self.origin)[0]
 
 
 class Batch(NamedTuple):
     X: Any  # parts by rows by features, or `SparseRows`
-    y: Any  # class numbers, with -1 for a stray, or targets in parts like X
+    y: Any  # class numbers, with -1 for an unknown label, or targets in parts like X
     weight: Float[Array, " n"] | None  # None for ones
 
     def checked(self) -> tuple["Batch", Array]:
@@ -69,7 +74,7 @@ class Batch(NamedTuple):
         return Batch(X, y, weight), flag(~valid, Status.BAD_WEIGHTS, fault)
 
 
-def read_features(features: Any) -> tuple[int, Columns]:
+def read_features(features: object) -> tuple[int, Columns]:
     """Their number and names, from a number, a list of names, or some rows."""
     if isinstance(features, numbers.Number):
         return settings.count("features", features), None
@@ -81,7 +86,7 @@ def read_features(features: Any) -> tuple[int, Columns]:
 
 
 def read_batch(
-    X: Features,
+    X: Examples,
     sample_weight: ArrayLike | None,
     n_features: int,
     columns: Columns,
@@ -105,7 +110,7 @@ def read_batch(
         raise InputError(f"X has {found}, but the learner has {n_features} features in each row.")
     n_rows = values.shape[0]
     weight = read_weights(sample_weight, n_rows, part=True)
-    parts = _sparse_rows(values, weight) if sparse else wide.of(values)
+    parts = _sparse_rows(values, weight) if sparse else two_float.of(values)
     live = None if weight is None or is_traced(weight) else weight > 0
     if isinstance(parts, np.ndarray) and not np.isfinite(parts[0]).all():
         for row, column in np.argwhere(~np.isfinite(parts[0])):
@@ -115,7 +120,7 @@ def read_batch(
     if isinstance(targets, Labels):
         y = _class_numbers(y, targets, n_rows, weight)
     elif targets is not None:
-        y = wide.of(read_numbers(y, n_rows, "y", live))
+        y = two_float.of(read_numbers(y, n_rows, "y", live))
         if y.shape[2] != targets:
             raise InputError(f"y has {y.shape[2]} columns, but the learner has {targets} targets.")
     if sparse:
@@ -142,14 +147,14 @@ def _values(X: Any, columns: Columns) -> Any:
         if columns is None and isinstance(X, dict):
             raise InputError("For examples that are dicts, give init the names of the features.")
         X = [X[name] for name in columns] if columns else X
-    if is_traced(X) or _is_sound_on_accelerator(X):
+    if is_traced(X) or _is_finite_on_accelerator(X):
         return jnp.asarray(X)
     single = as_array(X, "X").ndim == 1
     values = read_table(as_array(X, "X")[None] if single else X, columns).take(slice(None))
     return values[0] if single else values
 
 
-def _is_sound_on_accelerator(X: Any) -> bool:
+def _is_finite_on_accelerator(X: Any) -> bool:
     """Any other array is read by the host, which names what is wrong with it."""
     return hardware.is_on_accelerator(X) and not jnp.iscomplexobj(X) and bool(jnp.isfinite(X).all())
 

@@ -1,6 +1,7 @@
 """Learning by one gradient step for each batch, on columns scaled by their running moments."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -11,22 +12,25 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
-from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import pytree, static, stored_as
 from jaxclassic._base.status import Status, flag
 from jaxclassic._data import settings
 from jaxclassic._data.labels import Labels, distinct, read_labels
 from jaxclassic._data.sparse import Sparse
-from jaxclassic._data.tables import count_axes
-from jaxclassic._linalg.costs import class_costs, probabilities
+from jaxclassic._data.tables import Columns, count_axes
+from jaxclassic._linalg.costs import class_costs, probabilities, ridge_penalty, squared_costs
 from jaxclassic.mlp.model import Layer, forward
-from jaxclassic.online import wide
-from jaxclassic.online.batch import Batch, SparseRows, read_batch
+from jaxclassic.online import two_float
+from jaxclassic.online.batch import Batch, Examples, SparseRows, read_batch
 from jaxclassic.online.running import Moments
 from jaxclassic.online.state import State, advance
 from jaxclassic.optimize import batch_update
 from jaxclassic.optimize.choosing import read_optimizer
+from jaxclassic.optimize.stochastic import LearningRate, Optimizer, first_rate
+
+# Every label that will be seen, or their number.
+Classes = ArrayLike | Collection[int] | Collection[str]
 
 # These are kept by name, so that a state that uses one can be saved.
 _NAMED = {name: getattr(optax, name) for name in ("adam", "adamw", "adagrad", "rmsprop", "sgd")}
@@ -42,7 +46,7 @@ class SettlingRate(NamedTuple):
 
     size: Float[Array, ""]
 
-    def __call__(self, t: Any) -> Array:
+    def __call__(self, t: Array) -> Array:
         return self.size * jnp.maximum(0.3 * jax.lax.rsqrt(1 + t / 10), 0.01)
 
 
@@ -54,21 +58,20 @@ class Descent(State):
     memory: tuple[Array, ...]  # the leaves of the optimiser's state
     inputs: Moments
     targets: Moments | None
-    rate: Any
+    rate: LearningRate
     l2: Float[Array, ""]
     cost: Float[Array, ""]  # of the last batch, before learning from it
-    optimizer: Any = static()
+    optimizer: Optimizer | str = static()
     labels: Labels | None = static()
     activation: str = static()
 
     @classmethod
-    def start(
-        cls, layers: tuple[Layer, ...], labels: Labels | None, columns: Any, l2: Any,
-        optimizer: Any, learning_rate: Any, activation: str = "relu",
+    def _start(
+        cls, layers: tuple[Layer, ...], labels: Labels | None, columns: Columns,
+        l2: settings.Scalar, optimizer: Optimizer, learning_rate: LearningRate | None,
+        activation: str = "relu",
     ) -> Self:  # fmt: skip
         optimizer, rate = read_optimizer(optimizer, learning_rate)
-        if rate is None and optimizer is not optax.adam:
-            raise InputError("This optimizer needs a learning_rate. Try 0.001, 0.003, 0.01, ...")
         d, outputs = len(layers[0].weights), len(layers[-1].bias)
         state = cls(
             layers, (), Moments.empty(d), None if labels else Moments.empty(outputs),
@@ -80,22 +83,33 @@ class Descent(State):
         memory = tuple(jax.tree.leaves(state._optimizer().init(layers)))
         return jax.tree.map(jnp.asarray, dataclasses.replace(state, memory=memory))
 
-    def after(self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None) -> Self:
+    def after(self, X: Examples, y: ArrayLike, sample_weight: ArrayLike | None) -> Self:
+        """Learn from some rows, as the module's `update` does.
+
+        Args:
+            X: a batch of rows, or one example.
+            y: their labels or targets.
+            sample_weight: a weight for each row, or None.
+
+        Returns:
+            The next state.
+
+        Raises:
+            InputError: if the batch has a missing value or the wrong columns.
+        """
         d, outputs = self.inputs.unit.shape[-1], self.layers[-1].bias.shape[-1]
         batch = read_batch(
             X, sample_weight, d, self.columns, y, self.labels or outputs, sparse=True
         )
         return advance(self, batch)
 
-    def _penalised(self, layers: tuple[Layer, ...]) -> Array:
-        """`l2` times the squared weights in the user's units, as the batch fit has it."""
-        return jnp.square(
-            jnp.sqrt(self.l2) * layers[0].weights * inverse(self.inputs)[:, None]
-        ).sum()
+    def _penalty(self, layers: tuple[Layer, ...]) -> Array:
+        """That of the batch fit, on the weights in the user's units."""
+        weights = layers[0].weights * inverse(self.inputs)[:, None]
+        return ridge_penalty(weights, self.l2, self.inputs.weight[0])
 
-    def _learn(self, batch: Batch) -> tuple[Self, Any]:
-        assert batch.weight is not None
-        weight, count = batch.weight, (batch.weight > 0).sum()
+    def _learn(self, batch: Batch, weight: Array) -> tuple[Self, Array]:
+        count = (weight > 0).sum()
         enough = self.seen[0] + count >= _LEAST_ROWS
         X = _winsorised(batch.X, weight, self.inputs, enough)
         y = batch.y if self.targets is None else _winsorised(batch.y, weight, self.targets, enough)
@@ -111,16 +125,14 @@ class Descent(State):
             if targets is None:
                 costs = class_costs(outputs, y, softmax=True)
             else:
-                costs = jnp.square(outputs - _standardised(y, targets, weight)).sum(1) / 2
-            penalty = state._penalised(layers) / (2 * inputs.weight[0])
-            return (shares * costs).sum() + penalty, (
-                (weight * costs).sum() / weight.sum(),
-                outputs,
-            )
+                costs = squared_costs(outputs.T, _standardised(y, targets, weight))
+            mean_cost = (weight * costs).sum() / weight.sum()
+            return (shares * costs).sum() + state._penalty(layers), (mean_cost, outputs)
 
         optimizer = self._optimizer()
         memory = jax.tree.unflatten(jax.tree.structure(optimizer.init(self.layers)), self.memory)
-        layers, memory, (before, outputs) = batch_update(cost, self.layers, optimizer, memory)
+        layers, memory, extra = batch_update(cost, self.layers, optimizer, memory)
+        before, outputs = extra
         if targets is None and isinstance(self.rate, SettlingRate):
             # The rate is small because the weights' steps add up. The bias has only its own.
             old, new = self.layers[-1].bias, layers[-1].bias
@@ -132,15 +144,22 @@ class Descent(State):
         )
         return state, flag(before > 1e8, Status.DIVERGED)
 
-    def _optimizer(self) -> Any:
+    def _optimizer(self) -> optax.GradientTransformation:
         if isinstance(self.rate, SettlingRate):
             # Adam would take a full step along a gradient that is only rounding, as the first is.
             return optax.adam(self.rate, eps=1e-3)
-        named = isinstance(self.optimizer, str)
-        return (_NAMED[self.optimizer] if named else self.optimizer)(self.rate)
+        factory = _NAMED[self.optimizer] if isinstance(self.optimizer, str) else self.optimizer
+        return factory(self.rate)
 
-    def _detail(self) -> Any:
-        return self.rate(0) if callable(self.rate) else self.rate
+    def _detail(self) -> settings.Scalar:
+        return first_rate(self.rate)
+
+    def _affine(self, target_scale: Array) -> tuple[Array, Array]:
+        """One layer's weights and intercept in the user's units, without an axis for one output."""
+        ((weights, intercept),) = self.layers
+        weights = weights * inverse(self.inputs)[:, None] * target_scale[None]
+        intercept = intercept * target_scale
+        return (weights[:, 0], intercept[0]) if len(intercept) == 1 else (weights, intercept)
 
 
 def scale(moments: Moments) -> Float[Array, " d"]:
@@ -153,14 +172,16 @@ def inverse(moments: Moments) -> Float[Array, " d"]:
     return jnp.where(scale(moments) > 0, 1 / scale(moments), 0)
 
 
-def _standardised(X: Any, moments: Moments, weight: Array) -> Any:
+def _standardised(X: Array | SparseRows, moments: Moments, weight: Array) -> Any:
     if isinstance(X, SparseRows):
         return X.minus(moments.mean) * inverse(moments)[None]
-    return jnp.where(weight[:, None] > 0, wide.minus(X, moments.mean) * inverse(moments)[None], 0)
+    return jnp.where(
+        weight[:, None] > 0, two_float.minus(X, moments.mean) * inverse(moments)[None], 0
+    )
 
 
 def _winsorised(X: Any, weight: Array, past: Moments, enough: Array) -> Any:
-    """The batch, with a lone far value drawn in, or it would set its column's scale for good.
+    """The batch, with a lone far value clipped, or it would set its column's scale for good.
 
     Each one widens the range, so far values that keep coming are soon taken as they are.
     """
@@ -180,10 +201,10 @@ def _winsorised(X: Any, weight: Array, past: Moments, enough: Array) -> Any:
     width = high - low + 4 * epsilon() * jnp.abs(high)
     far = (values > for_each(high + _FAR * width)) | (values < for_each(low - _FAR * width))
     far &= for_each(varies)
-    drawn = jnp.clip(values, for_each(low - width), for_each(high + width))
+    clipped = jnp.clip(values, for_each(low - width), for_each(high + width))
     if sparse:
-        return X._replace(rows=X.rows.with_values(jnp.where(far, drawn, values)))
-    return jnp.where(far[None], jnp.zeros_like(X).at[0].set(drawn), X)
+        return X._replace(rows=X.rows.with_values(jnp.where(far, clipped, values)))
+    return jnp.where(far[None], jnp.zeros_like(X).at[0].set(clipped), X)
 
 
 def _second_highest(X: Array | Sparse, weight: Array) -> Float[Array, " d"]:
@@ -210,7 +231,7 @@ def zero_layer(inputs: int, outputs: int) -> tuple[Layer]:
     return (Layer(jnp.zeros((inputs, outputs)), jnp.zeros(outputs)),)
 
 
-def read_classes(classes: Any) -> tuple[Labels, int]:
+def read_classes(classes: object) -> tuple[Labels, int]:
     """The labels in the batch fit's order, and the outputs that score them."""
     classes = list(classes) if isinstance(classes, set | frozenset) else classes
     if not count_axes(classes, "classes"):

@@ -1,13 +1,13 @@
 """Mini-batch K-means (Sculley 2010): each centre is the running mean of the rows it has won."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic import kmeans
 from jaxclassic._backend import hardware
@@ -19,21 +19,26 @@ from jaxclassic._base.status import Status, report_status
 from jaxclassic._data import settings
 from jaxclassic._data.boundary import read_weights
 from jaxclassic._data.host_copy import require_finite
-from jaxclassic._data.rows import Block, Rows
+from jaxclassic._data.rows import Block
 from jaxclassic._data.sparse_input import checked_entries, stays_sparse
 from jaxclassic._data.tables import Table, read_table, sparse_rows
+from jaxclassic.anomaly.sampling import rows_of
 from jaxclassic.kmeans import sparse
 from jaxclassic.kmeans.lloyd import ClusterSums
 from jaxclassic.kmeans.nearest import nearest
-from jaxclassic.online import wide
-from jaxclassic.online.batch import Batch, SparseRows, read_batch
-from jaxclassic.online.state import State, advance, aged, read_forgetting, require_kind
+from jaxclassic.online import two_float
+from jaxclassic.online.batch import Batch, Examples, SparseRows, read_batch
+from jaxclassic.online.state import State, advance, decayed, read_forgetting, require_kind
 
 
 @stored_as("KMeansLearner")
 @pytree
 class KMeansLearner(State):
-    """The state that `init`, `update` and `fit` give: the centres, and the weight of each."""
+    """The state that `init`, `update` and `fit` give: the centres, and the weight of each.
+
+    Attributes:
+        columns: the names of the features, or None if they have none.
+    """
 
     origin: Float[Array, "2 d"]
     shifted_centers: Float[Array, "2 k d"]
@@ -46,40 +51,40 @@ class KMeansLearner(State):
         """The `KMeans` so far. Its `inertia` measures each row from the centres that it met."""
         return self._for_each_element(_model)
 
-    def _learn(self, batch: Batch) -> tuple[Self, Any]:
-        weight, lost = aged(batch.weight, self.log_kept)
+    def _learn(self, batch: Batch, weight: Array) -> tuple[Self, int]:
+        weight, lost = decayed(weight, self.log_kept)
         sums = self._sums(batch.X, weight)
-        masses = wide.plus(self.masses, sums.mass - lost * self.masses[0])
+        masses = two_float.plus(self.masses, sums.mass - lost * self.masses[0])
         step = sums._replace(
             mass=masses[0], pull=sums.pull - sums.mass[:, None] * self.shifted_centers[1]
         ).mean_step()
         gained = sums.scatter - (step * sums.pull).sum(0)
-        scatter = wide.plus(self.scatter, gained - lost * self.scatter[0])
+        scatter = two_float.plus(self.scatter, gained - lost * self.scatter[0])
         return dataclasses.replace(
             self,
-            shifted_centers=wide.plus(self.shifted_centers, step),
+            shifted_centers=two_float.plus(self.shifted_centers, step),
             masses=masses,
             scatter=scatter,
         ), 0
 
-    def _sums(self, X: Any, weight: Array) -> ClusterSums:
-        centers, zero = self.shifted_centers[0], jnp.int32(0)
+    def _sums(self, X: Array | SparseRows, weight: Array) -> ClusterSums:
+        centers = self.shifted_centers[0]
         if isinstance(X, SparseRows):
-            rows = Rows(X.minus(self.origin), weight, zero, zero)
+            rows = rows_of(X.minus(self.origin), weight)
             return sparse.exact_sums(rows, sparse.labels(rows, centers), centers)
 
         def of_block(block: Block, centers: Array) -> ClusterSums:
             return ClusterSums.of(block, nearest(block.X, centers, unroll=False).label, centers)
 
-        X = jnp.where(weight[:, None] > 0, wide.minus(X, self.origin), 0)
-        return Rows(X, weight, zero, zero).sum(of_block, centers, width=len(centers))
+        X = jnp.where(weight[:, None] > 0, two_float.minus(X, self.origin), 0)
+        return rows_of(X, weight).sum(of_block, centers, width=len(centers))
 
 
 def init(
     X: Features,
     k: int | None = None,
     *,
-    init: Any = "k-means++",
+    init: Literal["k-means++", "random"] | ArrayLike = "k-means++",
     restarts: int | None = None,
     forgetting: settings.Scalar = 0.0,
     sample_weight: ArrayLike | None = None,
@@ -115,7 +120,7 @@ def init(
 
 
 def update(
-    state: KMeansLearner, X: Features, *, sample_weight: ArrayLike | None = None
+    state: KMeansLearner, X: Examples, *, sample_weight: ArrayLike | None = None
 ) -> KMeansLearner:
     """Assign some rows to their nearest centres, and move those centres towards them.
 
@@ -150,7 +155,7 @@ def fit(
     batch_size: int = 1024,
     steps: int = 160,
     restarts: int = 1,
-    init: Any = "k-means++",
+    init: Literal["k-means++", "random"] | ArrayLike = "k-means++",
     sample_weight: ArrayLike | None = None,
     key: settings.Key = 0,
 ) -> KMeansLearner:
@@ -185,26 +190,26 @@ def fit(
         read_weights(sample_weight, table.shape[0], dtype=float),
         settings.host_generator(key),
     )
-    chances = None if weight is None else weight / weight.sum()
+    probabilities = None if weight is None else weight / weight.sum()
     size, steps = settings.count("batch_size", batch_size), settings.count("steps", steps)
     if settings.count("k", k) > table.shape[0]:
         raise InputError(f"k is {k}, but X has only {table.shape[0]} rows.")
 
-    def drawn(indices: Any) -> Any:
+    def drawn(indices: NDArray[np.int64]) -> Any:
         rows = X[indices] if hardware.is_on_accelerator(X) else table.take(indices)
         if by_row is None and not rows.__array_namespace__().isfinite(rows).all():
             require_finite(table, None)  # it names the row in X, and not in the batch
         return rows
 
     n_live = table.shape[0] if weight is None else np.count_nonzero(weight)
-    first = draws.choice(table.shape[0], min(n_live, max(3 * size, 30 * k)), False, chances)
+    first = draws.choice(table.shape[0], min(n_live, max(3 * size, 30 * k)), False, probabilities)
     model = kmeans.fit(drawn(first), k, init=init, restarts=restarts, key=key, tol=1e-2)
     state = _started(model, read_forgetting(min(0.5, 6 / (size * steps))))
     group = hardware.group_size(steps, size * table.shape[1])
     for _ in range(steps // group):
-        rows = drawn(draws.choice(table.shape[0], group * size, p=chances))
+        rows = drawn(draws.choice(table.shape[0], group * size, p=probabilities))
         if by_row is None:
-            state = _in_turn(state, wide.of(rows.reshape(group, size, -1)))
+            state = _scan_batches(state, two_float.of(rows.reshape(group, size, -1)))
         else:
             state = update(state, rows)
     if not np.isfinite(state.scatter).all():
@@ -213,13 +218,13 @@ def fit(
 
 
 @compiled()
-def _in_turn(state: KMeansLearner, X: Float[Array, "parts steps n d"]) -> KMeansLearner:
+def _scan_batches(state: KMeansLearner, X: Float[Array, "parts steps n d"]) -> KMeansLearner:
     def step(state: KMeansLearner, parts: Array) -> tuple[KMeansLearner, None]:
-        return state._learn(Batch(parts, None, jnp.ones(parts.shape[1])))[0], None
+        return state._learn(Batch(parts, None, None), jnp.ones(parts.shape[1]))[0], None
 
     state = lax.scan(step, state, X.swapaxes(0, 1))[0]
     return dataclasses.replace(
-        state, seen=wide.plus(state.seen, jnp.asarray(X[0, ..., 0].size, float))
+        state, seen=two_float.plus(state.seen, jnp.asarray(X[0, ..., 0].size, float))
     )
 
 
@@ -239,4 +244,4 @@ def _started(model: kmeans.KMeans, log_kept: Array) -> KMeansLearner:
 @compiled()
 def _model(state: KMeansLearner) -> kmeans.KMeans:
     parts = (state.shifted_centers[0], state.masses[0], state.scatter[0], jnp.zeros(0))
-    return kmeans.KMeans(*parts, origin=wide.as_origin(state.origin), columns=state.columns)
+    return kmeans.KMeans(*parts, origin=two_float.as_origin(state.origin), columns=state.columns)

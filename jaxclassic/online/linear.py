@@ -1,19 +1,17 @@
 """Linear regression, an example or a batch at a time."""
 
-from typing import Any
-
 import optax
 from numpy.typing import ArrayLike
 
 from jaxclassic._backend.stages import compiled
-from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import pytree, stored_as
 from jaxclassic._data import settings
 from jaxclassic.linear import Linear
-from jaxclassic.online import wide
-from jaxclassic.online.batch import read_features
-from jaxclassic.online.descent import Descent, inverse, scale, zero_layer
+from jaxclassic.online import two_float
+from jaxclassic.online.batch import Examples, FeatureSpec, read_features
+from jaxclassic.online.descent import Descent, scale, zero_layer
 from jaxclassic.online.state import require_kind
+from jaxclassic.optimize.stochastic import LearningRate, Optimizer
 
 
 @stored_as("LinearLearner")
@@ -32,12 +30,12 @@ class LinearLearner(Descent):
 
 
 def init(
-    features: Any,
+    features: FeatureSpec,
     *,
     targets: int = 1,
     l2: settings.Scalar = 0.0,
-    optimizer: Any = optax.adam,
-    learning_rate: Any = None,
+    optimizer: Optimizer = optax.adam,
+    learning_rate: LearningRate | None = None,
 ) -> LinearLearner:
     """Start a linear regression that has seen no rows.
 
@@ -66,11 +64,11 @@ def init(
     """
     d, columns = read_features(features)
     layers = zero_layer(d, settings.count("targets", targets))
-    return LinearLearner.start(layers, None, columns, l2, optimizer, learning_rate)
+    return LinearLearner._start(layers, None, columns, l2, optimizer, learning_rate)
 
 
 def update(
-    state: LinearLearner, X: Features, y: ArrayLike, *, sample_weight: ArrayLike | None = None
+    state: LinearLearner, X: Examples, y: ArrayLike, *, sample_weight: ArrayLike | None = None
 ) -> LinearLearner:
     """Take one gradient step on the squared error of some rows.
 
@@ -104,14 +102,9 @@ def update(
 @compiled()
 def _model(state: LinearLearner) -> Linear:
     assert state.targets is not None
-    (layer,), spread = state.layers, scale(state.targets)
-    weights, intercept = (
-        layer.weights * inverse(state.inputs)[:, None] * spread[None],
-        layer.bias * spread,
-    )
     return Linear(
-        *((weights[:, 0], intercept[0]) if len(intercept) == 1 else (weights, intercept)),
-        origin=wide.as_origin(state.inputs.mean),
-        target_origin=wide.as_origin(state.targets.mean),
+        *state._affine(scale(state.targets)),
+        origin=two_float.as_origin(state.inputs.mean),
+        target_origin=two_float.as_origin(state.targets.mean),
         columns=state.columns,
     )

@@ -1,20 +1,18 @@
 """Logistic and softmax regression, an example or a batch at a time."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import optax
 from numpy.typing import ArrayLike
 
 from jaxclassic._backend.stages import compiled
-from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import pytree, stored_as
 from jaxclassic._data import settings
 from jaxclassic.logistic import Logistic
-from jaxclassic.online import wide
-from jaxclassic.online.batch import read_features
-from jaxclassic.online.descent import Descent, inverse, read_classes, zero_layer
+from jaxclassic.online import two_float
+from jaxclassic.online.batch import Examples, FeatureSpec, read_features
+from jaxclassic.online.descent import Classes, Descent, read_classes, zero_layer
 from jaxclassic.online.state import require_kind
+from jaxclassic.optimize.stochastic import LearningRate, Optimizer
 
 
 @stored_as("LogisticLearner")
@@ -33,12 +31,12 @@ class LogisticLearner(Descent):
 
 
 def init(
-    features: Any,
-    classes: Any = 2,
+    features: FeatureSpec,
+    classes: Classes = 2,
     *,
     l2: settings.Scalar = 0.0,
-    optimizer: Any = optax.adam,
-    learning_rate: Any = None,
+    optimizer: Optimizer = optax.adam,
+    learning_rate: LearningRate | None = None,
 ) -> LogisticLearner:
     """Start a logistic or softmax regression that has seen no rows.
 
@@ -66,13 +64,13 @@ def init(
         LogisticLearner(n_seen=0)
     """
     (d, columns), (labels, outputs) = read_features(features), read_classes(classes)
-    return LogisticLearner.start(
+    return LogisticLearner._start(
         zero_layer(d, outputs), labels, columns, l2, optimizer, learning_rate
     )
 
 
 def update(
-    state: LogisticLearner, X: Features, y: ArrayLike, *, sample_weight: ArrayLike | None = None
+    state: LogisticLearner, X: Examples, y: ArrayLike, *, sample_weight: ArrayLike | None = None
 ) -> LogisticLearner:
     """Take one gradient step on the log loss of some rows.
 
@@ -105,12 +103,8 @@ def update(
 
 @compiled()
 def _model(state: LogisticLearner) -> Logistic:
-    ((weights, intercept),) = state.layers
-    weights = weights * inverse(state.inputs)[:, None]
-    weights, intercept = (
-        (weights[:, 0], intercept[0]) if len(intercept) == 1 else (weights, intercept)
-    )
-    origin, threshold = wide.as_origin(state.inputs.mean), jnp.asarray(0.5, float)
+    weights, intercept = state._affine(jnp.ones(1))
+    origin, threshold = two_float.as_origin(state.inputs.mean), jnp.asarray(0.5, float)
     return Logistic(
         weights, intercept, threshold, origin=origin, labels=state.labels, columns=state.columns
     )

@@ -10,16 +10,23 @@ from numpy.typing import ArrayLike
 
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
-from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import pytree, stored_as
 from jaxclassic._data import settings
-from jaxclassic.mlp.model import ACTIVATIONS, Layer, MLPClassifier, MLPRegressor
+from jaxclassic.mlp.model import (
+    ACTIVATIONS,
+    Activation,
+    Layer,
+    MLPClassifier,
+    MLPRegressor,
+    penalty,
+)
 from jaxclassic.mlp.start import layer_sizes, random_layers
-from jaxclassic.online import wide
-from jaxclassic.online.batch import read_features
-from jaxclassic.online.descent import Descent, read_classes, scale
+from jaxclassic.online import two_float
+from jaxclassic.online.batch import Examples, FeatureSpec, read_features
+from jaxclassic.online.descent import Classes, Descent, read_classes, scale
 from jaxclassic.online.state import require_kind
+from jaxclassic.optimize.stochastic import LearningRate, Optimizer
 
 
 @stored_as("NetworkLearner")
@@ -32,24 +39,24 @@ class NetworkLearner(Descent):
     """
 
     @property
-    def model(self) -> Any:
+    def model(self) -> MLPClassifier | MLPRegressor:
         """The `MLPClassifier` or `MLPRegressor` so far."""
         return self._for_each_element(_model)
 
-    def _penalised(self, layers: tuple[Layer, ...]) -> Array:
-        return self.l2 * sum(jnp.square(layer.weights).sum() for layer in layers)
+    def _penalty(self, layers: tuple[Layer, ...]) -> Array:
+        return penalty(layers, self.l2, self.inputs.weight[0])
 
 
 def init(
-    features: Any,
-    classes: Any = None,
+    features: FeatureSpec,
+    classes: Classes | None = None,
     *,
     targets: int | None = None,
     hidden: int | Sequence[int] = (100,),
-    activation: str = "relu",
+    activation: Activation = "relu",
     l2: settings.Scalar = 0.01,
-    optimizer: Any = optax.adam,
-    learning_rate: Any = 1e-3,
+    optimizer: Optimizer = optax.adam,
+    learning_rate: LearningRate | None = 1e-3,
     key: settings.Key = 0,
 ) -> NetworkLearner:
     """Start a network that has seen no rows: a classifier, or a regressor.
@@ -88,11 +95,11 @@ def init(
     )
     settings.choice("activation", activation, ACTIVATIONS)
     layers = random_layers(settings.random_key(key), layer_sizes(d, hidden, outputs), activation)
-    return NetworkLearner.start(layers, labels, columns, l2, optimizer, learning_rate, activation)
+    return NetworkLearner._start(layers, labels, columns, l2, optimizer, learning_rate, activation)
 
 
 def update(
-    state: NetworkLearner, X: Features, y: ArrayLike, *, sample_weight: ArrayLike | None = None
+    state: NetworkLearner, X: Examples, y: ArrayLike, *, sample_weight: ArrayLike | None = None
 ) -> NetworkLearner:
     """Take one gradient step on the cost of some rows.
 
@@ -125,15 +132,15 @@ def update(
 
 
 @compiled()
-def _model(state: NetworkLearner) -> Any:
+def _model(state: NetworkLearner) -> MLPClassifier | MLPRegressor:
     spread, (first, *rest) = scale(state.inputs), state.layers
     # A column that has never varied must not sway a prediction when it does.
     layers = (first._replace(weights=first.weights * (spread > 0)[:, None]), *rest)
     shared = (layers, 0 * spread, jnp.where(spread > 0, spread, 1), state.activation)
-    named: Any = {"origin": wide.as_origin(state.inputs.mean), "columns": state.columns}
+    named: Any = {"origin": two_float.as_origin(state.inputs.mean), "columns": state.columns}
     if state.targets is None:
         return MLPClassifier(*shared, labels=state.labels, **named)
     spread = jnp.where(scale(state.targets) > 0, scale(state.targets), epsilon())
     return MLPRegressor(
-        *shared, 0 * spread, spread, target_origin=wide.as_origin(state.targets.mean), **named
+        *shared, 0 * spread, spread, target_origin=two_float.as_origin(state.targets.mean), **named
     )

@@ -1,7 +1,6 @@
 """PCA of all the rows so far, from their running covariance."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,11 +8,10 @@ from numpy.typing import ArrayLike
 from jaxclassic import pca
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
-from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import pytree, static, stored_as
 from jaxclassic._data import settings
-from jaxclassic.online import wide
-from jaxclassic.online.batch import read_features
+from jaxclassic.online import two_float
+from jaxclassic.online.batch import Examples, FeatureSpec, read_features
 from jaxclassic.online.running import MomentLearner, Moments
 from jaxclassic.online.state import read_forgetting, require_kind
 
@@ -21,7 +19,12 @@ from jaxclassic.online.state import read_forgetting, require_kind
 @stored_as("PCALearner")
 @pytree
 class PCALearner(MomentLearner):
-    """The state that `init` and `update` give: the running mean and covariance."""
+    """The state that `init` and `update` give: the running mean and covariance.
+
+    Attributes:
+        columns: the names of the features, or None if they have none.
+        k: the number of components that the model keeps.
+    """
 
     k: int = static()
     standardize: bool = static()
@@ -30,11 +33,11 @@ class PCALearner(MomentLearner):
     @property
     def model(self) -> pca.PCA:
         """The `PCA` so far. Each use decomposes the covariance, so keep the result."""
-        return self._decomposed(_model, 2, self.k, self.standardize)
+        return self._decomposed(lambda state: (_model(state), True), 2, self.k, self.standardize)
 
 
 def init(
-    features: Any,
+    features: FeatureSpec,
     k: int | None = None,
     *,
     standardize: bool = False,
@@ -78,7 +81,7 @@ def init(
     )
 
 
-def update(state: PCALearner, X: Features, *, sample_weight: ArrayLike | None = None) -> PCALearner:
+def update(state: PCALearner, X: Examples, *, sample_weight: ArrayLike | None = None) -> PCALearner:
     """Merge some rows into the running mean and covariance.
 
     Args:
@@ -109,7 +112,7 @@ def update(state: PCALearner, X: Features, *, sample_weight: ArrayLike | None = 
 @compiled()
 def _model(state: PCALearner) -> pca.PCA:
     model = pca.fit(
-        state.moments.stand_ins(), state.k, standardize=state.standardize, whiten=state.whiten
+        state.moments.sigma_points(), state.k, standardize=state.standardize, whiten=state.whiten
     )
-    origin = wide.as_origin(state.moments.mean)
+    origin = two_float.as_origin(state.moments.mean)
     return dataclasses.replace(model, centre=0 * model.centre, origin=origin, columns=state.columns)

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from jaxclassic._base import random
 from jaxclassic._base.pytree import stored_as
 from jaxclassic._data.boundary import pad_rows
-from jaxclassic.online import wide
+from jaxclassic.online import two_float
 
 
 @stored_as("Reservoir")
@@ -47,14 +47,15 @@ class Reservoir(NamedTuple):
             return deal(self, (rows, weight))[0]
         count = -(-len(weight) // size)
         rows, weight = (pad_rows(part, count * size) for part in (rows, weight))
-        return lax.scan(deal, self, (rows.reshape(count, size, 2, -1), weight.reshape(count, -1)))[
-            0
-        ]
+        parts = rows.reshape(count, size, 2, -1), weight.reshape(count, -1)
+        return lax.scan(deal, self, parts)[0]
 
     def ages(self) -> Float[Array, " slots"]:
         """How many rows have arrived since each slot was last dealt one."""
         size = len(self.weight)
         return (self.turn[0] - 1 - jnp.arange(size)) % size
 
-    def measured_from(self, point: wide.Wide) -> Float[Array, "slots d"]:
-        return jnp.where(self.weight[:, None] > 0, wide.minus(self.rows.swapaxes(0, 1), point), 0)
+    def measured_from(self, point: two_float.TwoFloat) -> Float[Array, "slots d"]:
+        return jnp.where(
+            self.weight[:, None] > 0, two_float.minus(self.rows.swapaxes(0, 1), point), 0
+        )

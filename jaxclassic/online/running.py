@@ -2,17 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._backend import hardware
 from jaxclassic._base.errors import DataWarning, warn
-from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import is_traced, pytree, stored_as
 from jaxclassic._data.boundary import pad_rows
@@ -21,9 +20,10 @@ from jaxclassic._data.sparse import rows_at
 from jaxclassic._data.tables import column_name
 from jaxclassic._linalg import factorisations, implicit, moments
 from jaxclassic._linalg.principal import RESOLVED
-from jaxclassic.online import wide
-from jaxclassic.online.batch import Batch, SparseRows, read_batch
-from jaxclassic.online.state import State, advance, aged
+from jaxclassic.anomaly.sampling import rows_of
+from jaxclassic.online import two_float
+from jaxclassic.online.batch import Batch, Examples, SparseRows, read_batch
+from jaxclassic.online.state import State, advance, decayed
 
 M = TypeVar("M")
 
@@ -46,44 +46,51 @@ class Moments(NamedTuple):
         return Moments(jnp.zeros(2), jnp.zeros((2, d)), jnp.zeros(d), jnp.zeros(shape))
 
     @staticmethod
-    def known(weight: float, mean: Any, variances: Any) -> "Moments":
+    def known(weight: float, mean: ArrayLike, variances: NDArray[np.floating]) -> "Moments":
         """Those of rows that were measured on the host."""
         parts = (weight, mean, 1.0 * (variances > 0))
-        total, middle, spread = (jnp.asarray(wide.of(np.asarray(x, np.longdouble))) for x in parts)
+        total, middle, spread = (
+            jnp.asarray(two_float.of(np.asarray(x, np.longdouble))) for x in parts
+        )
         unit = np.maximum(np.sqrt(variances), np.finfo(total.dtype).tiny)
         return Moments(total, middle, jnp.asarray(unit, total.dtype), spread)
 
-    def merged(self, X: Any, weight: Array, lost: Array | float = 0.0) -> "Moments":
+    def merged(self, X: Array | SparseRows, weight: Array, lost: Array | float = 0.0) -> "Moments":
         """With a batch of rows, after the earlier ones have `lost` a share of their weight."""
         own, old = weight.sum(), self.weight[0] * (1 - lost)
-        share, batch = own / (old + own), (_SparseBatch if isinstance(X, SparseRows) else _Batch)
-        # Where the batch outweighs the past, its own row is the better place to measure from.
-        start = jnp.where(share > 0.5, batch.row(X, weight.argmax()), self.mean)
-        seen: Any = batch.of(X, weight / own, start)
-        middle = seen.middle
-        past = jnp.where(old > 0, wide.minus(self.mean[:, None], start)[0], middle)
-        reach = jnp.maximum(seen.reach, jnp.abs(past))
-        unit = jnp.maximum(self.unit, moments.power_of_two_below(reach))
+        share = own / (old + own)
+        # Where the batch outweighs the past, its own row is the better point to measure from.
+        start = jnp.where(share > 0.5, _row(X, weight.argmax()), self.mean)
+        rows, stats, shift = _measured_from(start, X, weight / own)
+        middle = stats.mean + shift
+        past = jnp.where(old > 0, two_float.minus(self.mean[:, None], start)[0], middle)
+        extent = jnp.maximum(jnp.abs(stats.low + shift), jnp.abs(stats.high + shift))
+        unit = jnp.maximum(self.unit, moments.power_of_two_below(jnp.maximum(extent, abs(past))))
+        stats = stats._replace(unit=unit)
         gap, ratio, rest = (middle - past) / unit, self.unit / unit, old / (old + own)
         if self.spread.ndim == 3:
             before = self.spread * jnp.outer(ratio, ratio)[None]
-            news = seen.covariance(unit) + rest * jnp.outer(gap, gap)
+            batch_spread = _gram_in_pieces(stats.standard(rows.X), rows.weight) + rest * jnp.outer(
+                gap, gap
+            )
         else:
             before = self.spread * jnp.square(ratio)[None]
-            news = seen.variances(unit) + rest * jnp.square(gap)
-        outweighed = jnp.stack([rest * before[0] + share * news, rest * before[1]])
+            batch_spread = moments.variances(rows, stats) + rest * jnp.square(gap)
+        outweighed = jnp.stack([rest * before[0] + share * batch_spread, rest * before[1]])
         return Moments(
-            wide.plus(self.weight, own - lost * self.weight[0]),
-            wide.plus(start, share * middle + rest * past),
+            two_float.plus(self.weight, own - lost * self.weight[0]),
+            two_float.plus(start, share * middle + rest * past),
             unit,
-            jnp.where(share > 0.5, outweighed, wide.plus(before, share * (news - before[0]))),
+            jnp.where(
+                share > 0.5, outweighed, two_float.plus(before, share * (batch_spread - before[0]))
+            ),
         )
 
     def deviations(self) -> Float[Array, " d"]:
         variances = jnp.diag(self.spread[0]) if self.spread.ndim == 3 else self.spread[0]
         return jnp.sqrt(jnp.maximum(variances, 0)) * self.unit
 
-    def swamped_columns(self) -> list[int]:
+    def dominated_columns(self) -> list[int]:
         """The columns that share rows so far out that rounding hides the others' covariance."""
         spread, weight = np.asarray(self.spread[0], float), float(self.weight[0])
         variances = np.diag(spread)  # in units that are near the largest deviation
@@ -97,8 +104,8 @@ class Moments(NamedTuple):
         lost = values < RESOLVED * np.finfo(self.spread.dtype).eps
         return [int(column) for column in far[(np.abs(vectors[:, lost]) > 1e-3).any(1)]]
 
-    def blurred_columns(self, k: int | None, standardize: bool) -> list[int]:
-        """The columns of a near relation that rounding blurs, if it is among the first k axes."""
+    def unresolved_columns(self, k: int | None, standardize: bool) -> list[int]:
+        """The columns of a near relation that rounding obscures, if it is in the first k axes."""
         spread = np.asarray(self.spread[0], float)
         varying = np.flatnonzero(np.diag(spread) > 0)
         if len(varying) < 2:
@@ -108,15 +115,17 @@ class Moments(NamedTuple):
         values, vectors = np.linalg.eigh(correlation)
         roundings = values / values[-1] / np.finfo(self.spread.dtype).eps
         # An exact relation leaves a little rounding too.
-        blurred = (roundings > 0.8 * len(values) ** 0.5) & (roundings < _ROUGH_ROUNDINGS)
-        if blurred.any() and k is not None and k < len(values):
+        unresolved = (roundings > 0.8 * len(values) ** 0.5) & (roundings < _ROUGH_ROUNDINGS)
+        if unresolved.any() and k is not None and k < len(values):
             scale = np.ones_like(sizes) if standardize else sizes * self.unit[varying]
             least_kept = np.linalg.eigvalsh(correlation * np.outer(scale, scale))[-k]
-            blurred &= 2 * values >= least_kept * np.square(vectors / scale[:, None]).sum(0)
-        loads = np.abs(vectors[:, blurred]).max(1, initial=0)
-        return [int(column) for column in varying[np.argsort(-loads)][:2]] if blurred.any() else []
+            unresolved &= 2 * values >= least_kept * np.square(vectors / scale[:, None]).sum(0)
+        loads = np.abs(vectors[:, unresolved]).max(1, initial=0)
+        return (
+            [int(column) for column in varying[np.argsort(-loads)][:2]] if unresolved.any() else []
+        )
 
-    def stand_ins(self) -> Float[Array, "rows d"]:
+    def sigma_points(self) -> Float[Array, "rows d"]:
         """A few rows with this covariance and a mean of 0, for a batch fit to read."""
         deviations = self.deviations()
         half = deviations[None]
@@ -128,50 +137,27 @@ class Moments(NamedTuple):
         return jnp.concatenate([half, -half])
 
 
-class _Batch(NamedTuple):
-    """A batch's rows, measured from a point near their mean."""
-
-    offsets: Float[Array, "n d"]
-    shares: Float[Array, " n"]
-    middle: Float[Array, " d"]
-    reach: Float[Array, " d"]
-
-    @staticmethod
-    def row(X: Float[Array, "parts n d"], place: Array) -> wide.Wide:
-        return wide.row(X, place)
-
-    @staticmethod
-    def of(X: Float[Array, "parts n d"], shares: Array, start: wide.Wide) -> "_Batch":
-        offsets = jnp.where(shares[:, None] > 0, wide.minus(X, start), 0)
-        return _Batch(offsets, shares, (shares[:, None] * offsets).sum(0), jnp.abs(offsets).max(0))
-
-    def variances(self, unit: Array) -> Float[Array, " d"]:
-        Z = (self.offsets - self.middle[None]) / unit[None]
-        return (self.shares[:, None] * jnp.square(Z)).sum(0)
-
-    def covariance(self, unit: Array) -> Float[Array, "d d"]:
-        return _gram_in_pieces((self.offsets - self.middle[None]) / unit[None], self.shares)
+def _row(X: Array | SparseRows, index: Array) -> two_float.TwoFloat:
+    if isinstance(X, SparseRows):
+        return two_float.plus(X.origin, rows_at(X.rows, index))
+    return two_float.row(X, index)
 
 
-class _SparseBatch(NamedTuple):
-    rows: Rows
-    stats: moments.ColumnStatistics
-    middle: Float[Array, " d"]
-    reach: Float[Array, " d"]
-
-    @staticmethod
-    def row(X: SparseRows, place: Array) -> wide.Wide:
-        return wide.plus(X.origin, rows_at(X.rows, place))
-
-    @staticmethod
-    def of(X: SparseRows, shares: Array, start: wide.Wide) -> "_SparseBatch":
-        rows, shift = Rows(X.rows, shares, jnp.int32(0), jnp.int32(0)), -X.step_to(start)
-        stats = moments.column_statistics(rows)
-        reach = jnp.maximum(jnp.abs(stats.low + shift), jnp.abs(stats.high + shift))
-        return _SparseBatch(rows, stats, stats.mean + shift, reach)
-
-    def variances(self, unit: Array) -> Float[Array, " d"]:
-        return moments.variances(self.rows, self.stats._replace(unit=unit))
+def _measured_from(
+    point: two_float.TwoFloat, X: Array | SparseRows, shares: Array
+) -> tuple[Rows, moments.ColumnStatistics, Array | float]:
+    """The batch's rows and statistics, and what to add to them to measure from `point`."""
+    if isinstance(X, SparseRows):
+        rows = rows_of(X.rows, shares)
+        return rows, moments.column_statistics(rows), -X.step_to(point)
+    Z = jnp.where(shares[:, None] > 0, two_float.minus(X, point), 0)
+    # A bound is enough for the unit, and takes one reduction where the range takes two.
+    mean, bound = (shares[:, None] * Z).sum(0), jnp.abs(Z).max(0)
+    return (
+        rows_of(Z, shares),
+        moments.ColumnStatistics(jnp.ones(()), mean, bound, -bound, bound),
+        0.0,
+    )
 
 
 def _gram_in_pieces(Z: Float[Array, "n d"], weight: Array) -> Float[Array, "d d"]:
@@ -191,29 +177,43 @@ class MomentLearner(State):
     moments: Moments
     log_kept: Float[Array, ""]
 
-    def after(self, X: Features, sample_weight: ArrayLike | None) -> Self:
+    def after(self, X: Examples, sample_weight: ArrayLike | None) -> Self:
+        """Learn from some rows, as the module's `update` does.
+
+        Args:
+            X: a batch of rows, or one example.
+            sample_weight: a weight for each row, or None.
+
+        Returns:
+            The next state.
+
+        Raises:
+            InputError: if the batch has a missing value or the wrong columns.
+        """
         d = self.moments.unit.shape[-1]
         return advance(self, read_batch(X, sample_weight, d, self.columns))
 
     def _decomposed(
         self,
-        make: Callable[[Self], M],
+        make: Callable[[Self], tuple[M, Array | bool]],
         least_rows: int,
         k: int | None = None,
         standardize: bool = True,
     ) -> M:
-        """The model that `make` finds in the moments' first k axes, or in all of them."""
+        """The model from `make`, which also says whether it rests on the moments' first k axes."""
         self._require_rows(least_rows)
+        model, from_moments = self._for_each_element(make)
+        if is_traced(self):
+            return implicit.no_derivative(model, self, "An online model")
         is_one_covariance = self.moments.spread.ndim == 3 and self.seen.ndim == 1
-        if is_one_covariance and not is_traced(self):
+        if is_one_covariance and (is_traced(from_moments) or from_moments):
             self._warn_of_rounding(k, standardize)
-        model = self._for_each_element(make)
-        return implicit.no_derivative(model, self, "An online model") if is_traced(self) else model
+        return model
 
     def _warn_of_rounding(self, k: int | None, standardize: bool) -> None:
         known = jax.device_get(self.moments)
-        if swamped := known.swamped_columns():
-            first, second = (column_name(self.columns, column) for column in swamped[:2])
+        if dominated := known.dominated_columns():
+            first, second = (column_name(self.columns, column) for column in dominated[:2])
             warn(
                 DataWarning(
                     f"A few far rows make up nearly all of the variance of {first} and {second}, "
@@ -221,8 +221,8 @@ class MomentLearner(State):
                     f"if they stand for missing values, or enable float64."
                 )
             )
-        elif blurred := known.blurred_columns(k, standardize):
-            first, second = (column_name(self.columns, column) for column in sorted(blurred))
+        elif unresolved := known.unresolved_columns(k, standardize):
+            first, second = (column_name(self.columns, column) for column in sorted(unresolved))
             warn(
                 DataWarning(
                     f"Some columns, such as {first} and {second}, are so nearly dependent that a "
@@ -231,6 +231,6 @@ class MomentLearner(State):
                 )
             )
 
-    def _learn(self, batch: Batch) -> tuple[Self, Any]:
-        merged = self.moments.merged(batch.X, *aged(batch.weight, self.log_kept))
+    def _learn(self, batch: Batch, weight: Array) -> tuple[Self, int]:
+        merged = self.moments.merged(batch.X, *decayed(weight, self.log_kept))
         return dataclasses.replace(self, moments=merged), 0

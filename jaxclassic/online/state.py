@@ -18,9 +18,10 @@ from jaxclassic._base.status import Status, flag, report_status
 from jaxclassic._base.trainable import hold
 from jaxclassic._data import settings
 from jaxclassic._data.tables import Columns
-from jaxclassic.online import wide
+from jaxclassic.online import two_float
 from jaxclassic.online.batch import Batch
 
+M = TypeVar("M")
 S = TypeVar("S", bound="State")
 
 
@@ -29,29 +30,29 @@ class State:
     """All that a learner keeps. It does not grow with the rows."""
 
     _: dataclasses.KW_ONLY
-    seen: wide.Wide = dataclasses.field(default_factory=lambda: jnp.zeros(2))
+    seen: two_float.TwoFloat = dataclasses.field(default_factory=lambda: jnp.zeros(2))
     rejections: Rejections = dataclasses.field(default_factory=lambda: Rejections(jnp.zeros(3)))
     columns: Columns = static(default=None)
 
     @property
     def n_seen(self) -> Any:
         """The number of rows that the learner has learnt from."""
-        return wide.as_count(self.seen)
+        return two_float.as_count(self.seen)
 
     @property
     def n_rejected(self) -> Any:
         """The number of bad batches that were skipped under a trace."""
         return as_integer(self.rejections.record[..., 0])
 
-    def _learn(self, batch: Batch) -> tuple[Self, Any]:
+    def _learn(self, batch: Batch, weight: Array) -> tuple[Self, Array | int]:
         """The next state, and a status if it is not to be used."""
         raise NotImplementedError
 
-    def _noting(self, batch: Batch, accepted: Array) -> Self:
+    def _with_sample_of(self, batch: Batch, accepted: Array) -> Self:
         """With changes to large arrays, which `_learn` would have copied and checked whole."""
         return self
 
-    def _for_each_element(self, make: Callable[[Self], Any]) -> Any:
+    def _for_each_element(self, make: Callable[[Self], M]) -> M:
         """`make(self)`, which for a batch of states from `vmap` is a batch too."""
         for _ in self.seen.shape[:-1]:
             make = jax.vmap(make)
@@ -62,7 +63,7 @@ class State:
         if not is_traced(self.seen) and np.min(self.n_seen) < least:
             raise InputError(f"A model needs {least} rows, and the learner has seen {self.n_seen}.")
 
-    def _detail(self) -> Any:
+    def _detail(self) -> settings.Scalar:
         """The number that a failure's message quotes."""
         return 0
 
@@ -80,18 +81,18 @@ def advance(state: S, batch: Batch) -> S:
     return after
 
 
-def require_kind(state: Any, kind: type[S]) -> None:
+def require_kind(state: object, kind: type[S]) -> None:
     if not isinstance(state, kind):
         raise InputError(f"update takes the {kind.__name__} from init first, not {state!r:.60}.")
 
 
-def read_forgetting(forgetting: Any) -> Array:
+def read_forgetting(forgetting: settings.Scalar) -> Array:
     """The log of the share of its weight that a row keeps as each later one arrives."""
     share = settings.number("forgetting", forgetting, high=0.5)
     return jnp.log1p(-share)
 
 
-def aged(weight: Any, log_kept: Array) -> tuple[Array, Array]:
+def decayed(weight: Array, log_kept: Array) -> tuple[Array, Array]:
     """A batch's weights once its last row has arrived, and the share that older rows have lost."""
     later = jnp.cumsum((weight > 0)[::-1])[::-1]
     return weight * jnp.exp(log_kept * (later - 1)), -jnp.expm1(log_kept * later[0])
@@ -107,17 +108,17 @@ def _as_wide_as(part: Array, other: Array) -> Array:
 def _advance(state: S, batch: Batch) -> tuple[S, Array]:
     # A float64 learner may be given a batch that was read with float64 disabled.
     batch, fault = jax.tree.map(lambda part: _as_wide_as(part, state.seen), batch).checked()
-    learnt, trouble = state._learn(batch)
+    assert batch.weight is not None
+    learnt, status = state._learn(batch, batch.weight)
     unchanged = set(map(id, jax.tree.leaves(state)))
     changed = [x for x in jax.tree.leaves(learnt) if id(x) not in unchanged]
     floats = [x for x in changed if jnp.issubdtype(x.dtype, jnp.floating)]
     overflow = ~jnp.isfinite(sum((0 * leaf).sum() for leaf in floats))
-    assert batch.weight is not None
     count = (batch.weight > 0).sum().astype(state.seen.dtype)
-    trouble = flag(overflow & (trouble == 0), Status.OVERFLOW, trouble)
-    fault = jnp.where(fault > 0, fault, trouble * (count > 0))
-    learnt = dataclasses.replace(learnt, seen=wide.plus(state.seen, count))
-    kept = select((fault == 0) & (count > 0), learnt, state)._noting(batch, fault == 0)
+    status = flag(overflow & (status == 0), Status.OVERFLOW, status)
+    fault = jnp.where(fault > 0, fault, status * (count > 0))
+    learnt = dataclasses.replace(learnt, seen=two_float.plus(state.seen, count))
+    kept = select((fault == 0) & (count > 0), learnt, state)._with_sample_of(batch, fault == 0)
     return dataclasses.replace(
         kept, rejections=state.rejections.noting(fault, state._detail())
     ), fault

@@ -5,11 +5,19 @@ from typing import Any, NamedTuple
 from jaxclassic._backend import hardware
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.precision import epsilon
+from jaxclassic._base.pytree import take
 from jaxclassic._data import settings
 from jaxclassic._data.boundary import Data
 from jaxclassic._data.rows import padded_size
-from jaxclassic.optimize.solvers import GradientDescent, Lbfgs, Newton
-from jaxclassic.optimize.stochastic import DecayingRate, Schedule, Stochastic
+from jaxclassic.optimize.problem import Problem, flatten
+from jaxclassic.optimize.solvers import GradientDescent, Lbfgs, Method, Newton
+from jaxclassic.optimize.stochastic import (
+    DecayingRate,
+    LearningRate,
+    Optimizer,
+    Schedule,
+    Stochastic,
+)
 
 SOLVERS = ("lbfgs", "newton", "gd", "sgd")
 
@@ -20,11 +28,11 @@ _NEEDS_RATE = "This descent needs a learning_rate. Try 0.001, 0.003, 0.01, ... u
 class Batching(NamedTuple):
     """The keywords of a stochastic fit."""
 
-    optimizer: Any
+    optimizer: Optimizer | None
     epochs: int | None
     batch_size: int | None
     window: int
-    key: Any
+    key: settings.Key
     early_stopping: bool = False
 
     def refuse_for(self, solver: str) -> None:
@@ -38,7 +46,7 @@ class Batching(NamedTuple):
 NO_BATCHING = Batching(None, None, None, 1, 0)
 
 
-def read_tol(tol: Any) -> Any:
+def read_tol(tol: settings.Scalar | None) -> Any:
     return settings.number("tol", epsilon() ** 0.72 if tol is None else tol)
 
 
@@ -47,8 +55,8 @@ def choose_method(
     data: Data,
     n_params: int,
     max_iter: int | None,
-    tol: Any,
-    learning_rate: Any,
+    tol: settings.Scalar | None,
+    learning_rate: LearningRate | None,
     batching: Batching,
     safe_rate: float | None = None,
 ) -> tuple[Any, int]:
@@ -73,40 +81,52 @@ def choose_method(
     return Lbfgs(tol), max_iter
 
 
-def refuse_rate(solver: str, learning_rate: Any) -> None:
+def refuse_rate(solver: str, learning_rate: LearningRate | None) -> None:
     if learning_rate is not None:
         raise InputError(f"solver={solver!r} finds its own steps. Drop learning_rate, or use 'gd'.")
 
 
-def read_optimizer(optimizer: Any, learning_rate: Any) -> tuple[Any, Any]:
-    """The static factory, and the rate as a pytree."""
+def one_start(method: Method | Stochastic, problem: Problem, params: object) -> tuple[Problem, Any]:
+    """The start of a run. An optax optimiser sees the parameters' shapes, and the rest a vector."""
+    return take((problem, params if isinstance(method, Stochastic) else flatten(params)), None)
+
+
+def read_optimizer(
+    optimizer: Optimizer | None, learning_rate: LearningRate | None, whitened: bool = False
+) -> tuple[Optimizer, LearningRate | None]:
+    """The factory, and the rate as a pytree. Unless `whitened`, only Adam may have no rate."""
+    import optax  # slow to import, and the other solvers may not need it
+
     if optimizer is not None and not callable(optimizer):
         raise InputError(
             "optimizer must be a function of the rate, like optax.adam and not optax.adam(0.01): "
             "each new optax object would compile again. Pass the rate as learning_rate."
         )
+    if learning_rate is None and not whitened and optimizer not in (None, optax.adam):
+        raise InputError(_NEEDS_RATE)
     if callable(learning_rate) and not isinstance(learning_rate, DecayingRate):
         learning_rate = Schedule(learning_rate)
     elif learning_rate is not None and not callable(learning_rate):
         learning_rate = settings.number("learning_rate", learning_rate, strict=True)
-    return optimizer, learning_rate
+    return optimizer or optax.adam, learning_rate
 
 
 def _stochastic(
-    data: Data, max_iter: int | None, tol: Any, rate: Any, batching: Batching, whitened: bool
+    data: Data,
+    max_iter: int | None,
+    tol: settings.Scalar | None,
+    rate: LearningRate | None,
+    batching: Batching,
+    whitened: bool,
 ) -> Stochastic:
-    import optax  # slow to import, and the other solvers may not need it
-
-    optimizer, rate = read_optimizer(batching.optimizer, rate)
+    optimizer, rate = read_optimizer(batching.optimizer, rate, whitened)
     if rate is None and not whitened:
-        if optimizer not in (None, optax.adam):
-            raise InputError(_NEEDS_RATE)
         rate = settings.number("learning_rate", 1e-3)
     if batching.epochs is not None and max_iter is not None:
         raise InputError("For 'sgd', max_iter counts epochs. Pass one of max_iter and epochs.")
     size = padded_size(data.total_rows)
     usual = max(32, min(size // 256, hardware.tuning().sgd_batch))
-    usual = max(usual, min(size // 512, 2048) * whitened)  # a round bowl needs few steps
+    usual = max(usual, min(size // 512, 2048) * whitened)  # being well conditioned, it needs few
     batch_size = usual if batching.batch_size is None else batching.batch_size
     batch_size = settings.count("batch_size", batch_size)
     batch_size = batch_size if data.rows.axis else min(batch_size, size)
@@ -123,7 +143,7 @@ def _stochastic(
         rate,
         settings.number("tol", 1e-3 if tol is None else tol) if stops_itself else None,
         settings.random_key(batching.key),
-        optimizer or optax.adam,
+        optimizer,
         epochs,
         batch_size,
         settings.count("window", batching.window),

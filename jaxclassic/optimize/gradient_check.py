@@ -1,12 +1,12 @@
 """Gradient checking: a gradient against (J(θ + ε) - J(θ - ε)) / 2ε."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._base.errors import GradientError, InputError, TracingError
 from jaxclassic._base.precision import full_precision
@@ -14,6 +14,8 @@ from jaxclassic._base.pytree import under_trace
 from jaxclassic._base.trainable import release
 from jaxclassic._data import settings
 from jaxclassic._data.origin import Origin
+
+Params = TypeVar("Params")
 
 # Relative to each parameter. The step that agrees best counts, so that neither a parameter's
 # units nor a nearby kink fails a right gradient. No step makes a wrong one agree.
@@ -58,9 +60,9 @@ class GradientCheck:
 
 
 def check_gradients(
-    f: Callable[[Any], Any],
-    params: Any,
-    grad: Any = None,
+    f: Callable[[Params], ArrayLike],
+    params: Params,
+    grad: Callable[[Params], Params] | Params | None = None,
     *,
     tolerance: float = 1e-4,
     max_directions: int = 32,
@@ -92,11 +94,12 @@ def check_gradients(
 
     Example:
         >>> import numpy as np, jaxclassic as jc
+        >>> params = {"w": np.array([1.0, 2.0])}
         >>> f = lambda p: (p["w"] ** 3).sum()
-        >>> jc.optimize.check_gradients(f, {"w": np.array([1.0, 2.0])}).ok
+        >>> jc.optimize.check_gradients(f, params).ok
         True
         >>> wrong = lambda p: {"w": 2 * p["w"] ** 2}
-        >>> jc.optimize.check_gradients(f, {"w": np.array([1.0, 2.0])}, wrong, raise_on_failure=False)
+        >>> jc.optimize.check_gradients(f, params, wrong, raise_on_failure=False)
         GradientCheck(FAILED: worst relative error 3.3e-01, at params['w'])
     """
     if under_trace(params):
@@ -116,25 +119,25 @@ def check_gradients(
 
 
 def _errors(
-    f: Any, params: Any, grad: Any, most: int, rng: np.random.Generator
+    f: Callable[[Any], Any], params: Any, grad: Any, most: int, rng: np.random.Generator
 ) -> dict[str, float]:
     params, grad = release((params, grad))
     named, structure = jax.tree.flatten_with_path(params)
     names = [f"params{jax.tree_util.keystr(path)}" for path, _ in named]
     point = [settings.parameter(name, leaf) for name, (_, leaf) in zip(names, named, strict=True)]
 
-    def tree(leaves: list[NDArray[Any]]) -> Any:
+    def tree(leaves: list[NDArray[np.float64]]) -> Any:
         return jax.tree.unflatten(structure, jax.device_put(leaves))
 
-    level = np.asarray(f(tree(point)))
-    if level.ndim or not np.isfinite(level):
-        raise InputError(f"f must return one finite number at params, not {level!r}.")
+    value = np.asarray(f(tree(point)))
+    if value.ndim or not np.isfinite(value):
+        raise InputError(f"f must return one finite number at params, not {value!r}.")
     gradient = jax.grad(f) if grad is None else grad
     # A pytree of gradients may be callable too, as a module is.
     is_function = callable(gradient) and all(map(callable, jax.tree.leaves(gradient)))
     claimed = _like(point, gradient(tree(point)) if is_function else gradient, structure)
 
-    def error_along(index: int, direction: NDArray[Any], typical: float) -> float:
+    def error_along(index: int, direction: NDArray[np.float64], typical: float) -> float:
         expected, least = float(np.sum(claimed[index] * direction)), np.inf
         for step in _STEPS:
             ends = [
@@ -145,12 +148,12 @@ def _errors(
             ]
             measured = (ends[0] - ends[1]) / (2 * step)
             # What rounding does to the quotient, magnified so that a true 0 passes.
-            rounding_error = 1e6 * float(np.finfo(level.dtype).eps) * abs(float(level)) / _STEPS[0]
+            rounding_error = 1e6 * float(np.finfo(value.dtype).eps) * abs(float(value)) / _STEPS[0]
             size = max(
                 abs(expected),
                 abs(measured),
                 typical,
-                rounding_error * (level.dtype == np.float64),
+                rounding_error * (value.dtype == np.float64),
                 1e-300,
             )
             least = float(np.fmin(least, abs(measured - expected) / size))
@@ -161,10 +164,10 @@ def _errors(
     errors = {}
     for index, fixed in enumerate(_is_origin(params)):
         if point[index].size and not fixed:
-            reach = np.maximum(np.abs(point[index]), 1)
-            typical = 1e-3 * float(np.abs(claimed[index] * reach).max())
+            unit = np.maximum(np.abs(point[index]), 1)
+            typical = 1e-3 * float(np.abs(claimed[index] * unit).max())
             errors[names[index]] = max(
-                error_along(index, direction * reach, typical)
+                error_along(index, direction * unit, typical)
                 for direction in _directions(point[index].shape, most, rng)
             )
     if not errors:
@@ -172,14 +175,18 @@ def _errors(
     return errors
 
 
-def _directions(shape: tuple[int, ...], most: int, rng: np.random.Generator) -> Any:
+def _directions(
+    shape: tuple[int, ...], most: int, rng: np.random.Generator
+) -> Iterable[NDArray[np.float64]]:
     size = int(np.prod(shape))
     if size <= most:
         return np.eye(size).reshape(size, *shape)
     return (rng.normal(size=shape) / size**0.5 for _ in range(most))
 
 
-def _like(point: list[NDArray[Any]], gradient: Any, structure: Any) -> list[NDArray[Any]]:
+def _like(
+    point: list[NDArray[np.float64]], gradient: object, structure: Any
+) -> list[NDArray[np.float64]]:
     try:
         leaves = [np.asarray(leaf, float) for leaf in structure.flatten_up_to(gradient)]
     except ValueError as error:
@@ -190,7 +197,7 @@ def _like(point: list[NDArray[Any]], gradient: Any, structure: Any) -> list[NDAr
     return leaves
 
 
-def _is_origin(params: Any) -> list[bool]:
+def _is_origin(params: object) -> list[bool]:
     """For each leaf, whether it is a model's origin, which is a constant and not a parameter."""
     nodes = jax.tree.leaves(params, is_leaf=lambda node: isinstance(node, Origin))
     return [isinstance(node, Origin) for node in nodes for _ in jax.tree.leaves(node)]

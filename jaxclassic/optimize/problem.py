@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -40,7 +41,7 @@ class Problem:
     well_scaled: ClassVar[bool] = False
     # If not, the gradient need not vanish at a minimum.
     smooth: ClassVar[bool] = True
-    # The Newton steps without a gain after which no more is to be hoped for.
+    # The Newton steps without a gain after which the fit has stalled.
     patience: ClassVar[int] = 4
 
     def params(self, theta: Vector) -> Any:
@@ -51,7 +52,7 @@ class Problem:
         """Each row's cost."""
         raise NotImplementedError
 
-    def penalty(self, params: Any) -> Any:
+    def penalty(self, params: Any) -> Array | float:
         """What is added once to the mean cost."""
         return 0.0
 
@@ -59,7 +60,7 @@ class Problem:
         """How many numbers `costs` makes for each row."""
         return 1
 
-    def negligible(self) -> Any:
+    def negligible(self) -> Array | float:
         """An objective as good as 0, below which tolerances stop being relative."""
         return 1e-20
 
@@ -67,11 +68,11 @@ class Problem:
         """The size of gradient that `tol` is a share of."""
         return jnp.maximum(jnp.abs(objective), self.negligible())
 
-    def notable_fall(self, first: Array) -> Array:
+    def decrease_scale(self, first: Array) -> Array:
         """The fall in cost that a stochastic fit's `tol` is a share of."""
         return jnp.abs(first)
 
-    def unit(self) -> Any:
+    def unit(self) -> Array | None:
         """The size of θ and of the gradient, for the optimisers that take both to be near 1."""
         return None
 
@@ -102,7 +103,7 @@ class Problem:
         """Whether the gain that Newton's `step` predicts is about all that there is to gain."""
         return jnp.asarray(True)
 
-    def block_cost(self, block: Block, params: Any) -> Array:
+    def block_cost(self, block: Block, params: object) -> Array:
         """The block's share of the mean cost."""
         return (block.weight * self.costs(params, block)).sum() / self.weight
 
@@ -122,7 +123,7 @@ class Problem:
         return lambda v: jax.jvp(lambda t: self.value_and_gradient(rows, t)[1], (theta,), (v,))[1]
 
     def gradient_and_hessian(self, rows: Rows, theta: Vector) -> tuple[Vector, Float[Array, "n n"]]:
-        def of_block(block: Block, theta: Vector) -> Any:
+        def of_block(block: Block, theta: Vector) -> tuple[Array, Array]:
             return first_two_derivatives(lambda t: self.block_cost(block, self.params(t)), theta)
 
         data = rows.sum(of_block, theta, width=self.width() * len(theta))
@@ -133,7 +134,7 @@ class Problem:
             lambda t: jnp.asarray(self.penalty(self.params(t)), t.dtype), theta
         )
 
-    def for_line_search(self, rows: Rows) -> Any:
+    def for_line_search(self, rows: Rows) -> Callable[[Vector], Array]:
         """`value` for optax to differentiate. Its own `grad` would not sum across devices."""
         value = jax.custom_jvp(lambda theta: self.value(rows, theta))
 
@@ -152,12 +153,12 @@ class Layout(NamedTuple):
     shapes: tuple[tuple[int, ...], ...]
 
     @staticmethod
-    def of(params: Any) -> "Layout":
+    def of(params: object) -> "Layout":
         leaves, structure = jax.tree.flatten(params)
         return Layout(structure, tuple(leaf.shape for leaf in leaves))
 
 
-def flatten(params: Any) -> Vector:
+def flatten(params: object) -> Vector:
     return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(params)])
 
 
@@ -180,7 +181,7 @@ class TreeProblem(Problem):
 
 
 @full_precision
-def first_two_derivatives(f: Any, x: Array) -> tuple[Array, Array]:
+def first_two_derivatives(f: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
     """The gradient and the Hessian of `f`, from one evaluation."""
     hessian, gradient = jax.jacfwd(lambda x: (jax.grad(f)(x),) * 2, has_aux=True)(x)
     return gradient, hessian

@@ -32,8 +32,8 @@ class Refinement(NamedTuple):
     theta: Vector
     objective: Float[Array, ""]
     status: Int[Array, ""]
-    idle: Int[Array, ""]  # steps since the objective last fell by more than the tolerance
-    calm: Int[Array, ""]  # of those, the last ones that each found the point optimal
+    n_stalled: Int[Array, ""]  # steps since the objective last fell by more than the tolerance
+    n_optimal: Int[Array, ""]  # of those, the last ones that each found the point optimal
     rank: Int[Array, ""]  # of the Hessian, at the last step
     rounding: Float[Array, ""]  # a gain that a gradient of mere rounding may seem to offer
 
@@ -57,17 +57,19 @@ class NewtonCg(loop.OneStart):
         small = jnp.maximum(self.tol, epsilon()) * jnp.maximum(
             jnp.abs(before), problem.negligible()
         )
-        idle = jnp.where(before - objective > small, 0, state.idle + 1)
+        n_stalled = jnp.where(before - objective > small, 0, state.n_stalled + 1)
         stationary = -gradient @ newton.steepest <= small + state.rounding
         # A step that was not solved for is too short to show what holds it back.
         tested = jnp.where(newton.residual < 0.1, direction, newton.steepest)
-        optimal = (idle > 0) & stationary & problem.trusts_newton(rows, theta, tested)
-        calm = jnp.where(optimal, state.calm + 1, 0)
-        hopeless = idle >= problem.patience
-        status = flag(calm >= 2, Status.CONVERGED, flag(hopeless, Status.UNCONFIRMED, RUNNING))
+        optimal = (n_stalled > 0) & stationary & problem.trusts_newton(rows, theta, tested)
+        n_optimal = jnp.where(optimal, state.n_optimal + 1, 0)
+        stalled = n_stalled >= problem.patience
+        status = flag(n_optimal >= 2, Status.CONVERGED, flag(stalled, Status.UNCONFIRMED, RUNNING))
         status = flag((status != RUNNING) & ~local.resolved, Status.UNCONFIRMED, status)
         theta = jnp.where(length > 0, theta + length * direction, theta)
-        return Refinement(problem, theta, objective, status, idle, calm, local.rank, state.rounding)
+        return Refinement(
+            problem, theta, objective, status, n_stalled, n_optimal, local.rank, state.rounding
+        )
 
     def snapshot(self, state: Refinement) -> object:
         return state.problem.params(state.theta)

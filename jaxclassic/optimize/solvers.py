@@ -25,7 +25,7 @@ T = TypeVar("T")
 _LBFGS_MEMORY = 10
 # L-BFGS gains fastest in its first iterations, and the curvature is not worth measuring before.
 _FIRST_RESCALING = 12
-# If Newton's method needs more, rounding has spoiled its Hessian, and `refining` does better.
+# If Newton's method needs more, rounding has corrupted its Hessian, and `refining` does better.
 MAX_NEWTON_STEPS = 30
 # With products rounded to 10 bits, a gradient of less than this is mostly rounding.
 _ROUGH_TOL = 3e-3
@@ -77,7 +77,7 @@ class Method:
     def conclude(self, rows: Rows, state: Search) -> Search:
         return state._replace(memory=None)
 
-    def snapshot(self, state: Search) -> Any:
+    def snapshot(self, state: Search) -> object:
         return state.problem.params(state.theta)
 
     def group_size(self, rows: Rows, n_starts: int) -> int:
@@ -85,29 +85,29 @@ class Method:
         return hardware.group_size(n_starts, rows.n_features**2 + rows.block_size(0), 2**24)
 
     @property
-    def detail(self) -> Any:
+    def detail(self) -> Array | float:
         """The number that this solver's failure quotes."""
         return 0
 
-    def _fresh_memory(self, rows: Rows, search: Search) -> Any:
+    def _fresh_memory(self, rows: Rows, search: Search) -> object:
         return None
 
-    def _judged(self, search: Search, stuck: Any) -> Search:
+    def _judged(self, search: Search, stuck: Array | bool) -> Search:
         """`search` with its status. `stuck` says that rounding leaves no step to take."""
         size = jnp.abs(search.gradient)
         peak = jnp.maximum(search.peak, size)
-        level = search.problem.steepness(search.objective)
+        reference = search.problem.steepness(search.objective)
         loose = jnp.maximum(self.tol, 3 * epsilon() ** 0.5)
         if search.problem.well_scaled:
-            converged = size.max() <= self.tol * level
+            converged = size.max() <= self.tol * reference
             # A far row can make the first gradient huge, but a whitened log loss's is under 1.
             start = jnp.minimum(peak.max(), 1) if search.problem.unit() is None else 0
-            near_enough = size.max() <= loose * jnp.maximum(level, loose * start)
+            near_enough = size.max() <= loose * jnp.maximum(reference, loose * start)
         else:
             # In unknown units either test can pass by chance, so an early stop needs both.
             gain = size * jnp.maximum(jnp.abs(search.theta), 1)
-            converged = ((gain <= self.tol * level) & (size <= self.tol * peak)).all()
-            near_enough = ((gain <= loose * level) | (size <= loose * peak)).all()
+            converged = ((gain <= self.tol * reference) & (size <= self.tol * peak)).all()
+            near_enough = ((gain <= loose * reference) | (size <= loose * peak)).all()
         status = flag(stuck, Status.STALLED if search.problem.smooth else Status.CONVERGED, RUNNING)
         status = flag(converged | (stuck & near_enough), Status.CONVERGED, status)
         return search._replace(
@@ -127,7 +127,7 @@ class GradientDescent(Method):
     learning_rate: Float[Array, ""]
 
     @property
-    def detail(self) -> Any:
+    def detail(self) -> Array:
         return self.learning_rate
 
     def step(self, rows: Rows, state: Search) -> Search:
@@ -135,8 +135,8 @@ class GradientDescent(Method):
         objective, gradient = state.problem.value_and_gradient(rows, theta)
         costs = state.memory._replace(lowest=jnp.minimum(state.memory.lowest, objective))
         moved = state._replace(theta=theta, objective=objective, gradient=gradient, memory=costs)
-        blurred = self.rough & (objective >= state.objective)
-        moved = self._judged(moved, stuck=_same_point(theta, state.theta) | blurred)
+        rounding_bound = self.rough & (objective >= state.objective)
+        moved = self._judged(moved, stuck=_same_point(theta, state.theta) | rounding_bound)
         exploded = has_exploded(objective, costs.first) | (moved.status == Status.OVERFLOW)
         return moved._replace(status=flag(exploded, Status.DIVERGED, moved.status))
 
@@ -161,7 +161,7 @@ class _Curvature(NamedTuple):
 
 @pytree
 class Lbfgs(Method):
-    """Limited-memory BFGS with a zoom line search, which goes by slopes once values blur."""
+    """Limited-memory BFGS with a zoom line search, which uses slopes once rounding hides gains."""
 
     def step(self, rows: Rows, state: Search) -> Search:
         if state.problem.rescaling_cost(rows) is not None:
@@ -226,11 +226,11 @@ class Newton(Method):
         )
         # The step is taken even so, and squares an error that is already small.
         decrement = -gradient @ direction
-        level = jnp.maximum(jnp.abs(state.objective), problem.negligible())
-        converged = decrement <= jnp.maximum(self.tol, epsilon() ** 1.5) * level
+        reference = jnp.maximum(jnp.abs(state.objective), problem.negligible())
+        converged = decrement <= jnp.maximum(self.tol, epsilon() ** 1.5) * reference
         if not problem.well_scaled:
-            reach = jnp.maximum(self.tol, epsilon()) ** 0.5 * jnp.maximum(jnp.abs(theta), 1)
-            converged &= (jnp.abs(direction) <= reach).all()
+            short_step = jnp.maximum(self.tol, epsilon()) ** 0.5 * jnp.maximum(jnp.abs(theta), 1)
+            converged &= (jnp.abs(direction) <= short_step).all()
         stuck = _same_point(theta, state.theta)
         moved = self._judged(moved, stuck)
         status = moved.status
@@ -246,17 +246,17 @@ def backtrack(
     direction: Vector,
     slope: Array,
     rest: T = None,  # type: ignore[assignment]
-    needed: Any = True,
+    needed: Array | bool = True,
 ) -> tuple[Array, tuple[Array, T]]:
     """The first of the lengths 1, 1/2, 1/4, ... that meets Armijo's condition, and what is there.
 
     `evaluate` gives the objective and something like `rest`. Unless it is `needed`, it is not run.
     """
 
-    def halved(trial: tuple[Array, Any]) -> tuple[Array, Any]:
+    def halved(trial: tuple[Array, tuple[Array, T]]) -> tuple[Array, tuple[Array, T]]:
         return trial[0] / 2, evaluate(state.theta + trial[0] / 2 * direction)
 
-    def fails(trial: tuple[Array, Any]) -> Array:
+    def fails(trial: tuple[Array, tuple[Array, T]]) -> Array:
         length, (value, _) = trial
         falls = value <= state.objective + 1e-4 * length * slope + rounding_error(state)
         return needed & ((length > 1) | (~falls & (length > 2.0**-60)))

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,17 +21,32 @@ from jaxclassic.optimize.problem import Problem, has_exploded
 if TYPE_CHECKING:
     import optax  # slow to import, so that is left until a program is traced
 
+Params = TypeVar("Params")
+Extra = TypeVar("Extra")
+
+
+class RateSchedule(Protocol):
+    """A function from the number of updates so far to the next one's rate."""
+
+    def __call__(self, t: Any, /) -> settings.Scalar: ...
+
+
+LearningRate = settings.Scalar | RateSchedule
+# A function of the rate, such as `optax.adam`.
+Optimizer = Callable[..., "optax.GradientTransformation"]
+
 _FIRST_COST_ROWS = 4096  # the cost at the start is not worth a pass over more
 _PATIENT_EPOCHS, _PATIENT_UPDATES = 10, 300
+_MAX_DEFAULT_RATE = 0.1
 
 
 @full_precision
 def batch_update(
-    cost: Callable[[Any], tuple[Array, Any]],
-    params: Any,
+    cost: Callable[[Params], tuple[Array, Extra]],
+    params: Params,
     optimizer: "optax.GradientTransformation",
-    state: Any,
-) -> tuple[Any, Any, Any]:
+    state: "optax.OptState",
+) -> tuple[Params, "optax.OptState", Extra]:
     """Take one step of an optax optimiser, as a pure function.
 
     Args:
@@ -55,11 +70,11 @@ def batch_update(
 
 
 def _update(
-    cost: Callable[[Any], tuple[Array, Any]],
-    params: Any,
+    cost: Callable[[Params], tuple[Array, Extra]],
+    params: Params,
     optimizer: "optax.GradientTransformation",
-    state: Any,
-) -> tuple[Any, Any, Any]:
+    state: "optax.OptState",
+) -> tuple[Params, "optax.OptState", Extra]:
     """At the precision of the loop that calls it."""
     import optax
 
@@ -75,7 +90,7 @@ class DecayingRate:
     c1: Float[Array, ""]
     c2: Float[Array, ""]
 
-    def __call__(self, t: Any) -> Array:
+    def __call__(self, t: int | Array) -> Array:
         return self.c1 / (t + self.c2)
 
 
@@ -107,17 +122,22 @@ def decaying_rate(c1: settings.Scalar, c2: settings.Scalar) -> DecayingRate:
 class Schedule:
     """A user's own schedule. It is static, so a new function compiles again."""
 
-    function: Callable[[Any], Any] = static()
+    function: RateSchedule = static()
 
-    def __call__(self, t: Any) -> Array:
+    def __call__(self, t: Array) -> settings.Scalar:
         return self.function(t)
+
+
+def first_rate(rate: LearningRate) -> settings.Scalar:
+    """The rate of the first update, which the message of a divergence quotes."""
+    return rate(0) if callable(rate) else rate
 
 
 class _Best(NamedTuple):
     theta: Any  # kept only for early stopping
     score: Float[Array, ""]
-    marked: Float[Array, ""]  # the score at the last clear gain
-    idle: Int[Array, ""]  # epochs since then
+    reference: Float[Array, ""]  # the score at the last clear gain
+    n_stalled: Int[Array, ""]  # epochs since then
 
 
 class Epochs(NamedTuple):
@@ -128,7 +148,7 @@ class Epochs(NamedTuple):
     objective: Float[Array, ""]  # the mean over the last epoch, until the end makes it exact
     first: Float[Array, ""]
     epoch: Int[Array, ""]
-    memory: Any
+    memory: "optax.OptState"
     best: _Best
     monitor: Float[Array, "windows 2"]
     status: Int[Array, ""]
@@ -138,18 +158,18 @@ class Epochs(NamedTuple):
 class Stochastic:
     """A start is a `(problem, theta)`. Rows may carry a weight for validation in `per_row`."""
 
-    rate: Any  # a number or a schedule; None for one that suits a whitened problem
+    rate: LearningRate | None  # a number or a schedule; None for one that suits a whitened problem
     tol: Float[Array, ""] | None  # None runs every epoch
     key: Array
-    optimizer: Callable[[Any], Any] = static()
+    optimizer: Optimizer = static()
     epochs: int = static()  # at most
     batch_size: int = static()
     window: int = static()
     capped: bool = static()  # whether `epochs` is a limit that it should stop short of
 
     @property
-    def detail(self) -> Any:
-        return self.rate(0) if callable(self.rate) else 0.1 if self.rate is None else self.rate
+    def detail(self) -> settings.Scalar:
+        return _MAX_DEFAULT_RATE if self.rate is None else first_rate(self.rate)
 
     def init(self, rows: Rows, start: tuple[Problem, Any]) -> Epochs:
         problem, theta = start
@@ -196,7 +216,7 @@ class Stochastic:
             memory=memory,
             monitor=self._monitored(rows, state, seen, count),
         )
-        return self._judged(rows, moved, count)
+        return self._with_status(rows, moved, count)
 
     def conclude(self, rows: Rows, state: Epochs) -> Epochs:
         theta = state.theta if rows.per_row is None else state.best.theta
@@ -207,13 +227,15 @@ class Stochastic:
         status = flag(worse, Status.DIVERGED, state.status)
         return state._replace(theta=theta, objective=objective, memory=None, status=status)
 
-    def snapshot(self, state: Epochs) -> Any:
+    def snapshot(self, state: Epochs) -> object:
         return state.problem.params(state.theta)
 
     def group_size(self, rows: Rows, n_starts: int) -> int:
         return hardware.group_size(n_starts, 2 * rows.size, 2**25)
 
-    def _optimizer(self, count: Array, problem: Problem, theta: Any) -> Any:
+    def _optimizer(
+        self, count: Array, problem: Problem, theta: object
+    ) -> "optax.GradientTransformation":
         import optax
 
         optimizer, unit = self.optimizer(self._rate(count, theta)), problem.unit()
@@ -221,12 +243,12 @@ class Stochastic:
             return optimizer
         return optax.chain(optax.scale(1 / unit), optimizer, optax.scale(unit))
 
-    def _rate(self, count: Array, theta: Any) -> Any:
+    def _rate(self, count: Array, theta: Any) -> LearningRate:
         if self.rate is not None:
             return self.rate
         # Falling in a straight line to 0 needs no tuning (Defazio et al. 2023).
         updates = self.epochs * jnp.ceil(count / self.batch_size)
-        stable = min(0.1, self.batch_size / (self.batch_size + theta.size) / 2)
+        stable = min(_MAX_DEFAULT_RATE, self.batch_size / (self.batch_size + theta.size) / 2)
         peak = jnp.minimum(stable, 3 * updates**-0.5)
         return lambda t: peak * jnp.maximum(1 - t / updates, 0)
 
@@ -234,12 +256,12 @@ class Stochastic:
         # The examples before this epoch, as whole windows and a rest, so that nothing overflows.
         carried, rest = jnp.divmod(state.epoch * (count % self.window), self.window)
         whole = state.epoch * (count // self.window) + carried
-        place = (rest + jnp.arange(len(seen), dtype=jnp.int32) * rows.n_devices) // self.window
-        sums = jax.ops.segment_sum(seen, place, len(seen) * rows.n_devices // self.window + 2)
+        window = (rest + jnp.arange(len(seen), dtype=jnp.int32) * rows.n_devices) // self.window
+        sums = jax.ops.segment_sum(seen, window, len(seen) * rows.n_devices // self.window + 2)
         indices = whole + jnp.arange(len(sums), dtype=jnp.int32)
         return state.monitor.at[indices].add(rows.across_devices(sums), mode="drop")
 
-    def _judged(self, rows: Rows, state: Epochs, count: Array) -> Epochs:
+    def _with_status(self, rows: Rows, state: Epochs, count: Array) -> Epochs:
         score, best = state.objective, state.best
         if rows.per_row is not None:
             held_out = dataclasses.replace(rows, weight=rows.per_row)
@@ -249,14 +271,16 @@ class Stochastic:
             best = best._replace(theta=select(score < best.score, state.theta, best.theta))
         finished = state.epoch >= self.epochs
         if self.tol is not None:
-            gained = score < best.marked - self.tol * state.problem.notable_fall(state.first)
-            marked, idle = (
-                jnp.where(gained, score, best.marked),
-                jnp.where(gained, 0, best.idle + 1),
+            gained = score < best.reference - self.tol * state.problem.decrease_scale(state.first)
+            reference, n_stalled = (
+                jnp.where(gained, score, best.reference),
+                jnp.where(gained, 0, best.n_stalled + 1),
             )
-            best = best._replace(score=jnp.minimum(score, best.score), marked=marked, idle=idle)
-            patient = idle * jnp.ceil(count / self.batch_size) >= _PATIENT_UPDATES
-            finished = ((idle >= _PATIENT_EPOCHS) & patient) | (finished & (not self.capped))
+            best = best._replace(
+                score=jnp.minimum(score, best.score), reference=reference, n_stalled=n_stalled
+            )
+            patient = n_stalled * jnp.ceil(count / self.batch_size) >= _PATIENT_UPDATES
+            finished = ((n_stalled >= _PATIENT_EPOCHS) & patient) | (finished & (not self.capped))
         exploded = has_exploded(state.objective, state.first)
         status = flag(exploded, Status.DIVERGED, flag(finished, Status.CONVERGED, RUNNING))
         return state._replace(best=best, status=status)
@@ -274,7 +298,7 @@ def hold_out(rows: Rows, share: Array, key: Array) -> Rows:
 # These two make a gradient the sum of the devices' gradients, whatever shard_map keeps track of.
 
 
-def _summing_gradients(rows: Rows, params: Any) -> Any:
+def _summing_gradients(rows: Rows, params: Params) -> Params:
     if rows.axis is None:
         return params
     spread = jax.custom_vjp(rows.varying)

@@ -1,10 +1,9 @@
 """The standard errors of a linear model, and their intervals."""
 
-from typing import Any
-
 import numpy as np
 import scipy
 from jaxtyping import Array, Float
+from numpy.typing import NDArray
 
 from jaxclassic._base.pytree import pytree, stored_as
 from jaxclassic._data import settings
@@ -27,7 +26,7 @@ class StandardErrors:
     estimates: tuple[Array, Array]
     degrees_of_freedom: Float[Array, ""]  # infinite where the noise is not estimated
 
-    def intervals(self, level: float = 0.95) -> tuple[Any, Any]:
+    def intervals(self, level: float = 0.95) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Compute a confidence interval for each weight and for the bias.
 
         Args:
@@ -40,10 +39,12 @@ class StandardErrors:
             InputError: if `level` is not between 0 and 1.
         """
         level = settings.number("level", level, high=1, strict=True, dtype=np.float64)
-        reach = scipy.special.stdtrit(np.asarray(self.degrees_of_freedom, float), (1 + level) / 2)
+        quantile = scipy.special.stdtrit(
+            np.asarray(self.degrees_of_freedom, float), (1 + level) / 2
+        )
         weights, bias = (
             np.stack(
-                [np.asarray(estimate) + sign * reach * np.asarray(error) for sign in (-1, 1)], -1
+                [np.asarray(estimate) + sign * quantile * np.asarray(error) for sign in (-1, 1)], -1
             )
             for estimate, error in zip(self.estimates, (self.weights, self.bias), strict=True)
         )

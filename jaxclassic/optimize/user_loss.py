@@ -28,10 +28,10 @@ from jaxclassic._exec.checkpoints import Place
 from jaxclassic._exec.plan import Iterate, Plan, Step, When
 from jaxclassic._linalg import far_values, implicit, moments, preconditioning, whitening
 from jaxclassic.optimize import refining
-from jaxclassic.optimize.choosing import SOLVERS, Batching, choose_method
-from jaxclassic.optimize.problem import Layout, TreeProblem, Vector, flatten
-from jaxclassic.optimize.solvers import Lbfgs, Newton
-from jaxclassic.optimize.stochastic import Stochastic
+from jaxclassic.optimize.choosing import SOLVERS, Batching, choose_method, one_start
+from jaxclassic.optimize.problem import Layout, Problem, TreeProblem, Vector, flatten
+from jaxclassic.optimize.solvers import Lbfgs, Method, Newton, Search
+from jaxclassic.optimize.stochastic import LearningRate, Optimizer, Stochastic
 
 _SAMPLE = 4096  # rows, whose Hessian says whether all the rows' is worth a look
 _LARGE_UNITS = 1e4  # smaller values cannot hide ordinary ones in their rounding
@@ -54,14 +54,14 @@ class Minimum(NamedTuple):
 
 @processes.together
 def minimize(
-    loss: Callable[..., Any],
-    params: Any,
-    data: Any = None,
+    loss: Callable[..., ArrayLike],
+    params: object,
+    data: object = None,
     *,
-    penalty: Callable[[Any], Any] | None = None,
+    penalty: Callable[[Any], ArrayLike] | None = None,
     solver: Literal["lbfgs", "newton", "gd", "sgd"] = "lbfgs",
-    learning_rate: Any = None,
-    optimizer: Any = None,
+    learning_rate: LearningRate | None = None,
+    optimizer: Optimizer | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     window: int = 1000,
@@ -156,13 +156,13 @@ class _Loss(NamedTuple):
 class _UserProblem(TreeProblem):
     loss: _Loss = static()
 
-    def costs(self, params: Any, block: Block) -> Array:
-        def of_row(row: Any) -> Array:
+    def costs(self, params: object, block: Block) -> Array:
+        def of_row(row: tuple[object, ...]) -> Array:
             return jnp.reshape(self.loss.cost(params, *row[: len(row) * self.loss.reads_rows]), ())
 
         return jax.vmap(of_row)(block.X)
 
-    def penalty(self, params: Any) -> Any:
+    def penalty(self, params: object) -> Array | float:
         return 0.0 if self.loss.penalty is None else jnp.reshape(self.loss.penalty(params), ())
 
 
@@ -175,8 +175,8 @@ class _Checked(NamedTuple):
 
 @pytree
 class _Plan(Plan):
-    start: Any
-    method: Any
+    start: object
+    method: Method | Stochastic
     loss: _Loss = static()
 
     def steps(self, rows: Rows) -> tuple[Step, ...]:
@@ -186,12 +186,11 @@ class _Plan(Plan):
         resolve = When("in_large_units", (_resolves_columns,), "resolved")
         return _Plan.prepare, Iterate(), _Plan.check, *[refine] * exact, resolve, _Plan.finish
 
-    def prepare(self, rows: Rows) -> tuple[Any, Any]:
+    def prepare(self, rows: Rows) -> tuple[Method | Stochastic, tuple[Problem, Any]]:
         problem = _UserProblem(rows.total_weight(), Layout.of(self.start), self.loss)
-        theta = self.start if isinstance(self.method, Stochastic) else flatten(self.start)
-        return self.method, take((problem, theta), None)
+        return self.method, one_start(self.method, problem, self.start)
 
-    def check(self, rows: Rows, solver: Any, runs: loop.Run) -> _Checked:
+    def check(self, rows: Rows, solver: Method | Stochastic, runs: loop.Run) -> _Checked:
         run, unsettled = take(runs, 0), jnp.asarray(False)
         if isinstance(solver, Lbfgs | Newton):
             unsettled = run.state.status == Status.CONVERGED
@@ -225,13 +224,19 @@ class _Plan(Plan):
         return Minimum(problem.params(theta), run.info(lax.stop_gradient(self.method).detail))
 
 
-def _hand_over(plan: _Plan, rows: Rows, checked: _Checked) -> tuple[Any, ...]:
+def _hand_over(
+    plan: _Plan, rows: Rows, checked: _Checked
+) -> tuple[refining.NewtonCg, loop.Run, loop.Run]:
+    assert isinstance(plan.method, Method)
     state = checked.run.state
     run = refining.handed_over(checked.run, state.problem, state.theta, checked.unsettled)
     return refining.NewtonCg(plan.method.tol), take(run, None), checked.run
 
 
-def _take_back(plan: _Plan, rows: Rows, _: Any, runs: loop.Run, before: loop.Run) -> loop.Run:
+def _take_back(
+    plan: _Plan, rows: Rows, _: refining.NewtonCg, runs: loop.Run, before: loop.Run
+) -> loop.Run:
+    assert isinstance(plan.method, Method)
     after, state = take(runs, 0), before.state
     end, rounding = after.state, 16 * epsilon() * jnp.abs(state.objective)
     gained = state.objective - end.objective > jnp.maximum(
@@ -243,7 +248,7 @@ def _take_back(plan: _Plan, rows: Rows, _: Any, runs: loop.Run, before: loop.Run
     return select(better, after._replace(state=found), before)
 
 
-def _small_gain(solver: Lbfgs | Newton, state: Any) -> Array:
+def _small_gain(solver: Method, state: Search) -> Array:
     return solver.tol * jnp.maximum(jnp.abs(state.objective), state.problem.negligible())
 
 
@@ -267,7 +272,7 @@ def _resolves_columns(plan: _Plan, rows: Rows, checked: _Checked) -> Array:
     return resolved
 
 
-def _warn_of_lost_digits(arrays: Any) -> None:
+def _warn_of_lost_digits(arrays: tuple[object, ...]) -> None:
     """The loss gets the data unshifted, so the cast can turn timestamps into a constant."""
     for path, leaf in jax.tree.leaves_with_path(arrays, is_leaf=lambda x: isinstance(x, list)):
         if isinstance(leaf, jax.Array) or (values := as_array(leaf, "data")).dtype != np.float64:
@@ -297,7 +302,7 @@ def _is_settled(rows: Rows, problem: TreeProblem, theta: Vector, small: Array) -
     return (jnp.abs(gradient @ direction) <= small) & (rows.across_devices(far) == 0)
 
 
-def _checked_descent(rows: Rows, solver: Any, run: loop.Run) -> loop.Run:
+def _checked_descent(rows: Rows, solver: Method | Stochastic, run: loop.Run) -> loop.Run:
     """A descent stays where it stopped, and says so if one Newton step would gain much."""
     state = run.state
     if isinstance(solver, Stochastic) and not solver.capped:
@@ -311,7 +316,9 @@ def _checked_descent(rows: Rows, solver: Any, run: loop.Run) -> loop.Run:
     return run._replace(state=state._replace(status=status))
 
 
-def _scalar_function(name: str, function: Callable[..., Any], *example: Any) -> UserFunction:
+def _scalar_function(
+    name: str, function: Callable[..., ArrayLike], *example: object
+) -> UserFunction:
     traced = UserFunction.of(function, *example)
     if getattr(traced.result, "size", None) != 1:
         raise InputError(

@@ -89,9 +89,9 @@ def solve_in_batches(
         # out again for each number that it gathers.
         def solve_batch(progress: _Progress) -> _Progress:
             _, after, batch, solved = progress
-            new, places = solve(batch, tier.width), jnp.where(batch.piece, n_users, batch.users)
-            users = solved.users.at[places].set(new.users, mode="drop")
-            bias = solved.bias.at[places].set(new.bias, mode="drop")
+            new, indices = solve(batch, tier.width), jnp.where(batch.piece, n_users, batch.users)
+            users = solved.users.at[indices].set(new.users, mode="drop")
+            bias = solved.bias.at[indices].set(new.bias, mode="drop")
             return starting_at(after, Solved(users, bias, solved.error + new.error))
 
         nothing = Solved(*map(jnp.zeros_like, (factors.users, factors.user_bias, factors.offset)))
@@ -119,8 +119,8 @@ def read_pieces(lists: Lists, batch: Batch, width: int, held_out: Array | None =
     items, values = windows(lists.other), windows(lists.value)
     # A window that would pass the end of the ratings is moved back.
     moved = jnp.maximum(batch.start + width - len(lists.other), 0)
-    place = jnp.arange(width, dtype=jnp.int32)[None] - moved[:, None]
-    live = (place >= 0) & (place < (batch.length - batch.piece * width)[:, None])
+    position = jnp.arange(width, dtype=jnp.int32)[None] - moved[:, None]
+    live = (position >= 0) & (position < (batch.length - batch.piece * width)[:, None])
     if held_out is not None:
         live &= ~is_held_out(batch.users[:, None], items, held_out)
     return Pieces(items, values, live)

@@ -34,10 +34,10 @@ _SAMPLE = 1024  # ratings from which the preconditioner is estimated
 
 
 class Terms(NamedTuple):
-    """A rating that is predicted as s costs `weight * s² - 2 * pull * s`, plus a constant."""
+    """A rating that is predicted as s costs `weight * s² - 2 * target * s`, plus a constant."""
 
     weight: Float[Array, "rows width"]
-    pull: Float[Array, "rows width"]
+    target: Float[Array, "rows width"]
     cost: Callable[[Array], Array]  # of the predictions, with that constant
 
 
@@ -67,15 +67,15 @@ def improve_users(
     A row of a batch is a piece of a list, and each of a user's rows carries their whole state.
     A step goes `relaxation` times as far as the minimum along its line; under 2, the cost falls.
     """
-    places = (jnp.linspace(0, 1, _SAMPLE) * (lists.count.sum() - 1)).astype(jnp.int32)[None]
-    sample = Pieces(lists.other[places], lists.value[places], places >= 0)
+    indices = (jnp.linspace(0, 1, _SAMPLE) * (lists.count.sum() - 1)).astype(jnp.int32)[None]
+    sample = Pieces(lists.other[indices], lists.value[indices], indices >= 0)
     per_rating = (terms(sample).weight.T * jnp.square(factors.items[sample.items[0]])).mean(0)
     per_rating += 1e-4 * per_rating.max()  # with no penalty, a factor of mere rounding would grow
     l2, bias_penalty = l2[None], 0 if bias_l2 is None else bias_l2
 
     def solve(batch: Batch, width: int) -> Solved:
         pieces = read_pieces(lists, batch, width, held_out)
-        Z, (weight, pull, cost) = rows_of(factors.items, pieces.items), terms(pieces)
+        Z, (weight, target, cost) = rows_of(factors.items, pieces.items), terms(pieces)
         count = batch.length[:, None].astype(Z.dtype)
         diagonal = count * per_rating[None] + l2 + _negligible(l2)
         bias_scale = _ratio(1, count + bias_penalty)
@@ -89,7 +89,7 @@ def improve_users(
             return jax.vmap(jnp.matmul)(Z, users) + bias
 
         def step(_: Array, old: _Search) -> _Search:
-            errors = pull - weight * old.predicted
+            errors = target - weight * old.predicted
             # With the division as its only reader, the gather of rows is vectorised.
             scaled = (over_pieces(jax.vmap(jnp.matmul)(errors, Z)) - l2 * old.users) / diagonal
             descent = scaled * diagonal

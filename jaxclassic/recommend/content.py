@@ -4,8 +4,11 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
+from numpy.typing import ArrayLike
 
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
@@ -20,13 +23,17 @@ from jaxclassic._data.tables import read_table
 from jaxclassic._data.targets import read_numbers
 from jaxclassic._exec.driver import direct_info
 from jaxclassic.recommend.als import BIAS_L2
-from jaxclassic.recommend.factors import Factors, Prior
+from jaxclassic.recommend.factors import Factors, Prior, RatingArrays
 from jaxclassic.recommend.ids import look_up_all, number_ids, read_distinct_ids
 from jaxclassic.recommend.labelled import split_row_ids
 from jaxclassic.recommend.model import Recommender
 from jaxclassic.recommend.ratings import Ratings, require_ratings
 from jaxclassic.recommend.regressions import update_users
+from jaxclassic.recommend.serving import Numbers
 from jaxclassic.recommend.training import fit_ranker, item_means
+
+# Rows of numbers, or a row for each id.
+FeatureTable = Mapping[int, ArrayLike] | Mapping[str, ArrayLike] | ArrayLike
 
 # The default penalty expects features to explain about a tenth as much as is left unexplained.
 _NOISE_OVER_SIGNAL = 10
@@ -34,19 +41,19 @@ _NOISE_OVER_SIGNAL = 10
 
 def fit_content(
     ratings: Ratings,
-    item_features: Any = None,
+    item_features: FeatureTable | None = None,
     *,
-    user_features: Any = None,
-    ids: Any = None,
+    user_features: FeatureTable | None = None,
+    ids: ArrayLike | None = None,
     l2: settings.Scalar | None = None,
     normalize: bool = True,
     shrinkage: float = BIAS_L2,
     ranking: bool = False,
 ) -> Recommender:
-    """Fit each user's taste for the given features, with an unpenalised intercept.
+    """Regress each user's ratings on the items' features, with an unpenalised intercept.
 
-    Given `user_features`, it fits each item's features to those known tastes instead; an item's
-    intercept is then shrunk as its mean would be.
+    Given `user_features`, it fits each item's features to those known preferences instead; an
+    item's intercept is then shrunk as its mean would be.
 
     Args:
         ratings: a `Ratings`.
@@ -88,16 +95,17 @@ def fit_content(
     usual = _NOISE_OVER_SIGNAL * (features.var(0).sum() or 1)
     means = item_means(ratings, shrinkage, normalize)
     numbers = (features, means, normalize * ratings.mean)
-    model = _regress(
-        ratings.arrays, *(np.asarray(x, working_dtype()) for x in numbers),
+    table, centres, offset = jax.device_put([np.asarray(x, working_dtype()) for x in numbers])
+    penalties = (
         settings.number("l2", usual if l2 is None else l2),
-        settings.number("shrinkage", shrinkage), given=name,
-    )  # fmt: skip
+        settings.number("shrinkage", shrinkage),
+    )
+    model = _regress(ratings.arrays, table, centres, offset, *penalties, given=name)
     check(model)
     return hold(dataclasses.replace(model, ratings=ratings, ranker=fit_ranker(ratings, ranking)))
 
 
-def _aligned(ratings: Ratings, features: Any, ids: Any, name: str) -> tuple[Ratings, Any]:
+def _aligned(ratings: Ratings, features: Any, ids: Any, name: str) -> tuple[Ratings, Numbers]:
     """The ratings, knowing every id that has features, and the features in their order."""
     own = f"{name[:-1]}_ids"
     if isinstance(features, Mapping):
@@ -122,8 +130,10 @@ def _aligned(ratings: Ratings, features: Any, ids: Any, name: str) -> tuple[Rati
 
 
 @compiled("given")
-def _regress(*inputs: Any, given: str) -> Recommender:
-    arrays, features, means, offset, l2, shrinkage = inputs
+def _regress(
+    arrays: RatingArrays, features: Array, means: Array, offset: Array, l2: Array, shrinkage: Array,
+    given: str,
+) -> Recommender:  # fmt: skip
     n_users, k = len(arrays.by_user.count), features.shape[1]
     start = Factors(
         jnp.zeros((n_users, k)),

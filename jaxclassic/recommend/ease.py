@@ -19,7 +19,7 @@ from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import stored_as
 from jaxclassic._linalg.cholesky import inverse_factor
 from jaxclassic.recommend.ratings import Ratings
-from jaxclassic.recommend.serving import Numbers, Places
+from jaxclassic.recommend.serving import Indices, Numbers
 
 MAX_SIDE, _MAX_PRODUCTS = 4096, 5e11
 
@@ -74,7 +74,7 @@ class Ease:
         return self._similarities(ratings, scaled) * self.output_scale
 
     def contributions(
-        self, ratings: Ratings, own: Places, weights: Numbers, items: Places
+        self, ratings: Ratings, own: Indices, weights: Numbers, items: Indices
     ) -> Numbers:
         """What each of a user's own items, across, adds to the score of each of `items`."""
         shape, ones = (len(items), ratings.shape[1]), np.ones(len(items), self.inverse.dtype)

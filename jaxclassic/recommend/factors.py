@@ -1,6 +1,6 @@
 """The numerical side of a recommender, in which users and items are numbered from 0."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -47,8 +47,8 @@ class Factors:
         def rows(table: Array, indices: Array) -> Array:
             return jnp.asarray(table).at[indices].get(mode="fill", wrap_negative_indices=False)
 
-        taste = (rows(self.users, users) * rows(self.items, items)).sum(-1)
-        return self.offset + rows(self.user_bias, users) + rows(self.item_bias, items) + taste
+        interaction = (rows(self.users, users) * rows(self.items, items)).sum(-1)
+        return self.offset + rows(self.user_bias, users) + rows(self.item_bias, items) + interaction
 
     def size(self) -> Array:
         """Compute sum(θ²) + sum(x²), which the penalty multiplies."""
@@ -70,7 +70,7 @@ class Prior(NamedTuple):
     penalty: Float[Array, " k+1"]
 
     @staticmethod
-    def plain(k: int, l2: Any, bias_l2: Any) -> "Prior":
+    def plain(k: int, l2: Array | float, bias_l2: Array | float) -> "Prior":
         return Prior(jnp.zeros(k + 1), jnp.append(jnp.full(k, l2), bias_l2))
 
 

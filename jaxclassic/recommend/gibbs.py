@@ -52,7 +52,7 @@ class Gibbs(OneStart):
     n_kept: int = static()
 
     def init(self, rows: Rows, start: Factors) -> Sampling:
-        # From a weak taste the chain grows the factors that the ratings support.
+        # From small factors the chain grows those that the ratings support.
         start = dataclasses.replace(start, users=0.3 * start.users, items=0.3 * start.items)
         draw = Draw(start, Prior.plain(start.users.shape[1], 0.0, 0.0), self.arrays.spread)
         kept = jax.tree.map(lambda leaf: jnp.zeros((self.n_kept, *leaf.shape)), draw)
@@ -74,9 +74,9 @@ class Gibbs(OneStart):
             (n, k), p = factors.users.shape, profiles.shape[1]
             z = normal(stream, p + 2, k + 1)
             prior = self._draw_prior(factors, lists, profiles, noise, z, state.sweeps)
-            kicks = noise * normal(stream + 1, n, k + 1)
+            perturbations = noise * normal(stream + 1, n, k + 1)
             drawn, error = update_users(
-                factors, lists, prior, biases=self.biases, noise=kicks, axis=rows.axis
+                factors, lists, prior, biases=self.biases, noise=perturbations, axis=rows.axis
             )
             return drawn, prior, jnp.maximum(error, 0)
 

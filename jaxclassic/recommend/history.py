@@ -1,7 +1,6 @@
 """A new user's ratings or events, read and checked against those that a model was fitted to."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -11,13 +10,13 @@ from jaxclassic._data.tables import as_array
 from jaxclassic._data.targets import read_numbers
 from jaxclassic.recommend.ids import Ids, look_up_all, read_id_list
 from jaxclassic.recommend.ratings import Ratings
-from jaxclassic.recommend.serving import Numbers, Places
+from jaxclassic.recommend.serving import Indices, Numbers
 
 
 def read_history(
-    given: Mapping[Any, float] | Ids, known: Ratings, implicit: bool
-) -> tuple[Places, Numbers]:
-    """The places of the user's items, in order, and their ratings or counts."""
+    given: Mapping[int, float] | Mapping[str, float] | Ids, known: Ratings, implicit: bool
+) -> tuple[Indices, Numbers]:
+    """The indices of the user's items, in order, and their ratings or counts."""
     counted = implicit or known.events
     takes_items = counted or not known.spread
     if takes_items and _is_series_of_items(given, known):
@@ -27,8 +26,8 @@ def read_history(
     if pairs is None:
         if not takes_items:
             raise InputError(f"recommend_for takes a dict from item to rating, not {given!r}.")
-        places = look_up_all(known.item_ids, read_id_list(given, "ratings"), "items")
-        items, counts = np.unique(places, return_counts=True)
+        indices = look_up_all(known.item_ids, read_id_list(given, "ratings"), "items")
+        items, counts = np.unique(indices, return_counts=True)
         return items, counts.astype(float) if counted else np.full(len(items), known.mean)
     items = look_up_all(known.item_ids, list(pairs), "items")
     if not pairs:

@@ -11,7 +11,7 @@ from jaxclassic._data.boundary import pad_rows
 from jaxclassic._data.rows import padded_size
 from jaxclassic.recommend.ratings import Ratings
 
-Indices = TypeVar("Indices", Array, NDArray[np.int32])
+HostOrDevice = TypeVar("HostOrDevice", Array, NDArray[np.int32])
 
 _FEWEST_RATINGS, _MOST_RATINGS = 2**11, 2**14  # if a tenth to a fifth of the ratings allows
 
@@ -38,7 +38,7 @@ class Holdout(NamedTuple):
         return Holdout(share, *(pad_rows(column[:size], size) for column in columns))
 
 
-def is_held_out(users: Indices, items: Indices, share: Indices) -> Indices:
+def is_held_out(users: HostOrDevice, items: HostOrDevice, share: HostOrDevice) -> HostOrDevice:
     """A hash of each pair, which is the same with users and items exchanged, and on the host."""
     first, second = (
         side.astype(np.uint32) * np.uint32(0x3C6EF372) + np.uint32(0x85EBCA6B)

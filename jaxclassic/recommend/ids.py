@@ -12,9 +12,10 @@ from jaxclassic._data.labels import distinct, read_labels
 from jaxclassic._data.tables import as_array
 
 Ids = ArrayLike | Iterable[int] | Iterable[str]
+IdArray = NDArray[np.int64 | np.uint64 | np.object_]
 
 
-def read_ids(ids: Any, name: str) -> NDArray[Any]:
+def read_ids(ids: object, name: str) -> IdArray:
     """A vector of integers or of strings."""
     if is_traced(ids):
         raise TracingError(f"{name} are ids, which stay on the host. Use model.factors.predict.")
@@ -32,7 +33,7 @@ def read_ids(ids: Any, name: str) -> NDArray[Any]:
     return array if wide or array.dtype.kind == "O" else array.astype(np.int64, copy=False)
 
 
-def read_id_list(ids: Ids, name: str) -> NDArray[Any]:
+def read_id_list(ids: Ids, name: str) -> IdArray:
     """The same from one id, or from any collection of them, such as a set."""
     loose = isinstance(ids, Iterable) and not isinstance(ids, str) and not hasattr(ids, "shape")
     given: Any = ids
@@ -43,7 +44,7 @@ def read_id_list(ids: Ids, name: str) -> NDArray[Any]:
     return read_ids(array, name)
 
 
-def read_distinct_ids(ids: Any, count: int, name: str) -> NDArray[Any]:
+def read_distinct_ids(ids: Ids | None, count: int, name: str) -> IdArray:
     """An id for each row or column of a matrix: 0, 1, ... unless they are given."""
     array = np.arange(count) if ids is None else read_ids(ids, name)
     if len(array) != count or len(set(array.tolist())) != count:
@@ -51,17 +52,17 @@ def read_distinct_ids(ids: Any, count: int, name: str) -> NDArray[Any]:
     return array
 
 
-def number_ids(ids: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
-    """The sorted distinct ids, and each entry's place among them."""
+def number_ids(ids: IdArray) -> tuple[IdArray, NDArray[np.int32]]:
+    """The sorted distinct ids, and each entry's index among them."""
     if ids.dtype.kind == "i" and len(ids) and ids.min() >= 0 and ids.max() < 4 * len(ids):
         used = np.bincount(ids) > 0  # a count is many times quicker than a sort
-        return np.flatnonzero(used), (np.cumsum(used, dtype=np.int32) - 1)[ids]
+        return np.flatnonzero(used), (np.cumsum(used, dtype=np.int32) - 1)[np.asarray(ids, int)]
     found, indices = distinct(ids)
     return found, indices.astype(np.int32)
 
 
-def look_up(known: NDArray[Any], ids: NDArray[Any], name: str) -> NDArray[Any]:
-    """Each id's place among the sorted `known` ones, or -1."""
+def look_up(known: IdArray, ids: IdArray, name: str) -> NDArray[np.intp]:
+    """Each id's index among the sorted `known` ones, or -1."""
     if not len(ids):
         return np.zeros(0, int)
     _require_same_kind(known, ids, name)
@@ -70,7 +71,7 @@ def look_up(known: NDArray[Any], ids: NDArray[Any], name: str) -> NDArray[Any]:
     return np.where(known[indices] == ids, indices, -1)
 
 
-def look_up_all(known: NDArray[Any], ids: Any, name: str, remedy: str = "") -> NDArray[Any]:
+def look_up_all(known: IdArray, ids: object, name: str, remedy: str = "") -> NDArray[np.intp]:
     """The same, where an unknown id is an error."""
     array = read_ids(ids, name)
     indices = look_up(known, array, name)
@@ -80,13 +81,13 @@ def look_up_all(known: NDArray[Any], ids: Any, name: str, remedy: str = "") -> N
     return indices
 
 
-def joined(known: NDArray[Any], ids: NDArray[Any], name: str) -> NDArray[Any]:
+def joined(known: IdArray, ids: IdArray, name: str) -> IdArray:
     """The sorted ids of both."""
     _require_same_kind(known, ids, name)
     return np.array(sorted({*known.tolist(), *ids.tolist()}), max(known.dtype, ids.dtype, key=str))
 
 
-def _require_same_kind(known: NDArray[Any], ids: NDArray[Any], name: str) -> None:
+def _require_same_kind(known: IdArray, ids: IdArray, name: str) -> None:
     if len(ids) and (known.dtype.kind == "O") != (ids.dtype.kind == "O"):
         raise InputError(
             f"The {name} have ids such as {known[:1].tolist()[0]!r}, and {ids[:1].tolist()[0]!r} "

@@ -58,9 +58,9 @@ class Confidence(NamedTuple):
         return extra, (counts > 0) * (1 + extra)
 
 
-def extra_cost(extra: Array, pull: Array, predicted: Array) -> Array:
+def extra_cost(extra: Array, target: Array, predicted: Array) -> Array:
     """c * (θ·x - p)², less the (θ·x)² that the cell would cost if it were empty."""
-    return pull + predicted * (extra * predicted - 2 * pull)
+    return target + predicted * (extra * predicted - 2 * target)
 
 
 def usual_l2(ratings: Ratings, confidence: float) -> float:
@@ -108,8 +108,8 @@ class Implicit(OneStart):
         self, factors: Factors, lists: Lists, steps: Array | int, axis: Hashable | None
     ) -> tuple[Factors, Array]:
         def terms(pieces: Pieces) -> Terms:
-            extra, pull = self.confidence.terms(jnp.where(pieces.live, pieces.values, 0))
-            return Terms(extra, pull, lambda predicted: extra_cost(extra, pull, predicted))
+            extra, target = self.confidence.terms(jnp.where(pieces.live, pieces.values, 0))
+            return Terms(extra, target, lambda predicted: extra_cost(extra, target, predicted))
 
         # In this basis, the cost of all the cells as empty ones is a penalty on each factor.
         factors, gram = diagonalised(factors)

@@ -1,6 +1,6 @@
 """The cost as one function of all the factors, for L-BFGS."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxclassic._base.pytree import pytree
 from jaxclassic._data.rows import Block
-from jaxclassic.optimize.problem import Layout, TreeProblem
+from jaxclassic.optimize.problem import Layout, TreeProblem, Vector
 from jaxclassic.recommend.als import penalty
 from jaxclassic.recommend.factors import Factors, RatingArrays
 
@@ -36,7 +36,7 @@ class Joint(TreeProblem):
         scale = Factors(users, items, user_bias, item_bias, jnp.zeros(()))
         return Joint(jnp.ones(()), Layout.of(start), start, scale, l2, bias_l2 * biases)
 
-    def params(self, theta: Any) -> Factors:
+    def params(self, theta: Vector) -> Factors:
         return jax.tree.map(
             lambda a, s, t: a + s * t, self.start, self.scale, super().params(theta)
         )

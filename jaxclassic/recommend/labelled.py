@@ -1,40 +1,43 @@
 """The ids that a frame carries: in its index, in its header, or in a column of their own."""
 
 import re
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._base.errors import InputError
 from jaxclassic._data import frames
 from jaxclassic._data.tables import as_array, as_numbers, column_indices, read_table
-from jaxclassic.recommend.ids import read_distinct_ids
+from jaxclassic.recommend.ids import IdArray, read_distinct_ids
+
+if TYPE_CHECKING:
+    from narwhals import DataFrame
 
 _ID_NAME = re.compile(r"(.*[_ ])?id|(user|item|movie|film|product)(id)?|__index_level_0__", re.I)
 _INTEGER = re.compile(r"0|-?[1-9]\d*")
 
 
 class Axis(NamedTuple):
-    ids: Any = None  # None where there are only places
+    ids: ArrayLike | None = None  # None where there are only positions
     title: str = ""
 
 
 class Matrix(NamedTuple):
     """Numbers, with the labels of their rows and of their columns."""
 
-    cells: NDArray[Any]
+    cells: NDArray[np.number]
     rows: Axis = Axis()
     columns: Axis = Axis()
 
-    def ordered_as(self, other: "Matrix", name: str) -> NDArray[Any]:
+    def ordered_as(self, other: "Matrix", name: str) -> NDArray[np.number]:
         """The cells, with their labels in the order of the other's."""
         cells = self.cells
         for axis, (own, wanted) in enumerate(zip(self[1:], other[1:], strict=True)):
             if own.ids is None or wanted.ids is None or cells.shape != other.cells.shape:
                 continue
             given = read_distinct_ids(own.ids, cells.shape[axis], f"The labels of {name}")
-            indices = {label: place for place, label in enumerate(given.tolist())}
+            indices = {label: position for position, label in enumerate(given.tolist())}
             labels = read_distinct_ids(wanted.ids, len(given), "The labels of Y").tolist()
             if missing := [label for label in labels if label not in indices]:
                 raise InputError(f"{name} lacks the label {missing[0]!r}, which Y has.")
@@ -42,7 +45,7 @@ class Matrix(NamedTuple):
         return cells
 
 
-def read_matrix(values: Any, name: str) -> Matrix:
+def read_matrix(values: ArrayLike, name: str) -> Matrix:
     """An array, or a pivot table of pandas, polars or Arrow."""
     if frames.as_frame(values, name) is None:
         return Matrix(as_numbers(as_array(values, name), name))
@@ -61,12 +64,12 @@ def split_row_ids(values: Any, name: str, column: str | None = None) -> tuple[An
     indices = _id_columns(frame, names) if column is None else column_indices(column, names, 0)
     if len(indices) != 1:
         return values, Axis()
-    others = [place for place in range(len(names)) if place not in indices]
+    others = [position for position in range(len(names)) if position not in indices]
     ids = frames.series_values(frame[:, indices[0]])
     return frame[:, others].to_native(), Axis(ids, names[indices[0]])
 
 
-def in_order_of(values: Any, ids: NDArray[Any]) -> Any:
+def in_order_of(values: Any, ids: IdArray) -> Any:
     """The rows of a pandas frame or Series for these ids, if its index has them all, once each."""
     index = frames.index_of(values)
     if index is None or not index.is_unique or not set(ids.tolist()) <= set(index):
@@ -74,16 +77,20 @@ def in_order_of(values: Any, ids: NDArray[Any]) -> Any:
     return values.loc[ids]
 
 
-def _id_columns(frame: Any, names: tuple[str, ...]) -> list[int]:
+def _id_columns(frame: "DataFrame[Any]", names: tuple[str, ...]) -> list[int]:
     """Those with a value of their own in each row, and a type or a name that no rating has."""
-    worded = [place for place, name in enumerate(names) if not _INTEGER.fullmatch(name)]
+    worded = [position for position, name in enumerate(names) if not _INTEGER.fullmatch(name)]
     odd_one = len(worded) == 1 and len(names) > 1
     return [
-        place
-        for place in worded
-        if (odd_one or _ID_NAME.fullmatch(names[place]) or str(frame[:, place].dtype) == "String")
-        and not frame[:, place].null_count()
-        and frame[:, place].n_unique() == len(frame)
+        position
+        for position in worded
+        if (
+            odd_one
+            or _ID_NAME.fullmatch(names[position])
+            or str(frame[:, position].dtype) == "String"
+        )
+        and not frame[:, position].null_count()
+        and frame[:, position].n_unique() == len(frame)
     ]
 
 
@@ -95,7 +102,9 @@ def _header(values: Any) -> Axis:
         return Axis(None if frames.is_default_index(header) else header, str(header.name or ""))
     frame = frames.as_frame(values)
     names = [] if frame is None else frame.columns
-    if names == [f"column_{place}" for place in range(len(names))]:  # polars' way of having none
+    if names == [
+        f"column_{position}" for position in range(len(names))
+    ]:  # polars' way of having none
         return Axis()
     # These libraries turn integer ids into text to make them names.
     return Axis(np.array(names, np.int64) if all(map(_INTEGER.fullmatch, names)) else names)

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from jaxclassic._data import settings
 from jaxclassic.recommend import serving
 from jaxclassic.recommend.factors import Factors, Prior
-from jaxclassic.recommend.ids import Ids, look_up_all, read_id_list
+from jaxclassic.recommend.ids import IdArray, Ids, look_up_all, read_id_list
 from jaxclassic.recommend.implicit import Confidence
-from jaxclassic.recommend.ranker import Merits, Ranker, history_weights
+from jaxclassic.recommend.ranker import Ranker, Utilities, history_weights
 from jaxclassic.recommend.ratings import Ratings
-from jaxclassic.recommend.serving import Numbers, Places
+from jaxclassic.recommend.serving import Indices, Numbers
 
 Order = Literal["relevance", "rating"]
 
@@ -73,7 +73,7 @@ class Request(NamedTuple):
 
     @staticmethod
     def read(
-        item_ids: NDArray[Any],
+        item_ids: IdArray,
         n: int,
         by: Order,
         among: Ids | None,
@@ -92,7 +92,7 @@ class Request(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Lister:
+class ListBuilder:
     """The parts of a recommender that its lists need, as NumPy arrays."""
 
     draws: Factors
@@ -104,82 +104,90 @@ class Lister:
     confidence: Confidence | None
     scale: tuple[float, float]
 
-    def of_users(self, users: Places, request: Request) -> Iterable[Ranking]:
+    def of_users(self, users: Indices, request: Request) -> Iterable[Ranking]:
         step = max(1, serving.BLOCK_CELLS // 4 // len(self.item_means))
         for first in range(0, len(users), step):
             block = users[first : first + step]
             histories = self.ratings.matrix[block]
-            tastes = self.draws.users[:, block], self.draws.user_bias[:, block]
-            yield from self._rank(histories, serving.item_scores(self.draws, *tastes), request)
+            user_factors = self.draws.users[:, block], self.draws.user_bias[:, block]
+            yield from self._rank(
+                histories, serving.item_scores(self.draws, *user_factors), request
+            )
 
-    def of_newcomer(self, items: Places, values: Numbers, request: Request) -> Ranking:
+    def of_new_user(self, items: Indices, values: Numbers, request: Request) -> Ranking:
         shape = 1, len(self.item_means)
         history = scipy.sparse.csr_array((values, items, [0, len(items)]), shape)
         if not len(items):
-            stars = self.item_means[None].copy()
+            estimates = self.item_means[None].copy()
         elif self.confidence is None:
             taste = serving.new_user(self.draws, self.prior, self.biases, items, values)
-            stars = serving.item_scores(self.draws, *taste)
+            estimates = serving.item_scores(self.draws, *taste)
         else:
-            shares = self._implicit_shares(self.confidence, items, values)
-            stars = shares.sum(1).astype(self.item_means.dtype)[None] @ self._items[0].T
-        (ranking,) = self._rank(history, stars, request)
+            parts = self._implicit_contributions(self.confidence, items, values)
+            estimates = parts.sum(1).astype(self.item_means.dtype)[None] @ self._items[0].T
+        (ranking,) = self._rank(history, estimates, request)
         return ranking
 
     def _rank(
-        self, histories: scipy.sparse.csr_array, stars: Numbers, request: Request
+        self, histories: scipy.sparse.csr_array, estimates: Numbers, request: Request
     ) -> Iterable[Ranking]:
-        stars[np.diff(histories.indptr) == 0] = self.item_means
-        merits = None
+        estimates[np.diff(histories.indptr) == 0] = self.item_means
+        utilities = None
         # Equal ratings would leave the order by rating to rounding errors.
         if self.ranker is not None and (request.by == "relevance" or not self.ratings.spread):
-            merits = self.ranker.merits(self.ratings, histories, stars)
-        for user, predicted in enumerate(stars):
+            utilities = self.ranker.utilities(self.ratings, histories, estimates)
+        for user, predicted in enumerate(estimates):
             own = slice(*histories.indptr[user : user + 2])
             items, values = histories.indices[own], histories.data[own]
             allowed = request.allowed.copy()
             allowed[items] = False
-            order = predicted if merits is None else merits.values[user]
+            order = predicted if utilities is None else utilities.values[user]
             best = serving.top_indices(order, allowed, request.n)
-            ranking = self._ranking(best, predicted, None if merits is None else order)
+            ranking = self._ranking(best, predicted, None if utilities is None else order)
             ranking.fallback = not len(items)
             if request.reasons:
-                shares = self._contributions(items, values, best, merits, user)
+                parts = self._contributions(items, values, best, utilities, user)
                 ranking.reasons = [
                     self.ratings.item_ids[items[serving.top_indices(row, row > 0, request.reasons)]]
-                    for row in shares
+                    for row in parts
                 ]
             yield ranking
 
-    def _ranking(self, best: Places, predicted: Numbers, merits: Numbers | None) -> Ranking:
+    def _ranking(self, best: Indices, predicted: Numbers, utilities: Numbers | None) -> Ranking:
         ratings, relevance = np.clip(predicted[best], *self.scale), None
         scores = np.minimum.accumulate(ratings)
-        if merits is not None:
-            relevance = np.exp(merits[best] - merits[best[:1]]).astype(ratings.dtype)
+        if utilities is not None:
+            relevance = np.exp(utilities[best] - utilities[best[:1]]).astype(ratings.dtype)
             scores = scores if self.ratings.spread else relevance
         ranking = Ranking(self.ratings.item_ids[best], scores)
         ranking.ratings, ranking.relevance = ratings, relevance
         return ranking
 
     def _contributions(
-        self, own: Places, values: Numbers, best: Places, merits: Merits | None, user: int
+        self, own: Indices, values: Numbers, best: Indices, utilities: Utilities | None, user: int
     ) -> Numbers:
         """What each of the user's own items, across, adds to each entry. Every model is linear."""
         if not len(own) or not len(best):
             return np.zeros((len(best), len(own)))
         if self.confidence is not None:
-            return self._items[0, best] @ self._implicit_shares(self.confidence, own, values)
+            return self._items[0, best] @ self._implicit_contributions(self.confidence, own, values)
         # The user's bias is left out, since it raises every item alike.
-        shares = serving.rating_shares(self.draws, self.prior, self.biases, own, values)[:, :-1]
-        stars = (self._items[:, best] @ shares).mean(0)
-        if self.ranker is None or merits is None:
-            return stars
+        parts = serving.rating_contributions(self.draws, self.prior, self.biases, own, values)[
+            :, :-1
+        ]
+        estimates = (self._items[:, best] @ parts).mean(0)
+        if self.ranker is None or utilities is None:
+            return estimates
         weights = history_weights(self.ratings, values, len(own))
         scores = self.ranker.item_model.contributions(self.ratings, own, weights, best)
-        return merits.per_score[user, best, None] * scores + merits.per_star * stars
+        return utilities.per_score[user, best, None] * scores + utilities.per_rating * estimates
 
-    def _implicit_shares(self, confidence: Confidence, own: Places, counts: Numbers) -> Numbers:
-        return serving.implicit_shares(self._gram, self._items[0, own], *confidence.terms(counts))
+    def _implicit_contributions(
+        self, confidence: Confidence, own: Indices, counts: Numbers
+    ) -> Numbers:
+        return serving.implicit_contributions(
+            self._gram, self._items[0, own], *confidence.terms(counts)
+        )
 
     @property
     def _items(self) -> Numbers:

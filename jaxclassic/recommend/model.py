@@ -24,13 +24,13 @@ from jaxclassic._data.user_input import read_arrays
 from jaxclassic.recommend import serving
 from jaxclassic.recommend.factors import Factors, Prior
 from jaxclassic.recommend.history import read_history
-from jaxclassic.recommend.ids import Ids, look_up, look_up_all, read_ids
+from jaxclassic.recommend.ids import IdArray, Ids, look_up, look_up_all, read_ids
 from jaxclassic.recommend.implicit import Confidence, extra_cost
 from jaxclassic.recommend.labelled import in_order_of
-from jaxclassic.recommend.lists import Lister, Order, Ranking, Request
+from jaxclassic.recommend.lists import ListBuilder, Order, Ranking, Request
 from jaxclassic.recommend.ranker import Ranker
 from jaxclassic.recommend.ratings import Ratings, require_ratings
-from jaxclassic.recommend.serving import Numbers
+from jaxclassic.recommend.serving import Indices, Numbers
 
 
 class Predictions(NamedTuple):
@@ -88,7 +88,7 @@ class Recommender(Trainable):
         """The penalty that was given or chosen. None for "bayes", which has one for each factor."""
         return self.prior.penalty[..., 0, 0] if self.noise is None else None
 
-    def predict(self, users: Any, items: Any, *, clip: bool = True) -> Any:
+    def predict(self, users: ArrayLike, items: ArrayLike, *, clip: bool = True) -> Any:
         """Predict the rating of each (user, item) pair, from the means if either is unknown.
 
         Args:
@@ -107,7 +107,7 @@ class Recommender(Trainable):
         """
         return self.predictions(users, items, clip=clip).ratings
 
-    def predictions(self, users: Any, items: Any, *, clip: bool = True) -> Predictions:
+    def predictions(self, users: ArrayLike, items: ArrayLike, *, clip: bool = True) -> Predictions:
         """Predict ratings as `predict` does, and say how far each can be trusted.
 
         Args:
@@ -172,22 +172,23 @@ class Recommender(Trainable):
 
         Example:
             >>> import jaxclassic as jc
-            >>> users, items = [1, 1, 2, 2, 3, 4, 4], ["tea", "jam", "tea", "jam", "tea", "oil", "ink"]
+            >>> users = [1, 1, 2, 2, 3, 4, 4]
+            >>> items = ["tea", "jam", "tea", "jam", "tea", "oil", "ink"]
             >>> model = jc.recommend.fit(jc.recommend.Ratings.from_events(users, items))
             >>> found = model.recommend(3, 1, exclude=["ink"], reasons=1)
             >>> found.items.tolist(), found.reasons[0].tolist()
             (['jam'], ['tea'])
         """
-        lister = self._lister()
+        builder = self._list_builder()
         request = Request.read(self.ratings.item_ids, n, by, among, exclude, reasons)
         ids: Any = user if is_traced(user) else as_array(user, "user")[()]
         users = look_up_all(self.ratings.user_ids, ids if np.ndim(ids) else [ids], "users")
-        found = list(lister.of_users(users, request))
+        found = list(builder.of_users(users, request))
         return Ranking.of_each(found) if np.ndim(ids) else found[0]
 
     def recommend_for(
         self,
-        ratings: Mapping[Any, float] | Ids,
+        ratings: Mapping[int, float] | Mapping[str, float] | Ids,
         n: int = 10,
         *,
         by: Order = "relevance",
@@ -215,10 +216,10 @@ class Recommender(Trainable):
             >>> model.recommend_for(["oil"], 1).items.tolist()
             ['ink']
         """
-        lister = self._lister()
+        builder = self._list_builder()
         request = Request.read(self.ratings.item_ids, n, by, among, exclude, reasons)
         history = read_history(ratings, self.ratings, self.confidence is not None)
-        return lister.of_newcomer(*history, request)
+        return builder.of_new_user(*history, request)
 
     def similar(
         self, item: int | str, n: int = 10, *, metric: Literal["distance", "cosine"] = "distance"
@@ -245,21 +246,21 @@ class Recommender(Trainable):
             >>> model.similar("tea", 1).items.tolist()
             ['jam']
         """
-        table, counts = self._lister().draws.items, self.ratings.item_counts
-        (place,) = look_up_all(self.ratings.item_ids, [item], "items")
+        table, counts = self._list_builder().draws.items, self.ratings.item_counts
+        (index,) = look_up_all(self.ratings.item_ids, [item], "items")
         if self.ranker is not None and not self.ratings.spread:
-            found = serving.overlaps(self.ratings.as_matrix(np.ones(len(self.ratings))), place)
+            found = serving.overlaps(self.ratings.as_matrix(np.ones(len(self.ratings))), index)
         else:
-            found = serving.nearness(table, place)
+            found = serving.similarity(table, index)
         informed = (found.squares > 0) & (self.noise is None or counts > 0)
-        if not informed[place]:
+        if not informed[index]:
             raise InputError(f"Nothing is known of {item!r}: it has no ratings, or no factors.")
         if settings.choice("metric", metric, ("distance", "cosine")) == "cosine":
             lengths = np.sqrt(np.where(informed, found.squares, 1))
-            scores: Numbers = found.products / lengths / lengths[place]
+            scores: Numbers = found.products / lengths / lengths[index]
         else:
             scores = -found.distances
-        informed[place] = False
+        informed[index] = False
         best = serving.top_indices(scores, informed, settings.count("n", n))
         return Ranking(
             self.ratings.item_ids[best], scores[best] * (1 if metric == "cosine" else -1)
@@ -267,11 +268,11 @@ class Recommender(Trainable):
 
     @staticmethod
     def from_params(
-        user_factors: Any,
-        item_factors: Any,
+        user_factors: ArrayLike,
+        item_factors: ArrayLike,
         ratings: Ratings,
         *,
-        item_means: Any = 0.0,
+        item_means: ArrayLike = 0.0,
         l2: settings.Scalar = 0.0,
     ) -> "Recommender":
         """Build the course's model, θ·x + `item_means`, from known factors.
@@ -316,8 +317,10 @@ class Recommender(Trainable):
         )
         return hold(Recommender(draws, prior, means, None, None, False, ratings))
 
-    def _pairs(self, users: Any, items: Any) -> tuple[tuple[int, ...], Any]:
-        def indices(known: Any, ids: Any, name: str) -> Any:
+    def _pairs(
+        self, users: ArrayLike, items: ArrayLike
+    ) -> tuple[tuple[int, ...], tuple[Indices, Indices]]:
+        def indices(known: IdArray, ids: Any, name: str) -> Indices:
             ids = ids if is_traced(ids) else as_array(ids, name)[()]
             found = look_up(known, read_ids(ids if np.ndim(ids) else [ids], name), name)
             return found.reshape(np.shape(ids)[:1])
@@ -329,7 +332,7 @@ class Recommender(Trainable):
         user, item = np.broadcast_arrays(user, item)
         return user.shape, (user.ravel(), item.ravel())
 
-    def _on_host(self) -> tuple[Any, Any]:
+    def _on_host(self) -> tuple[Factors, Any]:
         if self.item_means.ndim > 1:
             raise InputError(
                 "This is a batch of models. Pick one with jax.tree.map(lambda x: x[i], models)."
@@ -339,12 +342,12 @@ class Recommender(Trainable):
         parts = self.draws, self.item_means
         return parts if is_traced(parts) else jax.tree.map(np.asarray, parts)
 
-    def _lister(self) -> Lister:
+    def _list_builder(self) -> ListBuilder:
         if is_traced(self.draws, self.item_means):
             raise TracingError("Items are ranked on the host. Call this outside jit and vmap.")
         draws, means = self._on_host()
         prior = jax.tree.map(np.asarray, self.prior)
-        return Lister(
+        return ListBuilder(
             draws, prior, means, self.biases, self.ratings, self.ranker, self._confidence,
             self._scale,
         )  # fmt: skip
@@ -394,7 +397,7 @@ def loss(model: Recommender, ratings: Ratings, l2: settings.Scalar = 0.0) -> Arr
     return _loss(model.draws, rows, settings.number("l2", l2), model._confidence)
 
 
-def triples(users: Any, items: Any, values: Any, devices: Devices = None) -> Data:
+def triples(users: Indices, items: Indices, values: Numbers, devices: Devices = None) -> Data:
     """Ratings as rows."""
     return read_arrays((users, items, values), devices=devices)
 

@@ -1,8 +1,8 @@
 """The choice of the default penalty, on held-out ratings, during the first sweeps of ALS.
 
 The penalty lowers each singular value of the fitted table, so it starts at a share of the largest
-that noise would have. Then the held-out errors are regressed on the tastes θ·x. A slope of -1 says
-that the tastes are noise, and a large one that they are shrunk too far. Unlike the held-out error
+that noise would have. Then the held-out errors are regressed on the products θ·x. A slope of -1
+says that those are noise, and a large one that they are shrunk too far. Unlike the held-out error
 itself, the slope says which way to go after a few sweeps of a single fit.
 """
 
@@ -55,12 +55,12 @@ class PenaltySearch(NamedTuple):
     def _updated(self, factors: Factors, holdout: Holdout) -> "PenaltySearch":
         """After a Newton step towards the best slope."""
         _, users, items, values, weight = holdout
-        taste = weight * (factors.users[users] * factors.items[items]).sum(1)
+        interaction = weight * (factors.users[users] * factors.items[items]).sum(1)
         baseline = factors.offset + factors.user_bias[users] + factors.item_bias[items]
-        errors = weight * (values - baseline) - taste
-        error, size = (jnp.square(x).sum() + jnp.finfo(x.dtype).tiny for x in (errors, taste))
-        slope, unexplained = (taste * errors).sum() / size, error / (error + size)
-        standard_error = jnp.sqrt(jnp.square(taste * errors).sum()) / size
+        errors = weight * (values - baseline) - interaction
+        error, size = (jnp.square(x).sum() + jnp.finfo(x.dtype).tiny for x in (errors, interaction))
+        slope, unexplained = (interaction * errors).sum() / size, error / (error + size)
+        standard_error = jnp.sqrt(jnp.square(interaction * errors).sum()) / size
         # Shrinking the signal a little is the price of removing noise.
         best_slope = _BEST_SLOPE * jnp.sqrt(unexplained)
         shrunk, wanted = (1 - 1 / jnp.maximum(1 + s, 0.5) for s in (slope, best_slope))

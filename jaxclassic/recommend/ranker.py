@@ -1,6 +1,6 @@
 """What users choose to rate, which the default lists weigh together with the predicted rating.
 
-An item's merit for a user is the logarithm of a product of three things: its popularity, its lift
+An item's utility for a user is the logarithm of a product of three things: its popularity, its lift
 from the user's own items, and a factor that grows with the predicted rating. Where the choices tie
 or say nothing, the last decides. All of this runs on the host.
 """
@@ -16,7 +16,7 @@ from jaxclassic._base.pytree import stored_as
 from jaxclassic.recommend.ease import Ease
 from jaxclassic.recommend.history import rating_scale
 from jaxclassic.recommend.ratings import Ratings
-from jaxclassic.recommend.serving import Numbers, Places, implicit_shares, ridge_gram
+from jaxclassic.recommend.serving import Indices, Numbers, implicit_contributions, ridge_gram
 
 # These were chosen on splits of MovieLens and FilmTrust.
 _RATING_WEIGHT, _RATING_WEIGHT_ALONE = 0.15, 1.5  # per standard deviation of the ratings
@@ -39,28 +39,28 @@ class LowRank:
     def scores(self, ratings: Ratings, weights: scipy.sparse.csr_array) -> Numbers:
         """As `Ease.scores`."""
         own = (np.split(part, weights.indptr[1:-1]) for part in (weights.indices, weights.data))
-        tastes = [
-            implicit_shares(self._gram, self.items[items], self.confidence, pull).sum(1)
-            for items, pull in zip(*own, strict=True)
+        user_factors = [
+            implicit_contributions(self._gram, self.items[items], self.confidence, target).sum(1)
+            for items, target in zip(*own, strict=True)
         ]
-        return np.array(tastes, self.items.dtype) @ self.items.T
+        return np.array(user_factors, self.items.dtype) @ self.items.T
 
     def contributions(
-        self, ratings: Ratings, own: Places, weights: Numbers, items: Places
+        self, ratings: Ratings, own: Indices, weights: Numbers, items: Indices
     ) -> Numbers:
         """As `Ease.contributions`."""
-        shares = implicit_shares(self._gram, self.items[own], self.confidence, weights)
-        return self.items[items] @ shares
+        parts = implicit_contributions(self._gram, self.items[own], self.confidence, weights)
+        return self.items[items] @ parts
 
     @functools.cached_property
     def _gram(self) -> Numbers:
         return ridge_gram(self.items, self.l2)
 
 
-class Merits(NamedTuple):
+class Utilities(NamedTuple):
     values: Numbers  # users by items
-    per_score: Numbers  # their slopes in the item model's scores
-    per_star: float  # and in the predicted ratings
+    per_score: Numbers  # their derivatives in the item model's scores
+    per_rating: float  # and in the predicted ratings
 
 
 @stored_as("Ranker")
@@ -69,8 +69,10 @@ class Ranker:
     item_model: Ease | LowRank
     trust: float  # from 0, if users' choices differ only by chance, to 1
 
-    def merits(self, ratings: Ratings, histories: scipy.sparse.csr_array, stars: Numbers) -> Merits:
-        """For users who gave the ratings in `histories`, and for whom `stars` are predicted."""
+    def utilities(
+        self, ratings: Ratings, histories: scipy.sparse.csr_array, predicted: Numbers
+    ) -> Utilities:
+        """For users who gave the ratings in `histories`, and have these `predicted` ratings."""
         lengths, weights = np.diff(histories.indptr), histories.copy()
         weights.data = history_weights(ratings, histories.data, np.repeat(lengths, lengths))
         scores = self.item_model.scores(ratings, weights)
@@ -84,10 +86,12 @@ class Ranker:
         popularity = np.minimum((counts + slack) / counts.max(), 1)
         unit = 2 * np.where(floor > 0, floor, 1)[:, None] * popularity
         weight = _RATING_WEIGHT + (1 - self.trust) * _RATING_WEIGHT_ALONE
-        per_star = weight / ratings.spread if ratings.spread else 0.0
+        per_rating = weight / ratings.spread if ratings.spread else 0.0
         # Like a logarithm for high scores, arcsinh goes on falling through the negative ones.
-        values = np.log(popularity) + self.trust * np.arcsinh(scores / unit) + per_star * stars
-        return Merits(values, self.trust / np.hypot(scores, unit), per_star)
+        values = (
+            np.log(popularity) + self.trust * np.arcsinh(scores / unit) + per_rating * predicted
+        )
+        return Utilities(values, self.trust / np.hypot(scores, unit), per_rating)
 
     def __eq__(self, other: object) -> bool:
         """A ranker follows from its model's ratings, which JAX compares too.
@@ -100,7 +104,7 @@ class Ranker:
         return 0
 
 
-def history_weights(ratings: Ratings, values: Numbers, lengths: Places | int) -> Numbers:
+def history_weights(ratings: Ratings, values: Numbers, lengths: Indices | int) -> Numbers:
     """How much each of a user's ratings asks for more of the same: 1 at the mean, below 0 if low.
 
     In a long history, even a poor rating shows what the user watches, so fewer count as low.
@@ -135,17 +139,17 @@ def trust_in_choices(ratings: Ratings) -> float:
     counts = sample.sum(0)
     items = np.argsort(-counts, kind="stable")[: min(_SAMPLED_ITEMS, np.count_nonzero(counts))]
     chosen = sample[:, items].toarray()
-    expected = _independent_chances(chosen)
-    pairs, surprise = np.triu_indices(len(chosen), 1), chosen - expected
+    expected = _independent_probabilities(chosen)
+    pairs, residual = np.triu_indices(len(chosen), 1), chosen - expected
     overlap, excess, variance = (
-        (x @ x.T)[pairs].astype(float) for x in (expected, surprise, surprise**2)
+        (x @ x.T)[pairs].astype(float) for x in (expected, residual, residual**2)
     )
     upper_bound = (excess**2 - variance).sum() + np.sqrt(2 * (variance**2).sum())
     clustering = upper_bound / max((overlap**2).sum(), 1e-30)
     return round(float(np.clip(clustering / _CLEAR_CLUSTERING, 0, 1)) ** 2, 2)
 
 
-def _independent_chances(chosen: Numbers) -> Numbers:
+def _independent_probabilities(chosen: Numbers) -> Numbers:
     """Rasch's model: each cell's odds are a user's factor times an item's."""
     if chosen.all():
         return chosen

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse
@@ -18,7 +18,15 @@ from jaxclassic._data.frames import align_rows, index_of
 from jaxclassic._data.tables import as_array, as_numbers, as_vector, sparse_rows
 from jaxclassic._data.targets import read_numbers
 from jaxclassic.recommend.factors import RatingArrays
-from jaxclassic.recommend.ids import joined, look_up, number_ids, read_distinct_ids, read_ids
+from jaxclassic.recommend.ids import (
+    IdArray,
+    Ids,
+    joined,
+    look_up,
+    number_ids,
+    read_distinct_ids,
+    read_ids,
+)
 from jaxclassic.recommend.labelled import read_matrix
 
 _USERS = re.compile("user|customer", re.IGNORECASE)
@@ -49,16 +57,18 @@ class Ratings:
         Ratings(3 by 2 users of 2 items)
     """
 
-    user_ids: NDArray[Any]  # sorted
-    item_ids: NDArray[Any]
-    user_index: NDArray[np.int32]  # each rating's place in user_ids; sorted, and then by item
+    user_ids: IdArray  # sorted
+    item_ids: IdArray
+    user_index: NDArray[np.int32]  # each rating's index in user_ids; sorted, and then by item
     item_index: NDArray[np.int32]
-    values: NDArray[Any]
-    times: NDArray[Any] | None = None
+    values: NDArray[np.floating]
+    times: NDArray[np.number] | None = None
     events: bool = False
 
     @staticmethod
-    def from_triples(users: Any, items: Any, values: Any, *, times: Any = None) -> "Ratings":
+    def from_triples(
+        users: ArrayLike, items: ArrayLike, values: ArrayLike, *, times: ArrayLike | None = None
+    ) -> "Ratings":
         """Read ratings from three columns. A repeated pair keeps its last, by `times` if given.
 
         Args:
@@ -111,12 +121,12 @@ class Ratings:
 
     @staticmethod
     def from_dense(
-        Y: Any,
-        R: Any = None,
+        Y: ArrayLike,
+        R: ArrayLike | None = None,
         *,
-        rows: str | None = None,
-        user_ids: Any = None,
-        item_ids: Any = None,
+        rows: Literal["users", "items"] | None = None,
+        user_ids: ArrayLike | None = None,
+        item_ids: ArrayLike | None = None,
     ) -> "Ratings":
         """Read ratings from a matrix, or from a pivot table, which keeps its ids.
 
@@ -167,7 +177,11 @@ class Ratings:
 
     @staticmethod
     def from_sparse(
-        M: Any, *, rows: str = "users", user_ids: Any = None, item_ids: Any = None
+        M: Any,
+        *,
+        rows: Literal["users", "items"] = "users",
+        user_ids: ArrayLike | None = None,
+        item_ids: ArrayLike | None = None,
     ) -> "Ratings":
         """Read ratings from a SciPy matrix. A stored 0 counts, and repeated entries add up.
 
@@ -194,12 +208,12 @@ class Ratings:
         return _from_cells(M.shape, (cells.row, cells.col), cells.data, rows, user_ids, item_ids)
 
     @property
-    def users(self) -> NDArray[Any]:
+    def users(self) -> IdArray:
         """Each rating's user id."""
         return self.user_ids[self.user_index]
 
     @property
-    def items(self) -> NDArray[Any]:
+    def items(self) -> IdArray:
         """Each rating's item id."""
         return self.item_ids[self.item_index]
 
@@ -213,7 +227,7 @@ class Ratings:
         """The ratings as a SciPy array of users by items, in the order of their ids."""
         return self.as_matrix(self.values)
 
-    def as_matrix(self, values: NDArray[Any]) -> scipy.sparse.csr_array:
+    def as_matrix(self, values: NDArray[np.floating]) -> scipy.sparse.csr_array:
         """Lay out other values as `matrix` lays out the ratings.
 
         Args:
@@ -232,7 +246,7 @@ class Ratings:
         return RatingArrays.of(by_user, self.mean, self.spread or 1)
 
     @functools.cached_property
-    def starts(self) -> NDArray[Any]:
+    def starts(self) -> NDArray[np.intp]:
         """The index at which each user's ratings begin, and then the number of ratings."""
         return np.searchsorted(self.user_index, np.arange(len(self.user_ids) + 1, dtype=np.int32))
 
@@ -256,7 +270,14 @@ class Ratings:
         """How many users have rated each item."""
         return np.bincount(self.item_index, minlength=len(self.item_ids))
 
-    def add(self, users: Any, items: Any, values: Any = None, *, times: Any = None) -> "Ratings":
+    def add(
+        self,
+        users: ArrayLike,
+        items: ArrayLike,
+        values: ArrayLike | None = None,
+        *,
+        times: ArrayLike | None = None,
+    ) -> "Ratings":
         """Make a new set with more ratings. Of two for one pair, the later in time is kept.
 
         Args:
@@ -275,10 +296,11 @@ class Ratings:
         new = _from_columns(users, items, values, times, self.events)
         old = self.including(new.user_ids, new.item_ids)
         new = new.including(old.user_ids, old.item_ids)
-        both = [
-            np.concatenate([getattr(part, name) for part in (old, new)])
-            for name in ("user_index", "item_index", "values")
-        ]
+        both = (
+            np.concatenate([old.user_index, new.user_index]),
+            np.concatenate([old.item_index, new.item_index]),
+            np.concatenate([old.values, new.values]),
+        )
         if old.times is None and times is not None:
             raise InputError("These ratings have no times, so the new ones cannot either.")
         if old.times is None:
@@ -287,7 +309,7 @@ class Ratings:
         times = np.concatenate([old.times, latest])
         return _tidy(old.user_ids, old.item_ids, *both, times, events=self.events)
 
-    def including(self, user_ids: Any = (), item_ids: Any = ()) -> "Ratings":
+    def including(self, user_ids: Ids = (), item_ids: Ids = ()) -> "Ratings":
         """Make a set of the same ratings that also knows some users and items without any.
 
         Args:
@@ -311,7 +333,11 @@ class Ratings:
         )
 
     def split(
-        self, test: float = 0.2, *, by: str = "random", key: settings.Key = 0
+        self,
+        test: float = 0.2,
+        *,
+        by: Literal["random", "user", "time"] = "random",
+        key: settings.Key = 0,
     ) -> tuple["Ratings", "Ratings"]:
         """Split the ratings into a training set and a test set, which both know every id.
 
@@ -344,7 +370,7 @@ class Ratings:
             raise InputError(f"{len(self)} ratings are too few to set {share:.0%} aside.")
         return self._some(~held), self._some(held)
 
-    def _some(self, kept: Any) -> "Ratings":
+    def _some(self, kept: NDArray[np.bool_]) -> "Ratings":
         columns = (self.user_index[kept], self.item_index[kept], self.values[kept])
         times = None if self.times is None else self.times[kept]
         return Ratings(self.user_ids, self.item_ids, *columns, times, self.events)
@@ -358,7 +384,7 @@ class Ratings:
         return f"Ratings({len(self):,}{kind} by {users:,} users of {items:,} items)"
 
 
-def require_ratings(ratings: Any) -> Ratings:
+def require_ratings(ratings: object) -> Ratings:
     if not isinstance(ratings, Ratings):
         raise InputError(
             f"ratings is a {type(ratings).__name__}. Make it with recommend.Ratings.from_triples, "
@@ -367,7 +393,13 @@ def require_ratings(ratings: Any) -> Ratings:
     return ratings
 
 
-def _from_columns(users: Any, items: Any, values: Any, times: Any, events: bool) -> Ratings:
+def _from_columns(
+    users: ArrayLike,
+    items: ArrayLike,
+    values: ArrayLike | None,
+    times: ArrayLike | None,
+    events: bool,
+) -> Ratings:
     name = "counts" if events else "values"
     given = {"items": items, name: values, "times": times}
     items, values, times = (
@@ -378,15 +410,15 @@ def _from_columns(users: Any, items: Any, values: Any, times: Any, events: bool)
     n = len(as_vector(item_index, len(user_index), "items"))
     if values is None and not events:
         raise InputError("Ratings need values. For clicks or purchases, use Ratings.from_events.")
-    values = np.ones(n) if values is None else as_vector(read_numbers(values, n, name), None, name)
-    if events and (values <= 0).any():
-        row = (values <= 0).argmax()
-        raise InputError(f"counts must be positive, and row {row} has {values[row]:g}. Drop it.")
-    times = _read_times(times, n)
-    return _tidy(user_ids, item_ids, user_index, item_index, values, times, events=events)
+    column = np.ones(n) if values is None else as_vector(read_numbers(values, n, name), None, name)
+    if events and (column <= 0).any():
+        row = (column <= 0).argmax()
+        raise InputError(f"counts must be positive, and row {row} has {column[row]:g}. Drop it.")
+    columns = user_index, item_index, column, _read_times(times, n)
+    return _tidy(user_ids, item_ids, *columns, events=events)
 
 
-def _read_times(times: Any, count: int) -> Any:
+def _read_times(times: ArrayLike | None, count: int) -> NDArray[np.number] | None:
     if times is None:
         return None
     array = as_vector(as_array(times, "times"), count, "times")
@@ -400,25 +432,32 @@ def _read_times(times: Any, count: int) -> Any:
 
 
 def _from_cells(
-    shape: Any, indices: Any, values: Any, rows: str, user_ids: Any, item_ids: Any
+    shape: tuple[int, ...],
+    indices: tuple[NDArray[np.intp], ...],
+    values: NDArray[np.number],
+    rows: str,
+    user_ids: ArrayLike | None,
+    item_ids: ArrayLike | None,
 ) -> Ratings:
     if settings.choice("rows", rows, ("users", "items")) == "items":
         shape, indices = shape[::-1], indices[::-1]
     user_ids, user_indices = number_ids(read_distinct_ids(user_ids, shape[0], "user_ids"))
     item_ids, item_indices = number_ids(read_distinct_ids(item_ids, shape[1], "item_ids"))
     users, items = user_indices[indices[0]], item_indices[indices[1]]
-    values = as_numbers(values, "The matrix").astype(float)
-    for bad in np.flatnonzero(~np.isfinite(values))[:1]:
+    cells = as_numbers(values, "The matrix").astype(float)
+    for bad in np.flatnonzero(~np.isfinite(cells))[:1]:
         raise InputError(
-            f"User {user_ids[users[bad]]} has a rating of {values[bad]} "
+            f"User {user_ids[users[bad]]} has a rating of {cells[bad]} "
             f"for item {item_ids[items[bad]]}."
         )
-    return _tidy(user_ids, item_ids, users, items, values, None)
+    return _tidy(user_ids, item_ids, users, items, cells, None)
 
 
-def _tidy(user_ids: Any, item_ids: Any, *columns: Any, events: bool = False) -> Ratings:
+def _tidy(
+    user_ids: IdArray, item_ids: IdArray, users: NDArray[np.int32], items: NDArray[np.int32],
+    values: NDArray[np.floating], times: NDArray[np.number] | None, events: bool = False,
+) -> Ratings:  # fmt: skip
     """Sorted, and with the last rating of each pair, or the total of its events."""
-    users, items, values, times = columns
     if not len(values):
         raise InputError(f"There are no {'events' if events else 'ratings'}.")
     pairs = users.astype(np.int64) * len(item_ids) + items
@@ -435,7 +474,7 @@ def _tidy(user_ids: Any, item_ids: Any, *columns: Any, events: bool = False) -> 
 
 
 def _stable_order(keys: NDArray[np.int64]) -> NDArray[np.intp]:
-    """Sorting the keys with their places in the low bits is several times quicker than argsort."""
+    """Sorting the keys with their indices in the low bits is several times quicker than argsort."""
     bits = len(keys).bit_length()
     if int(keys.max()) >> (63 - bits) or (keys[1:] >= keys[:-1]).all():
         return np.argsort(keys, kind="stable")

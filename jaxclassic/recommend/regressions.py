@@ -53,7 +53,7 @@ def update_users(
 
         nothing = jnp.zeros((len(batch.users), n + 1, n + 1))
         sums = lax.fori_loop(0, -(-batch.length.max() // width), add, nothing)
-        gram, pull = sums[:, :n, :n], sums[:, n, :n]
+        gram, target = sums[:, :n, :n], sums[:, n, :n]
         anchor = jnp.where(
             free > 0,
             of_users(means, batch.users),
@@ -63,9 +63,9 @@ def update_users(
         determined = (sums[:, n - 1, n - 1 : n] > 0) | (prior.penalty[None] > 0)
         penalty = jnp.where(determined & (free > 0), prior.penalty[None], 1)
         matrix = gram * free[:, None] * free[..., None] + penalty[:, None] * jnp.eye(n)[None]
-        kicks = None if noise is None else free * of_users(noise, batch.users)
-        new = anchor + solve_each(matrix, free * (pull - times(gram, anchor)), kicks)
-        error = sums[:, n, n] + (new * (times(gram, new) - 2 * pull)).sum(1)
+        perturbations = None if noise is None else free * of_users(noise, batch.users)
+        new = anchor + solve_each(matrix, free * (target - times(gram, anchor)), perturbations)
+        error = sums[:, n, n] + (new * (times(gram, new) - 2 * target)).sum(1)
         return Solved(new[:, :-1], new[:, -1], error.sum())
 
     return solve_in_batches(factors, lists, _tiers(lists, n + 1), solve, axis)

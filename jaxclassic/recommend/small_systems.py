@@ -20,8 +20,12 @@ def solve_each(
         pivot, above = table[j, j], (jnp.arange(n) <= j)[:, None]
         multiple = (table[:, j] - (jnp.arange(n) == j)[:, None]) / pivot[None]
         # Noise that enters only the back substitution has the inverse matrix as its covariance.
-        kick = 0 if noise is None else above * (noise.T[j] * jnp.sqrt(pivot))[None]
-        x = x - multiple * (x[j][None] + kick) + (jnp.arange(n) == j)[:, None] * kick
+        perturbation = 0 if noise is None else above * (noise.T[j] * jnp.sqrt(pivot))[None]
+        x = (
+            x
+            - multiple * (x[j][None] + perturbation)
+            + (jnp.arange(n) == j)[:, None] * perturbation
+        )
         return (
             table - multiple[:, None] * table[j][None],
             x,
@@ -38,15 +42,15 @@ def solve_each(
 
 def _least_norm(matrix: Array, right: Array) -> Array:
     """The solution whose factors are smallest. The bias is taken out first, since it is free."""
-    slope = matrix[:, -1, :-1] / matrix[:, -1, -1:]
+    coupling = matrix[:, -1, :-1] / matrix[:, -1, -1:]
     values, vectors = factorisations.eigh(
-        matrix[:, :-1, :-1] - slope[..., None] * matrix[:, -1:, :-1]
+        matrix[:, :-1, :-1] - coupling[..., None] * matrix[:, -1:, :-1]
     )
     floor = 16 * epsilon() * jnp.trace(matrix[:, :-1, :-1], axis1=1, axis2=2)[:, None]
-    along = times(vectors.mT, right[:, :-1] - slope * right[:, -1:])
+    along = times(vectors.mT, right[:, :-1] - coupling * right[:, -1:])
     x = times(vectors, jnp.where(values > floor, along / values, 0))
     return jnp.concatenate(
-        [x, right[:, -1:] / matrix[:, -1, -1:] - (slope * x).sum(1, keepdims=True)], 1
+        [x, right[:, -1:] / matrix[:, -1, -1:] - (coupling * x).sum(1, keepdims=True)], 1
     )
 
 

@@ -111,8 +111,10 @@ def fit(
         >>> films = ["Amour", "Brief Encounter", "Commando", "Die Hard"]
         >>> ratings = jc.recommend.Ratings.from_dense(Y, item_ids=films)
         >>> model = jc.recommend.fit(ratings, factors=2, l2=0.5)
-        >>> model.recommend(1, 1).items.tolist(), model.recommend_for({"Commando": 5}, 1).items.tolist()
-        (['Brief Encounter'], ['Die Hard'])
+        >>> model.recommend(1, 1).items.tolist()
+        ['Brief Encounter']
+        >>> model.recommend_for({"Commando": 5}, 1).items.tolist()
+        ['Die Hard']
     """
     usual: Method = "implicit" if require_ratings(ratings).events else "als"
     method = settings.choice("method", usual if method is None else method, get_args(Method))
@@ -235,7 +237,7 @@ class _Plan(Plan):
     def runs_apart(self, rows: Rows) -> bool:
         return True
 
-    def prepare(self, rows: Rows) -> tuple[None, Any]:
+    def prepare(self, rows: Rows) -> tuple[None, object]:
         return None, take(self.start.factors(self.solver.arrays), None)
 
     def finish(self, rows: Rows, _: None, runs: loop.Run) -> Recommender:
@@ -258,7 +260,7 @@ class _JointPlan(_Plan):
     als: Alternating
     chooses: bool = static()  # the penalty, by the sweeps with which "als" chooses it
 
-    def prepare(self, rows: Rows) -> tuple[None, Any]:
+    def prepare(self, rows: Rows) -> tuple[None, object]:
         als, start = self.als, self.start.factors(self.als.arrays)
         l2 = als.chosen_l2(rows, start) if self.chooses else als.search.l2
         problem = Joint.of(start, als.arrays, l2, als.bias_l2, als.biases)

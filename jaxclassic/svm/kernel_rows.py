@@ -1,6 +1,6 @@
 """The change in every row's score, from the kernel rows of the few points that moved."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -24,7 +24,7 @@ class Cache(NamedTuple):
     next: Int[Array, ""]
 
     def storing(self, K: Float[Array, "m n"], indices: Array, used: Array) -> "Cache":
-        """With the columns of K, of which the first are `used`, as the rows of `places`."""
+        """With the columns of K, of which the first are `used`, as the rows of `indices`."""
         start = jnp.where(self.next + len(indices) > len(self.owner), 0, self.next)
         slots = start + jnp.arange(len(indices), dtype=jnp.int32)
         return Cache(
@@ -66,7 +66,7 @@ def kernel_times(
     order = jnp.argsort(step == 0)
     queue, steps = (jnp.pad(x[order], (0, size)) for x in (chosen, step))
 
-    def compute(chunk: Array, carry: Any) -> Any:
+    def compute(chunk: Array, carry: tuple[Array, Cache | None]) -> tuple[Array, Cache | None]:
         indices, moves = (lax.dynamic_slice_in_dim(x, chunk * size, size) for x in (queue, steps))
         indices = jnp.where(moves != 0, indices, indices[0])
         points, (total, cache) = rows.take(indices).X, carry

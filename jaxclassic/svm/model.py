@@ -27,7 +27,11 @@ from jaxclassic._exec.model import Classifier, best_index
 from jaxclassic._linalg.costs import probabilities
 from jaxclassic.svm.calibration import coupled
 
+# A kernel, or a function of two rows.
+KernelLike = kernels.Kernel | Callable[[Array, Array], Array]
+
 MULTICLASS = ("one_vs_one", "one_vs_all")
+_INDEX_BASE = 2**16
 
 
 @stored_as("SVM")
@@ -79,14 +83,14 @@ class SVM(Classifier):
         )
 
     @property
-    def support(self) -> NDArray[Any]:
+    def support(self) -> NDArray[np.intp]:
         """The indices of the training rows that are support vectors."""
         if self.indices is None:
             return np.flatnonzero(self._used)
-        return np.asarray(self.indices, int)[self._used] @ [PLACE_BASE, 1]
+        return np.asarray(self.indices, int)[self._used] @ [_INDEX_BASE, 1]
 
     @property
-    def dual_coefficients(self) -> NDArray[Any]:
+    def dual_coefficients(self) -> NDArray[np.floating]:
         """Each support vector's y α, with a column for each classifier if there are several."""
         return self._squeezed(np.asarray(self.coefficients)[self._used])
 
@@ -151,8 +155,8 @@ class SVM(Classifier):
         return self._per_row(SVM._index, X)
 
     @property
-    def _used(self) -> Any:
-        return np.asarray(self.coefficients).any(1)
+    def _used(self) -> NDArray[np.bool_]:
+        return np.any(np.asarray(self.coefficients), axis=1)
 
     def _squeezed(self, values: Any) -> Any:
         return values[..., 0] if self.n_classes == 2 else values
@@ -204,12 +208,12 @@ class SVM(Classifier):
 
     @staticmethod
     def from_params(
-        weights: Any,
-        bias: Any = 0.0,
+        weights: ArrayLike,
+        bias: ArrayLike = 0.0,
         *,
-        vectors: Any = None,
-        kernel: Any = None,
-        classes: Any = None,
+        vectors: ArrayLike | None = None,
+        kernel: KernelLike | None = None,
+        classes: ArrayLike | None = None,
     ) -> "SVM":
         """Build a machine from known weights, on the features or on a kernel's similarities.
 
@@ -259,14 +263,12 @@ class SVM(Classifier):
             )
         origin = origin_of_points(points) if isinstance(kernel, kernels.Gaussian) else None
         offsets = jnp.asarray(points, float) if origin is None else origin.measure(points)
-        kernel, origin = jax.device_put((kernels.read_kernel(kernel, points.shape[1]), origin))
-        expansion = (offsets, table, None, None, intercept, kernel)
+        checked, origin = jax.device_put((kernels.read_kernel(kernel, points.shape[1]), origin))
+        expansion = (offsets, table, None, None, intercept, checked)
         return hold(SVM(*expansion, "one_vs_all", k, labels=labels, origin=origin, columns=columns))
 
 
 from_params = SVM.from_params
-
-PLACE_BASE = 2**16
 
 
 @in_own_precision
@@ -313,7 +315,7 @@ def loss(
     return cost + l2 / (2 * m) * _squared_length(model._bare())
 
 
-def class_signs(n_classes: int, multiclass: str) -> NDArray[Any]:
+def class_signs(n_classes: int, multiclass: str) -> NDArray[np.int8]:
     """For each classifier and class: 1, -1, or 0 if it is left out."""
     identity = np.eye(n_classes, dtype=np.int8)
     if multiclass == "one_vs_all" and n_classes > 2:
@@ -322,9 +324,9 @@ def class_signs(n_classes: int, multiclass: str) -> NDArray[Any]:
     return identity[second] - identity[first]
 
 
-def row_indices(numbers: Any) -> Float[Array, "n 2"]:
+def row_indices(numbers: Array | NDArray[np.intp]) -> Float[Array, "n 2"]:
     xp = numbers.__array_namespace__()
-    return xp.stack(divmod(numbers, PLACE_BASE), 1).astype(working_dtype())
+    return xp.stack(divmod(numbers, _INDEX_BASE), 1).astype(working_dtype())
 
 
 @compiled()

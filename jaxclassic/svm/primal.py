@@ -1,8 +1,8 @@
 """The linear SVM in time linear in the rows: Newton's method on an augmented Lagrangian.
 
-The hinge is rounded off about the last estimate of each α. When that smooth problem is solved, the
-estimates are renewed and the rounding narrowed (Niu et al. 2019). Only rows in the rounded part
-enter the Hessian. Whenever it is badly conditioned the coordinates are changed to whiten it, so
+The hinge is smoothed about the last estimate of each α. When that smooth problem is solved, the
+estimates are renewed and the penalty parameter ρ is raised (Niu et al. 2019). Only rows in the
+smoothed part enter the Hessian. Whenever it is badly conditioned the coordinates whiten it, so
 neither the columns' units nor a far row that joins or leaves that part costs it digits.
 """
 
@@ -28,7 +28,7 @@ from jaxclassic._linalg.preconditioning import Affine, measure
 from jaxclassic._linalg.whitening import Covariance, least_norm_projection, repaired
 
 # A step that proves nothing by itself is believed once this many in a row have gained nothing.
-_IDLE_STEPS = 4
+_STALLED_STEPS = 4
 _DIAGONAL_SHARE = 0.01  # in the preconditioner, as in LIBLINEAR (Hsia, Chiang and Lin 2018)
 _LEAST_PIVOT = 30  # times the damping, which below this would slow Newton's method
 
@@ -44,10 +44,10 @@ class Newton(NamedTuple):
     signs: Float[Array, " classes"]
     params: Affine
     basis: Basis | None  # None if the steps are by conjugate gradients
-    shortfall: Float[Array, " m"]  # 1 - y f(x)
+    slack: Float[Array, " m"]  # 1 - y f(x)
     alpha: Float[Array, " m"]  # per unit of weight
-    stiffness: Float[Array, ""]
-    idle: Int[Array, ""]
+    rho: Float[Array, ""]
+    n_stalled: Int[Array, ""]
     objective: Float[Array, ""]
     status: Int[Array, ""]
 
@@ -59,19 +59,19 @@ class Primal(OneStart):
     least_norm: Float[Array, "d d"]  # takes from weights their part along exact relations
     C: Float[Array, ""]
     tol: Float[Array, ""]
-    first_stiffness: Float[Array, ""]
+    first_rho: Float[Array, ""]
 
-    narrowing: ClassVar[int] = 5
+    rho_growth: ClassVar[int] = 5
 
     @staticmethod
     def of(measured: Covariance, C: Array, tol: Array) -> "Primal":
         stats = measured.stats
         assert measured.matrix is not None
         variances = jnp.where(stats.constant, 0, jnp.diag(measured.matrix) * jnp.square(stats.unit))
-        # Rows that the penalty would hardly hold back start softer, in case they are separable.
-        stiffness = jnp.minimum(C, 1e3 / variances.sum())
+        # Rows that the penalty would hardly hold back start at a low ρ, in case they are separable.
+        rho = jnp.minimum(C, 1e3 / variances.sum())
         scale = jnp.where(stats.constant, 0, 1 / stats.unit)
-        return Primal(stats.mean, scale, jnp.eye(len(scale)), C, tol, stiffness)
+        return Primal(stats.mean, scale, jnp.eye(len(scale)), C, tol, rho)
 
     @staticmethod
     def of_dependent_columns(rows: Rows, C: Array, tol: Array) -> "Primal":
@@ -82,68 +82,70 @@ class Primal(OneStart):
         return dataclasses.replace(Primal.of(measured, C, tol), least_norm=least_norm * unit[None])
 
     def init(self, rows: Rows, signs: Array) -> Newton:
-        shortfall = jnp.abs(signs[rows.y])
-        cost = self.C * rows.across_devices(rows.weight @ shortfall)
+        slack = jnp.abs(signs[rows.y])
+        cost = self.C * rows.across_devices(rows.weight @ slack)
         zero = Affine(jnp.zeros((1, rows.n_features)), jnp.zeros(1))
         return Newton(
-            signs, zero, self._first_basis(rows), shortfall, 0 * shortfall, self.first_stiffness,
+            signs, zero, self._first_basis(rows), slack, 0 * slack, self.first_rho,
             jnp.int32(0), cost, flag(False, 0, RUNNING),
         )  # fmt: skip
 
     def step(self, rows: Rows, state: Newton) -> Newton:
-        y, stiffness = state.signs[rows.y], state.stiffness
+        y, rho = state.signs[rows.y], state.rho
         weight = rows.weight * jnp.abs(y)
 
-        def pull(shortfall: Array) -> Array:
-            """The slope of the rounded hinge."""
-            return jnp.clip(state.alpha + stiffness * shortfall, 0, self.C)
+        def multipliers(slack: Array) -> Array:
+            """The derivative of the smoothed hinge."""
+            return jnp.clip(state.alpha + rho * slack, 0, self.C)
 
         def total(values: Array) -> Array:
             return rows.across_devices((weight * values).sum())
 
-        def pushes(block: Block, params: Affine) -> Affine:
+        def data_gradient(block: Block, params: Affine) -> Affine:
             return jax.grad(lambda p: p.scores(block.X)[0] @ block.per_row)(params)
 
-        alpha, now = pull(state.shortfall), state.params.weights[0]
-        push = rows.with_per_row(weight * alpha * y).sum(pushes, state.params)
-        rounded = (alpha > 0) & (alpha < self.C) & (weight > 0)
-        descent = jnp.append(self._free(push.weights[0] - now), push.intercept * rows.centred)
-        direction, basis, doubtful = self._newton_step(rows, state, rounded, descent)
+        alpha, now = multipliers(state.slack), state.params.weights[0]
+        gradient = rows.with_per_row(weight * alpha * y).sum(data_gradient, state.params)
+        smoothed = (alpha > 0) & (alpha < self.C) & (weight > 0)
+        descent = jnp.append(
+            self._free(gradient.weights[0] - now), gradient.intercept * rows.centred
+        )
+        direction, basis, doubtful = self._newton_step(rows, state, smoothed, descent)
         change = self._free(direction[:-1])
         move = Affine(change[None], direction[-1:])
         gain = y * rows.map(lambda block: move.scores(block.X)[0])
 
         def slope_at(t: Array) -> Array:
-            return (now + t * change) @ change - total(gain * pull(state.shortfall - t * gain))
+            return (now + t * change) @ change - total(gain * multipliers(state.slack - t * gain))
 
-        t = _root_of_rising(slope_at, 1e-3 * state.objective)
+        t = _increasing_root(slope_at, 1e-3 * state.objective)
         params = jax.tree.map(lambda old, step: old + t * step, state.params, move)
         params = params._replace(weights=self._free(params.weights[0])[None])
-        shortfall = state.shortfall - t * gain
-        alpha = pull(shortfall)
-        objective = jnp.square(params.weights).sum() / 2 + self.C * total(jnp.maximum(shortfall, 0))
-        violation = jnp.where(weight > 0, jnp.abs(alpha - state.alpha), 0).max() / stiffness
+        slack = state.slack - t * gain
+        alpha = multipliers(slack)
+        objective = jnp.square(params.weights).sum() / 2 + self.C * total(jnp.maximum(slack, 0))
+        violation = jnp.where(weight > 0, jnp.abs(alpha - state.alpha), 0).max() / rho
         violation = violation if rows.axis is None else lax.pmax(violation, rows.axis)
-        room = total(jnp.square(alpha - state.alpha)) / stiffness
-        enough = 0.01 * room + 0.1 * epsilon() * (total(alpha) + epsilon() * objective)
-        idle = jnp.where(descent @ direction * t <= enough, state.idle + 1, 0)
+        residual = total(jnp.square(alpha - state.alpha)) / rho
+        enough = 0.01 * residual + 0.1 * epsilon() * (total(alpha) + epsilon() * objective)
+        n_stalled = jnp.where(descent @ direction * t <= enough, state.n_stalled + 1, 0)
         # A very short or very long step has met a far row, and shows nothing about the others.
         proved = (t > 0.01) & (t < 100) & ~doubtful
-        solved = (idle > 0) & (proved | (idle >= _IDLE_STEPS))
+        solved = (n_stalled > 0) & (proved | (n_stalled >= _STALLED_STEPS))
         optimal = solved & (violation <= self.tol)
-        kept = shortfall
-        shortfall = repair(optimal, lambda _: self._measured(rows, params, y, kept), kept)
-        done = optimal & (total(pull(shortfall) != alpha) == 0)
+        kept = slack
+        slack = repair(optimal, lambda _: self._measured(rows, params, y, kept), kept)
+        done = optimal & (total(multipliers(slack) != alpha) == 0)
         # At the optimum Σ α y = 0 and w·w = Σ α y f(x). If not, rounding has stalled the steps.
-        margins = alpha * (1 - shortfall)
+        margins = alpha * (1 - slack)
         excess = jnp.abs(total(margins) - jnp.square(params.weights).sum())
         excess += jnp.abs(total(alpha * y)) * rows.centred
         stalled = ~proved & (excess > 0.01 * total(alpha + jnp.abs(margins)))
         status = flag(~done, RUNNING, flag(stalled, Status.BADLY_SCALED))
         return Newton(
-            state.signs, params, basis, shortfall, jnp.where(solved, alpha, state.alpha),
-            jnp.where(solved & ~optimal, self.narrowing * stiffness, stiffness),
-            jnp.where(solved, 0, idle), objective, status,
+            state.signs, params, basis, slack, jnp.where(solved, alpha, state.alpha),
+            jnp.where(solved & ~optimal, self.rho_growth * rho, rho),
+            jnp.where(solved, 0, n_stalled), objective, status,
         )  # fmt: skip
 
     def _first_basis(self, rows: Rows) -> Basis | None:
@@ -156,7 +158,7 @@ class Primal(OneStart):
         return self.least_norm @ weights
 
     def _newton_step(
-        self, rows: Rows, state: Newton, rounded: Array, descent: Array
+        self, rows: Rows, state: Newton, smoothed: Array, descent: Array
     ) -> tuple[Array, Basis | None, Array]:
         """The step, the basis for the next one, and whether rounding leaves the step in doubt."""
         assert state.basis is not None
@@ -167,24 +169,24 @@ class Primal(OneStart):
             return sums + moments.gram(block.X @ weights + bias[None], block.weight)
 
         zeros = jnp.zeros_like(vectors)
-        curvature = rows.across_devices(rows.visit(rounded, add_curvature, zeros, 1024))
-        # With no row in the rounded part, nothing holds the bias.
+        curvature = rows.across_devices(rows.visit(smoothed, add_curvature, zeros, 1024))
+        # With no row in the smoothed part, nothing holds the bias.
         centred = bias + self.mean @ weights
         curvature += 1e-3 * ~curvature.any() * jnp.outer(centred, centred)
-        hessian = state.basis.penalty + state.stiffness * curvature
+        hessian = state.basis.penalty + state.rho * curvature
         hessian += jnp.diag(jnp.append(self.scale == 0, not rows.centred))
         factor, scale = damped_cholesky(hessian)
         doubtful = jnp.square(jnp.diag(factor)).min() < _LEAST_PIVOT * jitter(len(factor))
 
         def whitened(_: Basis) -> Basis:
-            turned = vectors @ (inverse_transpose(factor) * scale[:, None])
-            return Basis(turned, turned[:-1].T @ turned[:-1])
+            rotated = vectors @ (inverse_transpose(factor) * scale[:, None])
+            return Basis(rotated, rotated[:-1].T @ rotated[:-1])
 
         step = vectors @ solve_factored(factor, scale, descent @ vectors)
         return step, repair(doubtful, whitened, state.basis), doubtful
 
     def _measured(self, rows: Rows, params: Affine, y: Array, kept: Array) -> Array:
-        """The shortfalls, afresh where their running sums have drifted by more than rounding."""
+        """The slacks, afresh where their running sums have drifted by more than rounding."""
 
         def of_block(block: Block) -> tuple[Array, Array]:
             X = block.X
@@ -200,7 +202,7 @@ class Primal(OneStart):
 class WidePrimal(Primal):
     """For sparse rows, or too many features for a Hessian. The steps are by conjugate gradients."""
 
-    narrowing: ClassVar[int] = 2  # a stiffer problem takes more of them
+    rho_growth: ClassVar[int] = 2  # a larger ρ takes more of them
 
     @staticmethod
     def for_rows(rows: Rows, C: Array, tol: Array) -> "WidePrimal":
@@ -216,10 +218,10 @@ class WidePrimal(Primal):
         return jnp.where(self.scale > 0, weights, 0)
 
     def _newton_step(
-        self, rows: Rows, state: Newton, rounded: Array, descent: Array
+        self, rows: Rows, state: Newton, smoothed: Array, descent: Array
     ) -> tuple[Array, None, Array]:
-        # With no row in the rounded part, nothing holds the bias.
-        weight = state.stiffness * rows.weight * (rounded + 1e-9)
+        # With no row in the smoothed part, nothing holds the bias.
+        weight = state.rho * rows.weight * (smoothed + 1e-9)
         curved, mass = dataclasses.replace(rows, weight=weight), rows.across_devices(weight.sum())
         centre = curved.sum(lambda block: block.weight @ block.X) / mass * rows.centred
         unit = 1 / jnp.where(self.scale > 0, self.scale, 1)
@@ -249,12 +251,14 @@ def measure_columns(rows: Rows, C: Array) -> Covariance:
 def _without_leverage(rows: Rows) -> Rows:
     """With far rows weighed down. A row of sentinels would make the columns look like copies."""
     unit = usual_deviations(rows, moments.deviations(rows, moments.column_statistics(rows)))
-    reach = rows.map(lambda block: jnp.abs(block.X / jnp.where(unit > 0, unit, 1)[None]).max(1))
-    return dataclasses.replace(rows, weight=rows.weight / jnp.square(jnp.clip(reach / 30, 1, 1e12)))
+    largest = rows.map(lambda block: jnp.abs(block.X / jnp.where(unit > 0, unit, 1)[None]).max(1))
+    return dataclasses.replace(
+        rows, weight=rows.weight / jnp.square(jnp.clip(largest / 30, 1, 1e12))
+    )
 
 
-def _root_of_rising(f: Callable[[Array], Array], most_lost: Array) -> Array:
-    """Where a rising function that starts below 0 crosses it. It is often 1.
+def _increasing_root(f: Callable[[Array], Array], most_lost: Array) -> Array:
+    """Where an increasing function that starts below 0 crosses it. It is often 1.
 
     A far row makes it leap, and must be left inside the leap, so the search goes on to rounding.
     Stopping beyond the root adds no more than `most_lost` to its integral.

@@ -7,7 +7,7 @@ of all, and otherwise sharing one cache of kernel rows.
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -68,9 +68,9 @@ class Smo(OneStart):
     max_rounds: int = static()  # for each classifier
     pair_size: int | None = static()
 
-    def init(self, rows: Rows, start: Any) -> Progress:
+    def init(self, rows: Rows, start: Array) -> Progress:
         p, zero = len(self.signs), jnp.int32(0)
-        own = self._own_rows(rows, zero)
+        own = None if self.pair_size is None else self._own_rows(rows, zero)
         seen = _as_rows(own, rows)
         return Progress(
             self._fresh(seen, zero), own, new_cache(self.kernel, seen), zero,
@@ -90,8 +90,8 @@ class Smo(OneStart):
         doubtful = state.doubtful | (
             ended & ~(optimal & (rounding_error <= jnp.maximum(self.tol, 0.02)))
         )
-        place = state.current if own is None else (state.current, own.number)
-        coefficients = state.coefficients.at[place].set(beta, mode="drop")
+        slot = state.current if own is None else (state.current, own.number)
+        coefficients = state.coefficients.at[slot].set(beta, mode="drop")
         intercept = state.intercept.at[state.current].set(_intercept(dual, low, high))
         values = state.values.at[state.current].set((beta * (y + dual.g)).sum() / 2 + 0 * K.sum())
         index = state.current + ended
@@ -107,20 +107,16 @@ class Smo(OneStart):
     def conclude(self, rows: Rows, state: Progress) -> Progress:
         return state._replace(own=None, cache=None)
 
-    def _own_rows(self, rows: Rows, index: Array) -> Any:
-        if self.pair_size is None:
-            return None
+    def _own_rows(self, rows: Rows, index: Array) -> Block:
         member = (self.signs[index][rows.y] != 0) & (rows.weight > 0)
-        indices = jnp.nonzero(member, size=self.pair_size, fill_value=rows.size)[0].astype(
-            jnp.int32
-        )
-        block = rows.take(indices)
+        (indices,) = jnp.nonzero(member, size=self.pair_size, fill_value=rows.size)
+        block = rows.take(indices.astype(jnp.int32))
         return block._replace(weight=jnp.where(indices < rows.size, block.weight, 0))
 
     def _fresh(self, rows: Rows, index: Array) -> Dual:
         y, half = self.signs[index][rows.y], _set_size() // 2 * (rows.size > _set_size())
-        nobody = jnp.full(half, rows.size, jnp.int32)
-        return Dual(jnp.zeros_like(y), y, nobody, jnp.zeros((half, half)), jnp.int32(0))
+        empty = jnp.full(half, rows.size, jnp.int32)
+        return Dual(jnp.zeros_like(y), y, empty, jnp.zeros((half, half)), jnp.int32(0))
 
     def _round(
         self, rows: Rows, dual: Dual, low: Array, high: Array, cache: Cache | None
@@ -168,7 +164,7 @@ def _set_size() -> int:
 
 
 def _working_set(dual: Dual, low: Array, high: Array) -> Array:
-    """The newer half of the last set, and the worst violators. Unused places are out of range."""
+    """The newer half of the last set, and the worst violators. Unused slots are out of range."""
     m = len(low)
     if m <= _set_size():
         return jnp.arange(m, dtype=jnp.int32)
@@ -182,29 +178,38 @@ def _working_set(dual: Dual, low: Array, high: Array) -> Array:
     return chosen
 
 
+class _Pairs(NamedTuple):
+    beta: Float[Array, " n"]
+    g: Float[Array, " n"]
+    n_iter: Int[Array, ""] | int
+    violation: Float[Array, ""]
+
+
 @jax.named_scope("pairs")
 def _solve_set(
     K: Array, beta: Array, g: Array, low: Array, high: Array, tol: Array, whole: bool
 ) -> Array:
     """SMO with second-order choice of the pair (Fan, Chen and Lin 2005)."""
-    diagonal, place = jnp.diag(K), jnp.arange(len(K))
+    diagonal, index = jnp.diag(K), jnp.arange(len(K))
 
-    def body(state: Any) -> Any:
+    def body(state: _Pairs) -> _Pairs:
         beta, g, n_iter, _ = state
         i = jnp.where(beta < high, g, -jnp.inf).argmax()
-        lead = jnp.where(beta > low, jnp.maximum(g[i] - g, 0), 0)
+        violation = jnp.where(beta > low, jnp.maximum(g[i] - g, 0), 0)
         curvature = jnp.maximum(diagonal[i] + diagonal - 2 * K[i], floor)
-        j = (lead * lead / curvature).argmax()
+        j = (violation * violation / curvature).argmax()
         up, down = high[i] - beta[i], beta[j] - low[j]
-        step = jnp.minimum(lead[j] / curvature[j], jnp.minimum(up, down))
-        beta = jnp.where(place == i, jnp.where(step == up, high, beta + step), beta)
-        beta = jnp.where(place == j, jnp.where(step == down, low, beta - step), beta)
-        return beta, g - step * (K[i] - K[j]), n_iter + 1, lead.max()
+        step = jnp.minimum(violation[j] / curvature[j], jnp.minimum(up, down))
+        beta = jnp.where(index == i, jnp.where(step == up, high, beta + step), beta)
+        beta = jnp.where(index == j, jnp.where(step == down, low, beta - step), beta)
+        return _Pairs(beta, g - step * (K[i] - K[j]), n_iter + 1, violation.max())
 
     floor = jnp.maximum(epsilon() * jnp.abs(diagonal).max(), 1e-30)
     # Any other rows will move the optimum, so a tenth of the way there is near enough.
     first = jnp.subtract(*_extremes(beta, g, low, high))
     enough = jnp.maximum(tol / 2, first / (10_000 if whole else 10))
-    return lax.while_loop(
-        lambda s: (s[3] > enough) & (s[2] < 8 * len(K)), body, (beta, g, 0, first)
-    )[0]
+
+    def unsolved(state: _Pairs) -> Array:
+        return (state.violation > enough) & (state.n_iter < 8 * len(K))
+
+    return lax.while_loop(unsolved, body, _Pairs(beta, g, 0, first)).beta

@@ -1,7 +1,7 @@
 """`fit`: the host boundary, and the plans that the driver runs."""
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -36,7 +36,7 @@ from jaxclassic._exec.checkpoints import Place
 from jaxclassic._exec.plan import Iterate, Plan, Step, When
 from jaxclassic._linalg import implicit
 from jaxclassic.svm import calibration
-from jaxclassic.svm.model import MULTICLASS, SVM, class_signs, row_indices
+from jaxclassic.svm.model import MULTICLASS, SVM, KernelLike, class_signs, row_indices
 from jaxclassic.svm.primal import Primal, WidePrimal, measure_columns
 from jaxclassic.svm.smo import Smo, pair_size
 
@@ -49,11 +49,11 @@ def fit(
     y: ArrayLike,
     *,
     C: settings.Scalar = 1.0,
-    kernel: Any = None,
+    kernel: KernelLike | None = None,
     multiclass: Literal["one_vs_one", "one_vs_all"] = "one_vs_one",
     probability: bool = False,
     fit_bias: bool = True,
-    class_weight: Any = None,
+    class_weight: Literal["balanced"] | Mapping[Any, float] | ArrayLike | None = None,
     n_classes: int | None = None,
     sample_weight: ArrayLike | None = None,
     max_iter: int | None = None,
@@ -146,7 +146,7 @@ def fit(
     return _calibrated(model, plan, data) if probability else model
 
 
-def _is_tall(X: Any) -> bool:
+def _is_tall(X: object) -> bool:
     """Whether it is sure to be `_is_narrow` or sparse, and so to be read a block at a time."""
     m, d = (*getattr(X, "shape", ()), 0, 0)[:2]
     return isinstance(m, int) and d <= 4096 and m > 4 * d
@@ -162,7 +162,7 @@ def _calibrated(model: SVM, plan: "_Plan", data: Data) -> SVM:
     rows = data.rows
     folds = calibration.draw_folds(rows, plan.n_classes)
 
-    def rescored(scores: Array, fold: Any) -> tuple[Array, None]:
+    def rescored(scores: Array, fold: Array | int) -> tuple[Array, None]:
         part = dataclasses.replace(rows, weight=_without_fold(rows.weight, folds, fold))
         fitted = _support_only(driver.run(plan, dataclasses.replace(data, rows=part)))
         return _scored(fitted._bare(), rows, folds, fold, scores), None
@@ -180,7 +180,7 @@ def _calibrated(model: SVM, plan: "_Plan", data: Data) -> SVM:
 
 
 @compiled()
-def _without_fold(weight: Array, folds: Array, fold: Array) -> Array:
+def _without_fold(weight: Array, folds: Array, fold: Array | int) -> Array:
     return jnp.where(folds == fold, 0, weight)
 
 
@@ -250,7 +250,7 @@ class _Plan(Plan):
 
 @pytree
 class _DualPlan(_Plan):
-    def prepare(self, rows: Rows) -> tuple[Smo, Any]:
+    def prepare(self, rows: Rows) -> tuple[Smo, Array]:
         kernel = self.kernel._for_rows(rows)
         solver = Smo(kernel, self.C, self.tol, self._signs(), self.rounds, self.pair_size)
         return solver, jnp.zeros(1)

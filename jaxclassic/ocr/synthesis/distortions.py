@@ -3,8 +3,6 @@
 Images are grey, from 0 to 1.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -136,8 +134,8 @@ def noise(key: settings.Key, image: Image, sigma: settings.Scalar = 0.1) -> Imag
         True
     """
     draws = random.uniform(settings.random_key(key), jnp.arange(2 * _grey(image).size + 1))
-    grain = (draws[1 : image.size + 1] - draws[image.size + 1 :]).reshape(image.shape)
-    return jnp.clip(image + sigma * draws[0] * 6**0.5 * grain, 0, 1)
+    deviates = (draws[1 : image.size + 1] - draws[image.size + 1 :]).reshape(image.shape)
+    return jnp.clip(image + sigma * draws[0] * 6**0.5 * deviates, 0, 1)
 
 
 @compiled()
@@ -218,7 +216,7 @@ def from_centre(shape: tuple[int, ...]) -> tuple[Array, Array]:
     return y[:, None], x[None]
 
 
-def sample(image: Any, y: Array, x: Array) -> Array:
+def sample(image: Array, y: Array, x: Array) -> Array:
     """The image between its pixels, whose centres are at 0.5, 1.5, ... Its edges go on for ever."""
     height, width = image.shape
     y, x = jnp.clip(y - 0.5, 0, height - 1), jnp.clip(x - 0.5, 0, width - 1)
@@ -245,7 +243,7 @@ def smooth_field(key: Array, shape: tuple[int, ...], spacing: int) -> Array:
     return down @ knots @ across.T
 
 
-def _gaussian(outputs: int, inputs: int, spacing: int, sigma: Any) -> Array:
+def _gaussian(outputs: int, inputs: int, spacing: int, sigma: settings.Scalar) -> Array:
     distance = jnp.arange(outputs)[:, None] - spacing * jnp.arange(inputs)[None]
     exponent = jnp.square(distance / jnp.maximum(sigma, 1e-3)) / 2
     weights = jnp.where(exponent < 20, jnp.exp(-exponent), 0)  # denormal numbers are slow

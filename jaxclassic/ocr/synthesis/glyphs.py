@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import scipy.ndimage
@@ -13,6 +13,9 @@ from jaxtyping import Bool, Float, UInt8
 
 from jaxclassic._base.errors import InputError, import_extra
 from jaxclassic.ocr.alphabet import SYMBOLS
+
+if TYPE_CHECKING:
+    from PIL.ImageFont import FreeTypeFont
 
 # A glyph's cell, in the pixels that pages are measured in.
 CELL, BASELINE, CAP_HEIGHT = 48, 34, 22
@@ -73,7 +76,7 @@ def _share(family: str, style: str, families: Counter[str]) -> float:
     return usual / families[family.split()[0]] ** 0.5
 
 
-def _at_cap_height(path: Path) -> Any:
+def _at_cap_height(path: Path) -> "FreeTypeFont":
     try:
         font = import_extra("PIL.ImageFont", "ocr").truetype(path, 100)
     except OSError as error:
@@ -82,7 +85,7 @@ def _at_cap_height(path: Path) -> Any:
     return font.font_variant(size=100 * _FINE * CAP_HEIGHT / max(height, 30))
 
 
-def _draw_face(font: Any) -> tuple[Any, ...] | None:
+def _draw_face(font: "FreeTypeFont") -> tuple[np.ndarray, ...] | None:
     missing = _draw(font, "\U0010fffd")[0]
     cells = [_draw(font, symbol) for symbol in SYMBOLS]
     present = np.array([(cover > 0.5).any() and (cover != missing).any() for cover, _ in cells])
@@ -93,7 +96,7 @@ def _draw_face(font: Any) -> tuple[Any, ...] | None:
     return field, ink, np.array([pen for _, pen in cells], np.float32), present
 
 
-def _draw(font: Any, symbol: str) -> tuple[Any, tuple[float, float]]:
+def _draw(font: "FreeTypeFont", symbol: str) -> tuple[np.ndarray, tuple[float, float]]:
     """The symbol's coverage, centred in its cell, and its pen."""
     left, _, right, _ = font.getbbox(symbol, anchor="ls")
     start = (_FINE * CELL - left - right) // 2
@@ -103,7 +106,7 @@ def _draw(font: Any, symbol: str) -> tuple[Any, tuple[float, float]]:
     return np.asarray(cell) / np.float32(255), (start / _FINE, font.getlength(symbol) / _FINE)
 
 
-def _distance_field(cover: Any) -> tuple[Any, Any]:
+def _distance_field(cover: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     inside, distance = cover > 0.5, np.full(cover.shape, -_FINE * REACH, np.float32)
     box = np.array([CELL / 2, BASELINE, CELL / 2, BASELINE], np.float32)
     for rows, columns in scipy.ndimage.find_objects(inside.astype(np.int8)):
@@ -120,10 +123,10 @@ def _distance_field(cover: Any) -> tuple[Any, Any]:
     return np.pad(field[1:-1, 1:-1], 1).T, box
 
 
-def _has_only_capitals(field: Any, ink: Any) -> bool:
+def _has_only_capitals(field: np.ndarray, ink: np.ndarray) -> bool:
     """Whether the small letters are capitals, perhaps of a smaller size."""
 
-    def shape(code: int) -> Any:
+    def shape(code: int) -> np.ndarray:
         x0, y0, x1, y1 = ink[code]
         grid = np.meshgrid(np.linspace(x0, x1 - 1, 12), np.linspace(y0, y1 - 1, 12))
         return scipy.ndimage.map_coordinates(field[code].astype(float), grid, order=1).ravel()

@@ -1,12 +1,15 @@
 """Backgrounds with what is mistaken for text: edges, railings, bricks, windows and leaves."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.ndimage
-from jaxtyping import UInt8
+from jaxtyping import Float, UInt8
 
 from jaxclassic._base.errors import import_extra
+
+if TYPE_CHECKING:
+    from PIL.ImageDraw import ImageDraw
 
 SIDE = 256
 
@@ -17,7 +20,7 @@ def make_textures(count: int, seed: int = 0) -> UInt8[np.ndarray, "count side si
     return np.stack([_texture(rng) for _ in range(count)])
 
 
-def _texture(rng: np.random.Generator) -> Any:
+def _texture(rng: np.random.Generator) -> UInt8[np.ndarray, "side side"]:
     images = import_extra("PIL.Image", "ocr")
     canvas = images.new("L", (2 * SIDE, 2 * SIDE), int(rng.integers(256)))
     pen = import_extra("PIL.ImageDraw", "ocr").Draw(canvas)
@@ -33,7 +36,7 @@ def _texture(rng: np.random.Generator) -> Any:
     return (255 * (picture - picture.min()) / (np.ptp(picture) + 1e-3)).astype(np.uint8)
 
 
-def _clouds(rng: np.random.Generator) -> Any:
+def _clouds(rng: np.random.Generator) -> Float[np.ndarray, "side side"]:
     """Noise whose power falls with frequency, as stone's and wood's does."""
     across, down = np.fft.rfftfreq(SIDE)[None], np.fft.fftfreq(SIDE)[:, None]
     frequency = np.hypot(across * np.exp(rng.normal(0, 0.8)), down) + 0.01
@@ -42,7 +45,7 @@ def _clouds(rng: np.random.Generator) -> Any:
     return clouds / clouds.std()
 
 
-def _leaves(rng: np.random.Generator, pen: Any) -> None:
+def _leaves(rng: np.random.Generator, pen: "ImageDraw") -> None:
     """Shapes of all sizes that hide each other: the dead leaves model of natural images."""
     least, count, boxy = 2 ** rng.uniform(1, 4.5), int(2 ** rng.uniform(3, 11)), rng.random() < 0.4
     sizes = (
@@ -56,7 +59,7 @@ def _leaves(rng: np.random.Generator, pen: Any) -> None:
             pen.polygon((place + size * rng.normal(size=(4, 2))).ravel().tolist(), tone)
 
 
-def _lattice(rng: np.random.Generator, pen: Any) -> None:
+def _lattice(rng: np.random.Generator, pen: "ImageDraw") -> None:
     pitch = 2 ** rng.uniform(2.5, 6, 2)
     size, stagger = pitch * rng.uniform(0.2, 0.95, 2), rng.choice([0, 0.5])
     corner = rng.uniform(0, SIDE, 2)
@@ -69,7 +72,7 @@ def _lattice(rng: np.random.Generator, pen: Any) -> None:
         shape([*place, *(place + size)], shade, frame, line)
 
 
-def _bars(rng: np.random.Generator, pen: Any) -> None:
+def _bars(rng: np.random.Generator, pen: "ImageDraw") -> None:
     top, x = rng.uniform(0, 1.5 * SIDE), rng.uniform(0, SIDE)
     bottom, pitch = top + 2 ** rng.uniform(4, 9), 2 ** rng.uniform(2, 5)
     uneven, lean, tone = rng.uniform(0, 0.6), rng.normal(0, 4), int(rng.integers(256))
@@ -81,7 +84,7 @@ def _bars(rng: np.random.Generator, pen: Any) -> None:
         x += step
 
 
-def _twigs(rng: np.random.Generator, pen: Any) -> None:
+def _twigs(rng: np.random.Generator, pen: "ImageDraw") -> None:
     tone, bend = int(rng.integers(256)), rng.uniform(0, 0.7)
     for _ in range(int(2 ** rng.uniform(1, 7))):
         heading = rng.uniform(0, 7) + np.cumsum(rng.normal(0, bend, rng.integers(2, 25)))

@@ -12,7 +12,7 @@ from jaxclassic._base.pytree import is_traced
 from jaxclassic._data.origin import Origin
 
 # One array and not two, since each leaf adds to the time of a call.
-Wide = Float[Array, "2 ..."]
+TwoFloat = Float[Array, "2 ..."]
 
 
 def of(values: Any) -> Any:
@@ -30,7 +30,7 @@ def of(values: Any) -> Any:
     return parts
 
 
-def plus(total: Wide, step: Array) -> Wide:
+def plus(total: TwoFloat, step: Array) -> TwoFloat:
     """Knuth's two-sum, which keeps what the addition rounds off."""
     step = step + total[1]
     rounded = total[0] + step
@@ -44,15 +44,15 @@ def minus(rows: Float[Array, "parts n d"], point: Float[Array, "2 d"]) -> Float[
     return (rows[0] - point[0][None]) + rest
 
 
-def row(rows: Float[Array, "parts n d"], place: Array) -> Float[Array, "2 d"]:
-    return jnp.pad(rows[:, place], ((0, 2 - len(rows)), (0, 0)))
+def row(rows: Float[Array, "parts n d"], index: Array) -> Float[Array, "2 d"]:
+    return jnp.pad(rows[:, index], ((0, 2 - len(rows)), (0, 0)))
 
 
-def as_origin(point: Wide) -> Origin:
+def as_origin(point: TwoFloat) -> Origin:
     return Origin(point[0], point[1])
 
 
-def as_count(total: Wide) -> Any:
+def as_count(total: TwoFloat) -> Any:
     """Exact on the host, and rounded to the working dtype under a trace."""
     if is_traced(total):
         return total[..., 0] + total[..., 1]
