@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.info import as_integer
-from jaxclassic._base.inputs import Features
+from jaxclassic._base.inputs import AnyArray, Features
 from jaxclassic._base.pytree import is_traced, pytree
 from jaxclassic._base.trainable import in_own_precision
 from jaxclassic._data import settings
@@ -42,7 +42,7 @@ class BaseDetector(Model):
         """The number of training rows that the fit left out as outliers."""
         return 0 if self.screen is None else as_integer(self.screen.n_set_aside)
 
-    def log_density(self, X: Features) -> Any:
+    def log_density(self, X: Features) -> AnyArray:
         """Compute the logarithm of each row's density, which is lower for a stranger row.
 
         Args:
@@ -56,7 +56,7 @@ class BaseDetector(Model):
         """
         return self._per_row(type(self)._log_density, X)
 
-    def score(self, X: Features) -> Any:
+    def score(self, X: Features) -> AnyArray:
         """Score each row by minus its log density, which is higher for a stranger row.
 
         Args:
@@ -70,7 +70,7 @@ class BaseDetector(Model):
         """
         return -self.log_density(X)
 
-    def predict(self, X: Features) -> Any:
+    def predict(self, X: Features) -> AnyArray:
         """Flag the rows whose score is above the threshold.
 
         Args:
@@ -84,7 +84,7 @@ class BaseDetector(Model):
         """
         return self._per_row(BaseDetector._flagged, X)
 
-    def explain(self, X: Features) -> Any:
+    def explain(self, X: Features) -> AnyArray:
         """Divide each row's distance from the normal rows among its columns.
 
         Args:
@@ -99,7 +99,7 @@ class BaseDetector(Model):
         """
         return self._per_row(type(self)._contributions, X)
 
-    def set_aside(self, X: Features) -> Any:
+    def set_aside(self, X: Features) -> AnyArray:
         """Find which of the training rows the fit left out as outliers.
 
         Args:
@@ -161,7 +161,7 @@ class BaseDetector(Model):
         cut = settings.number("log_epsilon", log_epsilon, low=-np.inf)
         return dataclasses.replace(self, log_epsilon=jnp.asarray(cut))
 
-    def _summary(self) -> dict[str, Any]:
+    def _summary(self) -> dict[str, object]:
         return {"n_set_aside": self.n_set_aside} if self.n_set_aside else {}
 
     def _log_density(self, X: Array) -> Array:

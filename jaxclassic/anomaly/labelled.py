@@ -1,6 +1,7 @@
 """When some anomalies are known: the course's split, and the threshold with the best F1."""
 
 import dataclasses
+from types import ModuleType
 from typing import Any, TypeVar
 
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic import metrics
 from jaxclassic._base.errors import InputError
-from jaxclassic._base.inputs import Features
+from jaxclassic._base.inputs import AnyArray, Features
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._data import frames, settings
 from jaxclassic._data.boundary import read_weights
@@ -80,7 +81,7 @@ def select_threshold(
     return model.with_threshold(log_epsilon=-best.threshold)
 
 
-def _with_anomalies_as_one(y: Any, scores: Any, sample_weight: ArrayLike | None) -> Any:
+def _with_anomalies_as_one(y: Any, scores: AnyArray, sample_weight: ArrayLike | None) -> Any:
     """The labels, negated if -1 marks the anomalies; under a trace, NaN if that is in doubt."""
     weight = read_weights(sample_weight, len(scores))
     weight = np.ones(len(scores)) if weight is None else weight
@@ -92,7 +93,7 @@ def _with_anomalies_as_one(y: Any, scores: Any, sample_weight: ArrayLike | None)
             raise InputError("Every label is 1. A threshold needs both normal rows and anomalies.")
     if y.dtype.kind not in "if" or not (is_traced(y) or set(y.tolist()) == {-1, 1}):
         return y
-    xp: Any = jnp if is_traced(y, scores, weight) else np
+    xp: ModuleType = jnp if is_traced(y, scores, weight) else np
     share = (weight * (y == -1)).sum() / weight.sum()
     area = metrics.roc_auc(y == -1, scores, sample_weight=weight)
     # Anomalies may be the greater part of a validation set only if they are plainly the stranger.

@@ -1,6 +1,6 @@
 """The fitted Gaussian detector."""
 
-from typing import Any
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -81,7 +81,7 @@ class Detector(BaseDetector):
     def _width(self) -> int:
         return 2 * self.density.means.size
 
-    def _summary(self) -> dict[str, Any]:
+    def _summary(self) -> dict[str, object]:
         relations = self.relations
         named = (
             {"relations": relations if len(relations) <= 5 else len(relations)} if relations else {}
@@ -124,7 +124,7 @@ class Detector(BaseDetector):
             align_columns(covariance, columns, "covariance"), columns, "covariance"
         )
         table, d = settings.parameter("covariance", covariance, np.float64), np.size(mean)
-        xp: Any = jnp if is_traced(table) else np
+        xp: ModuleType = jnp if is_traced(table) else np
         variances = xp.diag(table) if table.ndim == 2 else table
         if table.shape not in ((d,), (d, d)) or (xp is np and not (variances > 0).all()):
             raise InputError(f"covariance must be {d} by {d}, or {d} variances, and positive.")

@@ -4,7 +4,7 @@ It assumes no shape for the normal rows, and measures each column in its own dev
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -81,7 +81,7 @@ class NeighborDetector(BaseDetector):
     def _width(self) -> int:
         return (self.k + 2) * self.n_features
 
-    def _summary(self) -> dict[str, Any]:
+    def _summary(self) -> dict[str, object]:
         return {"k": self.k, "threshold": -float(self.log_epsilon), **super()._summary()}
 
     def _neighbors(self, Z: Float[Array, "n d"], skipped: int = 0) -> tuple[Array, Array]:

@@ -1,7 +1,5 @@
 """The fitted unmixing, and its objective."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -9,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
-from jaxclassic._base.inputs import Features
+from jaxclassic._base.inputs import AnyArray, Features
 from jaxclassic._base.precision import full_precision
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._base.status import poison
@@ -53,7 +51,7 @@ class ICA(Model):
         """The number of mixtures that the model reads."""
         return self.unmixing.shape[-1]
 
-    def transform(self, X: Features) -> Any:
+    def transform(self, X: Features) -> AnyArray:
         """Separate mixtures into their sources.
 
         Args:
@@ -67,7 +65,7 @@ class ICA(Model):
         """
         return self._per_row(ICA._sources, X)
 
-    def inverse_transform(self, S: ArrayLike) -> Any:
+    def inverse_transform(self, S: ArrayLike) -> AnyArray:
         """Mix sources again. Set one to 0 first to remove it from the mixtures.
 
         Args:
@@ -81,7 +79,7 @@ class ICA(Model):
         """
         return self._back(ICA._mixtures, S, len(self.unmixing))
 
-    def _summary(self) -> dict[str, Any]:
+    def _summary(self) -> dict[str, object]:
         return {"k": len(self.unmixing)}
 
     def _sources(self, X: Array) -> Array:

@@ -1,7 +1,7 @@
 """The objective as the solvers see it: in whitened coordinates, with its curvature on offer."""
 
 import dataclasses
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +33,9 @@ class LogLoss(GlmProblem):
     """A softmax over the outputs or, with one, the class `positive` against the rest."""
 
     positive: Int[Array, ""]
-    whitening: Any = None  # the first preconditioner's basis, if `rescaled` may be called
+    whitening: Float[Array, "d d"] | None = (
+        None  # the first preconditioner's basis, if `rescaled` may be called
+    )
 
     # A far row that stands in the way is passed with no gain that rounding would show.
     patience: ClassVar[int] = 25
@@ -73,6 +75,7 @@ class LogLoss(GlmProblem):
 
         Near the optimum few rows are in doubt, and their covariance is far from that of them all.
         """
+        assert self.whitening is not None
         params, basis = self.params(theta), self.whitening
         size = _SAMPLE_PER_FEATURE * rows.n_features + 1024
         curvatures = self.curvatures_at(rows, params)
@@ -109,10 +112,10 @@ class LogLoss(GlmProblem):
         """Whether some direction lowers the cost of some rows for ever, and raises none.
 
         It is θ itself; or Newton's step, which is nothing at a true optimum; or, if the solver
-        has run so far along it that the slope has underflowed, the flat part of θ. Rounding can
+        has run so far along it that the gradient has underflowed, the flat part of θ. Rounding can
         hide that part, so a class that no row is in doubt about counts too.
         """
-        steps = self.endless_steps(rows, theta, last_step)
+        steps = self.recession_directions(rows, theta, last_step)
         candidates = jax.tree.map(
             lambda own, others: jnp.concatenate([own[None], others]),
             self.params(theta),
@@ -121,9 +124,9 @@ class LogLoss(GlmProblem):
         of_block = jax.vmap(self._margin_range, (None, 0))
         ranges = rows.fold(of_block, jnp.minimum, candidates, width=3 * self.width())
         lowest, highest = ranges[:, 0], -ranges[:, 1]
-        endless = (highest > 0.1) & (lowest > -jnp.minimum(0.01 * highest, 0.1))
+        unbounded = (highest > 0.1) & (lowest > -jnp.minimum(0.01 * highest, 0.1))
         apart = rows.fold(self._least_margins, jnp.minimum, self.params(theta), width=self.width())
-        return (lowest[0] > 0) | endless[1:].any() | (apart > _BEYOND_DOUBT).any()
+        return (lowest[0] > 0) | unbounded[1:].any() | (apart > _BEYOND_DOUBT).any()
 
     def centred(self, params: Affine, shares: Float[Array, "k d"] | None = None) -> Affine:
         """Adding the same score to every class changes nothing, and is left out."""

@@ -16,6 +16,7 @@ from jaxtyping import Array, Bool, Float
 from jaxclassic._backend import hardware, processes
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.info import Info
+from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.pytree import is_traced, opaque
 from jaxclassic._base.status import Status
 from jaxclassic._data.boundary import Data, rows_on_host
@@ -112,7 +113,7 @@ def checking_ordinary_rows(info: Info, model: MLPRegressor, sample: Sample) -> I
     return dataclasses.replace(info, code=jnp.where(misled & usable, Status.FAR_TARGETS, info.code))
 
 
-def _indices(xp: ModuleType, weight: Any) -> Any:
+def _indices(xp: ModuleType, weight: AnyArray) -> Any:
     seen = xp.cumsum(weight > 0)
     whole, part, steps = seen[-1] // _SAMPLE, seen[-1] % _SAMPLE, xp.arange(_SAMPLE)
     indices = xp.searchsorted(seen, steps * whole + steps * part // _SAMPLE + 1)

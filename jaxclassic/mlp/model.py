@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
-from jaxclassic._base.inputs import Features
+from jaxclassic._base.inputs import AnyArray, Features
 from jaxclassic._base.pytree import pytree, static, stored_as
 from jaxclassic._base.trainable import hold, in_own_precision
 from jaxclassic._data import settings
@@ -84,7 +84,7 @@ class Network(Model):
     def _width(self) -> int:
         return sum(layer.bias.size for layer in self.layers)
 
-    def _summary(self) -> dict[str, Any]:
+    def _summary(self) -> dict[str, object]:
         hidden = tuple(layer.bias.size for layer in self.layers[:-1])
         return {"hidden": hidden, "activation": self.activation, **super()._summary()}
 
@@ -107,7 +107,7 @@ class MLPClassifier(Network, Classifier):
 
     output: str = static(default="softmax")
 
-    def decision_function(self, X: Features) -> Any:
+    def decision_function(self, X: Features) -> AnyArray:
         """Compute the last layer's values, before the softmax or the sigmoids.
 
         Args:
@@ -121,7 +121,7 @@ class MLPClassifier(Network, Classifier):
         """
         return self._per_row(MLPClassifier._scores, X)
 
-    def predict_proba(self, X: Features) -> Any:
+    def predict_proba(self, X: Features) -> AnyArray:
         """Compute the probability of each class.
 
         Args:
@@ -135,7 +135,7 @@ class MLPClassifier(Network, Classifier):
         """
         return self._per_row(MLPClassifier._probabilities, X)
 
-    def predict_index(self, X: Features) -> Any:
+    def predict_index(self, X: Features) -> AnyArray:
         """Predict each row's class as an index, which works under a trace for any labels.
 
         Args:

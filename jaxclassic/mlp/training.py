@@ -1,7 +1,7 @@
 """The fits: the host boundary, and the plan that the driver runs."""
 
 import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar, Literal
 
 import jax
@@ -16,6 +16,7 @@ from jaxclassic._base.pytree import pytree, static, take
 from jaxclassic._data import settings
 from jaxclassic._data.boundary import Data, read_rows
 from jaxclassic._data.class_weights import (
+    ClassWeight,
     ClassWeights,
     read_class_weights,
     requiring_two_classes,
@@ -43,7 +44,7 @@ from jaxclassic.mlp.start import Design, count_weights, layer_sizes
 from jaxclassic.optimize.choosing import Batching, choose_method, one_start
 from jaxclassic.optimize.problem import Layout, Problem, TreeProblem
 from jaxclassic.optimize.solvers import Method
-from jaxclassic.optimize.stochastic import LearningRate, Optimizer, Stochastic, hold_out
+from jaxclassic.optimize.stochastic import Stochastic, hold_out
 
 
 @processes.together
@@ -56,12 +57,12 @@ def fit_classifier(
     l2: settings.Scalar = 0.01,
     solver: Literal["sgd", "lbfgs", "gd"] = "sgd",
     output: Literal["softmax", "sigmoid"] = "softmax",
-    class_weight: Literal["balanced"] | Mapping[Any, float] | ArrayLike | None = None,
+    class_weight: ClassWeight = None,
     n_classes: int | None = None,
     sample_weight: ArrayLike | None = None,
-    learning_rate: LearningRate | None = None,
+    learning_rate: settings.Rate | None = None,
     scale: bool = True,
-    optimizer: Optimizer | None = None,
+    optimizer: settings.Optimizer | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     early_stopping: settings.Scalar | None = None,
@@ -149,9 +150,9 @@ def fit_regressor(
     l2: settings.Scalar = 0.01,
     solver: Literal["sgd", "lbfgs", "gd"] = "sgd",
     sample_weight: ArrayLike | None = None,
-    learning_rate: LearningRate | None = None,
+    learning_rate: settings.Rate | None = None,
     scale: bool = True,
-    optimizer: Optimizer | None = None,
+    optimizer: settings.Optimizer | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     early_stopping: settings.Scalar | None = None,
@@ -229,7 +230,7 @@ def fit_regressor(
 
 def _plan(
     data: Data, design: Design, l2: settings.Scalar, solver: str,
-    learning_rate: LearningRate | None, batching: Batching, early_stopping: settings.Scalar | None,
+    learning_rate: settings.Rate | None, batching: Batching, early_stopping: settings.Scalar | None,
     max_iter: int | None, tol: settings.Scalar | None, precision: str, record: bool,
     class_weights: ClassWeights | None = None,
 ) -> "_Plan":  # fmt: skip

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxclassic._base.inputs import AnyArray
 from jaxclassic.ocr.alphabet import NOTHING
 
 STRIDE = 4  # pixels between windows, for both
@@ -86,7 +87,7 @@ def reader_outputs(
     return out[..., :-2], out[..., -2:].reshape(len(out), -1)
 
 
-def standardized(xp: ModuleType, strips: Any, widths: Any) -> Any:
+def standardized(xp: ModuleType, strips: AnyArray, widths: AnyArray) -> Any:
     """Each strip's first columns at mean 0 and deviation about 1, and then zeros."""
     inside = (xp.arange(strips.shape[2])[None] < widths[:, None])[:, None]
     centred = xp.where(inside, strips - strips.mean((1, 2), where=inside, keepdims=True), 0)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware
 from jaxclassic._base.errors import InputError
-from jaxclassic._base.inputs import Features
+from jaxclassic._base.inputs import AnyArray, Features
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._base.status import Status, flag
@@ -129,7 +129,7 @@ def read_batch(
     return batch if n_rows == 1 or (n_rows and is_traced(batch)) else _padded(batch, n_rows)
 
 
-def _sparse_rows(X: Any, weight: Any) -> SparseRows:
+def _sparse_rows(X: Any, weight: AnyArray | None) -> SparseRows:
     some = weight is None or is_traced(weight) or weight.any()
     rows, origin, _ = read_sparse(X, weight if some else None, padded_size(X.shape[0]), None, True)
     assert origin is not None
@@ -159,12 +159,12 @@ def _is_finite_on_accelerator(X: Any) -> bool:
     return hardware.is_on_accelerator(X) and not jnp.iscomplexobj(X) and bool(jnp.isfinite(X).all())
 
 
-def _as_one_row(values: Any) -> Any:
+def _as_one_row(values: ArrayLike) -> AnyArray:
     values = jnp.asarray(values) if is_traced(values) else as_array(values, "y")
     return values.reshape(1, -1) if values.size > 1 else values.reshape(-1)
 
 
-def _class_numbers(y: Any, labels: Labels, n_rows: int, weight: Any) -> Any:
+def _class_numbers(y: Any, labels: Labels, n_rows: int, weight: AnyArray | None) -> Any:
     if n_rows == 1 and isinstance(y, np.ndarray) and y.size == 1 and y.item() in labels.values:
         return np.array([labels.values.index(y.item())], np.int32)
     if not n_rows:
@@ -177,7 +177,7 @@ def _padded(batch: Batch, n_rows: int) -> Batch:
     """To one of a few sizes, so that batches of any length cost few compilations."""
     size = padded_size(max(n_rows, 1))
 
-    def padded(part: Any) -> Any:
+    def padded(part: AnyArray) -> Any:
         if size == n_rows:
             return part
         whole, rows = list(part.shape), (slice(None),) * (part.ndim // 2) + (slice(n_rows),)

@@ -27,7 +27,7 @@ from jaxclassic.online.running import Moments
 from jaxclassic.online.state import State, advance
 from jaxclassic.optimize import batch_update
 from jaxclassic.optimize.choosing import read_optimizer
-from jaxclassic.optimize.stochastic import LearningRate, Optimizer, first_rate
+from jaxclassic.optimize.stochastic import first_rate
 
 # Every label that will be seen, or their number.
 Classes = ArrayLike | Collection[int] | Collection[str]
@@ -58,17 +58,17 @@ class Descent(State):
     memory: tuple[Array, ...]  # the leaves of the optimiser's state
     inputs: Moments
     targets: Moments | None
-    rate: LearningRate
+    rate: Any  # a `settings.Rate`, which mypy cannot see that a `SettlingRate` is
     l2: Float[Array, ""]
     cost: Float[Array, ""]  # of the last batch, before learning from it
-    optimizer: Optimizer | str = static()
+    optimizer: settings.Optimizer | str = static()
     labels: Labels | None = static()
     activation: str = static()
 
     @classmethod
     def _start(
         cls, layers: tuple[Layer, ...], labels: Labels | None, columns: Columns,
-        l2: settings.Scalar, optimizer: Optimizer, learning_rate: LearningRate | None,
+        l2: settings.Scalar, optimizer: settings.Optimizer, learning_rate: settings.Rate | None,
         activation: str = "relu",
     ) -> Self:  # fmt: skip
         optimizer, rate = read_optimizer(optimizer, learning_rate)
@@ -233,10 +233,10 @@ def zero_layer(inputs: int, outputs: int) -> tuple[Layer]:
 
 def read_classes(classes: object) -> tuple[Labels, int]:
     """The labels in the batch fit's order, and the outputs that score them."""
-    classes = list(classes) if isinstance(classes, set | frozenset) else classes
-    if not count_axes(classes, "classes"):
-        classes = np.arange(settings.count("classes", classes, low=2))
-    labels = Labels.of(distinct(read_labels(classes, None, "classes"))[0])
+    given: Any = list(classes) if isinstance(classes, set | frozenset) else classes
+    if not count_axes(given, "classes"):
+        given = np.arange(settings.count("classes", given, low=2))
+    labels = Labels.of(distinct(read_labels(given, None, "classes"))[0])
     if len(labels) < 2:
         raise InputError(f"classes must list all that will be seen, and has only {labels.values}.")
     return labels, len(labels) if len(labels) > 2 else 1

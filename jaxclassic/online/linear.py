@@ -11,7 +11,6 @@ from jaxclassic.online import two_float
 from jaxclassic.online.batch import Examples, FeatureSpec, read_features
 from jaxclassic.online.descent import Descent, scale, zero_layer
 from jaxclassic.online.state import require_kind
-from jaxclassic.optimize.stochastic import LearningRate, Optimizer
 
 
 @stored_as("LinearLearner")
@@ -34,8 +33,8 @@ def init(
     *,
     targets: int = 1,
     l2: settings.Scalar = 0.0,
-    optimizer: Optimizer = optax.adam,
-    learning_rate: LearningRate | None = None,
+    optimizer: settings.Optimizer = optax.adam,
+    learning_rate: settings.Rate | None = None,
 ) -> LinearLearner:
     """Start a linear regression that has seen no rows.
 

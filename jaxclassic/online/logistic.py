@@ -12,7 +12,6 @@ from jaxclassic.online import two_float
 from jaxclassic.online.batch import Examples, FeatureSpec, read_features
 from jaxclassic.online.descent import Classes, Descent, read_classes, zero_layer
 from jaxclassic.online.state import require_kind
-from jaxclassic.optimize.stochastic import LearningRate, Optimizer
 
 
 @stored_as("LogisticLearner")
@@ -35,8 +34,8 @@ def init(
     classes: Classes = 2,
     *,
     l2: settings.Scalar = 0.0,
-    optimizer: Optimizer = optax.adam,
-    learning_rate: LearningRate | None = None,
+    optimizer: settings.Optimizer = optax.adam,
+    learning_rate: settings.Rate | None = None,
 ) -> LogisticLearner:
     """Start a logistic or softmax regression that has seen no rows.
 

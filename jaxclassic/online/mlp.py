@@ -26,7 +26,6 @@ from jaxclassic.online import two_float
 from jaxclassic.online.batch import Examples, FeatureSpec, read_features
 from jaxclassic.online.descent import Classes, Descent, read_classes, scale
 from jaxclassic.online.state import require_kind
-from jaxclassic.optimize.stochastic import LearningRate, Optimizer
 
 
 @stored_as("NetworkLearner")
@@ -55,8 +54,8 @@ def init(
     hidden: int | Sequence[int] = (100,),
     activation: Activation = "relu",
     l2: settings.Scalar = 0.01,
-    optimizer: Optimizer = optax.adam,
-    learning_rate: LearningRate | None = 1e-3,
+    optimizer: settings.Optimizer = optax.adam,
+    learning_rate: settings.Rate | None = 1e-3,
     key: settings.Key = 0,
 ) -> NetworkLearner:
     """Start a network that has seen no rows: a classifier, or a regressor.

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._data.origin import Origin
@@ -15,7 +16,7 @@ from jaxclassic._data.origin import Origin
 TwoFloat = Float[Array, "2 ..."]
 
 
-def of(values: Any) -> Any:
+def of(values: AnyArray) -> Any:
     """Values with the digits that a cast would lose. There is no second part if they have none."""
     dtype, xp = working_dtype(), jnp if isinstance(values, jax.Array) else np
     if np.can_cast(values.dtype, dtype):

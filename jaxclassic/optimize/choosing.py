@@ -11,13 +11,7 @@ from jaxclassic._data.boundary import Data
 from jaxclassic._data.rows import padded_size
 from jaxclassic.optimize.problem import Problem, flatten
 from jaxclassic.optimize.solvers import GradientDescent, Lbfgs, Method, Newton
-from jaxclassic.optimize.stochastic import (
-    DecayingRate,
-    LearningRate,
-    Optimizer,
-    Schedule,
-    Stochastic,
-)
+from jaxclassic.optimize.stochastic import DecayingRate, Schedule, Stochastic
 
 SOLVERS = ("lbfgs", "newton", "gd", "sgd")
 
@@ -28,7 +22,7 @@ _NEEDS_RATE = "This descent needs a learning_rate. Try 0.001, 0.003, 0.01, ... u
 class Batching(NamedTuple):
     """The keywords of a stochastic fit."""
 
-    optimizer: Optimizer | None
+    optimizer: settings.Optimizer | None
     epochs: int | None
     batch_size: int | None
     window: int
@@ -56,7 +50,7 @@ def choose_method(
     n_params: int,
     max_iter: int | None,
     tol: settings.Scalar | None,
-    learning_rate: LearningRate | None,
+    learning_rate: settings.Rate | None,
     batching: Batching,
     safe_rate: float | None = None,
 ) -> tuple[Any, int]:
@@ -81,7 +75,7 @@ def choose_method(
     return Lbfgs(tol), max_iter
 
 
-def refuse_rate(solver: str, learning_rate: LearningRate | None) -> None:
+def refuse_rate(solver: str, learning_rate: settings.Rate | None) -> None:
     if learning_rate is not None:
         raise InputError(f"solver={solver!r} finds its own steps. Drop learning_rate, or use 'gd'.")
 
@@ -92,8 +86,10 @@ def one_start(method: Method | Stochastic, problem: Problem, params: object) -> 
 
 
 def read_optimizer(
-    optimizer: Optimizer | None, learning_rate: LearningRate | None, whitened: bool = False
-) -> tuple[Optimizer, LearningRate | None]:
+    optimizer: settings.Optimizer | None,
+    learning_rate: settings.Rate | None,
+    whitened: bool = False,
+) -> tuple[settings.Optimizer, settings.Rate | None]:
     """The factory, and the rate as a pytree. Unless `whitened`, only Adam may have no rate."""
     import optax  # slow to import, and the other solvers may not need it
 
@@ -115,7 +111,7 @@ def _stochastic(
     data: Data,
     max_iter: int | None,
     tol: settings.Scalar | None,
-    rate: LearningRate | None,
+    rate: settings.Rate | None,
     batching: Batching,
     whitened: bool,
 ) -> Stochastic:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -23,17 +23,6 @@ if TYPE_CHECKING:
 
 Params = TypeVar("Params")
 Extra = TypeVar("Extra")
-
-
-class RateSchedule(Protocol):
-    """A function from the number of updates so far to the next one's rate."""
-
-    def __call__(self, t: Any, /) -> settings.Scalar: ...
-
-
-LearningRate = settings.Scalar | RateSchedule
-# A function of the rate, such as `optax.adam`.
-Optimizer = Callable[..., "optax.GradientTransformation"]
 
 _FIRST_COST_ROWS = 4096  # the cost at the start is not worth a pass over more
 _PATIENT_EPOCHS, _PATIENT_UPDATES = 10, 300
@@ -122,13 +111,13 @@ def decaying_rate(c1: settings.Scalar, c2: settings.Scalar) -> DecayingRate:
 class Schedule:
     """A user's own schedule. It is static, so a new function compiles again."""
 
-    function: RateSchedule = static()
+    function: Callable[[Array], settings.Scalar] = static()
 
     def __call__(self, t: Array) -> settings.Scalar:
         return self.function(t)
 
 
-def first_rate(rate: LearningRate) -> settings.Scalar:
+def first_rate(rate: settings.Scalar | Callable[..., settings.Scalar]) -> settings.Scalar:
     """The rate of the first update, which the message of a divergence quotes."""
     return rate(0) if callable(rate) else rate
 
@@ -158,10 +147,10 @@ class Epochs(NamedTuple):
 class Stochastic:
     """A start is a `(problem, theta)`. Rows may carry a weight for validation in `per_row`."""
 
-    rate: LearningRate | None  # a number or a schedule; None for one that suits a whitened problem
+    rate: settings.Rate | None  # a number or a schedule; None for one that suits a whitened problem
     tol: Float[Array, ""] | None  # None runs every epoch
     key: Array
-    optimizer: Optimizer = static()
+    optimizer: settings.Optimizer = static()
     epochs: int = static()  # at most
     batch_size: int = static()
     window: int = static()
@@ -243,7 +232,7 @@ class Stochastic:
             return optimizer
         return optax.chain(optax.scale(1 / unit), optimizer, optax.scale(unit))
 
-    def _rate(self, count: Array, theta: Any) -> LearningRate:
+    def _rate(self, count: Array, theta: Any) -> settings.Rate:
         if self.rate is not None:
             return self.rate
         # Falling in a straight line to 0 needs no tuning (Defazio et al. 2023).

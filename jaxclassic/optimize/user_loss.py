@@ -31,7 +31,7 @@ from jaxclassic.optimize import refining
 from jaxclassic.optimize.choosing import SOLVERS, Batching, choose_method, one_start
 from jaxclassic.optimize.problem import Layout, Problem, TreeProblem, Vector, flatten
 from jaxclassic.optimize.solvers import Lbfgs, Method, Newton, Search
-from jaxclassic.optimize.stochastic import LearningRate, Optimizer, Stochastic
+from jaxclassic.optimize.stochastic import Stochastic
 
 _SAMPLE = 4096  # rows, whose Hessian says whether all the rows' is worth a look
 _LARGE_UNITS = 1e4  # smaller values cannot hide ordinary ones in their rounding
@@ -60,8 +60,8 @@ def minimize(
     *,
     penalty: Callable[[Any], ArrayLike] | None = None,
     solver: Literal["lbfgs", "newton", "gd", "sgd"] = "lbfgs",
-    learning_rate: LearningRate | None = None,
-    optimizer: Optimizer | None = None,
+    learning_rate: settings.Rate | None = None,
+    optimizer: settings.Optimizer | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     window: int = 1000,

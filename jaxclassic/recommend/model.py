@@ -1,17 +1,19 @@
 """The fitted recommender: serving by id, and its objective."""
 
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError, TracingError
 from jaxclassic._base.info import HISTORIES, Info, report
+from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as, take
 from jaxclassic._base.trainable import Trainable, hold, in_own_precision
 from jaxclassic._data import settings
@@ -43,9 +45,9 @@ class Predictions(NamedTuple):
             method was "bayes".
     """
 
-    ratings: Any
-    fallback: Any
-    std: Any
+    ratings: AnyArray
+    fallback: NDArray[np.bool_]
+    std: AnyArray | None
 
 
 @stored_as("Recommender")
@@ -88,7 +90,7 @@ class Recommender(Trainable):
         """The penalty that was given or chosen. None for "bayes", which has one for each factor."""
         return self.prior.penalty[..., 0, 0] if self.noise is None else None
 
-    def predict(self, users: ArrayLike, items: ArrayLike, *, clip: bool = True) -> Any:
+    def predict(self, users: ArrayLike, items: ArrayLike, *, clip: bool = True) -> AnyArray:
         """Predict the rating of each (user, item) pair, from the means if either is unknown.
 
         Args:
@@ -128,7 +130,7 @@ class Recommender(Trainable):
         items = align_rows(items, index_of(users), "items", "users")
         shape, (user, item) = self._pairs(users, items)
         has_ratings = (user >= 0) & (self.ratings.starts[user + 1] > self.ratings.starts[user])
-        xp: Any = jnp if is_traced(self.draws, self.item_means) else np
+        xp: ModuleType = jnp if is_traced(self.draws, self.item_means) else np
         draws, means = self._on_host()
         mean, variance = serving.mean_and_variance(draws, user, item, xp)
         for_anyone = xp.where(item >= 0, means[item], draws.offset[0])

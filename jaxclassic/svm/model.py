@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from jaxclassic import kernels
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
-from jaxclassic._base.inputs import Features
+from jaxclassic._base.inputs import AnyArray, Features
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._base.trainable import hold, in_own_precision
@@ -99,7 +99,7 @@ class SVM(Classifier):
         """The number of columns that the machine reads."""
         return self.plane.shape[-2] if self.plane is not None else self.vectors.shape[-1]
 
-    def decision_function(self, X: Features) -> Any:
+    def decision_function(self, X: Features) -> AnyArray:
         """Score each class, so that the highest score is that of the class that the margins pick.
 
         Args:
@@ -115,7 +115,7 @@ class SVM(Classifier):
         """
         return self._per_row(SVM._class_scores, X)
 
-    def classifier_scores(self, X: Features) -> Any:
+    def classifier_scores(self, X: Features) -> AnyArray:
         """Compute f(x) for each of the binary classifiers.
 
         Args:
@@ -131,7 +131,7 @@ class SVM(Classifier):
         return self._per_row(SVM._scores, X)
 
     @property
-    def predict_proba(self) -> Callable[[Features], Any]:
+    def predict_proba(self) -> Callable[[Features], AnyArray]:
         """The method `predict_proba(X)`, which gives probabilities as rows by `classes`.
 
         Only a fit with `probability=True` has it. Otherwise it raises `AttributeError`.
@@ -140,7 +140,7 @@ class SVM(Classifier):
             raise AttributeError("This SVM has no predict_proba. Fit it with probability=True.")
         return functools.partial(self._per_row, SVM._probabilities)
 
-    def predict_index(self, X: Features) -> Any:
+    def predict_index(self, X: Features) -> AnyArray:
         """Predict each row's class as an index, which works under a trace for any labels.
 
         Args:
@@ -158,14 +158,14 @@ class SVM(Classifier):
     def _used(self) -> NDArray[np.bool_]:
         return np.any(np.asarray(self.coefficients), axis=1)
 
-    def _squeezed(self, values: Any) -> Any:
+    def _squeezed(self, values: AnyArray) -> Any:
         return values[..., 0] if self.n_classes == 2 else values
 
     def _width(self) -> int:
         # The cost of packing the vectors for a product is spread over a block's rows.
         return self.intercept.size + (0 if self.vectors is None else len(self.vectors) // 4)
 
-    def _summary(self) -> dict[str, Any]:
+    def _summary(self) -> dict[str, object]:
         return {
             **super()._summary(),
             "kernel": type(self.kernel).__name__,

@@ -1,8 +1,8 @@
 """`fit`: the host boundary, and the plans that the driver runs."""
 
 import dataclasses
-from collections.abc import Hashable, Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Hashable
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,7 @@ from jaxclassic._base.status import Status
 from jaxclassic._data import settings
 from jaxclassic._data.boundary import Data, pad_rows, read_rows
 from jaxclassic._data.class_weights import (
+    ClassWeight,
     ClassWeights,
     read_class_weights,
     requiring_two_classes,
@@ -53,7 +54,7 @@ def fit(
     multiclass: Literal["one_vs_one", "one_vs_all"] = "one_vs_one",
     probability: bool = False,
     fit_bias: bool = True,
-    class_weight: Literal["balanced"] | Mapping[Any, float] | ArrayLike | None = None,
+    class_weight: ClassWeight = None,
     n_classes: int | None = None,
     sample_weight: ArrayLike | None = None,
     max_iter: int | None = None,
