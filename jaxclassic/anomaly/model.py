@@ -1,12 +1,13 @@
 """The fitted Gaussian detector."""
 
-from typing import Any
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.precision import full_precision
@@ -21,7 +22,13 @@ from jaxclassic.anomaly.density import Density
 @stored_as("Detector")
 @pytree
 class Detector(BaseDetector):
-    """A density and a threshold. A mixture's `mean` and `covariance` have an axis of components."""
+    """A Gaussian density, or a mixture, with a threshold. `fit` and `from_params` make one.
+
+    Attributes:
+        log_epsilon: the log density under which a row is an anomaly, a scalar.
+        info: how the fit ended, or None for given parameters.
+        columns: the names of the training columns, or None if they had none.
+    """
 
     density: Density
     spreads: Float[Array, "c d *d"]  # the standardised covariances, or their diagonals
@@ -33,6 +40,7 @@ class Detector(BaseDetector):
     @property
     @in_own_precision
     def mean(self) -> Array:
+        """The mean, of shape (d,), or (components, d) for a mixture."""
         density = self.density
         means = self._absolute(
             density.means * density.scale[..., None, :] + density.centre[..., None, :]
@@ -42,7 +50,7 @@ class Detector(BaseDetector):
     @property
     @in_own_precision
     def covariance(self) -> Array:
-        """d by d, after shrinkage. The per-feature Gaussian's is diagonal."""
+        """The covariance after shrinkage, of shape (d, d), or (components, d, d) for a mixture."""
         scale, spreads = (
             (self.density.scale * (1 - self.density.constant))[..., None, :],
             self.spreads,
@@ -53,7 +61,7 @@ class Detector(BaseDetector):
         return table[..., 0, :, :] if table.shape[-3] == 1 else table
 
     @property
-    def relations(self) -> list[tuple[Any, ...]]:
+    def relations(self) -> list[tuple[str | int, ...]]:
         """The columns in each exact relation of the training rows; a constant column is alone."""
         names = self.columns or range(self.n_features)
         groups = [[j] for j in np.flatnonzero(self.density.constant)]
@@ -67,12 +75,13 @@ class Detector(BaseDetector):
 
     @property
     def n_features(self) -> int:
+        """The number of columns that the detector reads."""
         return self.density.centre.shape[-1]
 
     def _width(self) -> int:
         return 2 * self.density.means.size
 
-    def _summary(self) -> dict[str, Any]:
+    def _summary(self) -> dict[str, object]:
         relations = self.relations
         named = (
             {"relations": relations if len(relations) <= 5 else len(relations)} if relations else {}
@@ -82,21 +91,40 @@ class Detector(BaseDetector):
     def _log_density(self, X: Array) -> Array:
         return self.density.log_density(X)
 
-    def _shares(self, X: Array) -> Array:
-        return self.density.shares(X)
+    def _contributions(self, X: Array) -> Array:
+        return self.density.contributions(X)
 
     @staticmethod
     @full_precision
     def from_params(
-        mean: Any, covariance: Any, *, false_alarm_rate: settings.Scalar = 0.001
+        mean: ArrayLike, covariance: ArrayLike, *, false_alarm_rate: settings.Scalar = 0.001
     ) -> "Detector":
-        """A Gaussian with a given mean, and a covariance matrix or a variance for each feature."""
+        """Build a Gaussian detector from a known mean and covariance.
+
+        Args:
+            mean: the mean of each of the d features. A Series gives the detector its column names.
+            covariance: a d by d matrix, or d variances for independent features.
+            false_alarm_rate: the share of this Gaussian's own rows that the threshold flags.
+
+        Returns:
+            A `Detector`.
+
+        Raises:
+            InputError: if the shapes disagree, or the covariance is not symmetric and positive
+                definite.
+
+        Example:
+            >>> import jaxclassic as jc
+            >>> detector = jc.anomaly.from_params([0.0], [1.0], false_alarm_rate=0.05)
+            >>> detector.predict([[1.9], [2.0]]).tolist()
+            [False, True]
+        """
         columns = names_across(mean) or names_across(covariance)
         covariance = by_names(
             align_columns(covariance, columns, "covariance"), columns, "covariance"
         )
         table, d = settings.parameter("covariance", covariance, np.float64), np.size(mean)
-        xp: Any = jnp if is_traced(table) else np
+        xp: ModuleType = jnp if is_traced(table) else np
         variances = xp.diag(table) if table.ndim == 2 else table
         if table.shape not in ((d,), (d, d)) or (xp is np and not (variances > 0).all()):
             raise InputError(f"covariance must be {d} by {d}, or {d} variances, and positive.")

@@ -4,7 +4,7 @@ It assumes no shape for the normal rows, and measures each column in its own dev
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -15,7 +15,7 @@ from jaxclassic._backend import hardware
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.inputs import Features
 from jaxclassic._base.modes import in_any_mode
-from jaxclassic._base.pytree import pytree, static, stored_as
+from jaxclassic._base.pytree import pytree, static, stored_as, take
 from jaxclassic._data import settings
 from jaxclassic._data.boundary import read_rows
 from jaxclassic._data.origin import Origin
@@ -28,8 +28,10 @@ from jaxclassic.anomaly import search
 from jaxclassic.anomaly.base import BaseDetector
 from jaxclassic.anomaly.density import standardised
 from jaxclassic.anomaly.gaussian import fit_gaussian
+from jaxclassic.anomaly.modes import has_one_mode
 from jaxclassic.anomaly.sampling import rows_of, sample_rows
 from jaxclassic.anomaly.screening import (
+    ONE_MODE,
     SEVERAL_MODES,
     Screened,
     read_limit,
@@ -43,17 +45,23 @@ from jaxclassic.anomaly.valley import NO_CUT
 _MOST_NEIGHBORS = 256
 # The threshold is measured on an eighth of the rows, or on enough to come near the default rate.
 _LEAST_CALIBRATION_ROWS = 4096
-_MOST_CORRELATED_FEATURES = (
-    128  # beyond these, screening by a covariance costs more than the search
-)
+# With more features than this, screening by a covariance costs more than the search.
+_MOST_CORRELATED_FEATURES = 128
 
 
 @stored_as("NeighborDetector")
 @pytree
 class NeighborDetector(BaseDetector):
-    """The normal rows and a threshold. The score is the mean distance to the `k` nearest of them.
+    """The normal rows and a threshold. `fit_neighbors` makes one.
 
-    Its `log_density` is minus that distance, so it orders rows as a density would, but is not one.
+    A row's score is its mean distance to the `k` nearest of them. `log_density` is minus that
+    distance, so it orders rows as a density would, but is not one.
+
+    Attributes:
+        k: the number of neighbours.
+        scale: the unit in which each column is measured, of shape (d,).
+        log_epsilon: minus the threshold, a scalar.
+        columns: the names of the training columns, or None if they had none.
     """
 
     points: Float[Array, "n d"]  # standardised, and in the search's order
@@ -67,12 +75,13 @@ class NeighborDetector(BaseDetector):
 
     @property
     def n_features(self) -> int:
+        """The number of columns that the detector reads."""
         return self.points.shape[-1]
 
     def _width(self) -> int:
         return (self.k + 2) * self.n_features
 
-    def _summary(self) -> dict[str, Any]:
+    def _summary(self) -> dict[str, object]:
         return {"k": self.k, "threshold": -float(self.log_epsilon), **super()._summary()}
 
     def _neighbors(self, Z: Float[Array, "n d"], skipped: int = 0) -> tuple[Array, Array]:
@@ -94,7 +103,7 @@ class NeighborDetector(BaseDetector):
     def _log_density(self, X: Array) -> Array:
         return -self._distances(self._standard(X))
 
-    def _shares(self, X: Array) -> Array:
+    def _contributions(self, X: Array) -> Array:
         offsets, shares = self._neighbors(jnp.clip(self._standard(X), -1e30, 1e30))
         size = jnp.maximum(jnp.abs(offsets).max((1, 2), keepdims=True), 1e-20)
         squares = jnp.square(offsets / size) + 1e-30
@@ -109,7 +118,7 @@ def fit_neighbors(
     k: int = 5,
     *,
     false_alarm_rate: settings.Scalar = 0.001,
-    max_contamination: settings.Scalar = SEVERAL_MODES,
+    max_contamination: settings.Scalar | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> NeighborDetector:
     """Keep the normal rows, and score a new one by its mean distance to the k nearest of them.
@@ -122,25 +131,28 @@ def fit_neighbors(
     Args:
         X: the rows, which are mostly normal.
         k: the number of neighbours, up to 256.
-        false_alarm_rate: the share of fresh normal rows to flag. It is measured by leaving rows
-            out one at a time, and is a guess below about 5 / rows, or 40 / rows for many rows.
+        false_alarm_rate: the share of fresh normal rows to flag. It is measured by leaving rows out
+            one at a time, and is a guess below about 5 / rows, or 40 / rows for many rows.
         max_contamination: the greatest share of the rows to set aside as outliers, up to 0.3. A
-            larger group is normal, however far out. With 0, every row is kept.
+            larger group is normal, however far out. With 0, every row is kept. The default is 0.075
+            if the other rows form one cluster, of any shape. Among several clusters, of which a
+            small one may well be normal, it is 0.04.
         sample_weight: how many of the k neighbours each row counts as.
 
     Returns:
-        A `NeighborDetector`, with the `score`, `predict`, `explain`, `set_aside` and thresholds
-        of a `Detector`. Its scores are differentiable, but the fit is not.
+        A `NeighborDetector`, with the `score`, `predict`, `explain`, `set_aside` and thresholds of
+        a `Detector`. Its scores are differentiable, but the fit is not.
 
     Raises:
         InputError: if X has a missing value, or no more than k rows.
         SizeError: if the copies of X would not fit in memory.
 
-    >>> import numpy as np, jaxclassic as jc
-    >>> angle = np.random.default_rng(0).uniform(0, 2 * np.pi, 500)
-    >>> detector = jc.anomaly.fit_neighbors(np.c_[np.cos(angle), np.sin(angle)])
-    >>> detector.predict([[0.6, 0.8], [0.0, 0.0]]).tolist()
-    [False, True]
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> angle = np.random.default_rng(0).uniform(0, 2 * np.pi, 500)
+        >>> detector = jc.anomaly.fit_neighbors(np.c_[np.cos(angle), np.sin(angle)])
+        >>> detector.predict([[0.6, 0.8], [0.0, 0.0]]).tolist()
+        [False, True]
     """
     k = settings.count("k", k)
     if k > _MOST_NEIGHBORS:
@@ -155,7 +167,7 @@ def fit_neighbors(
         4 * data.rows.X.nbytes, "A detector that keeps its rows", "Use a sample of them, or fit."
     )
     assert data.origin is not None
-    return driver.run(_Plan(data.origin, limit, rate, k), data)
+    return driver.run(_Plan(data.origin, limit, rate, k, max_contamination is None), data)
 
 
 class _Calibrated(NamedTuple):
@@ -170,17 +182,26 @@ class _Plan(Plan):
     limit: Float[Array, ""] | None
     rate: Float[Array, ""]
     k: int = static()
+    counts_modes: bool = static()  # whether `limit` is only for rows with several
 
     def steps(self, rows: Rows) -> tuple[Step, ...]:
         drop = When("isolated", (_Plan.drop_isolated,), "model")
         return _Plan.screen, _Plan.arrange, _Plan.measure, _Plan.calibrate, drop, _Plan.finish
 
     @lightly_compiled
-    def screen(self, rows: Rows) -> Screened:
-        return screen_rows(rows, self.limit, rows.n_features <= _MOST_CORRELATED_FEATURES)
+    def screen(self, rows: Rows) -> tuple[Screened, Array | None]:
+        full = rows.n_features <= _MOST_CORRELATED_FEATURES
+        if self.limit is None or not self.counts_modes:
+            return screen_rows(rows, self.limit, full), self.limit
+        # A higher limit trims more, which can hide a small group that the lower one finds.
+        limits = jnp.stack([self.limit, jnp.where(has_one_mode(rows), ONE_MODE, self.limit)])
+        each = lax.map(lambda limit: screen_rows(rows, limit, full), limits)
+        return take((each, limits), each.screen.n_set_aside.argmax())
 
     @lightly_compiled
-    def arrange(self, rows: Rows, screened: Screened) -> tuple[NeighborDetector, Array | None]:
+    def arrange(
+        self, rows: Rows, screened: Screened, limit: Array | None
+    ) -> tuple[NeighborDetector, Array | None]:
         """The detector without its threshold, and the share of its rows that may yet go."""
         kept = screened.of(rows)
         density = fit_gaussian(kept, self.origin.minus(None), False, jnp.zeros(()), None).density
@@ -191,26 +212,26 @@ class _Plan(Plan):
             density.centre, density.scale, change, self.k,
             log_epsilon=0 * density.scale[0], screen=screened.screen,
         )  # fmt: skip
-        return model, None if self.limit is None else screened.room(rows, self.limit)
+        return model, None if limit is None else screened.remaining_limit(rows, limit)
 
     def measure(
-        self, rows: Rows, model: NeighborDetector, room: Array | None
+        self, rows: Rows, model: NeighborDetector, remaining_limit: Array | None
     ) -> tuple[NeighborDetector, Array | None, Rows]:
         """A sample of the rows' distances from the others."""
         size = padded_size(max(_LEAST_CALIBRATION_ROWS, rows.size // 8))
         sample = sample_rows(rows_of(model.points, model.row_weights), size)[0]
-        return model, room, dataclasses.replace(sample, X=_left_out(model, sample))
+        return model, remaining_limit, dataclasses.replace(sample, X=_left_out(model, sample))
 
     @lightly_compiled
     def calibrate(
-        self, rows: Rows, model: NeighborDetector, room: Array | None, sample: Rows
+        self, rows: Rows, model: NeighborDetector, remaining_limit: Array | None, sample: Rows
     ) -> _Calibrated:
         distances, screen, isolated = sample.X, model.screen, jnp.asarray(False)
         mean = (sample.weight * distances).sum() / sample.weight.sum()
-        if screen is not None and room is not None:
+        if screen is not None and remaining_limit is not None:
             # In these units, typical distances are those of a Gaussian with a few features.
             unit = jnp.maximum(mean / 2, 1e-12)
-            cut = second_cut(sample, jnp.square(distances / unit), room)
+            cut = second_cut(sample, jnp.square(distances / unit), remaining_limit)
             isolated = cut < NO_CUT
             screen = screen._replace(score_cut=jnp.where(isolated, unit * jnp.sqrt(cut), NO_CUT))
             sample = without(sample, ~(distances > screen.score_cut))

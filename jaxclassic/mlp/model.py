@@ -1,8 +1,9 @@
 """The fitted networks, and their objective."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from jaxclassic._base.errors import InputError
-from jaxclassic._base.inputs import Features
+from jaxclassic._base.inputs import AnyArray, Features
 from jaxclassic._base.pytree import pytree, static, stored_as
 from jaxclassic._base.trainable import hold, in_own_precision
 from jaxclassic._data import settings
@@ -18,6 +19,8 @@ from jaxclassic._data.labels import Labels
 from jaxclassic._data.rows import Block
 from jaxclassic._exec.model import Classifier, Model, Regressor, best_index
 from jaxclassic._linalg.costs import class_costs, probabilities, ridge_penalty, squared_costs
+
+Activation = Literal["relu", "tanh", "sigmoid"]
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
@@ -54,7 +57,7 @@ def forward(layers: tuple[Layer, ...], activation: str, values: Array) -> Float[
 
 @pytree
 class Network(Model):
-    """Layers that read `(x - centre) / scale`, after any far values have been drawn in."""
+    """Layers that read `(x - centre) / scale`, after any far values have been compressed."""
 
     layers: tuple[Layer, ...]
     centre: Float[Array, " d"]  # from the origin
@@ -67,6 +70,7 @@ class Network(Model):
 
     @property
     def n_features(self) -> int:
+        """The number of columns that the network reads."""
         return self.scale.shape[-1]
 
     def _outputs(self, X: Array) -> Float[Array, "n outputs"]:
@@ -80,7 +84,7 @@ class Network(Model):
     def _width(self) -> int:
         return sum(layer.bias.size for layer in self.layers)
 
-    def _summary(self) -> dict[str, Any]:
+    def _summary(self) -> dict[str, object]:
         hidden = tuple(layer.bias.size for layer in self.layers[:-1])
         return {"hidden": hidden, "activation": self.activation, **super()._summary()}
 
@@ -88,19 +92,61 @@ class Network(Model):
 @stored_as("MLPClassifier")
 @pytree
 class MLPClassifier(Network, Classifier):
-    """With two classes it has one output, the score of the second."""
+    """A network that predicts classes. `fit_classifier` and `from_params` make one.
+
+    With two classes it has one output, the score of the second.
+
+    Attributes:
+        layers: each layer's `weights`, of shape (inputs, outputs), and `bias`, of shape (outputs,).
+            The first layer reads standardised columns.
+        scale: what each column is divided by, of shape (d,).
+        activation: the name of the hidden units' function.
+        output: "softmax", or "sigmoid" for an independent output for each class.
+        info: how the fit ended, or None for given parameters.
+    """
 
     output: str = static(default="softmax")
 
-    def decision_function(self, X: Features) -> Any:
-        """The last layer's values, before the softmax or the sigmoids."""
+    def decision_function(self, X: Features) -> AnyArray:
+        """Compute the last layer's values, before the softmax or the sigmoids.
+
+        Args:
+            X: rows with the columns that the model was fitted to.
+
+        Returns:
+            An array of rows by `classes`, or for two classes the second's log odds in each row.
+
+        Raises:
+            InputError: if X has a missing value or the wrong columns.
+        """
         return self._per_row(MLPClassifier._scores, X)
 
-    def predict_proba(self, X: Features) -> Any:
-        """Rows by `classes`. Each row sums to 1."""
+    def predict_proba(self, X: Features) -> AnyArray:
+        """Compute the probability of each class.
+
+        Args:
+            X: rows with the columns that the model was fitted to.
+
+        Returns:
+            An array of rows by `classes`. Each row adds up to 1.
+
+        Raises:
+            InputError: if X has a missing value or the wrong columns.
+        """
         return self._per_row(MLPClassifier._probabilities, X)
 
-    def predict_index(self, X: Features) -> Any:
+    def predict_index(self, X: Features) -> AnyArray:
+        """Predict each row's class as an index, which works under a trace for any labels.
+
+        Args:
+            X: rows with the columns that the model was fitted to.
+
+        Returns:
+            Each row's index in `classes`. Under a trace, a NaN score gives -1.
+
+        Raises:
+            InputError: if X has a missing value or the wrong columns.
+        """
         return self._per_row(MLPClassifier._index, X)
 
     def _scores(self, X: Array) -> Array:
@@ -121,7 +167,16 @@ class MLPClassifier(Network, Classifier):
 @stored_as("MLPRegressor")
 @pytree
 class MLPRegressor(Network, Regressor):
-    """Its outputs are `(y - target_centre) / target_scale`."""
+    """A network that predicts numbers. `fit_regressor` and `from_params` make one.
+
+    Attributes:
+        layers: each layer's `weights`, of shape (inputs, outputs), and `bias`, of shape (outputs,).
+            They map standardised columns to standardised targets.
+        scale: what each column is divided by, of shape (d,).
+        target_scale: what each output is multiplied by, of shape (targets,).
+        activation: the name of the hidden units' function.
+        info: how the fit ended, or None for given parameters.
+    """
 
     target_centre: Float[Array, " t"]  # from the targets' origin
     target_scale: Float[Array, " t"]
@@ -149,7 +204,30 @@ def loss(
     *,
     sample_weight: ArrayLike | None = None,
 ) -> Array:
-    """The mean cost, plus `l2 / 2m * sum(w²)`. Sigmoid outputs sum their log losses."""
+    """Compute a network's mean cost on m rows, plus `l2 / 2m * sum(w²)`.
+
+    A classifier's cost is the log loss, which sigmoid outputs sum over the classes. A regressor's
+    is half the squared error of the standardised targets.
+
+    Args:
+        model: an `MLPClassifier` or an `MLPRegressor`.
+        X: the rows.
+        y: their labels or targets.
+        l2: the penalty on the squared weights.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
+
+    Returns:
+        A scalar. Its `jax.grad` in the model is backpropagation.
+
+    Raises:
+        InputError: if X or y has a missing value or the wrong shape, or a label is unknown.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> undecided = jc.mlp.from_params([[[0], [0]]], [[0]])
+        >>> round(float(jc.mlp.loss(undecided, [[0, 1], [1, 1]], [0, 1])), 3)
+        0.693
+    """
     if isinstance(model, MLPClassifier):
         data = model._labels.encode(y, model._read(X, sample_weight))
     else:
@@ -158,26 +236,38 @@ def loss(
     return cost + penalty(model.layers, settings.number("l2", l2), m)
 
 
-def penalty(layers: tuple[Layer, ...], l2: Array, m: Array) -> Any:
-    return sum(ridge_penalty(layer.weights, l2, m) for layer in layers)
+def penalty(layers: tuple[Layer, ...], l2: Array, m: Array) -> Array:
+    return functools.reduce(jnp.add, (ridge_penalty(layer.weights, l2, m) for layer in layers))
 
 
 def from_params(
-    weights: Sequence[Any],
-    biases: Sequence[Any],
+    weights: Sequence[ArrayLike],
+    biases: Sequence[ArrayLike],
     *,
-    activation: str = "sigmoid",
-    output: str = "sigmoid",
-    classes: Any = None,
-) -> Any:
-    """A network from each layer's weights (inputs by outputs) and biases. It scales nothing.
+    activation: Activation = "sigmoid",
+    output: Literal["sigmoid", "softmax", "linear"] = "sigmoid",
+    classes: ArrayLike | None = None,
+) -> MLPClassifier | MLPRegressor:
+    """Build a network from known weights. It reads its columns as they are, without scaling.
 
-    `output` is "sigmoid" or "softmax" for a classifier, and "linear" for a regressor.
+    Args:
+        weights: a matrix of inputs by outputs for each layer.
+        biases: a vector for each layer.
+        activation: the hidden units' function: "relu", "tanh" or "sigmoid".
+        output: "sigmoid" or "softmax" for a classifier, and "linear" for a regressor.
+        classes: a classifier's labels, in the order of its outputs. By default they are 0, 1, ...
 
-    >>> import jaxclassic as jc
-    >>> both = jc.mlp.from_params([[[20], [20]]], [[-30]])
-    >>> both.predict([[0, 0], [0, 1], [1, 0], [1, 1]]).tolist()
-    [0, 0, 0, 1]
+    Returns:
+        An `MLPClassifier`, or an `MLPRegressor` if `output` is "linear".
+
+    Raises:
+        InputError: if the shapes do not chain, or a weight is not finite.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> both = jc.mlp.from_params([[[20], [20]]], [[-30]])
+        >>> both.predict([[0, 0], [0, 1], [1, 0], [1, 1]]).tolist()
+        [0, 0, 0, 1]
     """
     if not len(weights) or len(weights) != len(biases):
         raise InputError(f"There are {len(weights)} arrays of weights and {len(biases)} of biases.")

@@ -18,9 +18,9 @@ from jaxclassic.ocr.images import ImageLike, is_one_image, open_image, pages_of
 from jaxclassic.ocr.language import LanguageModel
 from jaxclassic.ocr.lines import Line, cut_out, whole
 from jaxclassic.ocr.regions import Region
-from jaxclassic.ocr.rounds import ROUNDS, Agenda, Reading
+from jaxclassic.ocr.rounds import ROUNDS, Reading, RegionQueue
 from jaxclassic.ocr.search import Character, Lexicon, search
-from jaxclassic.ocr.straightening import DOUBTFUL, elected, straightened
+from jaxclassic.ocr.straightening import DOUBTFUL, majority_vote, straightened
 from jaxclassic.ocr.trained import Trained, shipped
 from jaxclassic.ocr.words import Word, chosen
 
@@ -32,13 +32,15 @@ _LINES_AT_ONCE = 128
 _PAGES_AT_ONCE, _PIXELS_AT_ONCE = 8, 2**24
 
 
-class _Page(NamedTuple):
+class Page(NamedTuple):
+    """One picture to read. An image has several if it is a TIFF file."""
+
     image: int  # the index of the image that it is in
     number: int
     picture: "Image"
 
 
-class _Opinion(NamedTuple):
+class _Hypothesis(NamedTuple):
     text: str
     cues: Cues | None
     probability: float
@@ -46,9 +48,23 @@ class _Opinion(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Pipeline:
-    """Each stage is a function, and `Pipeline(detect=my_own)` replaces one.
+    """The stages of photo OCR, each a function that you can replace with your own.
 
-    `language` and `calibration` replace the language model and the model of confidence that ship.
+    Args:
+        detect: a function from a Pillow image to the regions that may hold text.
+        segment: a function from lines to the `Splits` of each.
+        recognize: a function from lines and their splits to the scores of each line's pieces.
+        language: a language model in place of the one that ships.
+        calibration: a model of the words' confidence in place of the one that ships.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> from PIL import Image, ImageDraw
+        >>> sign = Image.new("RGB", (400, 100), "navy")
+        >>> ImageDraw.Draw(sign).text((30, 25), "Platform 9", "white", font_size=48)
+        >>> field = jc.ocr.Region.of_box((30, 35, 215, 72))
+        >>> [word.text for word in jc.ocr.Pipeline(detect=lambda image: [field]).read(sign)]
+        ['Platform']
     """
 
     detect: Callable[["Image"], Sequence[Region]] = detection.detect
@@ -59,7 +75,13 @@ class Pipeline:
 
     @staticmethod
     def from_weights(path: str | os.PathLike[str]) -> "Pipeline":
-        """The stages with the weights that `python -m jaxclassic.ocr.train` wrote to `path`.
+        """Make a pipeline with weights of your own training.
+
+        Args:
+            path: the file that `python -m jaxclassic.ocr.train` wrote.
+
+        Returns:
+            A `Pipeline` whose stages use those weights.
 
         Raises:
             StorageError: if the file is damaged, or holds something else.
@@ -86,6 +108,14 @@ class Pipeline:
         Raises:
             InputError: if the image is damaged, is not an image, or needs a plug-in.
             SizeError: if a page has over 100 megapixels.
+
+        Example:
+            >>> import jaxclassic as jc
+            >>> from PIL import Image, ImageDraw
+            >>> sign = Image.new("RGB", (400, 100), "navy")
+            >>> ImageDraw.Draw(sign).text((30, 25), "Platform 9", "white", font_size=48)
+            >>> [word.text for word in jc.ocr.read(sign)]
+            ['Platform', '9']
         """
         return self.read_many(
             [image], lexicon=lexicon, min_confidence=min_confidence, progress=False
@@ -116,21 +146,24 @@ class Pipeline:
         Raises:
             InputError: if `images` is one image, or one of them cannot be opened.
             SizeError: if a page has over 100 megapixels.
+
+        Example:
+            >>> import jaxclassic as jc
+            >>> from PIL import Image, ImageDraw
+            >>> sign = Image.new("RGB", (400, 100), "navy")
+            >>> ImageDraw.Draw(sign).text((30, 25), "Platform 9", "white", font_size=48)
+            >>> found = jc.ocr.read_many([sign, Image.new("L", (50, 50))], progress=False)
+            >>> [[word.text for word in words] for words in found]
+            [['Platform', '9'], []]
         """
-        settings.number("min_confidence", min_confidence, high=1)
         if is_one_image(images):
             raise InputError("images must be a list of images. For one image, call read.")
-        listed = None if lexicon is None else Lexicon(lexicon)
-        found: list[list[Word]] = []
+        pages = (Page(n, *page) for n, image in enumerate(images) for page in pages_of(image))
+        results, found = read_pages(self, pages, lexicon, min_confidence), []
         with _bar(len(images) if isinstance(images, Sized) else None, progress) as advance:
-            for pages, regions in one_ahead(self._detected, _in_groups(images)):
-                readings = self.readings([page.picture for page in pages], regions, listed)
-                for page, own in zip(pages, readings, strict=True):
-                    if page.image == len(found):
-                        found.append([])
-                        advance()
-                    words = (w._replace(page=page.number) for each in own for w in each.words)
-                    found[-1] += chosen(words, min_confidence, page.picture.size)
+            for _, words in results:
+                found.append(words)
+                advance()
         return found
 
     def read_word(self, image: ImageLike, *, lexicon: Iterable[str] | None = None) -> Word:
@@ -145,6 +178,14 @@ class Pipeline:
 
         Raises:
             InputError: if the image is damaged, is not an image, or needs a plug-in.
+
+        Example:
+            >>> import jaxclassic as jc
+            >>> from PIL import Image, ImageDraw
+            >>> sign = Image.new("RGB", (400, 100), "navy")
+            >>> ImageDraw.Draw(sign).text((30, 25), "Platform 9", "white", font_size=48)
+            >>> jc.ocr.read_word(sign.crop((25, 30, 220, 78))).text
+            'Platform'
         """
         listed = None if lexicon is None else Lexicon(lexicon)
         return self.crop_reading(open_image(image), listed)[0]
@@ -152,7 +193,16 @@ class Pipeline:
     def words(
         self, lines: Sequence[Line], splits: Sequence[Splits], lexicon: Lexicon | None = None
     ) -> list[Word]:
-        """Every word that is read in `lines`, which have these `splits`, however doubtful."""
+        """Run the last stages on lines that are already cut out and segmented.
+
+        Args:
+            lines: the lines, from `cut_out`.
+            splits: the `Splits` of each line.
+            lexicon: the words to expect, as an `ocr.search.Lexicon`.
+
+        Returns:
+            Every word that is read, however doubtful.
+        """
         return [word for own in self._read_lines(lines, splits, lexicon) for word in own.words]
 
     def readings(
@@ -161,43 +211,60 @@ class Pipeline:
         regions: Sequence[Sequence[Region]],
         lexicon: Lexicon | None = None,
     ) -> list[list[Reading]]:
-        """For each of `pictures`, the readings of those of its `regions` that are worth one."""
-        agendas = list(map(Agenda, regions))
+        """Read regions that are already detected, in each direction that is worth trying.
+
+        Args:
+            pictures: Pillow images, as `open_image` gives.
+            regions: the regions of each picture. One that a sure reading covers is skipped.
+            lexicon: the words to expect, as an `ocr.search.Lexicon`.
+
+        Returns:
+            For each picture, a list of `(region, words, cues)`. The cues are the features from
+            which each word's confidence is computed.
+        """
+        queues = list(map(RegionQueue, regions))
         for choose in ROUNDS:
-            jobs = [(n, region) for n, agenda in enumerate(agendas) for region in choose(agenda)]
+            jobs = [(n, region) for n, queue in enumerate(queues) for region in choose(queue)]
             for start in range(0, len(jobs), _LINES_AT_ONCE):
                 batch = jobs[start : start + _LINES_AT_ONCE]
                 lines = in_threads(lambda job: cut_out(pictures[job[0]], job[1]), batch)
                 read = self._read_lines(lines, self.segment(lines), lexicon)
                 for (n, _), reading in zip(batch, read, strict=True):
-                    agendas[n].readings.append(reading)
-        return [agenda.readings for agenda in agendas]
+                    queues[n].readings.append(reading)
+        return [queue.readings for queue in queues]
 
     def crop_reading(
         self, picture: "Image", lexicon: Lexicon | None = None
     ) -> tuple[Word, Cues | None]:
-        """The word that fills `picture`, and what its confidence rests on if it has a letter."""
+        """Read one word as `read_word` does, and give the features behind its confidence too.
+
+        Args:
+            picture: a Pillow image that the word fills.
+            lexicon: the words to expect, as an `ocr.search.Lexicon`.
+
+        Returns:
+            The word and those features, which are None if it has no letter or digit.
+        """
         line, box = whole(picture), (0, 0, *picture.size)
         read = list(self._read_crops([line], lexicon))
         if read[0].cues and read[0].probability < DOUBTFUL:
             read += self._read_crops(straightened(line), lexicon)
-        best, agreement = elected([own.text for own in read], [own.probability for own in read])
+        best, agreement = majority_vote(
+            [own.text for own in read], [own.probability for own in read]
+        )
         text, cues, _ = read[best]
         if cues is None:
             return Word(text, box, 0.0), None
         cues = with_score(cues, agreement)
         return Word(text, box, probability(self._calibration().crops, cues)), cues
 
-    def _read_crops(self, lines: Sequence[Line], lexicon: Lexicon | None) -> Iterator[_Opinion]:
+    def _read_crops(self, lines: Sequence[Line], lexicon: Lexicon | None) -> Iterator[_Hypothesis]:
         model, splits = self.language or shipped().language, self.segment(lines)
         for own, scores in zip(splits, self.recognize(lines, splits), strict=True):
             found = search(own, scores, model, lexicon, spaces=False)
             cues = cues_of(found, own, 1.0, model) if _has_letter(found) else None
-            sureness = probability(self._calibration().photographs, cues) if cues else 0.0
-            yield _Opinion(_text(found), cues, sureness)
-
-    def _detected(self, pages: list[_Page]) -> tuple[list[_Page], list[list[Region]]]:
-        return pages, [list(self.detect(page.picture)) for page in pages]
+            confidence = probability(self._calibration().photographs, cues) if cues else 0.0
+            yield _Hypothesis(_text(found), cues, confidence)
 
     def _read_lines(
         self, lines: Sequence[Line], splits: Sequence[Splits], lexicon: Lexicon | None
@@ -236,15 +303,35 @@ def pipeline_of(trained: Trained) -> Pipeline:
     )
 
 
-def _in_groups(images: Iterable[ImageLike]) -> Iterator[list[_Page]]:
-    group: list[_Page] = []
-    for index, image in enumerate(images):
-        for number, picture in pages_of(image):
-            group.append(_Page(index, number, picture))
-            pixels = sum(page.picture.width * page.picture.height for page in group)
-            if len(group) == _PAGES_AT_ONCE or pixels >= _PIXELS_AT_ONCE:
-                yield group
-                group = []
+def read_pages(
+    pipeline: Pipeline, pages: Iterable[Page], lexicon: Iterable[str] | None, min_confidence: float
+) -> Iterator[tuple[int, list[Word]]]:
+    """Each image's index and words, as they are ready. The settings are checked at once."""
+    settings.number("min_confidence", min_confidence, high=1)
+    listed = None if lexicon is None else Lexicon(lexicon)
+
+    def detected(group: list[Page]) -> tuple[list[Page], list[list[Region]]]:
+        return group, [list(pipeline.detect(page.picture)) for page in group]
+
+    def by_page() -> Iterator[tuple[int, list[Word]]]:
+        for group, regions in one_ahead(detected, _in_groups(pages)):
+            readings = pipeline.readings([page.picture for page in group], regions, listed)
+            for page, own in zip(group, readings, strict=True):
+                words = (word._replace(page=page.number) for each in own for word in each.words)
+                yield page.image, chosen(words, min_confidence, page.picture.size)
+
+    by_image = itertools.groupby(by_page(), lambda pair: pair[0])
+    return ((image, [word for _, words in own for word in words]) for image, own in by_image)
+
+
+def _in_groups(pages: Iterable[Page]) -> Iterator[list[Page]]:
+    group: list[Page] = []
+    for page in pages:
+        group.append(page)
+        pixels = sum(own.picture.width * own.picture.height for own in group)
+        if len(group) == _PAGES_AT_ONCE or pixels >= _PIXELS_AT_ONCE:
+            yield group
+            group = []
     if group:
         yield group
 

@@ -13,7 +13,7 @@ from jaxclassic.ocr.regions import Box, turned_box
 from jaxclassic.ocr.windows import non_maximum_suppression, overlaps
 
 STROKES = frozenset("Iil1")  # any railing reads as these, whichever way up
-CONVINCING = 1.3  # the support of three clear letters, which text against its page's grain needs
+CONVINCING = 1.3  # the support of three clear letters, which text turned against its page needs
 _PAGE_ADVANTAGE = 1.5  # of the page's own direction, since 6106 upside down is a clear 9019
 _UPRIGHT_ADVANTAGE = {0: 1.15, 90: 1.05, 180: 1.0, 270: 1.0}
 _ORDINARY = re.compile(r"""[("#$£€+-]*([A-Za-z][A-Za-z'./&@-]*|\d[\d.,:/-]*)[)".,:;!?%*]*""")
@@ -28,11 +28,21 @@ class _Fields(NamedTuple):
 
 
 class Word(NamedExtras, _Fields):  # type: ignore[misc]
-    """A word, with its `box` as (x0, y0, x1, y1) in the image after any EXIF rotation.
+    """A word that was read. It unpacks as `(text, box, confidence)`.
 
-    `confidence` is the probability that it is there and is read right, apart from case and
-    punctuation. `page` counts from 0. `angle` is how far the word is turned anticlockwise: 0, 90,
-    180 or 270 degrees. These two are read by name, and a word unpacks as its first three fields.
+    Args:
+        text: what it says.
+        box: (x0, y0, x1, y1) in the image, after any EXIF rotation.
+        confidence: the probability that it is there and is read right, apart from case and
+            punctuation.
+        page: its page in a TIFF file, from 0.
+        angle: how far it is turned anticlockwise: 0, 90, 180 or 270 degrees.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> text, box, confidence = word = jc.ocr.Word("Exit", (10, 30, 60, 50), 0.9, page=2)
+        >>> text, word.page
+        ('Exit', 2)
     """
 
     page: int = 0
@@ -89,6 +99,13 @@ def in_lines(words: Sequence[Word]) -> list[list[Word]]:
     Returns:
         The lines of each page from the top down, each from left to right, as they are when the text
         is upright. Text that is turned against most of its page comes after the rest.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> boxes = {"exit": (60, 0, 99, 20), "only": (0, 30, 50, 50), "Fire": (0, 0, 50, 20)}
+        >>> words = [jc.ocr.Word(text, box, 0.9) for text, box in boxes.items()]
+        >>> [[word.text for word in line] for line in jc.ocr.in_lines(words)]
+        [['Fire', 'exit'], ['only']]
     """
     groups = defaultdict(list)
     for word in words:
@@ -101,8 +118,8 @@ def _without_rivals(words: Sequence[Word], min_confidence: float) -> list[Word]:
     """A high `min_confidence` is applied later, so that it cannot change which way is up."""
     words = [word for word in words if word.confidence >= min(min_confidence, 0.3)]
     # A part of a word reads as clearly as the whole, so length counts.
-    merit = [word.confidence * len(word.text) ** 0.5 for word in words]
-    kept = non_maximum_suppression([word.box for word in words], merit, 0.4, of_smaller=True)
+    priority = [word.confidence * len(word.text) ** 0.5 for word in words]
+    kept = non_maximum_suppression([word.box for word in words], priority, 0.4, of_smaller=True)
     return [words[index] for index in kept]
 
 

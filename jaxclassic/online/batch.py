@@ -1,7 +1,7 @@
 """The host boundary for one update. It is lean, since it runs for every example."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware
 from jaxclassic._base.errors import InputError
-from jaxclassic._base.inputs import Features
+from jaxclassic._base.inputs import AnyArray, Features
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._base.status import Status, flag
@@ -32,7 +32,12 @@ from jaxclassic._data.tables import (
     read_table,
 )
 from jaxclassic._data.targets import read_numbers
-from jaxclassic.online import wide
+from jaxclassic.online import two_float
+
+# The number of columns, their names, or some rows to take those from.
+FeatureSpec = int | Sequence[str] | Features
+# A batch of rows, or one example as a vector or by its columns' names.
+Examples = Features | Mapping[str, float]
 
 
 class SparseRows(NamedTuple):
@@ -43,12 +48,12 @@ class SparseRows(NamedTuple):
         return self.rows - self.step_to(point)[None]
 
     def step_to(self, point: Float[Array, "2 d"]) -> Float[Array, " d"]:
-        return wide.minus(point[:, None], self.origin)[0]
+        return two_float.minus(point[:, None], self.origin)[0]
 
 
 class Batch(NamedTuple):
     X: Any  # parts by rows by features, or `SparseRows`
-    y: Any  # class numbers, with -1 for a stray, or targets in parts like X
+    y: Any  # class numbers, with -1 for an unknown label, or targets in parts like X
     weight: Float[Array, " n"] | None  # None for ones
 
     def checked(self) -> tuple["Batch", Array]:
@@ -69,7 +74,7 @@ class Batch(NamedTuple):
         return Batch(X, y, weight), flag(~valid, Status.BAD_WEIGHTS, fault)
 
 
-def read_features(features: Any) -> tuple[int, Columns]:
+def read_features(features: object) -> tuple[int, Columns]:
     """Their number and names, from a number, a list of names, or some rows."""
     if isinstance(features, numbers.Number):
         return settings.count("features", features), None
@@ -81,7 +86,7 @@ def read_features(features: Any) -> tuple[int, Columns]:
 
 
 def read_batch(
-    X: Features,
+    X: Examples,
     sample_weight: ArrayLike | None,
     n_features: int,
     columns: Columns,
@@ -105,7 +110,7 @@ def read_batch(
         raise InputError(f"X has {found}, but the learner has {n_features} features in each row.")
     n_rows = values.shape[0]
     weight = read_weights(sample_weight, n_rows, part=True)
-    parts = _sparse_rows(values, weight) if sparse else wide.of(values)
+    parts = _sparse_rows(values, weight) if sparse else two_float.of(values)
     live = None if weight is None or is_traced(weight) else weight > 0
     if isinstance(parts, np.ndarray) and not np.isfinite(parts[0]).all():
         for row, column in np.argwhere(~np.isfinite(parts[0])):
@@ -115,7 +120,7 @@ def read_batch(
     if isinstance(targets, Labels):
         y = _class_numbers(y, targets, n_rows, weight)
     elif targets is not None:
-        y = wide.of(read_numbers(y, n_rows, "y", live))
+        y = two_float.of(read_numbers(y, n_rows, "y", live))
         if y.shape[2] != targets:
             raise InputError(f"y has {y.shape[2]} columns, but the learner has {targets} targets.")
     if sparse:
@@ -124,7 +129,7 @@ def read_batch(
     return batch if n_rows == 1 or (n_rows and is_traced(batch)) else _padded(batch, n_rows)
 
 
-def _sparse_rows(X: Any, weight: Any) -> SparseRows:
+def _sparse_rows(X: Any, weight: AnyArray | None) -> SparseRows:
     some = weight is None or is_traced(weight) or weight.any()
     rows, origin, _ = read_sparse(X, weight if some else None, padded_size(X.shape[0]), None, True)
     assert origin is not None
@@ -142,24 +147,24 @@ def _values(X: Any, columns: Columns) -> Any:
         if columns is None and isinstance(X, dict):
             raise InputError("For examples that are dicts, give init the names of the features.")
         X = [X[name] for name in columns] if columns else X
-    if is_traced(X) or _is_sound_on_accelerator(X):
+    if is_traced(X) or _is_finite_on_accelerator(X):
         return jnp.asarray(X)
     single = as_array(X, "X").ndim == 1
     values = read_table(as_array(X, "X")[None] if single else X, columns).take(slice(None))
     return values[0] if single else values
 
 
-def _is_sound_on_accelerator(X: Any) -> bool:
+def _is_finite_on_accelerator(X: Any) -> bool:
     """Any other array is read by the host, which names what is wrong with it."""
     return hardware.is_on_accelerator(X) and not jnp.iscomplexobj(X) and bool(jnp.isfinite(X).all())
 
 
-def _as_one_row(values: Any) -> Any:
+def _as_one_row(values: ArrayLike) -> AnyArray:
     values = jnp.asarray(values) if is_traced(values) else as_array(values, "y")
     return values.reshape(1, -1) if values.size > 1 else values.reshape(-1)
 
 
-def _class_numbers(y: Any, labels: Labels, n_rows: int, weight: Any) -> Any:
+def _class_numbers(y: Any, labels: Labels, n_rows: int, weight: AnyArray | None) -> Any:
     if n_rows == 1 and isinstance(y, np.ndarray) and y.size == 1 and y.item() in labels.values:
         return np.array([labels.values.index(y.item())], np.int32)
     if not n_rows:
@@ -172,7 +177,7 @@ def _padded(batch: Batch, n_rows: int) -> Batch:
     """To one of a few sizes, so that batches of any length cost few compilations."""
     size = padded_size(max(n_rows, 1))
 
-    def padded(part: Any) -> Any:
+    def padded(part: AnyArray) -> Any:
         if size == n_rows:
             return part
         whole, rows = list(part.shape), (slice(None),) * (part.ndim // 2) + (slice(n_rows),)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,7 @@ from jaxclassic._base.status import Status
 from jaxclassic._data import settings
 from jaxclassic._data.boundary import Data, pad_rows, read_rows
 from jaxclassic._data.class_weights import (
+    ClassWeight,
     ClassWeights,
     read_class_weights,
     requiring_two_classes,
@@ -36,7 +37,7 @@ from jaxclassic._exec.checkpoints import Place
 from jaxclassic._exec.plan import Iterate, Plan, Step, When
 from jaxclassic._linalg import implicit
 from jaxclassic.svm import calibration
-from jaxclassic.svm.model import MULTICLASS, SVM, class_signs, row_indices
+from jaxclassic.svm.model import MULTICLASS, SVM, KernelLike, class_signs, row_indices
 from jaxclassic.svm.primal import Primal, WidePrimal, measure_columns
 from jaxclassic.svm.smo import Smo, pair_size
 
@@ -49,11 +50,11 @@ def fit(
     y: ArrayLike,
     *,
     C: settings.Scalar = 1.0,
-    kernel: Any = None,
+    kernel: KernelLike | None = None,
     multiclass: Literal["one_vs_one", "one_vs_all"] = "one_vs_one",
     probability: bool = False,
     fit_bias: bool = True,
-    class_weight: Any = None,
+    class_weight: ClassWeight = None,
     n_classes: int | None = None,
     sample_weight: ArrayLike | None = None,
     max_iter: int | None = None,
@@ -63,7 +64,7 @@ def fit(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> SVM:
-    """Solve the soft-margin problem. `jax.vmap` over `C` and the kernel fits a whole grid.
+    """Train a soft-margin classifier. `jax.vmap` over `C` and the kernel fits a whole grid.
 
     Args:
         X: the rows, as an array, a frame or a sparse matrix. The linear kernel keeps them sparse.
@@ -76,22 +77,32 @@ def fit(
             a fifth of the rows. `predict` then gives the likeliest class, which near the boundary
             may differ from the one that `decision_function` favours.
         fit_bias: False leaves out the bias, for the linear kernel.
-        sample_weight: a factor on C for each row. 0 drops the row.
         class_weight: "balanced", or a factor on C for each class, by label or in order.
         n_classes: needed if `y` is traced; its labels are then 0 to `n_classes - 1`.
+        sample_weight: a factor on C for each row. 0 drops the row.
         max_iter: the most rounds for each classifier.
         tol: how far any row's margin may be from the optimality conditions.
-        devices, axis_name: for the linear kernel, with more rows than features.
-        progress, checkpoint: as in `optimize.minimize`.
+        progress: whether to show a progress bar.
+        checkpoint: a file in which the fit saves its state as it runs, and from which it resumes.
+        devices: the devices to spread the rows over, for the linear kernel with more rows than
+            features.
+        axis_name: the axis that the rows are spread along, inside your own `pmap` or `shard_map`.
 
     Returns:
         An `SVM`, with `predict`, `decision_function` and its `support` vectors.
 
-    >>> import jaxclassic as jc
-    >>> X, y = jc.datasets.load_iris()
-    >>> model = jc.svm.fit(X, y, C=10, kernel=jc.kernels.Gaussian(sigma=1))
-    >>> print(model.predict([[6.5, 3.0, 5.5, 2.0]]), (model.predict(X) == y).sum())
-    ['virginica'] 147
+    Raises:
+        InputError: if the data have a missing value or one class, a setting does not suit the
+            kernel, or a precomputed kernel is not square and symmetric.
+        SizeError: if a kernel SVM is given over a million rows, or the classifiers would not fit in
+            memory.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> X, y = jc.datasets.load_iris()
+        >>> model = jc.svm.fit(X, y, C=10, kernel=jc.kernels.Gaussian(sigma=1))
+        >>> print(model.predict([[6.5, 3.0, 5.5, 2.0]]), (model.predict(X) == y).sum())
+        ['virginica'] 147
     """
     kernel = kernels.Gaussian() if kernel is None else kernel
     shift, linear = getattr(kernel, "shiftable", False), isinstance(kernel, kernels.Linear)
@@ -136,7 +147,7 @@ def fit(
     return _calibrated(model, plan, data) if probability else model
 
 
-def _is_tall(X: Any) -> bool:
+def _is_tall(X: object) -> bool:
     """Whether it is sure to be `_is_narrow` or sparse, and so to be read a block at a time."""
     m, d = (*getattr(X, "shape", ()), 0, 0)[:2]
     return isinstance(m, int) and d <= 4096 and m > 4 * d
@@ -152,7 +163,7 @@ def _calibrated(model: SVM, plan: "_Plan", data: Data) -> SVM:
     rows = data.rows
     folds = calibration.draw_folds(rows, plan.n_classes)
 
-    def rescored(scores: Array, fold: Any) -> tuple[Array, None]:
+    def rescored(scores: Array, fold: Array | int) -> tuple[Array, None]:
         part = dataclasses.replace(rows, weight=_without_fold(rows.weight, folds, fold))
         fitted = _support_only(driver.run(plan, dataclasses.replace(data, rows=part)))
         return _scored(fitted._bare(), rows, folds, fold, scores), None
@@ -170,7 +181,7 @@ def _calibrated(model: SVM, plan: "_Plan", data: Data) -> SVM:
 
 
 @compiled()
-def _without_fold(weight: Array, folds: Array, fold: Array) -> Array:
+def _without_fold(weight: Array, folds: Array, fold: Array | int) -> Array:
     return jnp.where(folds == fold, 0, weight)
 
 
@@ -240,7 +251,7 @@ class _Plan(Plan):
 
 @pytree
 class _DualPlan(_Plan):
-    def prepare(self, rows: Rows) -> tuple[Smo, Any]:
+    def prepare(self, rows: Rows) -> tuple[Smo, Array]:
         kernel = self.kernel._for_rows(rows)
         solver = Smo(kernel, self.C, self.tol, self._signs(), self.rounds, self.pair_size)
         return solver, jnp.zeros(1)
