@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,13 +17,13 @@ from jaxclassic._base.pytree import pytree, static, take
 from jaxclassic._base.status import RUNNING, Status, flag
 from jaxclassic._data import settings
 from jaxclassic._data.boundary import read_rows
+from jaxclassic._data.origin import Origin
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic._data.shards import Devices
 from jaxclassic._exec import driver, loop
 from jaxclassic._exec.driver import direct_info
 from jaxclassic._exec.plan import Iterate, Plan, Step, When, lightly_compiled
 from jaxclassic._linalg import implicit
-from jaxclassic._linalg.whitening import echelon
 from jaxclassic.anomaly.density import Density
 from jaxclassic.anomaly.gaussian import Fitted, fit_gaussian
 from jaxclassic.anomaly.mixture import N_FOLDS, Em, Folds, Mixture
@@ -65,8 +65,8 @@ def fit(
 ) -> Detector:
     """Fit a Gaussian, or a mixture, to rows that are mostly normal.
 
-    Rows that lie far out and apart from the rest are set aside, so that they move neither the
-    model nor its threshold. A heavy tail is kept. No column's units matter, and breaking an exact
+    Rows that lie far out and apart from the rest are set aside, so that they move neither the model
+    nor its threshold. A heavy tail is kept. No column's units matter, and breaking an exact
     relation is an anomaly.
 
     Args:
@@ -75,13 +75,13 @@ def fit(
         shrinkage: the share by which the correlations are shrunk towards 0. By default it goes by
             the rows for each feature. A mostly quiet column (a flag, a count of errors) is widened
             too, to hide no other fault. 0 is the plain maximum-likelihood estimate from every row.
-        false_alarm_rate: the share of fresh normal rows to flag. It is measured on rows that a
-            fit has not seen, and not assumed Gaussian. It is a guess below about 5 / rows.
-        max_contamination: the greatest share of the rows to set aside, up to 0.3. A larger group
-            is normal, however far out. The default is 0.075, or 0.04 for a mixture, or 0 if
+        false_alarm_rate: the share of fresh normal rows to flag. It is measured on rows that a fit
+            has not seen, and not assumed Gaussian. It is a guess below about 5 / rows.
+        max_contamination: the greatest share of the rows to set aside, up to 0.3. A larger group is
+            normal, however far out. The default is 0.075, or 0.04 for a mixture, or 0 if
             `shrinkage` is 0.
         components: Gaussians in a mixture, for normal behaviour with several modes.
-        sample_weight: how much each row counts.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
         key: the seed of the folds that measure the threshold, and of a mixture's starts.
         max_iter, tol: when a mixture's EM stops. It is not differentiable.
         devices: the devices to spread the rows over.
@@ -94,11 +94,12 @@ def fit(
         InputError: if X has a missing value, or under 3 rows for each component.
         SizeError: if the covariance would not fit in memory.
 
-    >>> import numpy as np, jaxclassic as jc
-    >>> used = np.random.default_rng(0).normal(40, 5, 500)
-    >>> detector = jc.anomaly.fit(np.c_[used, 100 - used])
-    >>> detector.predict([[45, 55], [45, 57]]).tolist(), detector.relations
-    ([False, True], [(0, 1)])
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> used = np.random.default_rng(0).normal(40, 5, 500)
+        >>> detector = jc.anomaly.fit(np.c_[used, 100 - used])
+        >>> detector.predict([[45, 55], [45, 57]]).tolist(), detector.relations
+        ([False, True], [(0, 1)])
     """
     full = settings.choice("covariance", covariance, ("full", "diagonal")) == "full"
     data = read_rows(X, sample_weight, streams=True, devices=devices, axis_name=axis_name)
@@ -115,6 +116,7 @@ def fit(
     )
     share = None if shrinkage is None else settings.number("shrinkage", shrinkage, high=1)
     limit = read_limit(max_contamination, ONE_MODE if components == 1 else SEVERAL_MODES, share)
+    assert data.origin is not None
     plan = (_Plan if components == 1 else _MixturePlan)(
         data.origin, share, limit,
         settings.number("false_alarm_rate", false_alarm_rate, high=1, strict=True),
@@ -126,7 +128,7 @@ def fit(
 
 @pytree
 class _Plan(Plan):
-    origin: Any
+    origin: Origin
     shrinkage: Float[Array, ""] | None
     limit: Float[Array, ""] | None
     rate: Float[Array, ""]
@@ -164,12 +166,11 @@ class _Plan(Plan):
         if run is not None:
             status = flag(run.state.status == RUNNING, Status.MAX_ITER)
             info = direct_info(objective, status, run.n_iter)
-        ties = None if fitted.ties is None else echelon(fitted.ties, fitted.ties.any(0))
         threshold = peak - upper_quantile(rows, own if held_out is None else held_out, self.rate)
         return Detector(
             fitted.density,
             fitted.spreads,
-            ties,
+            fitted.relations(),
             log_epsilon=threshold,
             screen=screened.screen,
             info=info,
@@ -210,7 +211,9 @@ class _MixturePlan(_Plan):
         refit = When("masked", (own.refit,), "states")
         return own.screen, own.gaussian, own.start, Iterate(), own.choose, refit, own.conclude
 
-    def start(self, rows: Rows, screened: Screened, whole: Fitted) -> tuple[Em, Any, Screened]:
+    def start(
+        self, rows: Rows, screened: Screened, whole: Fitted
+    ) -> tuple[Em, tuple[Fitted | Array, ...], Screened]:
         """The restarts on all the rows, and then those without each fold."""
         rows = screened.of(rows)
         folds = None if self._has_ample(rows) else self.folds
@@ -238,16 +241,18 @@ class _MixturePlan(_Plan):
         run, kept = take(best, 0), screened.of(rows)
         if self.limit is None:
             return _Chosen(solver, best.state, run, screened, jnp.asarray(False))
-        room = screened.room(rows, self.limit)
+        remaining_limit = screened.remaining_limit(rows, self.limit)
 
         def trimmed(_: Array, state: Mixture) -> Mixture:
             own = _strangeness(kept, state.fitted().density)[0]
-            inside = (own <= upper_quantile(kept, own, trimmed_share(room))) & (kept.weight > 0)
+            inside = (own <= upper_quantile(kept, own, trimmed_share(remaining_limit))) & (
+                kept.weight > 0
+            )
             return dataclasses.replace(solver, kept=inside).step(rows, state)
 
         pilot = lax.fori_loop(0, _TRIMMED_STEPS, trimmed, run.state).fitted().density
         squared = 2 * _strangeness(kept, pilot)[0]
-        cut = second_cut(kept, squared, room)
+        cut = second_cut(kept, squared, remaining_limit)
         solver = dataclasses.replace(solver, kept=~(squared > cut) & (kept.weight > 0))
         return _Chosen(solver, best.state, run, screened, cut < NO_CUT)
 
@@ -260,10 +265,8 @@ class _MixturePlan(_Plan):
         return lax.map(again, chosen.states)
 
     def conclude(self, rows: Rows, chosen: _Chosen) -> Detector:
-        (fixed, plan), (solver, states, run, screened, masked) = (
-            lax.stop_gradient((rows, self)),
-            chosen,
-        )
+        fixed, plan = lax.stop_gradient((rows, self))
+        solver, states, run, screened, masked = chosen
         fitted, held_out = take(states, 0).fitted(), None
         if solver.kept is not None:
             # The rule that the model keeps is a cut in its own score, just past the rows it kept.

@@ -16,6 +16,7 @@ from jaxclassic._base.pytree import pytree, static, take
 from jaxclassic._data import settings
 from jaxclassic._data.boundary import Data, read_rows
 from jaxclassic._data.class_weights import (
+    ClassWeight,
     ClassWeights,
     read_class_weights,
     requiring_two_classes,
@@ -30,10 +31,19 @@ from jaxclassic._exec.checkpoints import Place
 from jaxclassic._exec.plan import Plan
 from jaxclassic._linalg import implicit
 from jaxclassic.mlp.far_values import Sample, checking_ordinary_rows, with_tails
-from jaxclassic.mlp.model import ACTIVATIONS, Layer, MLPClassifier, MLPRegressor, Network, penalty
+from jaxclassic.mlp.model import (
+    ACTIVATIONS,
+    Activation,
+    Layer,
+    MLPClassifier,
+    MLPRegressor,
+    Network,
+    penalty,
+)
 from jaxclassic.mlp.start import Design, count_weights, layer_sizes
-from jaxclassic.optimize.choosing import Batching, choose_method
-from jaxclassic.optimize.problem import Layout, TreeProblem, flatten
+from jaxclassic.optimize.choosing import Batching, choose_method, one_start
+from jaxclassic.optimize.problem import Layout, Problem, TreeProblem
+from jaxclassic.optimize.solvers import Method
 from jaxclassic.optimize.stochastic import Stochastic, hold_out
 
 
@@ -43,16 +53,16 @@ def fit_classifier(
     y: ArrayLike,
     *,
     hidden: int | Sequence[int] = (100,),
-    activation: str = "relu",
+    activation: Activation = "relu",
     l2: settings.Scalar = 0.01,
     solver: Literal["sgd", "lbfgs", "gd"] = "sgd",
-    output: str = "softmax",
-    class_weight: Any = None,
+    output: Literal["softmax", "sigmoid"] = "softmax",
+    class_weight: ClassWeight = None,
     n_classes: int | None = None,
     sample_weight: ArrayLike | None = None,
-    learning_rate: Any = None,
+    learning_rate: settings.Rate | None = None,
     scale: bool = True,
-    optimizer: Any = None,
+    optimizer: settings.Optimizer | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     early_stopping: settings.Scalar | None = None,
@@ -67,27 +77,54 @@ def fit_classifier(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> MLPClassifier:
-    """Train a network on labels. `jax.vmap` over `key` trains an ensemble.
+    """Train a network to predict labels. `jax.vmap` over `key` trains an ensemble.
 
     Args:
-        hidden: the units in each hidden layer.
-        activation: "relu", "tanh" or "sigmoid".
-        solver: "sgd" for mini-batches, or "lbfgs", which suits small data.
+        X: the rows, as an array or a frame.
+        y: each row's label: an integer, a string or a boolean.
+        hidden: the number of units in each hidden layer.
+        activation: the hidden units' function: "relu", "tanh" or "sigmoid".
+        l2: the penalty on the squared weights of all layers. The biases are spared.
+        solver: "sgd" for mini-batches, "lbfgs", which suits small data, or "gd" for the course's
+            batch gradient descent.
         output: "softmax", or "sigmoid" for the course's independent outputs.
         class_weight: "balanced", or a weight for each class, by label or in order.
         n_classes: needed if `y` is traced; its labels are then 0 to `n_classes - 1`.
-        scale: False trains on the raw columns and targets, as the textbook does. Otherwise they are
-            standardised. A column whose deviation is set by far values, such as a code of 99999999
-            or a heavy tail, has those drawn in first, so that its ordinary values still count.
-        optimizer, learning_rate, epochs, batch_size, window: as in `optimize.minimize`.
-            By default, Adam at 0.001 until the cost levels off.
-        early_stopping: the share of the rows to hold out. Training ends when their cost stops
-            falling, with the weights that gave the lowest.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
+        learning_rate: the step size, which "gd" needs. For "sgd" it is 0.001 by default, and may be
+            a schedule such as `optimize.decaying_rate`.
+        scale: whether to standardise the columns, and any numeric targets. Far values, such as a
+            code of 99999999, are compressed first, so that a column's ordinary values still count.
+            False trains on the raw values, as the textbook does.
+        optimizer: for "sgd", a function from the rate to an optax optimiser. The default is Adam.
+        epochs: for "sgd", the passes over the rows. By default it runs until the cost levels off.
+        batch_size: for "sgd", the rows in each update. By default it grows with the rows, from 32.
+        early_stopping: for "sgd", the share of the rows to hold out, or True for a tenth. Training
+            ends when their cost stops falling, with the weights that gave the lowest.
+        window: the number of examples that each point of `info.monitor` averages.
+        key: an integer or a JAX key, for the first weights and the order of the rows.
+        max_iter: the most iterations, or for "sgd" the most epochs.
+        tol: the relative gain, or size of gradient, at which to stop. The default is 0.001.
+        precision: "full" for float32 products, or "fast" to let an accelerator round them.
+        record: whether to keep the network of every iteration in `info.path`.
+        progress: whether to show a progress bar.
+        checkpoint: a file in which the fit saves its state as it runs, and from which it resumes.
+        devices: the devices to spread the rows over.
+        axis_name: the axis that the rows are spread along, inside your own `pmap` or `shard_map`.
 
-    >>> import jaxclassic as jc
-    >>> X, xnor = [[0, 0], [0, 1], [1, 0], [1, 1]], [1, 0, 0, 1]
-    >>> jc.mlp.fit_classifier(X, xnor, hidden=(8,)).predict(X).tolist()
-    [1, 0, 0, 1]
+    Returns:
+        An `MLPClassifier`. The fit warns if it stops at `max_iter`.
+
+    Raises:
+        InputError: if the data have a missing value or one class, or a setting is out of range.
+        DivergenceError: if the learning rate is too large.
+        SizeError: if the weights would not fit in memory.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> X, xnor = [[0, 0], [0, 1], [1, 0], [1, 1]], [1, 0, 0, 1]
+        >>> jc.mlp.fit_classifier(X, xnor, hidden=(8,)).predict(X).tolist()
+        [1, 0, 0, 1]
     """
     settings.choice("output", output, ("softmax", "sigmoid"))
     data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
@@ -109,13 +146,13 @@ def fit_regressor(
     y: ArrayLike,
     *,
     hidden: int | Sequence[int] = (100,),
-    activation: str = "relu",
+    activation: Activation = "relu",
     l2: settings.Scalar = 0.01,
     solver: Literal["sgd", "lbfgs", "gd"] = "sgd",
     sample_weight: ArrayLike | None = None,
-    learning_rate: Any = None,
+    learning_rate: settings.Rate | None = None,
     scale: bool = True,
-    optimizer: Any = None,
+    optimizer: settings.Optimizer | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     early_stopping: settings.Scalar | None = None,
@@ -130,7 +167,54 @@ def fit_regressor(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> MLPRegressor:
-    """Train a network on one numeric target or several. The keywords are `fit_classifier`'s."""
+    """Train a network to predict one numeric target, or several.
+
+    Args:
+        X: the rows, as an array or a frame.
+        y: a number for each row, or a matrix of rows by targets.
+        hidden: the number of units in each hidden layer.
+        activation: the hidden units' function: "relu", "tanh" or "sigmoid".
+        l2: the penalty on the squared weights of all layers. The biases are spared.
+        solver: "sgd" for mini-batches, "lbfgs", which suits small data, or "gd" for the course's
+            batch gradient descent.
+        sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
+        learning_rate: the step size, which "gd" needs. For "sgd" it is 0.001 by default, and may be
+            a schedule such as `optimize.decaying_rate`.
+        scale: whether to standardise the columns, and any numeric targets. Far values, such as a
+            code of 99999999, are compressed first, so that a column's ordinary values still count.
+            False trains on the raw values, as the textbook does.
+        optimizer: for "sgd", a function from the rate to an optax optimiser. The default is Adam.
+        epochs: for "sgd", the passes over the rows. By default it runs until the cost levels off.
+        batch_size: for "sgd", the rows in each update. By default it grows with the rows, from 32.
+        early_stopping: for "sgd", the share of the rows to hold out, or True for a tenth. Training
+            ends when their cost stops falling, with the weights that gave the lowest.
+        window: the number of examples that each point of `info.monitor` averages.
+        key: an integer or a JAX key, for the first weights and the order of the rows.
+        max_iter: the most iterations, or for "sgd" the most epochs.
+        tol: the relative gain, or size of gradient, at which to stop. The default is 0.001.
+        precision: "full" for float32 products, or "fast" to let an accelerator round them.
+        record: whether to keep the network of every iteration in `info.path`.
+        progress: whether to show a progress bar.
+        checkpoint: a file in which the fit saves its state as it runs, and from which it resumes.
+        devices: the devices to spread the rows over.
+        axis_name: the axis that the rows are spread along, inside your own `pmap` or `shard_map`.
+
+    Returns:
+        An `MLPRegressor`. The fit warns if it stops at `max_iter`, or if a few far targets leave
+        the other rows fitted poorly.
+
+    Raises:
+        InputError: if the data have a missing value, or a setting is out of range.
+        DivergenceError: if the learning rate is too large.
+        SizeError: if the weights would not fit in memory.
+
+    Example:
+        >>> import numpy as np, jaxclassic as jc
+        >>> x = np.linspace(-2, 2, 32)
+        >>> model = jc.mlp.fit_regressor(x[:, None], x**2, hidden=(32,))
+        >>> print(model.predict([[-1.0], [1.75]]).round())
+        [1. 3.]
+    """
     data = read_rows(X, sample_weight, devices=devices, axis_name=axis_name)
     data, target_origin = read_targets(y, data)
     sizes = layer_sizes(data.rows.n_features, hidden, data.rows.y.shape[1])
@@ -145,8 +229,9 @@ def fit_regressor(
 
 
 def _plan(
-    data: Data, design: Design, l2: Any, solver: str, learning_rate: Any, batching: Batching,
-    early_stopping: Any, max_iter: int | None, tol: Any, precision: str, record: bool,
+    data: Data, design: Design, l2: settings.Scalar, solver: str,
+    learning_rate: settings.Rate | None, batching: Batching, early_stopping: settings.Scalar | None,
+    max_iter: int | None, tol: settings.Scalar | None, precision: str, record: bool,
     class_weights: ClassWeights | None = None,
 ) -> "_Plan":  # fmt: skip
     settings.choice("solver", solver, ("sgd", "lbfgs", "gd"))
@@ -187,7 +272,7 @@ class _Problem(TreeProblem):
     def penalty(self, params: tuple[Layer, ...]) -> Array:
         return penalty(params, self.l2, self.weight)
 
-    def notable_fall(self, first: Array) -> Array:
+    def decrease_scale(self, first: Array) -> Array:
         # On raw columns the first cost may be mostly an offset, which is learnt at once.
         return jnp.minimum(first, 1) if self.raw else first
 
@@ -197,7 +282,7 @@ class _Problem(TreeProblem):
 
 @pytree
 class _Plan(Plan):
-    method: Any
+    method: Method | Stochastic
     design: Design
     l2: Float[Array, ""]
     key: Array
@@ -209,15 +294,14 @@ class _Plan(Plan):
         rows = with_class_weights(rows, self.class_weights)
         return rows if self.held_out is None else hold_out(rows, self.held_out, self.key)
 
-    def prepare(self, rows: Rows) -> tuple[Any, Any]:
+    def prepare(self, rows: Rows) -> tuple[Method | Stochastic, tuple[Problem, Any]]:
         template, layers = self.design.untrained(rows, self.key)
         template = template if self.sample is None else with_tails(template, rows, self.sample)
         raw = self.design.raw_origins is not None
         problem = _Problem(rows.total_weight(), Layout.of(layers), template, self.l2, raw)
-        theta = layers if isinstance(self.method, Stochastic) else flatten(layers)
-        return self.method, take((problem, theta), None)
+        return self.method, one_start(self.method, problem, layers)
 
-    def finish(self, rows: Rows, solver: Any, runs: loop.Run) -> Network:
+    def finish(self, rows: Rows, solver: Method | Stochastic, runs: loop.Run) -> Network:
         run = take(runs, 0)
         problem, info = run.state.problem, run.info(solver.detail)
         model = problem.model(problem.params(run.state.theta))

@@ -26,22 +26,34 @@ _FIRST_STRETCH, _OTHER_STRETCHES = 1.05, (0.7, 1.55)
 _BEST_PITCH = 17.0  # pixels from one character to the next
 # The views that vote: a stretch about that, a trim, and whether light and dark change places.
 _VIEWS = ((0.85, 0.0, False), (1.0, 0.04, True), (1.2, 0.0, False))
-_UNHEARD = 1e-3  # the least that a view can give to a class, so that it has no veto
+_LEAST_PROBABILITY = 1e-3  # the least that a view can give to a class, so that it has no veto
 _CLEAR = 0.9  # the probability of every character of a line that needs no more views
 # A line holds no text if its usual character's probability times the detector's is lower.
-_HOPELESS, _HOPELESS_IF_TURNED = 0.5, 0.7
+_NO_TEXT, _NO_TEXT_IF_TURNED = 0.5, 0.7
 _OTHER_CASE = np.array([SYMBOLS.index(symbol.swapcase()) for symbol in SYMBOLS])
 
 
 class Splits(NamedTuple):
-    """Places along a line, as shares of its length from 0 to 1, and the log odds of each."""
+    """The points at which a line may divide into characters, with its two ends.
+
+    Attributes:
+        places: their positions as shares of the line's length, from 0 to 1, of shape (n,).
+        odds: the log odds that each is a real split, of shape (n,).
+    """
 
     places: Float[np.ndarray, " n"]
     odds: Float[np.ndarray, " n"]
 
     @staticmethod
     def certain(places: ArrayLike) -> "Splits":
-        """Known splits, with the line's two ends."""
+        """Make splits that are known to be right, to replace those of `segment`.
+
+        Args:
+            places: the positions between characters, as shares of the line's length.
+
+        Returns:
+            Those splits, with the line's two ends.
+        """
         inside = np.unique(np.clip(np.asarray(places), 1e-3, 1 - 1e-3))
         return Splits(np.r_[0, inside, 1], np.r_[0, np.full(len(inside), 20.0), 0])
 
@@ -66,6 +78,16 @@ def segment(lines: Sequence[Line], weights: Weights | None = None) -> list[Split
 
     Returns:
         The splits of each line, with their odds.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> from PIL import Image, ImageDraw
+        >>> sign = Image.new("RGB", (400, 100), "navy")
+        >>> ImageDraw.Draw(sign).text((30, 25), "Platform 9", "white", font_size=48)
+        >>> line = jc.ocr.cut_out(sign, jc.ocr.Region.of_box((30, 35, 225, 72)))
+        >>> (splits,) = jc.ocr.segment([line])
+        >>> float(splits.places[0]), float(splits.places[-1]), len(splits.places) > len("Platform")
+        (0.0, 1.0, True)
     """
     weights = weights or shipped().reader
     first = slide_along(weights, [line.view(_FIRST_STRETCH) for line in lines])
@@ -91,6 +113,16 @@ def recognize(
     Returns:
         For each line, the log probability of each class for the piece from split `i` to split
         `i + 1 + j`, at `[i, j]`. The classes are `SYMBOLS`, and then nothing.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> from PIL import Image, ImageDraw
+        >>> sign = Image.new("RGB", (400, 100), "navy")
+        >>> ImageDraw.Draw(sign).text((30, 25), "Platform 9", "white", font_size=48)
+        >>> line = jc.ocr.cut_out(sign, jc.ocr.Region.of_box((30, 35, 225, 72)))
+        >>> (scores,) = jc.ocr.recognize([line], [jc.ocr.Splits.certain([0.19])])
+        >>> jc.ocr.SYMBOLS[scores[0, 0].argmax()]
+        'P'
     """
     weights = weights or shipped().reader
     known = [_known(line, weights, own) for line, own in zip(lines, splits, strict=True)]
@@ -113,11 +145,11 @@ def _settled(line: Line, weights: Weights, windows: Windows) -> Splits | None:
     marks = named[_peak_indices(1 - windows.classes[:, NOTHING], 0.1)]
     either_case = marks + marks[:, _OTHER_CASE] * (np.arange(NOTHING) != _OTHER_CASE)[None]
     clarity = either_case.max(1) if len(marks) else np.zeros(1)
-    hopeless = _HOPELESS_IF_TURNED if line.region.angle else _HOPELESS
+    least_score = _NO_TEXT_IF_TURNED if line.region.angle else _NO_TEXT
     # A split too many may belong to a character that this view missed.
     if clarity.min() >= _CLEAR and (peaks.odds > 0).sum() <= len(marks) + 1:
         splits = _Settled(*peaks)
-    elif clarity.mean() * line.region.score < hopeless:
+    elif clarity.mean() * line.region.score < least_score:
         splits = _Settled(*Splits.certain([]))
     else:
         return None
@@ -177,11 +209,11 @@ def _log_scores(views: Sequence[Windows], places: Float[np.ndarray, " n"]) -> Sc
     # After each number of windows: that a class's run goes on, and that it has ended.
     running, done = np.zeros((2, len(windows) + 1, len(starts), NOTHING + 1), np.float32)
     blank = windows[..., NOTHING:]
-    silent = np.concatenate([np.ones((1, len(starts), 1), np.float32), blank.cumprod(0)])
+    all_blank = np.concatenate([np.ones((1, len(starts), 1), np.float32), blank.cumprod(0)])
     for step, window in enumerate(windows):
-        running[step + 1] = (silent[step] + running[step]) * window
+        running[step + 1] = (all_blank[step] + running[step]) * window
         done[step + 1] = (running[step] + done[step]) * blank[step]
     pieces = (lengths, np.arange(len(starts))[:, None])
     found = running[pieces] + done[pieces]
-    found[..., NOTHING:] = silent[pieces]
-    return np.log(found + _UNHEARD).reshape(len(views), n, MOST_PARTS, -1).mean(0)
+    found[..., NOTHING:] = all_blank[pieces]
+    return np.log(found + _LEAST_PROBABILITY).reshape(len(views), n, MOST_PARTS, -1).mean(0)

@@ -1,17 +1,19 @@
 """The fitted recommender: serving by id, and its objective."""
 
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError, TracingError
 from jaxclassic._base.info import HISTORIES, Info, report
+from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as, take
 from jaxclassic._base.trainable import Trainable, hold, in_own_precision
 from jaxclassic._data import settings
@@ -24,30 +26,44 @@ from jaxclassic._data.user_input import read_arrays
 from jaxclassic.recommend import serving
 from jaxclassic.recommend.factors import Factors, Prior
 from jaxclassic.recommend.history import read_history
-from jaxclassic.recommend.ids import Ids, look_up, look_up_all, read_ids
+from jaxclassic.recommend.ids import IdArray, Ids, look_up, look_up_all, read_ids
 from jaxclassic.recommend.implicit import Confidence, extra_cost
 from jaxclassic.recommend.labelled import in_order_of
-from jaxclassic.recommend.lists import Lister, Order, Ranking, Request
+from jaxclassic.recommend.lists import ListBuilder, Order, Ranking, Request
 from jaxclassic.recommend.ranker import Ranker
 from jaxclassic.recommend.ratings import Ratings, require_ratings
-from jaxclassic.recommend.serving import Numbers
+from jaxclassic.recommend.serving import Indices, Numbers
 
 
 class Predictions(NamedTuple):
-    """`fallback` is true where the user has no ratings or the item is unknown, so means were used.
+    """The result of `Recommender.predictions`. Each field has a value for each pair.
 
-    `std` is of the true rating about the prediction, and None unless the method was "bayes".
+    Attributes:
+        ratings: the predicted ratings.
+        fallback: true where the user has no ratings or the item is unknown, so means were used.
+        std: the standard deviation of the true rating about the prediction, or None unless the
+            method was "bayes".
     """
 
-    ratings: Any
-    fallback: Any
-    std: Any
+    ratings: AnyArray
+    fallback: NDArray[np.bool_]
+    std: AnyArray | None
 
 
 @stored_as("Recommender")
 @pytree
 class Recommender(Trainable):
-    """Factors with the ids that they belong to. Serving runs on the host, and compiles nothing."""
+    """Factors with the ids that they belong to. `fit`, `fit_content` and `from_params` make one.
+
+    Its methods run on the host, and compile nothing.
+
+    Attributes:
+        draws: the `Factors`, with a leading axis of draws. There is one unless the method was
+            "bayes".
+        item_means: the prediction of each item for a user with no ratings, of shape (items,).
+        ratings: the `Ratings` that it was fitted to.
+        info: how the fit ended, or None for given parameters.
+    """
 
     draws: Factors  # along a leading axis; there is one unless the method was "bayes"
     prior: Prior  # for each draw, what a new user is fitted under
@@ -74,19 +90,47 @@ class Recommender(Trainable):
         """The penalty that was given or chosen. None for "bayes", which has one for each factor."""
         return self.prior.penalty[..., 0, 0] if self.noise is None else None
 
-    def predict(self, users: Any, items: Any, *, clip: bool = True) -> Any:
-        """The rating of each (user, item) pair, clipped to the scale. `predictions` says more.
+    def predict(self, users: ArrayLike, items: ArrayLike, *, clip: bool = True) -> AnyArray:
+        """Predict the rating of each (user, item) pair, from the means if either is unknown.
 
-        An implicit fit predicts a preference from 0 to 1 instead.
+        Args:
+            users: a user's id, or a list of them.
+            items: an item's id, or one for each user. One id on either side is paired with all on
+                the other.
+            clip: whether to keep the ratings between the lowest and the highest of the training
+                ones.
+
+        Returns:
+            A rating for each pair. An implicit fit predicts a preference from 0 to 1 instead.
+
+        Raises:
+            InputError: if the lists differ in length, or their ids are of another type than the
+                model's.
         """
         return self.predictions(users, items, clip=clip).ratings
 
-    def predictions(self, users: Any, items: Any, *, clip: bool = True) -> Predictions:
-        """The same ratings, with which of them fell back to the means, and their uncertainty."""
+    def predictions(self, users: ArrayLike, items: ArrayLike, *, clip: bool = True) -> Predictions:
+        """Predict ratings as `predict` does, and say how far each can be trusted.
+
+        Args:
+            users: a user's id, or a list of them.
+            items: an item's id, or one for each user. One id on either side is paired with all on
+                the other.
+            clip: whether to keep the ratings between the lowest and the highest of the training
+                ones.
+
+        Returns:
+            A `Predictions`: the ratings, which of them fell back to the means, and their
+            uncertainty.
+
+        Raises:
+            InputError: if the lists differ in length, or their ids are of another type than the
+                model's.
+        """
         items = align_rows(items, index_of(users), "items", "users")
         shape, (user, item) = self._pairs(users, items)
         has_ratings = (user >= 0) & (self.ratings.starts[user + 1] > self.ratings.starts[user])
-        xp: Any = jnp if is_traced(self.draws, self.item_means) else np
+        xp: ModuleType = jnp if is_traced(self.draws, self.item_means) else np
         draws, means = self._on_host()
         mean, variance = serving.mean_and_variance(draws, user, item, xp)
         for_anyone = xp.where(item >= 0, means[item], draws.offset[0])
@@ -110,14 +154,14 @@ class Recommender(Trainable):
         exclude: Ids | None = None,
         reasons: int = 0,
     ) -> Ranking:
-        """The n best items that a user, or each of many, has not rated, or all that remain.
+        """List the n best items that a user, or each of many, has not rated, or all that remain.
 
         Args:
             user: an id, or a list of them.
             n: the length of a list.
-            by: "relevance" ranks what the user is likely both to choose and to like. "rating"
-                ranks by predicted rating, as the course does. So does a model that has nothing
-                else: one fitted with `ranking=False`, built by `from_params`, or saved by 0.3.0.
+            by: "relevance" ranks what the user is likely both to choose and to like. "rating" ranks
+                by predicted rating, as the course does. So does a model that has nothing else: one
+                fitted with `ranking=False`, built by `from_params`, or saved by 0.3.0.
             among: the only items that may be listed, such as those in stock.
             exclude: items that may not be listed.
             reasons: how many of the user's own items to name, at most, for each entry.
@@ -128,23 +172,25 @@ class Recommender(Trainable):
         Raises:
             InputError: if a user or an item is unknown to the model.
 
-        >>> import jaxclassic as jc
-        >>> users, items = [1, 1, 2, 2, 3, 4, 4], ["tea", "jam", "tea", "jam", "tea", "oil", "ink"]
-        >>> model = jc.recommend.fit(jc.recommend.Ratings.from_events(users, items))
-        >>> found = model.recommend(3, 1, exclude=["ink"], reasons=1)
-        >>> found.items.tolist(), found.reasons[0].tolist()
-        (['jam'], ['tea'])
+        Example:
+            >>> import jaxclassic as jc
+            >>> users = [1, 1, 2, 2, 3, 4, 4]
+            >>> items = ["tea", "jam", "tea", "jam", "tea", "oil", "ink"]
+            >>> model = jc.recommend.fit(jc.recommend.Ratings.from_events(users, items))
+            >>> found = model.recommend(3, 1, exclude=["ink"], reasons=1)
+            >>> found.items.tolist(), found.reasons[0].tolist()
+            (['jam'], ['tea'])
         """
-        lister = self._lister()
+        builder = self._list_builder()
         request = Request.read(self.ratings.item_ids, n, by, among, exclude, reasons)
         ids: Any = user if is_traced(user) else as_array(user, "user")[()]
         users = look_up_all(self.ratings.user_ids, ids if np.ndim(ids) else [ids], "users")
-        found = list(lister.of_users(users, request))
+        found = list(builder.of_users(users, request))
         return Ranking.of_each(found) if np.ndim(ids) else found[0]
 
     def recommend_for(
         self,
-        ratings: Mapping[Any, float] | Ids,
+        ratings: Mapping[int, float] | Mapping[str, float] | Ids,
         n: int = 10,
         *,
         by: Order = "relevance",
@@ -152,7 +198,7 @@ class Recommender(Trainable):
         exclude: Ids | None = None,
         reasons: int = 0,
     ) -> Ranking:
-        """The n best items for a new user, without refitting.
+        """List the n best items for a new user, without refitting.
 
         Args:
             ratings: `{item: rating}`, or a Series or a frame of the same. A model of events, or of
@@ -165,21 +211,22 @@ class Recommender(Trainable):
         Raises:
             InputError: if an item is unknown to the model, or a rating is far off its scale.
 
-        >>> import jaxclassic as jc
-        >>> users, items = [1, 1, 2, 2, 3, 3], ["tea", "jam", "tea", "jam", "oil", "ink"]
-        >>> model = jc.recommend.fit(jc.recommend.Ratings.from_events(users, items))
-        >>> model.recommend_for(["oil"], 1).items.tolist()
-        ['ink']
+        Example:
+            >>> import jaxclassic as jc
+            >>> users, items = [1, 1, 2, 2, 3, 3], ["tea", "jam", "tea", "jam", "oil", "ink"]
+            >>> model = jc.recommend.fit(jc.recommend.Ratings.from_events(users, items))
+            >>> model.recommend_for(["oil"], 1).items.tolist()
+            ['ink']
         """
-        lister = self._lister()
+        builder = self._list_builder()
         request = Request.read(self.ratings.item_ids, n, by, among, exclude, reasons)
         history = read_history(ratings, self.ratings, self.confidence is not None)
-        return lister.of_newcomer(*history, request)
+        return builder.of_new_user(*history, request)
 
     def similar(
         self, item: int | str, n: int = 10, *, metric: Literal["distance", "cosine"] = "distance"
     ) -> Ranking:
-        """The n items with the nearest factors.
+        """List the n items whose factors are nearest to an item's.
 
         Equal ratings leave no factors, so their items are compared by who chose them.
 
@@ -194,27 +241,28 @@ class Recommender(Trainable):
         Raises:
             InputError: if the item is unknown, or has no ratings.
 
-        >>> import jaxclassic as jc
-        >>> users, items = [1, 1, 2, 2, 3, 3], ["tea", "jam", "tea", "jam", "oil", "ink"]
-        >>> model = jc.recommend.fit(jc.recommend.Ratings.from_events(users, items))
-        >>> model.similar("tea", 1).items.tolist()
-        ['jam']
+        Example:
+            >>> import jaxclassic as jc
+            >>> users, items = [1, 1, 2, 2, 3, 3], ["tea", "jam", "tea", "jam", "oil", "ink"]
+            >>> model = jc.recommend.fit(jc.recommend.Ratings.from_events(users, items))
+            >>> model.similar("tea", 1).items.tolist()
+            ['jam']
         """
-        table, counts = self._lister().draws.items, self.ratings.item_counts
-        (place,) = look_up_all(self.ratings.item_ids, [item], "items")
+        table, counts = self._list_builder().draws.items, self.ratings.item_counts
+        (index,) = look_up_all(self.ratings.item_ids, [item], "items")
         if self.ranker is not None and not self.ratings.spread:
-            found = serving.overlaps(self.ratings.as_matrix(np.ones(len(self.ratings))), place)
+            found = serving.overlaps(self.ratings.as_matrix(np.ones(len(self.ratings))), index)
         else:
-            found = serving.nearness(table, place)
+            found = serving.similarity(table, index)
         informed = (found.squares > 0) & (self.noise is None or counts > 0)
-        if not informed[place]:
+        if not informed[index]:
             raise InputError(f"Nothing is known of {item!r}: it has no ratings, or no factors.")
         if settings.choice("metric", metric, ("distance", "cosine")) == "cosine":
             lengths = np.sqrt(np.where(informed, found.squares, 1))
-            scores: Numbers = found.products / lengths / lengths[place]
+            scores: Numbers = found.products / lengths / lengths[index]
         else:
             scores = -found.distances
-        informed[place] = False
+        informed[index] = False
         best = serving.top_indices(scores, informed, settings.count("n", n))
         return Ranking(
             self.ratings.item_ids[best], scores[best] * (1 if metric == "cosine" else -1)
@@ -222,17 +270,37 @@ class Recommender(Trainable):
 
     @staticmethod
     def from_params(
-        user_factors: Any,
-        item_factors: Any,
+        user_factors: ArrayLike,
+        item_factors: ArrayLike,
         ratings: Ratings,
         *,
-        item_means: Any = 0.0,
+        item_means: ArrayLike = 0.0,
         l2: settings.Scalar = 0.0,
     ) -> "Recommender":
-        """The course's model, θ·x + `item_means`, for the users and items of `ratings`.
+        """Build the course's model, θ·x + `item_means`, from known factors.
 
-        Rows go with the sorted ids, or by a pandas index that holds the ids. `l2` is the penalty
-        under which `recommend_for` fits a new user.
+        Their rows go with the sorted ids, or by a pandas index that holds the ids.
+
+        Args:
+            user_factors: θ, as users by factors.
+            item_factors: x, as items by factors.
+            ratings: the `Ratings` that give the ids, and say what each user has seen.
+            item_means: what is added to each item's predictions, as one number or one for each
+                item.
+            l2: the penalty under which `recommend_for` fits a new user.
+
+        Returns:
+            A `Recommender`, whose lists are by predicted rating.
+
+        Raises:
+            InputError: if the shapes do not fit the ratings, or a value is not finite.
+
+        Example:
+            >>> import jaxclassic as jc
+            >>> ratings = jc.recommend.Ratings.from_triples(["ann", "bob"], ["Heat", "Up"], [5, 3])
+            >>> model = jc.recommend.from_params([[2.0], [1.5]], [[2.5], [2.0]], ratings)
+            >>> float(model.predict("ann", "Up"))
+            4.0
         """
         counts = len(require_ratings(ratings).user_ids), len(ratings.item_ids)
         users, items = (
@@ -251,8 +319,10 @@ class Recommender(Trainable):
         )
         return hold(Recommender(draws, prior, means, None, None, False, ratings))
 
-    def _pairs(self, users: Any, items: Any) -> tuple[tuple[int, ...], Any]:
-        def indices(known: Any, ids: Any, name: str) -> Any:
+    def _pairs(
+        self, users: ArrayLike, items: ArrayLike
+    ) -> tuple[tuple[int, ...], tuple[Indices, Indices]]:
+        def indices(known: IdArray, ids: Any, name: str) -> Indices:
             ids = ids if is_traced(ids) else as_array(ids, name)[()]
             found = look_up(known, read_ids(ids if np.ndim(ids) else [ids], name), name)
             return found.reshape(np.shape(ids)[:1])
@@ -264,7 +334,7 @@ class Recommender(Trainable):
         user, item = np.broadcast_arrays(user, item)
         return user.shape, (user.ravel(), item.ravel())
 
-    def _on_host(self) -> tuple[Any, Any]:
+    def _on_host(self) -> tuple[Factors, Any]:
         if self.item_means.ndim > 1:
             raise InputError(
                 "This is a batch of models. Pick one with jax.tree.map(lambda x: x[i], models)."
@@ -274,12 +344,12 @@ class Recommender(Trainable):
         parts = self.draws, self.item_means
         return parts if is_traced(parts) else jax.tree.map(np.asarray, parts)
 
-    def _lister(self) -> Lister:
+    def _list_builder(self) -> ListBuilder:
         if is_traced(self.draws, self.item_means):
             raise TracingError("Items are ranked on the host. Call this outside jit and vmap.")
         draws, means = self._on_host()
         prior = jax.tree.map(np.asarray, self.prior)
-        return Lister(
+        return ListBuilder(
             draws, prior, means, self.biases, self.ratings, self.ranker, self._confidence,
             self._scale,
         )  # fmt: skip
@@ -301,7 +371,7 @@ from_params = Recommender.from_params
 
 @in_own_precision
 def loss(model: Recommender, ratings: Ratings, l2: settings.Scalar = 0.0) -> Array:
-    """Half the sum of the squared errors, unclipped, plus `l2 / 2 * (sum(θ²) + sum(x²))`.
+    """Compute half the sum of squared errors, unclipped, plus `l2 / 2 * (sum(θ²) + sum(x²))`.
 
     For an implicit fit, the errors are those of every cell's preference, weighted by confidence.
 
@@ -316,10 +386,11 @@ def loss(model: Recommender, ratings: Ratings, l2: settings.Scalar = 0.0) -> Arr
     Raises:
         InputError: if a user or an item is unknown to the model.
 
-    >>> import jaxclassic as jc
-    >>> ratings = jc.recommend.Ratings.from_triples(["ann"], ["Heat"], [5])
-    >>> float(jc.recommend.loss(jc.recommend.from_params([[1.0]], [[3.0]], ratings), ratings))
-    2.0
+    Example:
+        >>> import jaxclassic as jc
+        >>> ratings = jc.recommend.Ratings.from_triples(["ann"], ["Heat"], [5])
+        >>> float(jc.recommend.loss(jc.recommend.from_params([[1.0]], [[3.0]], ratings), ratings))
+        2.0
     """
     settings.fitted(model, Recommender)
     users = look_up_all(model.ratings.user_ids, require_ratings(ratings).users, "users")
@@ -328,7 +399,7 @@ def loss(model: Recommender, ratings: Ratings, l2: settings.Scalar = 0.0) -> Arr
     return _loss(model.draws, rows, settings.number("l2", l2), model._confidence)
 
 
-def triples(users: Any, items: Any, values: Any, devices: Devices = None) -> Data:
+def triples(users: Indices, items: Indices, values: Numbers, devices: Devices = None) -> Data:
     """Ratings as rows."""
     return read_arrays((users, items, values), devices=devices)
 

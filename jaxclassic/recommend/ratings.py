@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse
@@ -18,7 +18,15 @@ from jaxclassic._data.frames import align_rows, index_of
 from jaxclassic._data.tables import as_array, as_numbers, as_vector, sparse_rows
 from jaxclassic._data.targets import read_numbers
 from jaxclassic.recommend.factors import RatingArrays
-from jaxclassic.recommend.ids import joined, look_up, number_ids, read_distinct_ids, read_ids
+from jaxclassic.recommend.ids import (
+    IdArray,
+    Ids,
+    joined,
+    look_up,
+    number_ids,
+    read_distinct_ids,
+    read_ids,
+)
 from jaxclassic.recommend.labelled import read_matrix
 
 _USERS = re.compile("user|customer", re.IGNORECASE)
@@ -28,22 +36,40 @@ _ITEMS = re.compile("item|movie|film|product", re.IGNORECASE)
 @stored_as("Ratings")
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Ratings:
-    """Build one with `from_triples`, `from_dense`, `from_sparse` or `from_events`.
+    """A set of ratings under your own ids, whose memory grows with the ratings alone.
 
-    A rating of 0 is a rating. If `events` is true, the values are counts of clicks or purchases.
+    Build one with `from_triples`, `from_dense`, `from_sparse` or `from_events`. A rating of 0 is a
+    rating. The n ratings are sorted by user, and then by item.
+
+    Attributes:
+        user_ids: the sorted ids of the users, of shape (users,).
+        item_ids: the sorted ids of the items, of shape (items,).
+        user_index: each rating's index in `user_ids`, of shape (n,).
+        item_index: each rating's index in `item_ids`, of shape (n,).
+        values: the ratings, of shape (n,).
+        times: when each was given, of shape (n,), or None. Dates are in microseconds.
+        events: whether the values are counts of clicks or purchases.
+
+    Example:
+        >>> import jaxclassic as jc
+        >>> ratings = jc.recommend.Ratings.from_triples(["ann", "bob"], ["Heat", "Up"], [5, 3])
+        >>> ratings.add(["ann"], ["Up"], [4])
+        Ratings(3 by 2 users of 2 items)
     """
 
-    user_ids: NDArray[Any]  # sorted
-    item_ids: NDArray[Any]
-    user_index: NDArray[np.int32]  # each rating's place in user_ids; sorted, and then by item
+    user_ids: IdArray  # sorted
+    item_ids: IdArray
+    user_index: NDArray[np.int32]  # each rating's index in user_ids; sorted, and then by item
     item_index: NDArray[np.int32]
-    values: NDArray[Any]
-    times: NDArray[Any] | None = None
+    values: NDArray[np.floating]
+    times: NDArray[np.number] | None = None
     events: bool = False
 
     @staticmethod
-    def from_triples(users: Any, items: Any, values: Any, *, times: Any = None) -> "Ratings":
-        """Ratings from three columns. A repeated pair keeps its last rating, by `times` if given.
+    def from_triples(
+        users: ArrayLike, items: ArrayLike, values: ArrayLike, *, times: ArrayLike | None = None
+    ) -> "Ratings":
+        """Read ratings from three columns. A repeated pair keeps its last, by `times` if given.
 
         Args:
             users: each rating's user id, an integer or a string.
@@ -54,9 +80,13 @@ class Ratings:
         Returns:
             The ratings. pandas Series are matched by their index.
 
-        >>> import jaxclassic as jc
-        >>> jc.recommend.Ratings.from_triples(["ann", "ann"], [7, 7], [4, 5]).values.tolist()
-        [5.0]
+        Raises:
+            InputError: if an id, a rating or a time is missing, or the lengths differ.
+
+        Example:
+            >>> import jaxclassic as jc
+            >>> jc.recommend.Ratings.from_triples(["ann", "ann"], [7, 7], [4, 5]).values.tolist()
+            [5.0]
         """
         return _from_columns(users, items, values, times, events=False)
 
@@ -68,7 +98,7 @@ class Ratings:
         *,
         times: ArrayLike | None = None,
     ) -> "Ratings":
-        """Clicks, plays or purchases. Repeats are counted, and `fit` uses `method="implicit"`.
+        """Read clicks, plays or purchases. Repeats are counted, and `fit` then uses "implicit".
 
         Args:
             users: each event's user id, an integer or a string.
@@ -82,35 +112,45 @@ class Ratings:
         Raises:
             InputError: if a count is not positive, an id is missing, or the lengths differ.
 
-        >>> import jaxclassic as jc
-        >>> jc.recommend.Ratings.from_events(["ann"] * 3, ["tea", "jam", "tea"]).values.tolist()
-        [1.0, 2.0]
+        Example:
+            >>> import jaxclassic as jc
+            >>> jc.recommend.Ratings.from_events(["ann"] * 3, ["tea", "jam", "tea"]).values.tolist()
+            [1.0, 2.0]
         """
         return _from_columns(users, items, counts, times, events=True)
 
     @staticmethod
     def from_dense(
-        Y: Any,
-        R: Any = None,
+        Y: ArrayLike,
+        R: ArrayLike | None = None,
         *,
-        rows: str | None = None,
-        user_ids: Any = None,
-        item_ids: Any = None,
+        rows: Literal["users", "items"] | None = None,
+        user_ids: ArrayLike | None = None,
+        item_ids: ArrayLike | None = None,
     ) -> "Ratings":
-        """Ratings from a matrix, or from a pivot table, which keeps its ids.
+        """Read ratings from a matrix, or from a pivot table, which keeps its ids.
 
         Args:
             Y: the matrix. In a frame, the header has the ids of the columns, and those of the rows
                 are the index or else a column of ids, as polars' `pivot` leaves.
             R: true where there is a rating. Without it, the missing ratings must be NaN or null.
-            rows: "items" or "users". The default is "items", as in the course, unless a frame's
-                row ids are named for users or customers, or its header for items, movies, films
-                or products.
+            rows: "items" or "users". The default is "items", as in the course, unless a frame's row
+                ids are named for users or customers, or its header for items, movies, films or
+                products.
             user_ids: the users' ids in order, in place of Y's own or of 0, 1, 2, ...
             item_ids: the same for the items.
 
         Returns:
             The ratings.
+
+        Raises:
+            InputError: if the shapes or the ids do not match, or Y has zeros and nothing says
+                whether they are ratings.
+
+        Example:
+            >>> import numpy as np, jaxclassic as jc
+            >>> jc.recommend.Ratings.from_dense([[5, np.nan, 4], [np.nan, 2, 1]])
+            Ratings(4 by 3 users of 2 items)
         """
         matrix = read_matrix(Y, "Y")
         table, down, across = matrix
@@ -137,9 +177,13 @@ class Ratings:
 
     @staticmethod
     def from_sparse(
-        M: Any, *, rows: str = "users", user_ids: Any = None, item_ids: Any = None
+        M: Any,
+        *,
+        rows: Literal["users", "items"] = "users",
+        user_ids: ArrayLike | None = None,
+        item_ids: ArrayLike | None = None,
     ) -> "Ratings":
-        """Ratings from a SciPy matrix. A stored 0 counts, and repeated entries add up, as in SciPy.
+        """Read ratings from a SciPy matrix. A stored 0 counts, and repeated entries add up.
 
         Args:
             M: the sparse matrix.
@@ -149,6 +193,14 @@ class Ratings:
 
         Returns:
             The ratings. To keep the last of a repeated pair, use `from_triples`.
+
+        Raises:
+            InputError: if M is not sparse or holds a NaN, or the ids do not match its shape.
+
+        Example:
+            >>> import scipy.sparse, jaxclassic as jc
+            >>> jc.recommend.Ratings.from_sparse(scipy.sparse.csr_array([[5, 0, 4], [0, 2, 1]]))
+            Ratings(4 by 2 users of 3 items)
         """
         if not scipy.sparse.issparse(M) or M.ndim != 2:
             raise InputError(f"M must be a SciPy sparse matrix, not a {type(M).__name__}.")
@@ -156,12 +208,12 @@ class Ratings:
         return _from_cells(M.shape, (cells.row, cells.col), cells.data, rows, user_ids, item_ids)
 
     @property
-    def users(self) -> NDArray[Any]:
+    def users(self) -> IdArray:
         """Each rating's user id."""
         return self.user_ids[self.user_index]
 
     @property
-    def items(self) -> NDArray[Any]:
+    def items(self) -> IdArray:
         """Each rating's item id."""
         return self.item_ids[self.item_index]
 
@@ -175,8 +227,15 @@ class Ratings:
         """The ratings as a SciPy array of users by items, in the order of their ids."""
         return self.as_matrix(self.values)
 
-    def as_matrix(self, values: NDArray[Any]) -> scipy.sparse.csr_array:
-        """The same with other values, one for each rating. It shares their memory."""
+    def as_matrix(self, values: NDArray[np.floating]) -> scipy.sparse.csr_array:
+        """Lay out other values as `matrix` lays out the ratings.
+
+        Args:
+            values: a number for each rating, in the order of the `values` field.
+
+        Returns:
+            A SciPy array of users by items, which shares the memory of `values`.
+        """
         starts = self.starts.astype(np.int32)
         return scipy.sparse.csr_array((values, self.item_index, starts), self.shape)
 
@@ -187,8 +246,8 @@ class Ratings:
         return RatingArrays.of(by_user, self.mean, self.spread or 1)
 
     @functools.cached_property
-    def starts(self) -> NDArray[Any]:
-        """Where each user's ratings begin, and then where the last end."""
+    def starts(self) -> NDArray[np.intp]:
+        """The index at which each user's ratings begin, and then the number of ratings."""
         return np.searchsorted(self.user_index, np.arange(len(self.user_ids) + 1, dtype=np.int32))
 
     @functools.cached_property
@@ -211,18 +270,37 @@ class Ratings:
         """How many users have rated each item."""
         return np.bincount(self.item_index, minlength=len(self.item_ids))
 
-    def add(self, users: Any, items: Any, values: Any = None, *, times: Any = None) -> "Ratings":
-        """A new set with these ratings too. Of two for one pair, the later in time is kept.
+    def add(
+        self,
+        users: ArrayLike,
+        items: ArrayLike,
+        values: ArrayLike | None = None,
+        *,
+        times: ArrayLike | None = None,
+    ) -> "Ratings":
+        """Make a new set with more ratings. Of two for one pair, the later in time is kept.
 
-        Events need no `values`, and add to their pairs' counts.
+        Args:
+            users: each new rating's user id, which need not be known yet.
+            items: each new rating's item id.
+            values: the ratings. Events need none, and add to their pairs' counts.
+            times: when each was given. By default they count as the latest.
+
+        Returns:
+            The old ratings and the new, as a `Ratings`.
+
+        Raises:
+            InputError: if a value is missing, the lengths or the ids' types differ, or only the new
+                ratings have times.
         """
         new = _from_columns(users, items, values, times, self.events)
         old = self.including(new.user_ids, new.item_ids)
         new = new.including(old.user_ids, old.item_ids)
-        both = [
-            np.concatenate([getattr(part, name) for part in (old, new)])
-            for name in ("user_index", "item_index", "values")
-        ]
+        both = (
+            np.concatenate([old.user_index, new.user_index]),
+            np.concatenate([old.item_index, new.item_index]),
+            np.concatenate([old.values, new.values]),
+        )
         if old.times is None and times is not None:
             raise InputError("These ratings have no times, so the new ones cannot either.")
         if old.times is None:
@@ -231,8 +309,19 @@ class Ratings:
         times = np.concatenate([old.times, latest])
         return _tidy(old.user_ids, old.item_ids, *both, times, events=self.events)
 
-    def including(self, user_ids: Any = (), item_ids: Any = ()) -> "Ratings":
-        """The same ratings, in a set that also knows these users and items."""
+    def including(self, user_ids: Ids = (), item_ids: Ids = ()) -> "Ratings":
+        """Make a set of the same ratings that also knows some users and items without any.
+
+        Args:
+            user_ids: the users to add.
+            item_ids: the items to add.
+
+        Returns:
+            A `Ratings`.
+
+        Raises:
+            InputError: if the ids are of another type than those of the set.
+        """
         users = joined(self.user_ids, read_ids(user_ids, "users"), "users")
         items = joined(self.item_ids, read_ids(item_ids, "items"), "items")
         return dataclasses.replace(
@@ -244,12 +333,25 @@ class Ratings:
         )
 
     def split(
-        self, test: float = 0.2, *, by: str = "random", key: settings.Key = 0
+        self,
+        test: float = 0.2,
+        *,
+        by: Literal["random", "user", "time"] = "random",
+        key: settings.Key = 0,
     ) -> tuple["Ratings", "Ratings"]:
-        """Training and test ratings, which both know every id.
+        """Split the ratings into a training set and a test set, which both know every id.
 
-        The share `test` is "random", or that share of each "user"'s (who keeps at least one), or
-        the latest by "time".
+        Args:
+            test: the share of the ratings to hold out.
+            by: "random" draws them from all the ratings, "user" draws that share of each user's and
+                leaves each at least one, and "time" takes the latest.
+            key: an integer or a JAX key, for the draw.
+
+        Returns:
+            The training ratings and the test ratings.
+
+        Raises:
+            InputError: if either set would be empty, or `by` is "time" and there are no times.
         """
         share = float(settings.number("test", test, high=1, strict=True, dtype=float))
         rank = settings.host_generator(key).permutation(len(self))
@@ -268,7 +370,7 @@ class Ratings:
             raise InputError(f"{len(self)} ratings are too few to set {share:.0%} aside.")
         return self._some(~held), self._some(held)
 
-    def _some(self, kept: Any) -> "Ratings":
+    def _some(self, kept: NDArray[np.bool_]) -> "Ratings":
         columns = (self.user_index[kept], self.item_index[kept], self.values[kept])
         times = None if self.times is None else self.times[kept]
         return Ratings(self.user_ids, self.item_ids, *columns, times, self.events)
@@ -282,7 +384,7 @@ class Ratings:
         return f"Ratings({len(self):,}{kind} by {users:,} users of {items:,} items)"
 
 
-def require_ratings(ratings: Any) -> Ratings:
+def require_ratings(ratings: object) -> Ratings:
     if not isinstance(ratings, Ratings):
         raise InputError(
             f"ratings is a {type(ratings).__name__}. Make it with recommend.Ratings.from_triples, "
@@ -291,7 +393,13 @@ def require_ratings(ratings: Any) -> Ratings:
     return ratings
 
 
-def _from_columns(users: Any, items: Any, values: Any, times: Any, events: bool) -> Ratings:
+def _from_columns(
+    users: ArrayLike,
+    items: ArrayLike,
+    values: ArrayLike | None,
+    times: ArrayLike | None,
+    events: bool,
+) -> Ratings:
     name = "counts" if events else "values"
     given = {"items": items, name: values, "times": times}
     items, values, times = (
@@ -302,15 +410,15 @@ def _from_columns(users: Any, items: Any, values: Any, times: Any, events: bool)
     n = len(as_vector(item_index, len(user_index), "items"))
     if values is None and not events:
         raise InputError("Ratings need values. For clicks or purchases, use Ratings.from_events.")
-    values = np.ones(n) if values is None else as_vector(read_numbers(values, n, name), None, name)
-    if events and (values <= 0).any():
-        row = (values <= 0).argmax()
-        raise InputError(f"counts must be positive, and row {row} has {values[row]:g}. Drop it.")
-    times = _read_times(times, n)
-    return _tidy(user_ids, item_ids, user_index, item_index, values, times, events=events)
+    column = np.ones(n) if values is None else as_vector(read_numbers(values, n, name), None, name)
+    if events and (column <= 0).any():
+        row = (column <= 0).argmax()
+        raise InputError(f"counts must be positive, and row {row} has {column[row]:g}. Drop it.")
+    columns = user_index, item_index, column, _read_times(times, n)
+    return _tidy(user_ids, item_ids, *columns, events=events)
 
 
-def _read_times(times: Any, count: int) -> Any:
+def _read_times(times: ArrayLike | None, count: int) -> NDArray[np.number] | None:
     if times is None:
         return None
     array = as_vector(as_array(times, "times"), count, "times")
@@ -324,25 +432,32 @@ def _read_times(times: Any, count: int) -> Any:
 
 
 def _from_cells(
-    shape: Any, indices: Any, values: Any, rows: str, user_ids: Any, item_ids: Any
+    shape: tuple[int, ...],
+    indices: tuple[NDArray[np.intp], ...],
+    values: NDArray[np.number],
+    rows: str,
+    user_ids: ArrayLike | None,
+    item_ids: ArrayLike | None,
 ) -> Ratings:
     if settings.choice("rows", rows, ("users", "items")) == "items":
         shape, indices = shape[::-1], indices[::-1]
     user_ids, user_indices = number_ids(read_distinct_ids(user_ids, shape[0], "user_ids"))
     item_ids, item_indices = number_ids(read_distinct_ids(item_ids, shape[1], "item_ids"))
     users, items = user_indices[indices[0]], item_indices[indices[1]]
-    values = as_numbers(values, "The matrix").astype(float)
-    for bad in np.flatnonzero(~np.isfinite(values))[:1]:
+    cells = as_numbers(values, "The matrix").astype(float)
+    for bad in np.flatnonzero(~np.isfinite(cells))[:1]:
         raise InputError(
-            f"User {user_ids[users[bad]]} has a rating of {values[bad]} "
+            f"User {user_ids[users[bad]]} has a rating of {cells[bad]} "
             f"for item {item_ids[items[bad]]}."
         )
-    return _tidy(user_ids, item_ids, users, items, values, None)
+    return _tidy(user_ids, item_ids, users, items, cells, None)
 
 
-def _tidy(user_ids: Any, item_ids: Any, *columns: Any, events: bool = False) -> Ratings:
+def _tidy(
+    user_ids: IdArray, item_ids: IdArray, users: NDArray[np.int32], items: NDArray[np.int32],
+    values: NDArray[np.floating], times: NDArray[np.number] | None, events: bool = False,
+) -> Ratings:  # fmt: skip
     """Sorted, and with the last rating of each pair, or the total of its events."""
-    users, items, values, times = columns
     if not len(values):
         raise InputError(f"There are no {'events' if events else 'ratings'}.")
     pairs = users.astype(np.int64) * len(item_ids) + items
@@ -359,7 +474,7 @@ def _tidy(user_ids: Any, item_ids: Any, *columns: Any, events: bool = False) -> 
 
 
 def _stable_order(keys: NDArray[np.int64]) -> NDArray[np.intp]:
-    """Sorting the keys with their places in the low bits is several times quicker than argsort."""
+    """Sorting the keys with their indices in the low bits is several times quicker than argsort."""
     bits = len(keys).bit_length()
     if int(keys.max()) >> (63 - bits) or (keys[1:] >= keys[:-1]).all():
         return np.argsort(keys, kind="stable")
