@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import ClassVar, Literal, NamedTuple, Self, TypedDict, TypeVar
+from typing import ClassVar, Literal, NamedTuple, Self, TypedDict, TypeVar, cast
 
 import jax
 import numpy as np
@@ -92,10 +92,11 @@ class _Network(Adapter[N]):
 
     def _from_attributes(self, *arrays: Floats) -> N:
         self._learner, n_layers = None, len(arrays) // 2  # so that `partial_fit` starts from these
-        return mlp.from_params(
+        model = mlp.from_params(
             arrays[:n_layers], arrays[n_layers:], activation=self._design()["activation"],
             output="linear" if isinstance(self, MLPRegressor) else "softmax",
         )  # fmt: skip
+        return cast(N, model)
 
     def _is_stochastic(self) -> bool:
         return self.solver != "lbfgs"
@@ -150,7 +151,7 @@ class _Network(Adapter[N]):
             curve.append(sum(costs) / n_rows)
             if epoch > 10 and min(curve[-11:]) > min(curve[:-11]) - self.tol:
                 break
-        model: N = self._run(lambda: state.model)
+        model = cast(N, self._run(lambda: state.model))
         self._describe(model, curve, getattr(self, "t_", 0) + (epoch + 1) * n_rows)
         self._learner = dataclasses.replace(jax.device_get(state), optimizer="adam")
         self.n_iter_, self._seen = epoch + 1, _moments_of(model, state.n_seen)
