@@ -182,9 +182,11 @@ class Adapter(BaseEstimator, Generic[M]):
         return self._apply(method, self._new_rows(X))
 
     def _apply(self, method: str, X: Matrix) -> Floats:
-        model = self.model_
+        model, n_rows = self.model_, X.shape[0]
+        # A lone row has a program of its own, which rounds differently. scikit-learn promises a
+        # row the same result alone as in a batch.
         with jax.enable_x64(self._float64):
-            result = getattr(model, method)(X)
+            result = getattr(model, method)(X[[0, 0]] if n_rows == 1 else X)[:n_rows]
         # Whatever it was computed in, it comes back in the dtype that scikit-learn would give.
         dtype = np.float32 if X.dtype == np.float32 and not self._always_float64 else np.float64
         return result.astype(dtype, copy=False) if result.dtype.kind == "f" else result
