@@ -56,7 +56,7 @@ def fit(
         sample_weight: a weight for each row. 0 drops the row and 2 repeats it.
         key: an integer or a JAX key, for the starts.
         max_iter: the most iterations from each start.
-        tol: stop when no source's direction moves by more than this, as 1 - |cosine|.
+        tol: stop when no source's direction moves by more than this, as `1 - abs(cosine)`.
         progress: whether to show a progress bar.
         checkpoint: a file in which the fit saves its state as it runs, and from which it resumes.
         devices: the devices to spread the rows over.

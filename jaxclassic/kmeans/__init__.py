@@ -1,6 +1,6 @@
 """K-means: k centres that minimise the distortion, the mean squared distance to the nearest.
 
-    J = mean(min over c of |x - c|²)
+    J = mean(min over c of ‖x - c‖²)
 
 Lloyd's algorithm alternates between assigning each row to its nearest centre and moving each
 centre to the mean of its rows. It finds a local minimum, so the best of several starts is kept.

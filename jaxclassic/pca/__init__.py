@@ -1,6 +1,6 @@
 """Principal component analysis: the k directions that minimise the projection error,
 
-    J = mean(|x - x_approx|²)
+    J = mean(‖x - x_approx‖²)
 
 Keep 95% to 99% of the variance, and fit on training rows only. Use it to compress, to speed up or
 to draw, never against overfitting; and try the raw data first.
