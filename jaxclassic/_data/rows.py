@@ -95,20 +95,19 @@ class Rows:
         """The same rows, with X passed through `view` a block at a time, so as not to copy it."""
         return dataclasses.replace(self, view=view)
 
-    @property
-    def is_plain_array(self) -> bool:
-        """Whether a CPU can read X whole as it lies, with no `vmap` to multiply the memory."""
-        as_stored = isinstance(self.X, jax.Array) and self.view is None and not self.masked
-        return as_stored and not self.traced and hardware.tuning().reads_host_memory
+    def fits(self, width: int) -> bool:
+        """Whether a CPU has room for `width` numbers a row, with no `vmap` to multiply them."""
+        eager = not self.traced and hardware.tuning().reads_host_memory
+        return eager and self.size * width <= hardware.block_cells()
 
     def at_once(self, width: int) -> Self:
-        """The same rows as one block, if the `width` numbers that a pass makes for each will fit.
+        """The same rows as one block, if X is a plain array and the pass's `width` fits.
 
         A CPU copies each block out of X, which takes longer than multiplying it by a vector. The
-        pass must make no array of X's size, and must add along the rows in a tree.
+        pass must make no array of X's size, and must not add along the rows in order.
         """
-        fits = self.size * width <= hardware.block_cells()
-        return dataclasses.replace(self, unsliced=True) if fits and self.is_plain_array else self
+        plain = isinstance(self.X, jax.Array) and self.view is None and not self.masked
+        return dataclasses.replace(self, unsliced=True) if plain and self.fits(width) else self
 
     def sum(self, f: Callable[..., T], *args: object, width: int = 0) -> T:
         """The sum of `f(block, *args)`. `width` counts the numbers that `f` makes for each row.
@@ -316,7 +315,7 @@ class Rows:
         start = CompensatedSum(zero, zero if compensated else None)
         with jax.named_scope("blocks"):
             end, per_row = lax.scan(body, start, (indices, columns))
-        joined = jax.tree.map(lambda leaf: leaf.reshape(self.size, *leaf.shape[2:]), per_row)
+        joined = jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), per_row)
         return joined, end.total
 
 

@@ -81,7 +81,7 @@ def _of_dense(rows: Rows, weight: Array) -> Summary:
     if rows.traced or rows.cells <= _LEAST_UNMASKED_CELLS:
         return rows.fold(_masked, Summary.merge, weight)
     size = rows.block_size(0)
-    if not rows.is_plain_array or size == rows.size:
+    if size == rows.size or not rows.at_once(0).unsliced:
         return rows.fold(summary_of, Summary.merge, weight)
     # All the blocks are first taken as unweighted, at once, which spares copying them out of X.
     guesses = _unweighted(rows.X.reshape(-1, size, rows.n_features), weight)
@@ -184,13 +184,6 @@ def second_moments(rows: Rows, features: Callable[[Block], Array], weight: Array
 def gram(Z: Float[Array, "n d"], weight: Float[Array, " n"] | None) -> Float[Array, "d d"]:
     """Zᵀ diag(weight) Z. Without weights it needs no second copy of Z."""
     return _symmetric(_upper_tiles(Z, weight))
-
-
-def in_short_sums(A: Float[Array, "k n"], X: Float[Array, "n d"]) -> Float[Array, "k d"]:
-    """A @ X. One long product would add in order and lose digits, and would run on one core."""
-    size = hardware.halved(len(X), 1024)
-    parts = A.reshape(len(A), -1, size), X.reshape(-1, size, X.shape[1])
-    return jnp.einsum("kbn,bnd->bkd", *parts).sum(0)
 
 
 def _upper_tiles(Z: Array, weight: Array | None) -> list[list[Array]]:

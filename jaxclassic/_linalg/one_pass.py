@@ -1,4 +1,4 @@
-"""The columns' statistics and their covariance from one pass, for rows that are costly to read.
+"""The columns' statistics and their covariance from one pass, for rows beyond the cache.
 
 The products are taken about a sample's mean, and then moved to the true one (the shifted-data
 algorithm; Chan, Golub and LeVeque 1983). If the sample misled, a second pass is made after all.
@@ -11,11 +11,12 @@ from jaxtyping import Array, Float
 
 from jaxclassic._base.pytree import repair
 from jaxclassic._data.rows import Block, CompensatedSum, Rows
-from jaxclassic._data.sources import InPlace, Mapped
+from jaxclassic._data.sparse import Sparse
 from jaxclassic._linalg import far_values, moments
 from jaxclassic._linalg.moments import ColumnStatistics, Summary
 
 _SAMPLE_ROWS = 1024
+_LEAST_CELLS = 2**23  # fewer are read again from the cache
 _MOST_FEATURES = 256  # with more, the products take far longer than reading the rows twice
 _LEAST_VARIANCE = 1e-12  # in the sample's units, so that no product that matters has underflowed
 
@@ -41,8 +42,9 @@ class _Sums(NamedTuple):
 
 def column_moments(rows: Rows) -> ColumnMoments:
     """The statistics, for a fit that will want the covariance too."""
-    uncopied = isinstance(rows.X, InPlace | Mapped) and rows.view is None and rows.axis is None
-    if rows.traced or not uncopied or rows.n_features > _MOST_FEATURES:
+    # The choice goes by the shape alone, so that a file and its copy in memory give one result.
+    tall = rows.cells >= _LEAST_CELLS and rows.n_features <= _MOST_FEATURES
+    if rows.traced or not tall or isinstance(rows.X, Sparse):
         return ColumnMoments(moments.column_statistics(rows), None)
     weight = rows.total_weight()
     guess = moments.column_statistics(far_values.sample_of(rows, _SAMPLE_ROWS))

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxclassic._backend import hardware
 from jaxclassic._base.precision import epsilon, full_precision
 from jaxclassic._base.pytree import pytree, static, take
 from jaxclassic._data.rows import Block, Rows
@@ -19,7 +20,6 @@ from jaxclassic._data.sparse import Sparse
 from jaxclassic._exec import batching
 from jaxclassic._linalg import implicit
 from jaxclassic._linalg.costs import lasso_penalty, ridge_penalty
-from jaxclassic._linalg.moments import in_short_sums
 from jaxclassic._linalg.preconditioning import (
     MAX_WHITENED_FEATURES,
     Affine,
@@ -34,6 +34,7 @@ from jaxclassic.optimize.problem import LocalPreconditioner, Problem, Vector
 
 Scores = Float[Array, "k n"]
 
+_SHORT_SUM = 1024  # rows
 MAX_CURVATURE_CELLS = 2**25  # in the preconditioners of all the outputs
 
 
@@ -164,17 +165,24 @@ class GlmProblem(Problem):
         return self.costs_at(block, params.scores(block.X))
 
     def cost_and_gradient(self, rows: Rows, params: Affine) -> tuple[Array, Affine]:
-        whole, size = rows.at_once(self.width()), rows.block_size(self.width())
-        if size == rows.size or not whole.unsliced or self.width() > 1:
+        """With one output, by short sums that are the same whether or not the rows are one block.
+
+        One long product would add in order and lose digits, and would run on one core.
+        """
+        size = rows.block_size(1)
+        if self.width() > 1 or size == rows.size or isinstance(rows.X, Sparse) or not rows.fits(1):
             return super().cost_and_gradient(rows, params)
+        length = hardware.halved(size, _SHORT_SUM)
 
-        def of_all(block: Block, params: Affine) -> tuple[Array, Affine]:
-            cost, gradients = jax.value_and_grad(self.share_of_cost, 1)(
-                block, params.scores(block.X)
-            )
-            return cost, Affine(in_short_sums(gradients, block.X), gradients.sum(1))
+        def terms(block: Block, params: Affine) -> tuple[Array, Array, Array]:
+            scores = params.scores(block.X)
+            costs, gradients = self.costs_at(block, scores), self.score_gradients(block, scores)[0]
+            parts = gradients.reshape(-1, length), block.X.reshape(-1, length, rows.n_features)
+            return block.weight / self.weight * costs, jnp.einsum("bn,bnd->bd", *parts), gradients
 
-        return whole.sum(of_all, params)
+        found = rows.at_once(1).map(terms, params, width=1)
+        cost, weights, intercept = rows.across_devices([part.sum(0) for part in found])
+        return cost, Affine(weights[None], intercept[None])
 
     def penalty(self, params: Affine) -> Array:
         weights = (self.centred(params) if self.plain else params).weights

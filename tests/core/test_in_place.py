@@ -10,7 +10,7 @@ import jaxclassic as jc
 from jaxclassic._data import large_input
 from jaxclassic._data.boundary import read_rows
 from jaxclassic._data.sources import InPlace, Mapped
-from jaxclassic._linalg.one_pass import column_moments
+from jaxclassic._linalg import one_pass
 from tests.helpers import close, rng
 
 pytestmark = pytest.mark.interface
@@ -96,14 +96,15 @@ def _constant(X):
 
 
 @pytest.mark.parametrize("change", [None, _far_row, _tiny_and_rare, _constant])
-def test_one_pass_gives_the_covariance_even_if_its_sample_misleads(change):
+def test_one_pass_gives_the_covariance_even_if_its_sample_misleads(change, monkeypatch):
+    monkeypatch.setattr(one_pass, "_LEAST_CELLS", M)
     X, weight = table(), rng().integers(3, size=M)
     weight[[7, 12_345]] = 1
     if change:
         change(X)
     rows = read_rows(X, weight).rows
     assert isinstance(rows.X, InPlace)
-    stats, found = jax.jit(column_moments)(rows)
+    stats, found = jax.jit(one_pass.column_moments)(rows)
     expected = np.cov((X / np.asarray(stats.unit, float)).T, aweights=weight, ddof=0)
     deviations = np.sqrt(np.diag(expected)) + stats.constant
     close((found - expected) / np.outer(deviations, deviations), np.zeros((D, D)), 0, 5e-6)
