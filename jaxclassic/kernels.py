@@ -16,7 +16,7 @@ from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.precision import epsilon, working_dtype
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
-from jaxclassic._base.status import poison
+from jaxclassic._base.status import nan_if
 from jaxclassic._data import settings
 from jaxclassic._data.boundary import read_new_rows, read_rows
 from jaxclassic._data.frames import by_names, names_down
@@ -272,6 +272,6 @@ def _is_one_row(X: ArrayLike) -> bool:
 @compiled()
 def _kernel_matrix(kernel: Kernel, left: Rows, right: Rows) -> Array:
     kernel = kernel._for_rows(right)
-    return poison(
+    return nan_if(
         left.map(lambda block: kernel._matrix(block.X, right.X), width=right.size), right.fault > 0
     )

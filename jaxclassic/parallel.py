@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from jaxclassic._backend import processes
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import pytree, static
-from jaxclassic._base.status import poison
+from jaxclassic._base.status import nan_if
 from jaxclassic._data.boundary import with_derivatives
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic._data.shards import Devices, check_devices
@@ -21,7 +21,7 @@ from jaxclassic._exec.launcher import Launcher
 __all__ = ["map_reduce"]
 
 
-@processes.together
+@processes.collective
 def map_reduce(
     f: Callable[..., Any],
     *arrays: ArrayLike,
@@ -77,4 +77,4 @@ def _sum_terms(rows: Rows, job: _Job) -> Any:
         return jax.tree.map(weighted_sum, jax.vmap(job.term)(*block.X))
 
     width = sum(leaf.size for leaf in jax.tree.leaves(job.term.result))
-    return poison(rows.sum(of_block, width=width), rows.across_devices(rows.fault) > 0)
+    return nan_if(rows.sum(of_block, width=width), rows.across_devices(rows.fault) > 0)

@@ -36,7 +36,7 @@ def close(actual, expected, rtol=1e-4, atol=0.0):
     np.testing.assert_allclose(actual, expected, rtol, atol, equal_nan=False)
 
 
-def lane(tree, index):
+def element(tree, index):
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 

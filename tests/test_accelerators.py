@@ -12,7 +12,7 @@ import sklearn.svm
 import jaxclassic as jc
 from benchmarks.models import MODELS, RECOMMENDERS, answers, disagreement, tolerance
 from jaxclassic._backend import hardware
-from tests.helpers import close, compilations, f32, lane, rng, same_partition
+from tests.helpers import close, compilations, element, f32, rng, same_partition
 
 ROWS = 2400
 
@@ -61,7 +61,7 @@ def test_the_kernel_svm_with_its_cache_and_working_sets_is_libsvms(gpu):
     machines = jc.check(jax.vmap(fit)(f32([1, 10])))
     for index, C in enumerate([1, 10]):
         expected = sklearn.svm.SVC(C=C, gamma=1 / 50).fit(X, y, weight).decision_function(X)
-        close(lane(machines, index).decision_function(X), expected, atol=5e-3)
+        close(element(machines, index).decision_function(X), expected, atol=5e-3)
 
 
 # Inputs on which plain float32 is wrong, from the host and from the device.

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 
 import jaxclassic as jc
-from tests.helpers import close, course, f32, lane, outside, rng
+from tests.helpers import close, course, element, f32, outside, rng
 
 
 def ridge(X, y, l2):
@@ -151,7 +151,7 @@ def test_a_path_is_each_penaltys_fit():
     for index, l2 in enumerate(penalties):
         weights, bias = ridge(X, y, l2)
         close(models.weights[index] * X.std(0), weights * X.std(0), 0, 2e-5)
-        close(lane(models, index).predict(X), X @ weights + bias, 1e-6)
+        close(element(models, index).predict(X), X @ weights + bias, 1e-6)
 
 
 def test_standard_errors_and_intervals_are_the_textbooks():

@@ -5,7 +5,7 @@ import pytest
 import sklearn.datasets
 
 import jaxclassic as jc
-from tests.helpers import close, course, lane, rng
+from tests.helpers import close, course, element, rng
 
 BITS = [[0, 0], [0, 1], [1, 0], [1, 1]]
 
@@ -83,8 +83,8 @@ def test_an_ensemble_is_a_vmap_over_keys():
     X, y = jc.datasets.load_iris()
     ensemble = jax.vmap(lambda key: jc.mlp.fit_classifier(X, y, epochs=20, key=key))(np.arange(3))
     alone = jc.mlp.fit_classifier(X, y, epochs=20, key=2).predict_proba(X)
-    close(lane(ensemble, 2).predict_proba(X), alone, 0, 1e-4)
-    assert np.abs(lane(ensemble, 0).predict_proba(X) - alone).max() > 0.01
+    close(element(ensemble, 2).predict_proba(X), alone, 0, 1e-4)
+    assert np.abs(element(ensemble, 0).predict_proba(X) - alone).max() > 0.01
 
 
 def test_mistakes_are_named():

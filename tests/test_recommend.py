@@ -17,7 +17,6 @@ from tests.helpers import (
     close,
     compilations,
     course,
-    lane,
     outside,
     rng,
 )
@@ -263,7 +262,7 @@ def test_fits_and_sweeps_compose_with_jax():
     models = jax.vmap(lambda l2: recommend.fit(RATINGS, factors=4, l2=l2))(penalties)
     assert models.info.status.tolist() == [0, 0, jc.Status.BAD_SETTING]
     expected = recommend.fit(RATINGS, factors=4, l2=9.0).recommend(3).scores
-    close(lane(models, 1).recommend(3).scores, expected)
+    close(element(models, 1).recommend(3).scores, expected)
     with compilations() as seen:
         recommend.fit(RATINGS, factors=4, l2=2.0, key=5).recommend_for({"f02": 5})
     assert seen == []

@@ -15,7 +15,14 @@ import jaxclassic as jc
 from jaxclassic import recommend
 from jaxclassic.recommend import Ratings, ease
 from jaxclassic.recommend.ranker import LowRank
-from tests.helpers import assert_lowers_at_full_precision, close, compilations, lane, outside, rng
+from tests.helpers import (
+    assert_lowers_at_full_precision,
+    close,
+    compilations,
+    element,
+    outside,
+    rng,
+)
 
 pytestmark = pytest.mark.interface
 
@@ -160,7 +167,7 @@ def test_fits_with_their_lists_compose_with_jax(models):
         np.float32([models["events"].l2, -1])
     )
     assert fits.info.status.tolist() == [0, jc.Status.BAD_SETTING]
-    close(lane(fits, 0).recommend(3).scores, models["events"].recommend(3).scores, 1e-3)
+    close(element(fits, 0).recommend(3).scores, models["events"].recommend(3).scores, 1e-3)
     assert_lowers_at_full_precision(lambda l2: recommend.fit(EVENTS, l2=l2), 1.0)
     with compilations() as seen:
         recommend.fit(EVENTS, l2=9.0, confidence=1).recommend_for([1, 1, 3], reasons=2)

@@ -15,7 +15,7 @@ from sklearn.svm import SVC
 import jaxclassic as jc
 from jaxclassic import kernels, svm
 from jaxclassic.svm import kernel_rows
-from tests.helpers import close, course, lane, outside, planned_bytes, rng
+from tests.helpers import close, course, element, outside, planned_bytes, rng
 
 LINEAR = kernels.Linear()
 
@@ -202,7 +202,7 @@ def test_a_fold_without_a_class_never_predicts_it():
         models = jax.vmap(lambda w, kernel=kernel: svm.fit(X, y, kernel=kernel, sample_weight=w))(
             np.float32([y > 0, y > 1])
         )
-        assert set(lane(models, 0).predict(X)) == {1, 2}
+        assert set(element(models, 0).predict(X)) == {1, 2}
         assert models.info.status.tolist() == [0, jc.Status.ONE_CLASS]
 
 

@@ -33,7 +33,7 @@ def are_several(devices: object) -> bool:
     )
 
 
-def together(fit: Callable[P, R]) -> Callable[P, R]:
+def collective(fit: Callable[P, R]) -> Callable[P, R]:
     """Shape `fit` for the devices that it uses, which may be those of several processes.
 
     An error in one process is raised in all.

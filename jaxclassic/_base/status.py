@@ -174,7 +174,7 @@ def flag(
     return jnp.where(condition, int(status), fallback).astype(jnp.int32)
 
 
-def poison(tree: T, failed: Array | bool) -> T:
+def nan_if(tree: T, failed: Array | bool) -> T:
     """NaN for every leaf if `failed`. A product, because `where` would leave a gradient of 0."""
     return jax.tree.map(lambda leaf: leaf * jnp.where(failed, jnp.nan, 1).astype(leaf.dtype), tree)
 

@@ -47,7 +47,7 @@ from jaxclassic._data.tables import (
     require_matrix,
     require_room_when_dense,
 )
-from jaxclassic._data.weights import read_weights as read_weights
+from jaxclassic._data.weights import read_weights
 
 
 @dataclasses.dataclass(frozen=True)

@@ -21,7 +21,7 @@ from jaxclassic._data.boundary import Data
 
 T = TypeVar("T")
 Position = tuple[int, int]  # the group of starts, and its iterations
-Place = str | os.PathLike[str] | None
+CheckpointPath = str | os.PathLike[str] | None
 
 _WORK_PER_SAVE = 20  # so that saving takes a twentieth of the time at most
 
@@ -29,7 +29,9 @@ _WORK_PER_SAVE = 20  # so that saving takes a twentieth of the time at most
 class Checkpoint:
     """The state after some iterations of one program on one data set."""
 
-    def __init__(self, place: Place, data: Data, settings: object, program: ClosedJaxpr) -> None:
+    def __init__(
+        self, place: CheckpointPath, data: Data, settings: object, program: ClosedJaxpr
+    ) -> None:
         if not isinstance(place, str | os.PathLike):
             raise InputError(f"checkpoint must be the path of a file, not {place!r}.")
         self._devices, self._due, path = data.devices, 0.0, Path(place)

@@ -17,7 +17,7 @@ from jaxclassic._base.trainable import hold
 from jaxclassic._data.boundary import Data, with_derivatives
 from jaxclassic._data.origin import Origin
 from jaxclassic._data.rows import Rows
-from jaxclassic._exec.checkpoints import Place
+from jaxclassic._exec.checkpoints import CheckpointPath
 from jaxclassic._exec.launcher import Launcher
 from jaxclassic._exec.model import Model
 from jaxclassic._exec.plan import Plan, Step, as_one_program
@@ -27,7 +27,7 @@ R = TypeVar("R")
 M = TypeVar("M", bound=Model)
 
 
-def run(plan: Plan, data: Data, progress: bool = False, checkpoint: Place = None) -> Any:
+def run(plan: Plan, data: Data, progress: bool = False, checkpoint: CheckpointPath = None) -> Any:
     """The result of `plan`. Eagerly, raise or warn as its status demands."""
     data = with_derivatives(data, plan)
     if not (data.rows.traced or under_trace()):

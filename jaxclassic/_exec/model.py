@@ -17,7 +17,7 @@ from jaxclassic._base.info import HISTORIES, Info, report
 from jaxclassic._base.inputs import AnyArray, Features
 from jaxclassic._base.precision import full_precision
 from jaxclassic._base.pytree import is_traced, pytree, static, under_trace
-from jaxclassic._base.status import poison
+from jaxclassic._base.status import nan_if
 from jaxclassic._base.trainable import Trainable, in_own_precision, release
 from jaxclassic._data.boundary import Data, read_in_parts, read_new_rows, with_derivatives
 from jaxclassic._data.labels import Labels
@@ -327,7 +327,7 @@ def _mean_over_rows(f: Callable[[M, Block], Array], model: M, rows: Rows) -> tup
 
     total = batching.within_memory(rows, lambda: rows.sum(of_block, width=model._width_on(rows)))
     weight = rows.total_weight()
-    return poison(total / weight, rows.fault > 0), weight
+    return nan_if(total / weight, rows.fault > 0), weight
 
 
 def _short(value: Any) -> str:

@@ -15,7 +15,7 @@ from jaxtyping import Array
 from jaxclassic._backend import hardware
 from jaxclassic._base.info import Info
 from jaxclassic._base.pytree import all_finite, pytree, repair
-from jaxclassic._base.status import FIRST_FAILURE, Status, flag, poison
+from jaxclassic._base.status import FIRST_FAILURE, Status, flag, nan_if
 from jaxclassic._data.rows import Rows
 from jaxclassic._exec import batching, loop
 
@@ -128,7 +128,7 @@ def finalised(plan: Plan, rows: Rows, result: Any) -> Any:
     status = flag(~all_finite(parameters) & (status < FIRST_FAILURE), Status.OVERFLOW, status)
     status = jnp.where(fault > 0, fault, status)
     failed = (status >= FIRST_FAILURE).any()
-    parameters, objective = poison((parameters, info.objective), failed)
+    parameters, objective = nan_if((parameters, info.objective), failed)
     code = status.astype(info.code.dtype)
     return _with_info(parameters, dataclasses.replace(info, objective=objective, code=code))
 

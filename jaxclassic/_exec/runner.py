@@ -19,7 +19,7 @@ from jaxclassic._backend import processes, stages
 from jaxclassic._data.boundary import Data
 from jaxclassic._data.rows import Rows
 from jaxclassic._exec import loop
-from jaxclassic._exec.checkpoints import Checkpoint, Place
+from jaxclassic._exec.checkpoints import Checkpoint, CheckpointPath
 from jaxclassic._exec.launcher import Launcher
 from jaxclassic._exec.plan import Iterate, Plan, Step, When, finalised, traced
 
@@ -57,7 +57,7 @@ _NEXT_SLICE, _NEXT_GROUP = Program((loop.next_slice,)), Program((loop.next_group
 class Runner:
     """Runs one plan on one data set."""
 
-    def __init__(self, plan: Plan, data: Data, progress: bool, checkpoint: Place) -> None:
+    def __init__(self, plan: Plan, data: Data, progress: bool, checkpoint: CheckpointPath) -> None:
         self._data, self._progress, self._checkpoint = data, progress, checkpoint
         self._launcher = Launcher(data.rows, data.devices)
         self._plan, self._shared = plan, self._launcher.shared(plan)

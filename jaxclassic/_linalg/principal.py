@@ -12,7 +12,6 @@ from jaxclassic._data.rows import Block, Rows
 from jaxclassic._linalg import factorisations, moments
 from jaxclassic._linalg.derivatives import with_derivatives_of
 from jaxclassic._linalg.moments import ColumnStatistics
-from jaxclassic._linalg.rank import RESOLVED as RESOLVED
 from jaxclassic._linalg.rank import least_resolved, noise_variance
 
 

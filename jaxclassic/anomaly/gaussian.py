@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import repair
-from jaxclassic._base.status import poison
+from jaxclassic._base.status import nan_if
 from jaxclassic._data.rows import Rows
 from jaxclassic._linalg import derivatives, factorisations, moments
 from jaxclassic._linalg.whitening import echelon
@@ -144,7 +144,7 @@ def _correlated(
     shape = _widened(shape, lax.stop_gradient(widening), vectors * ~related[None])
     if rows.traced:
         # Copies that are held together in so few rows have no derivative here, so it is NaN.
-        live = poison(_formula(shape, columns, correlation, variances, vectors, related), copied)
+        live = nan_if(_formula(shape, columns, correlation, variances, vectors, related), copied)
         shape = derivatives.with_derivatives_of(shape, live)
     strict = jnp.maximum(1.0 * related, jnp.square(vectors).T @ (1.0 * constant)).round()
     return shape, ties, strict

@@ -13,10 +13,10 @@ from jaxclassic._base.errors import InputError
 from jaxclassic._base.inputs import AnyArray, Features
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._data import frames, settings
-from jaxclassic._data.boundary import read_weights
 from jaxclassic._data.labels import read_labels
 from jaxclassic._data.subsets import Split, count_rows, take_rows
 from jaxclassic._data.tables import as_vector
+from jaxclassic._data.weights import read_weights
 from jaxclassic.anomaly.base import BaseDetector
 from jaxclassic.features import Chain
 

@@ -47,7 +47,7 @@ _TRIMMED_STEPS, _REFIT_STEPS = 3, 20  # of EM, from its optimum with the outlier
 _AMPLE_ROWS = 1000
 
 
-@processes.together
+@processes.collective
 def fit(
     X: Features,
     *,

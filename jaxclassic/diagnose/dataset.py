@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.inputs import Features
 from jaxclassic._data import frames
-from jaxclassic._data.boundary import read_weights
 from jaxclassic._data.categories import are_missing
 from jaxclassic._data.labels import distinct, read_labels
 from jaxclassic._data.subsets import count_rows, take_rows
 from jaxclassic._data.tables import as_array, as_vector, column_indices
 from jaxclassic._data.targets import has_one_target
+from jaxclassic._data.weights import read_weights
 
 Indices = NDArray[np.intp]
 Weights = NDArray[np.float64]

@@ -15,7 +15,6 @@ from jaxclassic._backend import hardware
 from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._data import frames
-from jaxclassic._data.boundary import read_weights
 from jaxclassic._data.categories import find_categories
 from jaxclassic._data.tables import (
     Columns,
@@ -25,6 +24,7 @@ from jaxclassic._data.tables import (
     require_matrix,
     side_by_side,
 )
+from jaxclassic._data.weights import read_weights
 
 ColumnKeys: TypeAlias = str | int | Iterable[str | int]  # columns by name or by number
 Matrix: TypeAlias = Float[jax.Array | np.ndarray, "rows columns"]  # NumPy's for host input

@@ -110,7 +110,7 @@ class YeoJohnson(OnSomeColumns):
         return self._power().inverse(Z * self.scale[None] + self.centre[None])
 
 
-@processes.together
+@processes.collective
 def yeo_johnson(
     X: Features,
     *,

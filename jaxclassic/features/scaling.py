@@ -147,7 +147,7 @@ class Scaler(Model):
         return type(X.tocsr())((values, rows.indices.copy(), rows.indptr.copy()), rows.shape)
 
 
-@processes.together
+@processes.collective
 def standardize(
     X: Features,
     *,
@@ -193,7 +193,7 @@ def standardize(
     return _finished(scaler, data, X, center)
 
 
-@processes.together
+@processes.collective
 def scale_by_range(
     X: Features,
     *,

@@ -20,7 +20,7 @@ from jaxclassic._data.boundary import read_rows
 from jaxclassic._data.rows import Rows
 from jaxclassic._data.shards import Devices
 from jaxclassic._exec import driver, loop
-from jaxclassic._exec.checkpoints import Place
+from jaxclassic._exec.checkpoints import CheckpointPath
 from jaxclassic._exec.model import Model
 from jaxclassic._linalg import implicit
 from jaxclassic._linalg.preconditioning import Affine
@@ -44,7 +44,7 @@ from jaxclassic.glm.training import GlmPlan
 FamilyName = Literal["poisson", "gamma", "tweedie", "huber", "quantile"]
 
 
-@processes.together
+@processes.collective
 def fit(
     X: Features,
     y: ArrayLike | None = None,
@@ -61,7 +61,7 @@ def fit(
     max_iter: int | None = None,
     tol: settings.Scalar | None = None,
     progress: bool = False,
-    checkpoint: Place = None,
+    checkpoint: CheckpointPath = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> GLM:
@@ -114,7 +114,7 @@ def fit(
     )  # fmt: skip
 
 
-@processes.together
+@processes.collective
 def path(
     X: Features,
     y: ArrayLike,
@@ -177,7 +177,7 @@ def _fit(
     devices: Devices,
     axis: Hashable | None,
     progress: bool = False,
-    checkpoint: Place = None,
+    checkpoint: CheckpointPath = None,
 ) -> GLM:
     data = read_rows(
         X, weight, streams=True, sparse=True, centred=settings.switch("fit_bias", fit_bias),

@@ -14,7 +14,7 @@ from jaxclassic._base.errors import InputError
 from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import is_traced, take
-from jaxclassic._base.status import Status, poison, report_status
+from jaxclassic._base.status import Status, nan_if, report_status
 from jaxclassic._data import settings
 from jaxclassic._data.frames import align_rows, index_of
 from jaxclassic._data.origin import Origin
@@ -135,7 +135,7 @@ def at_optimum(errors: StandardErrors, off_optimum: Array, resolved: Array) -> S
     if not is_traced(off_optimum) and off_optimum:
         raise InputError(NOT_AT_OPTIMUM)
     return implicit.no_derivative(
-        poison(errors, off_optimum | ~resolved), errors, "A standard error"
+        nan_if(errors, off_optimum | ~resolved), errors, "A standard error"
     )
 
 

@@ -10,7 +10,7 @@ from jaxclassic._base.errors import InputError
 from jaxclassic._base.inputs import AnyArray, Features
 from jaxclassic._base.precision import full_precision
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
-from jaxclassic._base.status import poison
+from jaxclassic._base.status import nan_if
 from jaxclassic._base.trainable import hold, in_own_precision
 from jaxclassic._data import settings
 from jaxclassic._data.rows import Block, Rows
@@ -150,6 +150,6 @@ def _loss(model: ICA, rows: Rows) -> Array:
         return (block.weight[:, None] * CONTRASTS[model.contrast](model._sources(block.X))).sum(0)
 
     mean_contrasts = rows.sum(of_block) / rows.total_weight()
-    return poison(
+    return nan_if(
         -jnp.square(mean_contrasts - gaussian_expectation(model.contrast)).sum(), rows.fault > 0
     )

@@ -18,7 +18,7 @@ from jaxclassic._data.boundary import input_rounding, read_rows
 from jaxclassic._data.rows import Rows
 from jaxclassic._data.shards import Devices
 from jaxclassic._exec import driver, loop
-from jaxclassic._exec.checkpoints import Place
+from jaxclassic._exec.checkpoints import CheckpointPath
 from jaxclassic._exec.plan import Iterate, Plan, Step, When
 from jaxclassic._linalg import implicit, moments
 from jaxclassic._linalg.principal import Axes, AxisSearch, Estimate, positive_first, rounding_of
@@ -27,7 +27,7 @@ from jaxclassic.ica.fastica import FastIca
 from jaxclassic.ica.model import ICA
 
 
-@processes.together
+@processes.collective
 def fit(
     X: Features,
     k: int | None = None,
@@ -39,7 +39,7 @@ def fit(
     max_iter: int = 1000,
     tol: settings.Scalar = 1e-6,
     progress: bool = False,
-    checkpoint: Place = None,
+    checkpoint: CheckpointPath = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> ICA:

@@ -64,7 +64,7 @@ class Elbow:
         )
 
 
-@processes.together
+@processes.collective
 def elbow(
     X: Features,
     ks: Iterable[int] = range(1, 11),

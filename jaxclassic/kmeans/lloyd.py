@@ -22,7 +22,7 @@ class ClusterSums(NamedTuple):
     """Sums over the rows, each measured from its own centre, so that no offset costs digits."""
 
     mass: Float[Array, " k"]
-    pull: Float[Array, "k d"]  # Σ w (x - c)
+    residual_sum: Float[Array, "k d"]  # Σ w (x - c)
     scatter: Float[Array, " d"]  # Σ w (x - c)²
     checksum: UInt32[Array, ""]  # of the labels, to tell when none has changed
 
@@ -41,15 +41,18 @@ class ClusterSums(NamedTuple):
         )
 
     def after_moving(self, step: Float[Array, "k d"]) -> "ClusterSums":
-        pull = self.pull - self.mass[:, None] * step
-        return self._replace(pull=pull, scatter=self.scatter - (step * (self.pull + pull)).sum(0))
+        residual_sum = self.residual_sum - self.mass[:, None] * step
+        return self._replace(
+            residual_sum=residual_sum,
+            scatter=self.scatter - (step * (self.residual_sum + residual_sum)).sum(0),
+        )
 
     def distortion(self) -> Float[Array, ""]:
         return self.scatter.sum() / self.mass.sum()
 
     def mean_step(self) -> Float[Array, "k d"]:
         """From each centre to the mean of its rows."""
-        return self.pull / jnp.where(self.mass > 0, self.mass, jnp.inf)[:, None]
+        return self.residual_sum / jnp.where(self.mass > 0, self.mass, jnp.inf)[:, None]
 
 
 class State(NamedTuple):

@@ -47,9 +47,9 @@ class SparseLloyd(Lloyd):
         label = labels(rows, centers, active)
         mass, checksum = rows.across_devices(_masses(rows, label, self.k))
         totals = rows.across_devices(_by_cluster(rows, label, self.k, rows.X.values))
-        pull = totals - mass[:, None] * centers
-        scatter = jnp.maximum(squares - (centers * (totals + pull)).sum(0), 0)
-        return ClusterSums(mass, pull, scatter, checksum), (label, squares)
+        residual_sum = totals - mass[:, None] * centers
+        scatter = jnp.maximum(squares - (centers * (totals + residual_sum)).sum(0), 0)
+        return ClusterSums(mass, residual_sum, scatter, checksum), (label, squares)
 
     def _made_exact(
         self,
@@ -90,11 +90,13 @@ def exact_sums(rows: Rows, label: Int[Array, " m"], centers: Float[Array, "k d"]
     own = centers.at[X.of_row(label), X.columns.astype(jnp.int32)].get(mode="promise_in_bounds")
     residual = jnp.where(X.values != 0, X.values - own, 0)
     absent = mass[:, None] - _by_cluster(rows, label, k, 1.0 * (X.values != 0))
-    pull = _by_cluster(rows, label, k, residual) - absent * centers
-    mass, pull, of_zeros, checksum = rows.across_devices(
-        (mass, pull, (jnp.maximum(absent, 0) * centers * centers).sum(0), checksum)
+    residual_sum = _by_cluster(rows, label, k, residual) - absent * centers
+    mass, residual_sum, of_zeros, checksum = rows.across_devices(
+        (mass, residual_sum, (jnp.maximum(absent, 0) * centers * centers).sum(0), checksum)
     )
-    return ClusterSums(mass, pull, moments.entry_sums(rows, residual**2) + of_zeros, checksum)
+    return ClusterSums(
+        mass, residual_sum, moments.entry_sums(rows, residual**2) + of_zeros, checksum
+    )
 
 
 def _masses(rows: Rows, label: Array, k: int) -> tuple[Array, Array]:

@@ -25,7 +25,7 @@ from jaxclassic._data.shards import Devices
 from jaxclassic._data.sparse import Sparse
 from jaxclassic._data.tables import column_name
 from jaxclassic._exec import driver, loop
-from jaxclassic._exec.checkpoints import Place
+from jaxclassic._exec.checkpoints import CheckpointPath
 from jaxclassic._exec.plan import Plan
 from jaxclassic._linalg.derivatives import with_derivatives_of
 from jaxclassic._linalg.distances import unit_rows
@@ -40,7 +40,7 @@ _DEFAULT_RESTARTS = 10
 _DOMINANT_SHARE = 0.99
 
 
-@processes.together
+@processes.collective
 def fit(
     X: Features,
     k: int | None = None,
@@ -57,7 +57,7 @@ def fit(
     precision: Precision = "full",
     record: bool = False,
     progress: bool = False,
-    checkpoint: Place = None,
+    checkpoint: CheckpointPath = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> KMeans:

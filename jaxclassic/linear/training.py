@@ -24,7 +24,7 @@ from jaxclassic._data.shards import Devices
 from jaxclassic._data.tables import column_name, read_table
 from jaxclassic._data.targets import has_one_target, read_targets
 from jaxclassic._exec import driver, loop
-from jaxclassic._exec.checkpoints import Place
+from jaxclassic._exec.checkpoints import CheckpointPath
 from jaxclassic._exec.plan import Step
 from jaxclassic._linalg import far_values, preconditioning
 from jaxclassic._linalg.preconditioning import Affine
@@ -49,7 +49,7 @@ from jaxclassic.optimize.solvers import Method
 from jaxclassic.optimize.stochastic import Stochastic
 
 
-@processes.together
+@processes.collective
 def fit(
     X: Features,
     y: ArrayLike | None = None,
@@ -70,7 +70,7 @@ def fit(
     tol: settings.Scalar | None = None,
     record: bool = False,
     progress: bool = False,
-    checkpoint: Place = None,
+    checkpoint: CheckpointPath = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Linear:
@@ -161,7 +161,7 @@ def fit(
     )
 
 
-@processes.together
+@processes.collective
 def path(
     X: Features,
     y: ArrayLike,
@@ -227,7 +227,7 @@ def _read(
 
 def _iterate(
     data: Data, penalties: Penalties, target_origin: Origin, single: bool, max_iter: int | None,
-    tol: settings.Scalar | None, progress: bool = False, checkpoint: Place = None,
+    tol: settings.Scalar | None, progress: bool = False, checkpoint: CheckpointPath = None,
 ) -> Linear:  # fmt: skip
     k = data.rows.y.shape[1]
     method, max_iter = choose_exact_method(data, k, penalties, max_iter, tol)

@@ -28,7 +28,7 @@ from jaxclassic._data.labels import find_classes
 from jaxclassic._data.rows import Rows
 from jaxclassic._data.shards import Devices
 from jaxclassic._exec import driver, loop
-from jaxclassic._exec.checkpoints import Place
+from jaxclassic._exec.checkpoints import CheckpointPath
 from jaxclassic._exec.model import Model
 from jaxclassic._linalg import preconditioning
 from jaxclassic._linalg.preconditioning import Affine
@@ -50,7 +50,7 @@ from jaxclassic.optimize.choosing import SOLVERS, Batching, choose_method, refus
 _CURVATURE = 0.25
 
 
-@processes.together
+@processes.collective
 def fit(
     X: Features,
     y: ArrayLike | None = None,
@@ -76,7 +76,7 @@ def fit(
     precision: Precision = "full",
     record: bool = False,
     progress: bool = False,
-    checkpoint: Place = None,
+    checkpoint: CheckpointPath = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Logistic:
@@ -181,7 +181,7 @@ def fit(
     return warm_starts.remembered(driver.with_fields(model, labels=labels))
 
 
-@processes.together
+@processes.collective
 def path(
     X: Features,
     y: ArrayLike,

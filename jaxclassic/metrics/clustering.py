@@ -9,7 +9,7 @@ from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import TracingError
 from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import is_traced
-from jaxclassic._base.status import poison
+from jaxclassic._base.status import nan_if
 from jaxclassic._data import settings
 from jaxclassic._data.boundary import read_rows
 from jaxclassic._data.class_weights import class_totals
@@ -74,4 +74,4 @@ def _mean_silhouette(rows: Rows, k: int) -> Array:
         counted = (n_others > 0) & (jnp.maximum(a, b) > 0)
         return block.weight @ (counted * (b - a) / jnp.where(counted, jnp.maximum(a, b), 1))
 
-    return poison(rows.sum(of_block, width=_PAIRED_WIDTH + k) / sizes.sum(), rows.fault > 0)
+    return nan_if(rows.sum(of_block, width=_PAIRED_WIDTH + k) / sizes.sum(), rows.fault > 0)

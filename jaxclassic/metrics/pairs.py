@@ -12,10 +12,10 @@ from jaxclassic._base.errors import InputError, TracingError
 from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._data import frames
-from jaxclassic._data.boundary import read_weights
 from jaxclassic._data.labels import distinct, read_labels
 from jaxclassic._data.tables import as_vector, is_sparse
 from jaxclassic._data.targets import read_numbers
+from jaxclassic._data.weights import read_weights
 
 Label: TypeAlias = str | int | float | bool | np.generic
 _Kind = Literal["labels", "scores", "numbers"]

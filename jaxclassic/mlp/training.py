@@ -27,7 +27,7 @@ from jaxclassic._data.rows import Block, Rows
 from jaxclassic._data.shards import Devices
 from jaxclassic._data.targets import read_targets
 from jaxclassic._exec import driver, loop
-from jaxclassic._exec.checkpoints import Place
+from jaxclassic._exec.checkpoints import CheckpointPath
 from jaxclassic._exec.plan import Plan
 from jaxclassic._linalg import implicit
 from jaxclassic.mlp.far_values import Sample, checking_ordinary_rows, with_tails
@@ -47,7 +47,7 @@ from jaxclassic.optimize.solvers import Method
 from jaxclassic.optimize.stochastic import Stochastic, hold_out
 
 
-@processes.together
+@processes.collective
 def fit_classifier(
     X: Features,
     y: ArrayLike,
@@ -73,7 +73,7 @@ def fit_classifier(
     precision: Precision = "full",
     record: bool = False,
     progress: bool = False,
-    checkpoint: Place = None,
+    checkpoint: CheckpointPath = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> MLPClassifier:
@@ -140,7 +140,7 @@ def fit_classifier(
     return driver.with_fields(driver.run(plan, data, progress, checkpoint), labels=labels)
 
 
-@processes.together
+@processes.collective
 def fit_regressor(
     X: Features,
     y: ArrayLike,
@@ -163,7 +163,7 @@ def fit_regressor(
     precision: Precision = "full",
     record: bool = False,
     progress: bool = False,
-    checkpoint: Place = None,
+    checkpoint: CheckpointPath = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> MLPRegressor:

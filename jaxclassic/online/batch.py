@@ -17,7 +17,7 @@ from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._base.status import Status, flag
 from jaxclassic._data import frames, settings
-from jaxclassic._data.boundary import assemble, dense_if_traced, read_weights
+from jaxclassic._data.boundary import assemble, dense_if_traced
 from jaxclassic._data.host_copy import not_finite
 from jaxclassic._data.labels import Labels
 from jaxclassic._data.rows import padded_size
@@ -32,6 +32,7 @@ from jaxclassic._data.tables import (
     read_table,
 )
 from jaxclassic._data.targets import read_numbers
+from jaxclassic._data.weights import read_weights
 from jaxclassic.online import two_float
 
 # The number of columns, their names, or some rows to take those from.

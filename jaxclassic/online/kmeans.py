@@ -17,11 +17,11 @@ from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import pytree, stored_as
 from jaxclassic._base.status import Status, report_status
 from jaxclassic._data import settings
-from jaxclassic._data.boundary import read_weights
 from jaxclassic._data.host_copy import require_finite
 from jaxclassic._data.rows import Block
 from jaxclassic._data.sparse_input import checked_entries, stays_sparse
 from jaxclassic._data.tables import Table, read_table, sparse_rows
+from jaxclassic._data.weights import read_weights
 from jaxclassic.anomaly.sampling import rows_of
 from jaxclassic.kmeans import sparse
 from jaxclassic.kmeans.ids import refuse_ids
@@ -57,9 +57,10 @@ class KMeansLearner(State):
         sums = self._sums(batch.X, weight)
         masses = two_float.plus(self.masses, sums.mass - lost * self.masses[0])
         step = sums._replace(
-            mass=masses[0], pull=sums.pull - sums.mass[:, None] * self.shifted_centers[1]
+            mass=masses[0],
+            residual_sum=sums.residual_sum - sums.mass[:, None] * self.shifted_centers[1],
         ).mean_step()
-        gained = sums.scatter - (step * sums.pull).sum(0)
+        gained = sums.scatter - (step * sums.residual_sum).sum(0)
         scatter = two_float.plus(self.scatter, gained - lost * self.scatter[0])
         return dataclasses.replace(
             self,

@@ -19,7 +19,7 @@ from jaxclassic._data.rows import Rows
 from jaxclassic._data.sparse import rows_at
 from jaxclassic._data.tables import column_name
 from jaxclassic._linalg import factorisations, implicit, moments
-from jaxclassic._linalg.principal import RESOLVED
+from jaxclassic._linalg.rank import RESOLVED
 from jaxclassic.anomaly.sampling import rows_of
 from jaxclassic.online import two_float
 from jaxclassic.online.batch import Batch, Examples, SparseRows, read_batch

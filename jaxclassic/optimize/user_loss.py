@@ -24,7 +24,7 @@ from jaxclassic._data.shards import Devices, check_devices
 from jaxclassic._data.tables import as_array
 from jaxclassic._data.user_input import UserFunction, one_row, read_arrays
 from jaxclassic._exec import driver, loop
-from jaxclassic._exec.checkpoints import Place
+from jaxclassic._exec.checkpoints import CheckpointPath
 from jaxclassic._exec.plan import Iterate, Plan, Step, When
 from jaxclassic._linalg import far_values, implicit, moments, preconditioning, whitening
 from jaxclassic.optimize import refining
@@ -52,7 +52,7 @@ class Minimum(NamedTuple):
     info: Info
 
 
-@processes.together
+@processes.collective
 def minimize(
     loss: Callable[..., ArrayLike],
     params: object,
@@ -71,7 +71,7 @@ def minimize(
     tol: settings.Scalar | None = None,
     record: bool = False,
     progress: bool = False,
-    checkpoint: Place = None,
+    checkpoint: CheckpointPath = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> Minimum:

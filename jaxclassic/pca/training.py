@@ -48,7 +48,7 @@ from jaxclassic.pca.subspace import Lobpcg, Subspace
 _MAX_EXACT_SIDE = 2048
 
 
-@processes.together
+@processes.collective
 def fit(
     X: Features,
     k: int | None = None,

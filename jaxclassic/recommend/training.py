@@ -17,7 +17,7 @@ from jaxclassic._data.boundary import Data, read_rows
 from jaxclassic._data.rows import Rows
 from jaxclassic._data.shards import Devices
 from jaxclassic._exec import driver, loop
-from jaxclassic._exec.checkpoints import Place
+from jaxclassic._exec.checkpoints import CheckpointPath
 from jaxclassic._exec.plan import Plan
 from jaxclassic._linalg.implicit import no_derivative
 from jaxclassic.optimize.problem import flatten
@@ -63,7 +63,7 @@ def fit(
     max_iter: int | None = None,
     tol: settings.Scalar | None = None,
     progress: bool = False,
-    checkpoint: Place = None,
+    checkpoint: CheckpointPath = None,
     devices: Devices = None,
 ) -> Recommender:
     """Learn factors for the users and the items. `biases=False, shrinkage=0` is the course's model.

@@ -9,8 +9,8 @@ from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.inputs import SparseMatrix
-from jaxclassic._data.boundary import read_weights
 from jaxclassic._data.tables import sparse_rows
+from jaxclassic._data.weights import read_weights
 from jaxclassic._exec.model import Model
 from jaxclassic.glm import GLM
 from jaxclassic.linear import Linear

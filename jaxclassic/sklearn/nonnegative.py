@@ -40,8 +40,8 @@ def fit_nonnegative(
             weights = np.maximum(weights + reach.min() * (target - weights), 0) * is_free
             continue
         weights, residuals = target, y - X @ target - bias
-        pull = X.T @ (residuals if weight is None else weight * residuals)
-        entering = ~is_free & (pull > l1 + _ROUNDING * spread)
+        correlations = X.T @ (residuals if weight is None else weight * residuals)
+        entering = ~is_free & (correlations > l1 + _ROUNDING * spread)
         # The objective falls from one set to the next, so only rounding can bring one back.
         if not entering.any() or is_free.tobytes() in seen:
             held = np.where(is_free, model.weights.T, 0).T

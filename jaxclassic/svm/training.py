@@ -33,7 +33,7 @@ from jaxclassic._data.rows import Rows, padded_size
 from jaxclassic._data.shards import Devices
 from jaxclassic._data.sparse import Sparse
 from jaxclassic._exec import driver, loop
-from jaxclassic._exec.checkpoints import Place
+from jaxclassic._exec.checkpoints import CheckpointPath
 from jaxclassic._exec.plan import Iterate, Plan, Step, When
 from jaxclassic._linalg import implicit
 from jaxclassic.svm import calibration
@@ -44,7 +44,7 @@ from jaxclassic.svm.smo import Smo, pair_size
 MAX_KERNEL_ROWS = 1_000_000
 
 
-@processes.together
+@processes.collective
 def fit(
     X: Features,
     y: ArrayLike,
@@ -60,7 +60,7 @@ def fit(
     max_iter: int | None = None,
     tol: settings.Scalar = 1e-3,
     progress: bool = False,
-    checkpoint: Place = None,
+    checkpoint: CheckpointPath = None,
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> SVM:

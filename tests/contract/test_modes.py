@@ -7,7 +7,7 @@ from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 from tests.contract.subjects import for_each_model
-from tests.helpers import lane
+from tests.helpers import element
 
 pytestmark = for_each_model
 
@@ -39,7 +39,7 @@ def test_a_separate_fit_on_each_shard(subject):
     Xs = np.concatenate([X, 2 * X, X[:, ::-1], X])
     models, outputs = jax.device_get(jax.jit(each)(Xs, np.tile(y, 4)))
     expected = subject.fit(X[:, ::-1], y)
-    subject.agree(lane(models, 2), expected, X)
+    subject.agree(element(models, 2), expected, X)
     wanted = subject.output(expected, X[:, ::-1])
     np.testing.assert_allclose(np.split(outputs, 4)[2], wanted, 0, 1e-3 * wanted.std())
 

@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 import jaxclassic as jc
 from tests.contract.subjects import ROWS, for_each_model
-from tests.helpers import assert_lowers_at_full_precision, compilations, compiled_for, lane
+from tests.helpers import assert_lowers_at_full_precision, compilations, compiled_for, element
 
 pytestmark = for_each_model
 
@@ -60,9 +60,9 @@ def test_jit_and_vmap_agree_with_eager_and_failed_fits_are_nan(subject):
     values = np.float32([usual, other, usual, usual])
     models = jax.jit(jax.vmap(fit, (0, None, 0, 0)))(Xs, y, weights, values)
     for index in (0, 1):
-        subject.agree(lane(models, index), fit(Xs[index], y, None, values[index]), X)
+        subject.agree(element(models, index), fit(Xs[index], y, None, values[index]), X)
     assert models.info.status.tolist() == [0, 0, jc.Status.NOT_FINITE, jc.Status.BAD_WEIGHTS]
-    assert np.isnan(jax.jit(subject.output)(lane(models, 2), X)).all()
+    assert np.isnan(jax.jit(subject.output)(element(models, 2), X)).all()
     with pytest.raises(jc.InputError, match=r"1 of 4 fits \(at index 2\).*NaN"):
         jc.check(models)
     with pytest.raises(jc.InputError, match="batch of models"):
