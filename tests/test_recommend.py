@@ -17,6 +17,7 @@ from tests.helpers import (
     close,
     compilations,
     course,
+    element,
     outside,
     rng,
 )

@@ -216,8 +216,7 @@ def read_new_rows(
     sample_weight = align_rows(sample_weight, index, "sample_weight")
     weight = read_weights(sample_weight, table.shape[0], allow_empty=True)
     known = None if is_traced(weight) else weight
-    # One row is common enough for a program of its own, which JAX runs without a second thread.
-    size = 1 if table.shape[0] == 1 else padded_size(max(table.shape[0], 1))
+    size = padded_size(max(table.shape[0], 1))
     if is_traced(origin) and table.shape[0]:
         # The host cannot see the model's origin, so it goes there by way of one that it can.
         nearby = host_origin(table, known)

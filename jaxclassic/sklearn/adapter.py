@@ -1,6 +1,7 @@
 """What the estimators share: refusing unsupported parameters, checking input, running the fit."""
 
 import contextlib
+import functools
 import inspect
 import warnings
 from collections.abc import Callable, Mapping
@@ -30,6 +31,8 @@ R = TypeVar("R", bound=Model)
 # The parameters that may leave their defaults, each with the values that it may take, or None
 # for any value.
 Supported = Mapping[str, tuple[object, ...] | None]
+
+_signature = functools.cache(inspect.signature)
 
 
 def free(names: str) -> dict[str, tuple[object, ...] | None]:
@@ -94,7 +97,7 @@ class Adapter(BaseEstimator, Generic[M]):
 
     def _check_parameters(self) -> None:
         self._validate_params()
-        for name, parameter in inspect.signature(type(self)).parameters.items():
+        for name, parameter in _signature(type(self)).parameters.items():
             value, allowed = getattr(self, name), self._supported.get(name, ())
             if allowed is None or self._allows(name, value):
                 continue
@@ -182,11 +185,9 @@ class Adapter(BaseEstimator, Generic[M]):
         return self._apply(method, self._new_rows(X))
 
     def _apply(self, method: str, X: Matrix) -> Floats:
-        model, n_rows = self.model_, X.shape[0]
-        # A lone row has a program of its own, which rounds differently. scikit-learn promises a
-        # row the same result alone as in a batch.
+        model = self.model_
         with jax.enable_x64(self._float64):
-            result = getattr(model, method)(X[[0, 0]] if n_rows == 1 else X)[:n_rows]
+            result = getattr(model, method)(X)
         # Whatever it was computed in, it comes back in the dtype that scikit-learn would give.
         dtype = np.float32 if X.dtype == np.float32 and not self._always_float64 else np.float64
         return result.astype(dtype, copy=False) if result.dtype.kind == "f" else result
