@@ -32,7 +32,7 @@ R = TypeVar("R", bound=Model)
 # for any value.
 Supported = Mapping[str, tuple[object, ...] | None]
 
-_signature = functools.cache(inspect.signature)
+_signature: Callable[[type], inspect.Signature] = functools.cache(inspect.signature)
 
 
 def free(names: str) -> dict[str, tuple[object, ...] | None]:
