@@ -24,6 +24,8 @@ from jaxclassic.diagnose.fitting import NEEDS_CONCRETE, Fit
 from jaxclassic.glm.warm_starts import WarmStart
 
 _FEW_TRIALS, _MOST_COMPILING = 256, 3
+# An eager fit reads the rows again, at about 3 ns a number. A `vmap` compiles for seconds longer.
+_SEQUENTIAL_CELLS = 2**30
 _CPU_GROUP_CELLS = 2**27
 _MEMORY_PER_CELL = 40  # bytes: a batch takes a tenth of an accelerator, whose fits need the rest
 
@@ -96,14 +98,19 @@ def prefer_sequential(trials: list[Trial], X: Any, y: NDArray[Any]) -> bool:
 
     They must give the same models, so no trial may lack a class: an eager fit would leave it out.
     """
-    small = len(trials) <= _FEW_TRIALS and math.prod(np.shape(X)) <= 2 * hardware.block_cells()
+    small = len(trials) <= _FEW_TRIALS and len(trials) * math.prod(np.shape(X)) <= _SEQUENTIAL_CELLS
     if not (small and hardware.tuning().batch_in_turn):
         return False
     if y.ndim > 1 or (y.dtype.kind == "f" and (y != np.round(y)).any()):
         return True
-    n_values = len(set(y.tolist()))
-    kept = (y[weight() > 0].tolist() for weight in {trial.weight for trial in trials})
-    return all(len(set(own)) == n_values <= max(20, len(own) / 4) for own in kept)
+    n_values = _count_distinct(y)
+    kept = (y[weight() > 0] for weight in {trial.weight for trial in trials})
+    return all(_count_distinct(own) == n_values <= max(20, len(own) / 4) for own in kept)
+
+
+def _count_distinct(values: NDArray[Any]) -> int:
+    """Objects of several types cannot be sorted."""
+    return len(set(values.tolist()) if values.dtype == object else np.unique(values))
 
 
 def _static_and_traced(options: Options) -> tuple[Options, Options]:
