@@ -180,7 +180,8 @@ class GlmProblem(Problem):
             parts = gradients.reshape(-1, length), block.X.reshape(-1, length, rows.n_features)
             return block.weight / self.weight * costs, jnp.einsum("bn,bnd->bd", *parts), gradients
 
-        found = rows.at_once(1).map(terms, params, width=1)
+        # Fused with the products, the last sum would add in another order.
+        found = lax.optimization_barrier(rows.at_once(1).map(terms, params, width=1))
         cost, weights, intercept = rows.across_devices([part.sum(0) for part in found])
         return cost, Affine(weights[None], intercept[None])
 
