@@ -196,7 +196,7 @@ def test_suppression_keeps_the_best_of_each_crowd(seed, most):
     assert set(np.flatnonzero(~beaten.any(1))) == set(kept)
 
 
-@pytest.mark.parametrize(("name", "target"), [("iiit5k", 0.86), ("icdar2003", 0.89)])
+@pytest.mark.parametrize(("name", "target"), [("iiit5k", 0.89), ("icdar2003", 0.89)])
 def test_real_crops_are_read(name, target):
     crops, truths = photographs.crops(outside("ocr", name))
     table = photographs.reliability_on_crops(crops, truths)

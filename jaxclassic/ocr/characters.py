@@ -23,7 +23,7 @@ MOST_PARTS = 4  # a character spans at most this many of the gaps between splits
 _LEAST_SPLIT = 0.02
 # Faces differ threefold in width, and the reader knows only the middle of that range.
 _FIRST_STRETCH, _OTHER_STRETCHES = 1.05, (0.7, 1.55)
-_BEST_PITCH = 17.0  # pixels from one character to the next
+_BEST_PITCH = 15.0  # pixels from one character to the next
 # The views that vote: a stretch about that, a trim, and whether light and dark change places.
 _VIEWS = ((0.85, 0.0, False), (1.0, 0.04, True), (1.2, 0.0, False))
 _LEAST_PROBABILITY = 1e-3  # the least that a view can give to a class, so that it has no veto

@@ -18,8 +18,8 @@ from jaxclassic.ocr.language import LanguageModel
 
 _BEAM = 8
 _BEAM_DEPTH = 7.0  # a reading that is this far behind the best is dropped
-_SPLIT_WEIGHT, _LANGUAGE_WEIGHT = 0.3, 0.6
-_LETTER_CREDIT = 3.5  # over what the language model takes for a usual letter, so none is dropped
+_SPLIT_WEIGHT, _LANGUAGE_WEIGHT = 0.3, 0.75
+_LETTER_CREDIT = 4.0  # over what the language model takes for a usual letter, so none is dropped
 _DOUBTFUL = -5.5  # a piece is not tried as a class with a lower score
 _PUNCTUATION_COST, _CASE_COST = 1.2, 1.5
 # How much better a word must look, to be read as one that is not listed. It is well under the cost
