@@ -198,3 +198,11 @@ def test_many_images_are_read_as_each_is_alone(scan, capsys):
         ocr.read_many(scan)
     with pytest.raises(jc.InputError, match="read_many"):
         ocr.read([scan, scan])
+
+
+@pytest.mark.parametrize("size", [26, 40])
+def test_the_narrow_spaces_of_print_part_its_words(size):
+    lines = ["fox jumps over a lazy dog", "Time in days"]
+    page = Image.new("L", (14 * size, 5 * size), "white")
+    ImageDraw.Draw(page).text((10, 10), "\n".join(lines), "black", font_size=size, spacing=size)
+    assert texts(page) == " ".join(lines).split()

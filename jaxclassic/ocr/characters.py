@@ -11,7 +11,7 @@ import scipy.special
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from jaxclassic.ocr.alphabet import NOTHING, SYMBOLS
+from jaxclassic.ocr.alphabet import NOTHING, SPACE, SYMBOLS
 from jaxclassic.ocr.lines import Line, quantile
 from jaxclassic.ocr.networks import Weights
 from jaxclassic.ocr.strips import Windows, slide_along
@@ -20,9 +20,10 @@ from jaxclassic.ocr.trained import shipped
 MOST_PARTS = 4  # a character spans at most this many of the gaps between splits
 
 # A split that is missed cannot be made later, and one too many is only passed over.
-_LEAST_SPLIT = 0.02
+_LEAST_SPLIT, _LEAST_SPACE = 0.02, 0.1
 # Faces differ threefold in width, and the reader knows only the middle of that range.
 _FIRST_STRETCH, _OTHER_STRETCHES = 1.05, (0.7, 1.55)
+_WIDEST_HALF_SPACE = 1.7  # windows. A split that is further may be beyond the next character
 _BEST_PITCH = 15.0  # pixels from one character to the next
 # The views that vote: a stretch about that, a trim, and whether light and dark change places.
 _VIEWS = ((0.85, 0.0, False), (1.0, 0.04, True), (1.2, 0.0, False))
@@ -95,7 +96,7 @@ def segment(lines: Sequence[Line], weights: Weights | None = None) -> list[Split
     doubtful = [line for line, own in zip(lines, settled, strict=True) if own is None]
     more = iter(slide_along(weights, [line.view(s) for line in doubtful for s in _OTHER_STRETCHES]))
     return [
-        own or _best_splits([windows.splits, *(next(more).splits for _ in _OTHER_STRETCHES)])
+        own or _best_splits([windows, *(next(more) for _ in _OTHER_STRETCHES)])
         for own, windows in zip(settled, first, strict=True)
     ]
 
@@ -142,13 +143,15 @@ def _settled(line: Line, weights: Weights, windows: Windows) -> Splits | None:
     if line.region.score >= 1:  # a line that is known to be text is worth every view
         return None
     named, peaks = windows.classes[:, :NOTHING], _peaks(windows.splits)
-    marks = named[_peak_indices(1 - windows.classes[:, NOTHING], 0.1)]
+    # A narrow space and its neighbour may have no blank between them, so each has its own peaks.
+    peaked = (_peak_indices(p, 0.1) for p in (named.sum(1) - named[:, SPACE], named[:, SPACE]))
+    marks = named[np.concatenate(list(peaked))]
     either_case = marks + marks[:, _OTHER_CASE] * (np.arange(NOTHING) != _OTHER_CASE)[None]
     clarity = either_case.max(1) if len(marks) else np.zeros(1)
     least_score = _NO_TEXT_IF_TURNED if line.region.angle else _NO_TEXT
     # A split too many may belong to a character that this view missed.
     if clarity.min() >= _CLEAR and (peaks.odds > 0).sum() <= len(marks) + 1:
-        splits = _Settled(*peaks)
+        splits = _Settled(*_around_spaces(peaks, windows))
     elif clarity.mean() * line.region.score < least_score:
         splits = _Settled(*Splits.certain([]))
     else:
@@ -163,8 +166,9 @@ def _known(line: Line, weights: Weights, splits: Splits) -> list[Windows]:
     return []
 
 
-def _best_splits(views: list[Float[np.ndarray, " _"]]) -> Splits:
+def _best_splits(looks: list[Windows]) -> Splits:
     """Those of the view in which the most are plain, and as doubtful ones, any that it missed."""
+    views = [windows.splits for windows in looks]
     best, *others = map(_peaks, sorted(views, key=lambda p: -np.square(p).sum()))
     places, odds = best
     for other in others:
@@ -172,7 +176,22 @@ def _best_splits(views: list[Float[np.ndarray, " _"]]) -> Splits:
         missed = apart & (other.odds > -1)
         places, odds = np.r_[places, other.places[missed]], np.r_[odds, np.full(missed.sum(), -1.0)]
     order = np.argsort(places)
-    return Splits(places[order], odds[order])
+    return _around_spaces(Splits(places[order], odds[order]), looks[0])
+
+
+def _around_spaces(splits: Splits, windows: Windows) -> Splits:
+    """With a split on each side of a space so narrow that its two edges were seen as one."""
+    count = len(windows.classes)
+    places = splits.places * count
+    middles = _peak_indices(windows.classes[:, SPACE], _LEAST_SPACE) + 0.5
+    after = np.searchsorted(places, middles)
+    wanted = np.r_[
+        middles[middles - places[after - 1] > _WIDEST_HALF_SPACE] - 0.9,
+        middles[places[after] - middles > _WIDEST_HALF_SPACE] + 0.9,
+    ]
+    places = np.r_[splits.places, wanted / count]
+    order = np.argsort(places)
+    return Splits(places[order], np.r_[splits.odds, np.zeros(len(wanted))][order])
 
 
 def _suited_stretch(line: Line, splits: Splits) -> float:
@@ -200,7 +219,7 @@ def _log_scores(views: Sequence[Windows], places: Float[np.ndarray, " n"]) -> Sc
     """The views' mean. A piece is a class if its windows name that in one run, or else nothing."""
     probability = np.concatenate([view.classes for view in views])
     counts = np.array([[len(view.classes)] for view in views])
-    edges = np.round(places[None] * counts).astype(int) + counts.cumsum(0) - counts
+    edges = _window_edges(places[None] * counts + counts.cumsum(0) - counts, probability)
     n = len(places) - 1
     stops = edges[:, np.minimum(np.arange(n)[:, None] + 1 + np.arange(MOST_PARTS)[None], n)]
     starts = edges[:, :-1].ravel()
@@ -216,4 +235,22 @@ def _log_scores(views: Sequence[Windows], places: Float[np.ndarray, " n"]) -> Sc
     pieces = (lengths, np.arange(len(starts))[:, None])
     found = running[pieces] + done[pieces]
     found[..., NOTHING:] = all_blank[pieces]
-    return np.log(found + _LEAST_PROBABILITY).reshape(len(views), n, MOST_PARTS, -1).mean(0)
+    # A geometric mean would lose a narrow piece that one view's windows happen to straddle.
+    roots = np.cbrt(found + _LEAST_PROBABILITY).reshape(len(views), n, MOST_PARTS, -1)
+    return 3 * np.log(roots.mean(0))
+
+
+def _window_edges(splits: Float[np.ndarray, "views n"], probability: np.ndarray) -> np.ndarray:
+    """The nearest edge of a window to each split.
+
+    A split may cut the one window of a narrow space. It then goes to the side of the nearer letter,
+    so that the letter does not take the space in.
+    """
+    edges, cut = np.round(splits).astype(int), splits.astype(int)
+    space = probability[:, SPACE]
+    letter = 1 - space - probability[:, NOTHING]
+    cuts_space = (space.take(cut, mode="clip") > 0.5) & (np.abs(splits - edges) > 0.2)
+    lead = letter.take(cut + 1, mode="clip") - letter.take(cut - 1, mode="clip")
+    ends_gap = np.diff(splits, prepend=-np.inf) < np.diff(splits, append=np.inf)
+    letter_follows = np.where(np.abs(lead) > 0.5, lead > 0, ends_gap)
+    return np.maximum.accumulate(np.where(cuts_space, cut + letter_follows, edges), 1)

@@ -24,7 +24,7 @@ _DOUBTFUL = -5.5  # a piece is not tried as a class with a lower score
 _PUNCTUATION_COST, _CASE_COST = 1.2, 1.5
 # How much better a word must look, to be read as one that is not listed. It is well under the cost
 # of passing over a clear character, so that none is dropped to fit the lexicon.
-_OUTSIDE_LEXICON = 5.0
+_OUTSIDE_LEXICON = 6.0
 _NUMBER = "#"  # in place of a word with a digit, which no lexicon is expected to list
 _LETTERS = [language.letter(symbol) if symbol.isalnum() else None for symbol in SYMBOLS]
 

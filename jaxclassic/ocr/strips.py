@@ -11,11 +11,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from jaxclassic._backend.stages import Stage
 from jaxclassic.ocr import networks
+from jaxclassic.ocr.alphabet import SPACE
 from jaxclassic.ocr.dispatch import in_batches
 from jaxclassic.ocr.networks import LINE_HEIGHT, STRIDE, Weights
 
 # The halo and the gap are as far as a window sees, so no line's result depends on another.
 _PIECE, _HALO, _GAP = 512, 48, 16
+# The reader learnt from signs, whose spaces are wider than those in print. This corrects its prior.
+_SPACE_LOG_ODDS = 2.0
 
 
 class Windows(NamedTuple):
@@ -50,6 +53,7 @@ def slide_along(weights: Weights, views: Sequence[Float[np.ndarray, "32 _"]]) ->
 
 def _read(weights: Weights, pieces: Float[Array, "n 32 w"], used: Bool[Array, "n w/4"]) -> Array:
     classes, splits = networks.reader_outputs(weights, pieces, used)
+    classes = classes.at[..., SPACE].add(_SPACE_LOG_ODDS)
     both = [jax.nn.softmax(classes), jax.nn.sigmoid(splits).reshape(len(pieces), -1, 2)]
     return jnp.concatenate(both, 2)[:, _HALO // STRIDE : -_HALO // STRIDE]
 
