@@ -6,8 +6,8 @@ import re
 import jax
 import numpy as np
 import pytest
-import sklearn.linear_model
 import sklearn.svm
+import statsmodels.api as sm
 
 import jaxclassic as jc
 from benchmarks.models import MODELS, RECOMMENDERS, answers, disagreement, tolerance
@@ -105,8 +105,8 @@ def test_logistic_regression_ignores_a_columns_offset_and_units(placed, gpu):
     Z = rng().normal(size=(300, 3))
     y = Z[:, 1] + rng(1).logistic(size=300) > 0
     X = f32(Z * [1e6, 1, 1e-4] + [1.7e9, 0, 0])
-    peer = sklearn.linear_model.LogisticRegression(C=1e12, tol=1e-10).fit(Z, y)
-    close(jc.logistic.fit(placed(X), y, l2=0).predict_proba(X), peer.predict_proba(Z), atol=1e-3)
+    peer = sm.Logit(y, design := sm.add_constant(Z)).fit(disp=False).predict(design)
+    close(jc.logistic.fit(placed(X), y, l2=0).predict_proba(X)[:, 1], peer, atol=1e-3)
 
 
 @from_either_side
@@ -142,7 +142,7 @@ def test_a_nan_on_the_device_is_named(gpu):
 
 
 def test_each_platform_has_its_own_program_in_every_cache():
-    X = rng().normal(size=(20_000, 2)).astype(f32)
+    X = rng().normal(size=(80_000, 2)).astype(f32)
     scaler = jax.jit(jc.features.standardize)
 
     def programs(platform):

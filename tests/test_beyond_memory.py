@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import jaxclassic as jc
+from jaxclassic._backend import hardware
 from jaxclassic._data import large_input
 from jaxclassic._data.sources import _Cursor
 from tests.helpers import close, compilations, f32, rng
@@ -27,6 +28,11 @@ FITS = {
     "pca": (jc.pca.fit, None, "components"),
     "anomaly": (jc.anomaly.fit, None, "log_epsilon"),
 }
+
+
+@pytest.fixture(autouse=True)
+def _in_several_blocks(monkeypatch):
+    monkeypatch.setattr(hardware, "_CPU", hardware._CPU._replace(narrow_block_cells=0))
 
 
 def in_batches(rows, y=None, size=3001):

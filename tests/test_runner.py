@@ -2,6 +2,7 @@
 
 import _thread
 import functools
+import signal
 import threading
 
 import jax
@@ -30,7 +31,11 @@ def programs(monkeypatch):
     return seen
 
 
-def test_ctrl_c_stops_a_fit_between_two_slices(programs):
+def test_ctrl_c_stops_a_fit_between_two_slices(programs, request):
+    # A shell starts a background job with this signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     def interrupt_once_it_iterates():
         while programs.count(["next_slice"]) < 3 and not ended.wait(0.01):
             pass

@@ -104,7 +104,7 @@ def test_every_kind_of_time_gives_the_folds_of_time_series_split():
     paris = zoneinfo.ZoneInfo("Europe/Paris")
     kinds = [
         2**60 + order,
-        np.datetime64("2020-01-01") + order,
+        np.datetime64("2020-01-01") + order * np.timedelta64(1, "D"),
         [datetime.date(2020, 1, 1) + datetime.timedelta(int(day)) for day in order],
         [stamp.to_pydatetime().astimezone(paris) for stamp in stamps],
         [stamp.isoformat() for stamp in local],

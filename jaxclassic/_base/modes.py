@@ -66,13 +66,14 @@ def _for_each_shard(
     f: Callable[[list[jax.Array]], R], tracers: list[jax.Array], axes: tuple[Hashable, ...]
 ) -> R:
     """Work that no shard shares. The loops of optax could not pass `shard_map`'s check of types."""
-    unchecked = jax.shard_map(
-        f, in_specs=jax.P(), out_specs=jax.P(), axis_names=set(), check_vma=False
-    )
+    # JAX refuses a nested shard_map with no axis of its own, and has no public switch for this.
+    from jax._src.config import _check_vma
 
     @jax.custom_jvp
     def each(tracers: list[jax.Array]) -> R:
-        return jax.tree.map(lambda leaf: lax.pcast(leaf, axes, to="varying"), unchecked(tracers))
+        with _check_vma(False):
+            result = f([lax.reshape(x[None], x.shape) for x in tracers])
+        return jax.tree.map(lambda leaf: lax.pcast(leaf, axes, to="varying"), result)
 
     @each.defjvp
     def _(primals: object, tangents: object) -> tuple[R, R]:

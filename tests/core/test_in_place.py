@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxclassic as jc
+from jaxclassic._backend import hardware
 from jaxclassic._data import large_input
 from jaxclassic._data.boundary import read_rows
 from jaxclassic._data.sources import InPlace, Mapped
@@ -22,6 +23,7 @@ M, D = 40_000, 5
 def _at_a_small_size():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(large_input, "_LEAST_IN_PLACE", M * D // 2)
+        patch.setattr(hardware, "_CPU", hardware._CPU._replace(narrow_block_cells=0))
         yield
 
 
