@@ -105,7 +105,8 @@ def test_the_loss_has_the_gradient_of_central_differences(subject):
     subject.require("loss")
     X, y = subject.data()
     model = dataclasses.replace(subject.fit(X, y), info=None)
-    cost = jax.jit(lambda model: subject.cost(model, X[:50], y[:50]))
+    # Just off the training rows, since a distance has no derivative at 0.
+    cost = jax.jit(lambda model: subject.cost(model, X[:50] + 0.001, y[:50]))
     assert jc.optimize.check_gradients(cost, model, max_directions=3)
     assert any(leaf.any() for leaf in jax.tree.leaves(jax.grad(cost)(model)))
 
