@@ -18,7 +18,6 @@ from jaxclassic._data.sparse import Sparse
 from jaxclassic._linalg.derivatives import with_derivatives_of
 
 _TILE = 112  # columns; narrower products lose more speed than they save work
-_LEAST_UNMASKED_CELLS = 2**19  # on fewer, a second branch costs more to compile than it saves
 
 
 class ColumnStatistics(NamedTuple):
@@ -78,7 +77,7 @@ def _of_sparse(rows: Rows, weight: Array) -> Summary:
 
 def _of_dense(rows: Rows, weight: Array) -> Summary:
     # Most blocks need no masked copies. Under `vmap`, both branches of the choice would run.
-    if rows.traced or rows.cells <= _LEAST_UNMASKED_CELLS:
+    if rows.traced or rows.cells <= hardware.block_cells() // 4:
         return rows.fold(_masked, Summary.merge, weight)
     size = rows.block_size(0)
     if size == rows.size or not rows.at_once(0).unsliced:

@@ -154,7 +154,7 @@ def _measured_from(
     # A bound is enough for the unit, and takes one reduction where the range takes two.
     mean, bound = (shares[:, None] * Z).sum(0), jnp.abs(Z).max(0)
     return (
-        rows_of(Z, shares),
+        dataclasses.replace(rows_of(Z, shares), unsliced=True),  # blocks would need Z in memory
         moments.ColumnStatistics(jnp.ones(()), mean, bound, -bound, bound),
         0.0,
     )
