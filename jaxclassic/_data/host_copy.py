@@ -22,6 +22,7 @@ _CHUNKS_PER_THREAD = 6  # with fewer, starting a thread costs about what it save
 _MOST_THREADS = min(8, os.cpu_count() or 1)
 _FEW_COLUMNS = 64  # with more, a program is slower to transpose its rows than the host is
 ALIGNMENT = 64  # JAX shares a host buffer only at this alignment, and otherwise copies it
+_ALIGNED_ROWS = ALIGNMENT // 4  # so many rows of any width span a multiple of it
 _LEAST_SHARED_BYTES = 2**15  # fewer are copied sooner than they are aligned
 
 
@@ -74,13 +75,19 @@ def shift_on_host(
 
 def shifted_parts(
     table: Table, point: NDArray[np.floating], size: int
-) -> Iterator[NDArray[np.floating]]:
+) -> Iterator[tuple[int, NDArray[np.floating]]]:
     """The same, unchecked, in parts that are overwritten when the next but one is asked for.
 
-    The last is filled with old rows or zeros. A long and narrow table that is stored by columns, as
-    a frame is, gives parts that are stored so too.
+    Each comes after the number of its first row. The last is filled with old rows or zeros. A long
+    and narrow table that is stored by columns, as a frame is, gives parts that are stored so too.
+    One that needs no shift gives views of itself, which overlap a little.
     """
     n_rows, width = table.shape
+    if n_rows > size and not point.any() and (aligned := _first_aligned_row(table)) is not None:
+        last = n_rows - size
+        for start in (0, *range(size - (-aligned % _ALIGNED_ROWS), last, size), last):
+            yield start, table.take(slice(start, start + size))
+        return
     narrow = n_rows > size and 1 < width <= _FEW_COLUMNS
     by_columns = narrow and _is_by_columns(table.take(slice(2)))
     shape, buffers = (width, size) if by_columns else (size, width), []
@@ -92,7 +99,15 @@ def shifted_parts(
             part[n_rows - start :] = 0
         for chunk in _chunks(start, min(start + size, n_rows), table):
             _subtract(table.take(chunk), point, part[chunk.start - start : chunk.stop - start])
-        yield part
+        yield start, part
+
+
+def _first_aligned_row(table: Table) -> int | None:
+    """From which JAX would share the table's memory, if there is one."""
+    head = table.take(slice(_ALIGNED_ROWS))
+    if head.dtype != working_dtype() or not head.flags.c_contiguous:
+        return None
+    return next((i for i, row in enumerate(head) if row.ctypes.data % ALIGNMENT == 0), None)
 
 
 def shift_into(

@@ -1,5 +1,6 @@
 """Running a model's function on each row, and handing the checked results back to the host."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
@@ -56,22 +57,23 @@ def map_table(
     if size < n_rows and not hardware.tuning().reads_host_memory:
         model = jax.device_put(model)
 
-    def start_on(part: NDArray[np.floating]) -> tuple[Array, Array]:
+    def start_on(first: int, part: NDArray[np.floating]) -> tuple[int, Array, Array]:
         if n_rows <= _FEW_ROWS and hardware.tuning().scalar_loops:
-            return _ROW_BY_ROW.run((f, np.int32(n_rows), model, part))
+            return first, *_ROW_BY_ROW.run((f, np.int32(n_rows), model, part))
         by_rows = part.flags.c_contiguous
-        return _PART.run((f, not by_rows, model, part if by_rows else part.T))
+        return first, *_PART.run((f, not by_rows, model, part if by_rows else part.T))
 
-    jobs = map(start_on, shifted_parts(table, point, size))
-    job = next(jobs)
-    values = np.empty((n_rows, *job[0].shape[1:]), job[0].dtype)
-    for start in range(0, n_rows, size):
-        (result, is_sound), job = job, next(jobs, job)
-        rows = slice(start, min(start + size, n_rows))
-        values[rows] = np.asarray(result)[: n_rows - start]
+    jobs = itertools.starmap(start_on, shifted_parts(table, point, size))
+    job: tuple[int, Array, Array] | None = next(jobs)
+    assert job is not None
+    values = np.empty((n_rows, *job[1].shape[1:]), job[1].dtype)
+    while job is not None:
+        (first, result, is_sound), job = job, next(jobs, None)
+        rows = slice(first, min(first + size, n_rows))
+        values[rows] = np.asarray(result)[: n_rows - first]
         if not np.asarray(is_sound):
             shift_into(np.empty((size, len(point)), working_dtype()), table, rows, point, None)
-            _checked(values[rows], start)
+            _checked(values[rows], first)
     return values
 
 

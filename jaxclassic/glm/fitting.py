@@ -180,8 +180,8 @@ def _fit(
     checkpoint: CheckpointPath = None,
 ) -> GLM:
     data = read_rows(
-        X, weight, streams=True, sparse=True, centred=settings.switch("fit_bias", fit_bias),
-        devices=devices, axis_name=axis,
+        X, weight, only_far=True, streams=True, sparse=True,
+        centred=settings.switch("fit_bias", fit_bias), devices=devices, axis_name=axis,
     )  # fmt: skip
     data, target_origin = read_responses(data.targets(y), offset, family, data)
     if not is_traced(data.rows.y, data.rows.weight) and not processes.are_several(data.devices):

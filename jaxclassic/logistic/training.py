@@ -147,7 +147,7 @@ def fit(
     penalties, descends = read_penalties(l1, l2), solver in ("gd", "sgd")
     require_exact_solver(solver, penalties, scale)
     data = read_rows(
-        X, sample_weight, streams=solver != "sgd", sparse=scale and not descends,
+        X, sample_weight, only_far=True, streams=solver != "sgd", sparse=scale and not descends,
         centred=settings.switch("fit_bias", fit_bias), devices=devices, axis_name=axis_name,
     )  # fmt: skip
     data, labels = find_classes(data.targets(y), data, n_classes)
@@ -225,7 +225,7 @@ def path(
     """
     penalties = read_path(l1, l2)
     data = read_rows(
-        X, sample_weight, streams=True, sparse=True,
+        X, sample_weight, only_far=True, streams=True, sparse=True,
         centred=settings.switch("fit_bias", fit_bias), devices=devices, axis_name=axis_name,
     )  # fmt: skip
     data, labels = find_classes(data.targets(y), data, n_classes)

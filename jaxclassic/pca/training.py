@@ -112,7 +112,7 @@ def fit(
     # Many components need the covariance, for which tall rows are made dense a block at a time.
     tall = rows > columns and not is_traced(X)
     data = read_rows(
-        X, sample_weight, streams=True, once=True, sparse=few or tall,
+        X, sample_weight, only_far=True, streams=True, once=True, sparse=few or tall,
         centred=settings.switch("center", center), devices=devices, axis_name=axis_name,
     )  # fmt: skip
     data = data if few else dataclasses.replace(data, rows=densified(data.rows))
