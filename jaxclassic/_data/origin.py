@@ -22,7 +22,7 @@ from jaxclassic._backend import processes
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.precision import working_dtype
-from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
+from jaxclassic._base.pytree import is_traced, pytree, repair, static, stored_as
 from jaxclassic._data.tables import Columns, Table
 
 _SAMPLE = 15  # evenly spaced rows
@@ -161,13 +161,13 @@ def traced_origin(X: Array, live: Bool[Array, " m"] | None) -> Origin:
             rows = jnp.where(counted[:, None], rows, guess.point[None])
         return _merged(jnp, found, _small_values(jnp, rows, guess.point)), None
 
-    def searched() -> Array:
+    def searched(_: Array) -> Array:
         none = _small_values(jnp, guess.point[None], guess.point)
         small = lax.scan(search_chunk, none, jnp.arange(0, len(X), size))[0]
         safe = _safe_point(jnp, guess.point, guess.sentinels, small)
         return jnp.where(guess.far, safe, guess.point).astype(dtype)
 
-    point = lax.cond(guess.far.any(), searched, lambda: guess.point)
+    point = repair(guess.far.any(), searched, guess.point)
     point = jnp.where(jnp.isfinite(point), point, 0)
     coarse = _coarse_part(jnp, point)
     return Origin(coarse, point - coarse)

@@ -19,6 +19,8 @@ Flat = Callable[..., Arrays]
 
 # A program holds a few arrays of its largest size at once, beside its input and its output.
 _MEMORY_PER_LARGEST_ARRAY = 16
+_CACHED_BYTES = 2**20
+_LEAST_GROUP = 16  # fewer share too little of a pass over rows that they have in common
 
 
 def within_memory(rows: Rows, f: Callable[[], T]) -> T:
@@ -81,15 +83,23 @@ def _grouped(f: Flat, memory: float | None) -> Flat:
         kept = sum(map(_bytes, _chosen(varies, whole.out_avals)))
         remedy = "Use a smaller batch, or jax.lax.map over a function that keeps less of each."
         hardware.require_memory(kept, f"A batch of {size:,} results", remedy, memory)
-        crowding = _MEMORY_PER_LARGEST_ARRAY * _largest(whole.jaxpr, size) / memory
-        run = jaxpr_as_fun(whole)
-        if crowding > 1:
-            group = hardware.group_size(size, 1, max(1, int(size / crowding)))
-            run = in_turn(group if group > 1 else None)
+        group = _group_size(size, _largest(whole.jaxpr, size), memory)
+        run = jaxpr_as_fun(whole) if group == size else in_turn(group if group > 1 else None)
         pairs = zip(_grouped(run, memory)(*inputs), varies, strict=True)
         return [result if own else result[0] for result, own in pairs], varies
 
     return grouped
+
+
+def _group_size(size: int, largest: int, memory: float) -> int:
+    """How many of a batch run in step. A CPU keeps a large batch of small programs in its cache."""
+    group = size
+    if (crowding := _MEMORY_PER_LARGEST_ARRAY * largest / memory) > 1:
+        group = hardware.group_size(size, 1, max(1, int(size / crowding)))
+    if not hardware.tuning().batch_in_turn or largest < 4 * _CACHED_BYTES:
+        return group
+    cached = hardware.group_size(size, largest // size, _CACHED_BYTES)
+    return min(group, cached) if cached >= _LEAST_GROUP else group
 
 
 def _in_step(f: Flat, batched: list[bool], inputs: Arrays) -> tuple[ClosedJaxpr, list[bool]]:

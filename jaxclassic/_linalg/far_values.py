@@ -55,14 +55,8 @@ def gaps(sample: Rows, weight: Float[Array, "k n"]) -> Gaps:
     half = sample.size // 2
     gap = jnp.abs(sample.X[:half] - sample.X[half : 2 * half])
     paired = jnp.minimum(weight[:, :half], weight[:, half : 2 * half])
-    # Left to itself, XLA would work out the weights again for every column.
-    paired = lax.optimization_barrier(paired)
-
-    def summed(terms: Array) -> Array:  # a batch of thin products is slow
-        return (paired[:, :, None] * terms[None]).sum(1) if len(paired) <= 2 else paired @ terms
-
     roots, mass, total = sample.across_devices(
-        (summed(jnp.where(gap > 0, lax.rsqrt(gap), 0)), summed(1.0 * (gap > 0)), weight.sum(1))
+        (paired @ jnp.where(gap > 0, lax.rsqrt(gap), 0), paired @ (1.0 * (gap > 0)), weight.sum(1))
     )
     typical = jnp.where(roots > 0, jnp.square(mass / roots), 0)
     return Gaps(typical, 2 * mass / jnp.where(total > 0, total, 1)[:, None])

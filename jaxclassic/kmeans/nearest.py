@@ -158,7 +158,8 @@ def _running_two_lowest(candidates: Iterator[Array]) -> Nearest:
 
 def _two_lowest(table: Float[Array, "n k"]) -> Nearest:
     # On a CPU, three float minima are several times quicker than one argmin.
-    number = lax.broadcasted_iota(table.dtype, table.shape, 1)
+    # Without the barrier, it would convert a counter to a float for each entry.
+    number = lax.optimization_barrier(lax.iota(table.dtype, table.shape[1]))[None]
     first = table.min(1)
     label = jnp.where(table == first[:, None], number, table.shape[1] - 1).min(1)
     second = jnp.where(number == label[:, None], jnp.inf, table).min(1)
