@@ -167,7 +167,7 @@ def traced_origin(X: Array, live: Bool[Array, " m"] | None) -> Origin:
         safe = _safe_point(jnp, guess.point, guess.sentinels, small)
         return jnp.where(guess.far, safe, guess.point).astype(dtype)
 
-    point = repair(guess.far.any(), searched, guess.point)
+    point = repair(jnp.any(guess.far), searched, guess.point)
     point = jnp.where(jnp.isfinite(point), point, 0)
     coarse = _coarse_part(jnp, point)
     return Origin(coarse, point - coarse)

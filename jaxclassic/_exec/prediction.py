@@ -57,18 +57,16 @@ def map_table(
     if size < n_rows and not hardware.tuning().reads_host_memory:
         model = jax.device_put(model)
 
-    def start_on(first: int, part: NDArray[np.floating]) -> tuple[int, Array, Array]:
+    def start_on(first: int, part: NDArray[np.floating]) -> tuple[int, tuple[Array, Array]]:
         if n_rows <= _FEW_ROWS and hardware.tuning().scalar_loops:
-            return first, *_ROW_BY_ROW.run((f, np.int32(n_rows), model, part))
+            return first, _ROW_BY_ROW.run((f, np.int32(n_rows), model, part))
         by_rows = part.flags.c_contiguous
-        return first, *_PART.run((f, not by_rows, model, part if by_rows else part.T))
+        return first, _PART.run((f, not by_rows, model, part if by_rows else part.T))
 
     jobs = itertools.starmap(start_on, shifted_parts(table, point, size))
-    job: tuple[int, Array, Array] | None = next(jobs)
-    assert job is not None
-    values = np.empty((n_rows, *job[1].shape[1:]), job[1].dtype)
-    while job is not None:
-        (first, result, is_sound), job = job, next(jobs, None)
+    _, (result, _) = job = next(jobs)
+    values = np.empty((n_rows, *result.shape[1:]), result.dtype)
+    for (first, (result, is_sound)), _ in itertools.pairwise(itertools.chain([job], jobs, [job])):
         rows = slice(first, min(first + size, n_rows))
         values[rows] = np.asarray(result)[: n_rows - first]
         if not np.asarray(is_sound):

@@ -1,6 +1,5 @@
 """A mixture of Gaussians by EM, in the coordinates that the single Gaussian whitens."""
 
-import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -8,33 +7,18 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxclassic._base import random
 from jaxclassic._base.pytree import pytree
 from jaxclassic._base.status import RUNNING, flag
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic._exec.loop import OneStart
 from jaxclassic._linalg.cholesky import inverse_factor
 from jaxclassic.anomaly.density import Density
+from jaxclassic.anomaly.folds import Folds
 from jaxclassic.anomaly.gaussian import Fitted
 from jaxclassic.anomaly.screening import without
 
-N_FOLDS = 5
 # Each component is given a few rows with this share of the overall variance, so none can collapse.
 _PRIOR_VARIANCE = 0.01
-
-
-class Folds(NamedTuple):
-    """A random division of the rows, so that each can be scored by a fit without it."""
-
-    key: Array
-
-    def numbers(self, rows: Rows) -> Int[Array, " m"]:
-        return (random.bits(self.key, rows.numbers()) % N_FOLDS).astype(jnp.int32)
-
-    def without(self, rows: Rows, fold: Array) -> Rows:
-        others = jnp.where(self.numbers(rows) == fold, 0, rows.weight)
-        others = jnp.where(rows.across_devices(others.sum()) > 0, others, rows.weight)
-        return dataclasses.replace(rows, weight=others)
 
 
 class Mixture(NamedTuple):

@@ -19,7 +19,7 @@ from jaxclassic._base.pytree import pytree, static, stored_as, take
 from jaxclassic._data import settings
 from jaxclassic._data.boundary import read_rows
 from jaxclassic._data.origin import Origin
-from jaxclassic._data.rows import Rows, padded_size
+from jaxclassic._data.rows import Block, Rows, padded_size
 from jaxclassic._exec import driver
 from jaxclassic._exec.plan import Plan, Step, When
 from jaxclassic._linalg import implicit
@@ -27,6 +27,7 @@ from jaxclassic._linalg.distances import root
 from jaxclassic.anomaly import search
 from jaxclassic.anomaly.base import BaseDetector
 from jaxclassic.anomaly.density import standardised
+from jaxclassic.anomaly.folds import N_FOLDS, Folds
 from jaxclassic.anomaly.gaussian import fit_gaussian
 from jaxclassic.anomaly.modes import has_one_mode
 from jaxclassic.anomaly.sampling import rows_of, sample_rows
@@ -45,6 +46,7 @@ from jaxclassic.anomaly.valley import NO_CUT
 _MOST_NEIGHBORS = 256
 # The threshold is measured on an eighth of the rows, or on enough to come near the default rate.
 _LEAST_CALIBRATION_ROWS = 4096
+_QUERIES = 512  # at once, of one fold
 # With more features than this, screening by a covariance costs more than the search.
 _MOST_CORRELATED_FEATURES = 128
 
@@ -174,6 +176,7 @@ class _Calibrated(NamedTuple):
     model: NeighborDetector
     mean_distance: Float[Array, ""]
     isolated: Bool[Array, ""]  # whether some rows are outliers by their distances from the others
+    folds: Folds  # of the model's points
 
 
 @pytree
@@ -186,10 +189,12 @@ class _Plan(Plan):
 
     def steps(self, rows: Rows) -> tuple[Step, ...]:
         drop = When("isolated", (_Plan.drop_isolated,), "model")
-        return _Plan.screen, _Plan.arrange, _Plan.measure, _Plan.calibrate, drop, _Plan.finish
+        series = When("folds.lag", (_Plan.calibrate_by_blocks,), "model")
+        calibrate = _Plan.measure, _Plan.calibrate, drop, series
+        return _Plan.screen, _Plan.arrange, *calibrate, _Plan.finish
 
     def gathers(self, step: Step) -> bool:
-        return step is _Plan.measure
+        return step in (_Plan.measure, _Plan.calibrate_by_blocks)
 
     def screen(self, rows: Rows) -> tuple[Screened, Array | None]:
         full = rows.n_features <= _MOST_CORRELATED_FEATURES
@@ -202,30 +207,35 @@ class _Plan(Plan):
 
     def arrange(
         self, rows: Rows, screened: Screened, limit: Array | None
-    ) -> tuple[NeighborDetector, Array | None]:
+    ) -> tuple[NeighborDetector, Folds, Array | None]:
         """The detector without its threshold, and the share of its rows that may yet go."""
         kept = screened.of(rows)
         density = fit_gaussian(kept, self.origin.minus(None), False, jnp.zeros(()), None).density
         # A change that no row has shown is as far out as a flag that one row has set.
         change = density.constant * jnp.sqrt(kept.count())
+        folds = Folds.of(kept, density.standard, None)
+        points, weight, numbers = search.arranged(
+            density.standard(rows.X), kept.weight, folds.numbers
+        )
         model = NeighborDetector(
-            *search.arranged(density.standard(rows.X), kept.weight),
-            density.centre, density.scale, change, self.k,
+            points, weight, density.centre, density.scale, change, self.k,
             log_epsilon=0 * density.scale[0], screen=screened.screen,
         )  # fmt: skip
-        return model, None if limit is None else screened.remaining_limit(rows, limit)
+        remaining_limit = None if limit is None else screened.remaining_limit(rows, limit)
+        return model, folds._replace(numbers=numbers), remaining_limit
 
     def measure(
-        self, rows: Rows, model: NeighborDetector, remaining_limit: Array | None
-    ) -> tuple[NeighborDetector, Array | None, Rows]:
+        self, rows: Rows, model: NeighborDetector, folds: Folds, remaining_limit: Array | None
+    ) -> tuple[NeighborDetector, Folds, Array | None, Rows]:
         """A sample of the rows' distances from the others."""
-        size = padded_size(max(_LEAST_CALIBRATION_ROWS, rows.size // 8))
-        sample = sample_rows(rows_of(model.points, model.row_weights), size)[0]
-        return model, remaining_limit, dataclasses.replace(sample, X=_left_out(model, sample))
+        sample = _calibration_sample(model, rows)[0]
+        sample = dataclasses.replace(sample, X=_left_out(model, sample))
+        return model, folds, remaining_limit, sample
 
     def calibrate(
-        self, rows: Rows, model: NeighborDetector, remaining_limit: Array | None, sample: Rows
-    ) -> _Calibrated:
+        self, rows: Rows, model: NeighborDetector, folds: Folds, remaining_limit: Array | None,
+        sample: Rows,
+    ) -> _Calibrated:  # fmt: skip
         distances, screen, isolated = sample.X, model.screen, jnp.asarray(False)
         mean = (sample.weight * distances).sum() / sample.weight.sum()
         if screen is not None and remaining_limit is not None:
@@ -237,7 +247,7 @@ class _Plan(Plan):
             sample = without(sample, ~(distances > screen.score_cut))
         threshold = jnp.sqrt(upper_quantile(sample, jnp.square(distances), self.rate))
         model = dataclasses.replace(model, log_epsilon=-threshold, screen=screen)
-        return _Calibrated(model, mean, isolated)
+        return _Calibrated(model, mean, isolated, folds)
 
     def drop_isolated(self, rows: Rows, state: _Calibrated) -> NeighborDetector:
         model = state.model
@@ -248,9 +258,36 @@ class _Plan(Plan):
         screen = model.screen._replace(n_set_aside=model.screen.n_set_aside + dropped.sum())
         return dataclasses.replace(model, row_weights=without(own, ~dropped).weight, screen=screen)
 
+    def calibrate_by_blocks(self, rows: Rows, state: _Calibrated) -> NeighborDetector:
+        """In a series, a row's nearest neighbours are those just before and after it."""
+        model, folds = state.model, state.folds
+        own, (sample, indices) = (
+            rows_of(model.points, model.row_weights),
+            _calibration_sample(model, rows),
+        )
+        numbers = jnp.take(folds.numbers, indices, mode="fill", fill_value=-1)
+
+        def of_fold(fold: Array, distances: Array) -> Array:
+            others = dataclasses.replace(model, row_weights=folds.without(own, fold).weight)
+
+            def fill(block: Block, places: Array, distances: Array) -> Array:
+                return distances.at[places].set(others._distances(block.X), mode="drop")
+
+            return sample.visit(numbers == fold, fill, distances, _QUERIES)
+
+        squared = jnp.square(lax.fori_loop(0, N_FOLDS, of_fold, 0 * sample.weight))
+        lag = folds.lag * (sample.count() / own.count())
+        threshold = jnp.sqrt(upper_quantile(sample, squared, self.rate, lag))
+        return dataclasses.replace(model, log_epsilon=-threshold)
+
     def finish(self, rows: Rows, state: _Calibrated) -> NeighborDetector:
         model = dataclasses.replace(state.model, info=driver.direct_info(state.mean_distance))
         return implicit.no_derivative(model, (rows, self), "A fit by neighbours")
+
+
+def _calibration_sample(model: NeighborDetector, rows: Rows) -> tuple[Rows, Array]:
+    size = padded_size(max(_LEAST_CALIBRATION_ROWS, rows.size // 8))
+    return sample_rows(rows_of(model.points, model.row_weights), size)
 
 
 def _left_out(model: NeighborDetector, own: Rows) -> Float[Array, " n"]:

@@ -48,17 +48,20 @@ class _Reference(NamedTuple):
 
 
 def arranged(
-    points: Float[Array, "m d"], weight: Float[Array, " m"]
-) -> tuple[Float[Array, "n d"], Float[Array, " n"]]:
-    """Reference rows in whole leaves, and in the order that makes a search quickest."""
+    points: Float[Array, "m d"], weight: Float[Array, " m"], *others: Array
+) -> list[Array]:
+    """Reference rows in whole leaves, and in the order that makes a search quickest.
+
+    `others` have a value for each row, and come back in that order too.
+    """
     size = -(-len(points) // _LEAF) * _LEAF
-    points, weight = pad_rows(points, size), pad_rows(weight, size)
+    points, weight, *rest = (pad_rows(each, size) for each in (points, weight, *others))
     if points.shape[1] <= _MOST_SORTED_FEATURES and size > 8 * _LEAF:
         order = jnp.argsort(jnp.where(weight > 0, _z_order(points), _LAST_KEY))
         # Neighbours go to different groups of a leaf, so that k groups bound the kth row tightly.
         order = order.reshape(-1, _GROUP, _LEAF // _GROUP).mT.ravel()
-        points, weight = points[order], weight[order]
-    return jnp.where(weight[:, None] > 0, points, 0), weight
+        points, weight, *rest = (each[order] for each in (points, weight, *rest))
+    return [jnp.where(weight[:, None] > 0, points, 0), weight, *rest]
 
 
 def nearest(

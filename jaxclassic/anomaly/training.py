@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware, processes
@@ -25,8 +25,9 @@ from jaxclassic._exec.driver import direct_info
 from jaxclassic._exec.plan import Iterate, Plan, Step, When
 from jaxclassic._linalg import implicit
 from jaxclassic.anomaly.density import Density
+from jaxclassic.anomaly.folds import N_FOLDS, Folds
 from jaxclassic.anomaly.gaussian import Fitted, fit_gaussian
-from jaxclassic.anomaly.mixture import N_FOLDS, Em, Folds, Mixture
+from jaxclassic.anomaly.mixture import Em, Mixture
 from jaxclassic.anomaly.model import Detector
 from jaxclassic.anomaly.screening import (
     ONE_MODE,
@@ -120,7 +121,7 @@ def fit(
     plan = (_Plan if components == 1 else _MixturePlan)(
         data.origin, share, limit,
         settings.number("false_alarm_rate", false_alarm_rate, high=1, strict=True),
-        Folds(settings.random_key(key)), settings.number("tol", tol), full, components,
+        settings.random_key(key), settings.number("tol", tol), full, components,
         max_iter=settings.count("max_iter", max_iter),
     )  # fmt: skip
     return driver.run(plan, data)
@@ -132,7 +133,7 @@ class _Plan(Plan):
     shrinkage: Float[Array, ""] | None
     limit: Float[Array, ""] | None
     rate: Float[Array, ""]
-    folds: Folds
+    key: Array
     tol: Float[Array, ""]
     full: bool = static()
     components: int = static()
@@ -143,19 +144,22 @@ class _Plan(Plan):
     def screen(self, rows: Rows) -> Screened:
         return screen_rows(rows, self.limit, self.full)
 
-    def gaussian(self, rows: Rows, screened: Screened) -> tuple[Screened, Fitted]:
-        return screened, self._gaussian(screened.of(rows))
+    def gaussian(self, rows: Rows, screened: Screened) -> tuple[Screened, Fitted, Folds]:
+        rows = screened.of(rows)
+        whole = self._gaussian(rows)
+        return screened, whole, Folds.of(rows, lax.stop_gradient(whole.density).standard, self.key)
 
     def hold_out(
-        self, rows: Rows, screened: Screened, whole: Fitted
-    ) -> tuple[Screened, Fitted, Array | None]:
+        self, rows: Rows, screened: Screened, whole: Fitted, folds: Folds
+    ) -> tuple[Screened, Fitted, Array, Array | None]:
         if self._has_ample(rows):
-            return screened, whole, None
+            return screened, whole, folds.lag, None
         rows = screened.of(rows)
-        return screened, whole, self._held_out(rows, lambda fold: self._without(rows, whole, fold))
+        held_out = _held_out(rows, folds, lambda fold: self._without(rows, whole, folds, fold))
+        return screened, whole, folds.lag, held_out
 
     def finish(
-        self, rows: Rows, screened: Screened, fitted: Fitted, held_out: Array | None,
+        self, rows: Rows, screened: Screened, fitted: Fitted, lag: Array, held_out: Array | None,
         run: loop.Run | None = None,
     ) -> Detector:  # fmt: skip
         rows = screened.of(rows)
@@ -165,7 +169,8 @@ class _Plan(Plan):
         if run is not None:
             status = flag(run.state.status == RUNNING, Status.MAX_ITER)
             info = direct_info(objective, status, run.n_iter)
-        threshold = peak - upper_quantile(rows, own if held_out is None else held_out, self.rate)
+        fresh = own * self._optimism(rows, lag) if held_out is None else held_out
+        threshold = peak - upper_quantile(rows, fresh, self.rate, lag)
         return Detector(
             fitted.density,
             fitted.spreads,
@@ -181,18 +186,14 @@ class _Plan(Plan):
     def _has_ample(self, rows: Rows) -> bool:
         return rows.size * rows.n_devices >= _AMPLE_ROWS * self.components * rows.n_features
 
-    def _without(self, rows: Rows, whole: Fitted, fold: Array) -> Fitted:
+    def _optimism(self, rows: Rows, lag: Array) -> Array:
+        """How much stranger fresh rows are than ample ones that are a series (Wishart's mean)."""
+        share = 3 * lag / rows.count() * (self.components * (rows.n_features * self.full + 1))
+        return 1 / jnp.maximum(1 - share, 0.25)
+
+    def _without(self, rows: Rows, whole: Fitted, folds: Folds, fold: Array) -> Fitted:
         floor = jnp.where(whole.density.constant > 0, 1, whole.density.scale)
-        return self._gaussian(self.folds.without(rows, fold), floor)
-
-    def _held_out(self, rows: Rows, without: Callable[[Array], Fitted]) -> Float[Array, " m"]:
-        """Each row's strangeness under the fit without its fold."""
-
-        def fill(found: Array, fold: Array) -> tuple[Array, None]:
-            strangeness = _strangeness(rows, without(fold).density)[0]
-            return jnp.where(self.folds.numbers(rows) == fold, strangeness, found), None
-
-        return lax.scan(fill, 0 * rows.weight, jnp.arange(N_FOLDS, dtype=jnp.int32))[0]
+        return self._gaussian(folds.without(rows, fold), floor)
 
 
 class _Chosen(NamedTuple):
@@ -200,6 +201,7 @@ class _Chosen(NamedTuple):
     states: Mixture  # the best on all the rows, and then the best without each fold
     run: loop.Run  # that of the first
     screened: Screened
+    lag: Int[Array, ""]
     masked: Bool[Array, ""]  # whether EM had such rows
 
 
@@ -211,35 +213,37 @@ class _MixturePlan(_Plan):
         return own.screen, own.gaussian, own.start, Iterate(), own.choose, refit, own.conclude
 
     def start(
-        self, rows: Rows, screened: Screened, whole: Fitted
-    ) -> tuple[Em, tuple[Fitted | Array, ...], Screened]:
+        self, rows: Rows, screened: Screened, whole: Fitted, division: Folds
+    ) -> tuple[Em, tuple[Fitted | Array, ...], Screened, Array]:
         """The restarts on all the rows, and then those without each fold."""
         rows = screened.of(rows)
-        folds = None if self._has_ample(rows) else self.folds
+        folds = None if self._has_ample(rows) else division
         singles, left_out = (
             take(whole, None),
             jnp.arange(-1, N_FOLDS if folds else 0, dtype=jnp.int32),
         )
         if folds is not None:
-            others = lax.map(lambda fold: self._without(rows, whole, fold), left_out[1:])
+            others = lax.map(lambda fold: self._without(rows, whole, folds, fold), left_out[1:])
             singles = jax.tree.map(lambda *parts: jnp.concatenate(parts), singles, others)
 
         def seeds(each: tuple[Fitted, Array]) -> Array:
             own = rows if folds is None else folds.without(rows, each[1])
             own = own.through(each[0].density.standard)
-            return plus_plus(own, self.folds.key, _RESTARTS, self.components, self.components)
+            return plus_plus(own, self.key, _RESTARTS, self.components, self.components)
 
         repeated = jax.tree.map(lambda leaf: jnp.repeat(leaf, _RESTARTS, 0), (singles, left_out))
         starts = *repeated, jnp.concatenate(lax.map(seeds, (singles, left_out)))
-        return Em(self.tol, folds, screened.kept), starts, screened
+        return Em(self.tol, folds, screened.kept), starts, screened, division.lag
 
-    def choose(self, rows: Rows, solver: Em, runs: loop.Run, screened: Screened) -> _Chosen:
+    def choose(
+        self, rows: Rows, solver: Em, runs: loop.Run, screened: Screened, lag: Array
+    ) -> _Chosen:
         """The best restarts. Outliers between the modes show only now, and only once trimmed."""
         costs = runs.state.cost.reshape(-1, _RESTARTS)
         best = take(runs, _RESTARTS * jnp.arange(len(costs)) + costs.argmin(1))
         run, kept = take(best, 0), screened.of(rows)
         if self.limit is None:
-            return _Chosen(solver, best.state, run, screened, jnp.asarray(False))
+            return _Chosen(solver, best.state, run, screened, lag, jnp.asarray(False))
         remaining_limit = screened.remaining_limit(rows, self.limit)
 
         def trimmed(_: Array, state: Mixture) -> Mixture:
@@ -253,7 +257,7 @@ class _MixturePlan(_Plan):
         squared = 2 * _strangeness(kept, pilot)[0]
         cut = second_cut(kept, squared, remaining_limit)
         solver = dataclasses.replace(solver, kept=~(squared > cut) & (kept.weight > 0))
-        return _Chosen(solver, best.state, run, screened, cut < NO_CUT)
+        return _Chosen(solver, best.state, run, screened, lag, cut < NO_CUT)
 
     def refit(self, rows: Rows, chosen: _Chosen) -> Mixture:
         def again(state: Mixture) -> Mixture:
@@ -265,7 +269,7 @@ class _MixturePlan(_Plan):
 
     def conclude(self, rows: Rows, chosen: _Chosen) -> Detector:
         fixed, plan = lax.stop_gradient((rows, self))
-        solver, states, run, screened, masked = chosen
+        solver, states, run, screened, lag, masked = chosen
         fitted, held_out = take(states, 0).fitted(), None
         if solver.kept is not None:
             # The rule that the model keeps is a cut in its own score, just past the rows it kept.
@@ -274,13 +278,23 @@ class _MixturePlan(_Plan):
             cut = jnp.where(masked, 1.01 * last, jnp.inf)
             screened = screened.keeping(fixed, ~(own > cut), jnp.minimum(cut - peak, NO_CUT))
         if solver.folds is not None:
-            held_out = plan._held_out(
-                screened.of(fixed), lambda fold: take(states, fold + 1).fitted()
+            held_out = _held_out(
+                screened.of(fixed), solver.folds, lambda fold: take(states, fold + 1).fitted()
             )
-        model = plan.finish(fixed, screened, fitted, held_out, run)
+        model = plan.finish(fixed, screened, fitted, lag, held_out, run)
         return implicit.no_derivative(
             model, (rows, self), "A mixture, which has no unique optimum,"
         )
+
+
+def _held_out(rows: Rows, folds: Folds, without: Callable[[Array], Fitted]) -> Float[Array, " m"]:
+    """Each row's strangeness under the fit without its fold."""
+
+    def fill(found: Array, fold: Array) -> tuple[Array, None]:
+        strangeness = _strangeness(rows, without(fold).density)[0]
+        return jnp.where(folds.numbers == fold, strangeness, found), None
+
+    return lax.scan(fill, 0 * rows.weight, jnp.arange(N_FOLDS, dtype=jnp.int32))[0]
 
 
 def _strangeness(rows: Rows, density: Density) -> tuple[Float[Array, " m"], Array]:
