@@ -133,7 +133,7 @@ def repair(needed: jax.Array, fix: Callable[[T], T], value: T) -> T:
         again, tied = jax.lax.optimization_barrier((loop[0], alike))
         constants = [tied.get(i, x) for i, x in enumerate(program.consts)]
         leaves = jax.core.eval_jaxpr(program.jaxpr, constants, *jax.tree.leaves(loop[1]))
-        # With a plain False here, XLA would drop the unused flag from the barrier.
+        # With a plain False here, a flag that is known to be false would not count as state.
         return ~again, jax.tree.unflatten(jax.tree.structure(shapes), leaves)
 
     return jax.lax.while_loop(lambda loop: loop[0], body, (needed, value))[1]

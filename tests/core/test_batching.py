@@ -7,6 +7,8 @@ import pytest
 
 import jaxclassic as jc
 from jaxclassic._backend import hardware
+from jaxclassic._base.pytree import repair
+from jaxclassic._data.rows import Rows
 from jaxclassic._exec import batching
 from tests.helpers import close, f32, planned_bytes, rng
 
@@ -49,6 +51,26 @@ def test_a_batch_that_runs_in_groups_is_differentiable(small_device):
 
     ends = [sum(ridge_in_float64(X, y, w, l2).sum() for w in weights) for l2 in (99.9, 100.1)]
     close(jax.grad(total)(100.0), (ends[1] - ends[0]) / 0.2, 1e-3)
+
+
+def test_a_cpu_runs_a_large_batch_of_small_programs_in_its_cache():
+    X = rng().normal(size=(1500, 64, 16)).astype(f32)
+    rows = Rows(X[0], np.ones(64), 0, 0, traced=True)
+
+    def energy(X):
+        return batching.within_memory(rows, lambda: jnp.tanh(X @ X.T) @ X[:, 0])
+
+    program = jax.jit(jax.vmap(energy)).lower(X).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 1500 * 64 * 64 * 4 / 5
+    close(program(X), (np.tanh(X @ X.mT) @ X[..., :1])[..., 0], atol=1e-4)
+
+
+def test_none_of_a_repair_is_done_outside_its_loop():
+    def mended(A):
+        return repair(jnp.float32(1) == 0, lambda value: jnp.tanh(A @ A) + value, A)
+
+    program = jax.jit(mended).lower(jnp.ones((64, 64))).compile().as_text()
+    assert "dot_general" not in program.partition("\nENTRY")[2]
 
 
 def test_a_batch_of_predictions_runs_in_groups(small_device):

@@ -9,6 +9,8 @@ import pytest
 from scipy.special import expit
 
 import jaxclassic as jc
+from jaxclassic._data.host_copy import aligned_zeros, shifted_parts
+from jaxclassic._data.tables import read_table
 from jaxclassic._exec import driver
 from jaxclassic.glm import wide
 
@@ -33,6 +35,22 @@ def test_predictions_in_parts_keep_the_kind_of_their_input(long_rows):
     labels = model.predict(jax.numpy.asarray(X))
     assert isinstance(labels, jax.Array)
     np.testing.assert_array_equal(labels[-500:], model.predict(X[-500:]))
+
+
+@pytest.mark.parametrize("skipped", [0, 1, 4, 13])
+@pytest.mark.parametrize("width", [15, 16])
+def test_rows_that_need_no_shift_are_predicted_where_they_lie(width, skipped):
+    numbers = aligned_zeros((140_003 * width + skipped,), np.dtype(np.float32))[skipped:]
+    X, weights = numbers.reshape(-1, width), np.arange(width)
+    X[:] = np.random.default_rng(0).integers(100, size=X.shape)
+    parts = [part for _, part in shifted_parts(read_table(X), np.zeros(width, X.dtype), 4096)]
+    shared = [np.shares_memory(X, part) and part.ctypes.data % 64 == 0 for part in parts[1:-1]]
+    assert set(shared) == {width == 15 or skipped == 0}
+    model = jc.linear.from_params(weights)
+    np.testing.assert_array_equal(model.predict(X), X @ weights)
+    X[-2, 0] = np.inf
+    with pytest.raises(jc.InputError, match="infinity in row 140001, column 0"):
+        model.predict(X)
 
 
 def test_a_bad_cell_in_a_later_part_is_named(long_rows):
