@@ -66,10 +66,12 @@ def test_a_cpu_runs_a_large_batch_of_small_programs_in_its_cache():
 
 
 def test_none_of_a_repair_is_done_outside_its_loop():
-    def mended(A):
-        return repair(jnp.float32(1) == 0, lambda value: jnp.tanh(A @ A) + value, A)
+    @jax.jit
+    def mended(needed, A, B):
+        return repair(needed, lambda value: jnp.tanh(A @ B) + value, A)
 
-    program = jax.jit(mended).lower(jnp.ones((64, 64))).compile().as_text()
+    never = jax.jit(lambda A, B: mended(jnp.float32(1) == 0, A, B))
+    program = never.lower(*jnp.ones((2, 64, 64))).compile().as_text()
     assert "dot_general" not in program.partition("\nENTRY")[2]
 
 
