@@ -16,7 +16,14 @@ from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.pytree import pytree
 from jaxclassic._data.rows import Rows, padded_size
 from jaxclassic._data.sources import Source
-from jaxclassic._data.sparse_products import Chunk, Pattern, chunk_size, over_chunks, product
+from jaxclassic._data.sparse_products import (
+    Chunk,
+    Pattern,
+    chunk_size,
+    over_chunks,
+    product,
+    sum_by_rows,
+)
 
 _FEW_BLOCKS = 16  # each one adds a dense result, and may square all of the values
 
@@ -120,6 +127,21 @@ class Sparse(Source):
         squares = values * (values if offset is None else values + 2 * self.of_column(offset))
         lengths = self.with_values(squares) @ jnp.ones(self.shape[1], self.dtype)
         return lengths if offset is None else jnp.maximum(lengths + offset @ offset, 0)
+
+    def squared_differences(self, points: Float[Array, "k d"]) -> Float[Array, "n k"]:
+        """|x - p|² for each row and point, with no cancellation. It has no derivative."""
+        X, points = lax.stop_gradient((self, points))
+        points = (points if X.offset is None else points - X.offset[None]).T
+
+        def term(value: Array, coordinate: Array) -> Array:
+            return jnp.where(value != 0, jnp.square(value - coordinate), 0)
+
+        at_entries = sum_by_rows(X._pattern(), X.shape, X.scaled_values(), points, term)
+        # The other columns add |p|² less the entries' part of it, which exact sums leave whole.
+        parts = jnp.concatenate(_summable_parts(jnp.square(points)), 1)
+        elsewhere = parts.sum(0)[None] - X.with_values(jnp.ones(())) @ parts
+        large, middling, small = jnp.split(elsewhere, 3, 1)
+        return at_entries + jnp.maximum(large + middling + small, 0)
 
     def counts(self, live: Bool[Array, " n"]) -> Int[Array, " d"]:
         """How many of the `live` rows have an entry in each column."""
@@ -235,6 +257,17 @@ class Densified(Source):
 
     def take(self, indices: Array, weight: Array) -> Array:
         return self.sparse.take(indices, weight)
+
+
+def _summable_parts(terms: Float[Array, "d k"]) -> list[Array]:
+    """Three that add up to `terms`. No sum down a column of the first two rounds (Ozaki 2012)."""
+    parts = []
+    for _ in range(2):
+        total = jnp.maximum(jnp.abs(terms).sum(0, keepdims=True), 1e-20)
+        step = jnp.ldexp(jnp.finfo(terms.dtype).eps, jnp.frexp(total)[1])
+        parts.append(jnp.trunc(terms / step) * step)
+        terms -= parts[-1]
+    return [*parts, terms]
 
 
 def densified(rows: Rows) -> Rows:

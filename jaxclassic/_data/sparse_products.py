@@ -87,11 +87,19 @@ def _gather(table: Array, indices: Array) -> Array:
     return table.at[indices].get(mode=_SAFE)
 
 
-def _into_rows(pattern: Pattern, shape: tuple[int, int], values: Array, W: Array) -> Array:
+def sum_by_rows(
+    pattern: Pattern,
+    shape: tuple[int, int],
+    values: Array,
+    W: Array,
+    term: Callable[[Array, Array], Array] = jnp.multiply,
+) -> Array:
+    """Each row's sum of `term(value, W[column])` over its entries, and any padding."""
+
     def add(chunk: Chunk, total: Array) -> Array:
         # On a CPU this unrolled sum is five times as quick as a reduction.
         pairs = zip(chunk.of(values).T, chunk.columns.T, strict=True)
-        terms = sum(value[:, None] * _gather(W, column) for value, column in pairs)
+        terms = sum(term(value[:, None], _gather(W, column)) for value, column in pairs)
         return total.at[chunk.rows].add(terms, mode=_SAFE)
 
     total = jnp.zeros((shape[0] + 1, W.shape[1]), W.dtype)
@@ -133,8 +141,9 @@ def _into_values(pattern: Pattern, shape: tuple[int, int], W: Array, R: Array) -
 
 
 def _computed(a: Array, b: Array, *pattern: Array, wanted: Factor, shape: tuple[int, int]) -> Array:
-    into = {"rows": _into_rows, "columns": _into_columns, "values": _into_values}[wanted]
-    return into(Pattern(*pattern), shape, a, b)
+    into: dict[Factor, Callable[..., Array]]
+    into = {"rows": sum_by_rows, "columns": _into_columns, "values": _into_values}
+    return into[wanted](Pattern(*pattern), shape, a, b)
 
 
 def _result_type(

@@ -9,7 +9,9 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxclassic._base.precision import epsilon, full_precision
+from jaxclassic._base.pytree import repair
 from jaxclassic._data.sparse import Sparse, squared_lengths
+from jaxclassic._linalg.derivatives import with_derivatives_of
 from jaxclassic._linalg.maxima import top_k
 
 T = TypeVar("T")
@@ -22,14 +24,21 @@ EXPANSION_ROUNDINGS = 4
 
 
 def squared_distances(
-    A: Float[Array, "n d"] | Sparse, B: Float[Array, "k d"], floor: Array | float = 0.0
+    A: Float[Array, "n d"] | Sparse,
+    B: Float[Array, "k d"],
+    floor: Array | float = 0.0,
+    spared: int = 0,
 ) -> Float[Array, "n k"]:
     """|a - b|² for each pair, with an error under about 1e-4 of that distance plus `floor`.
 
-    That of sparse rows is a few roundings of their squared lengths.
+    Sparse rows are redone all together, unless no more than `spared` of them need it.
     """
     if isinstance(A, Sparse):
-        return jnp.maximum(_expansion(A, B), 0)
+        rough = _expansion(A, B)
+        fixed = lax.stop_gradient(rough)
+        needed = _is_doubtful(A, fixed, floor).sum() > spared
+        exact = repair(needed, lambda _: A.squared_differences(B), jnp.maximum(fixed, 0))
+        return with_derivatives_of(exact, rough)
     if A.shape[1] <= FEW_FEATURES:
         return sum(jnp.square(A[:, None, j] - B[None, :, j]) for j in range(A.shape[1]))  # type: ignore[return-value]
     return _checked_expansion(A, B, jnp.asarray(floor, A.dtype))
@@ -81,12 +90,16 @@ def _expansion(A: Array | Sparse, B: Array) -> Array:
     return squared_lengths(A)[:, None] + jnp.square(B).sum(1)[None] - 2 * (A @ B.T)
 
 
+def _is_doubtful(A: Array | Sparse, squared: Array, floor: Array | float) -> Bool[Array, " n"]:
+    # Only a b that is close to a can cancel, and then |b|² is close to |a|².
+    error = 2 * EXPANSION_ROUNDINGS * epsilon() * squared_lengths(A)
+    return error > epsilon() ** 0.5 * (squared.min(1) + floor)
+
+
 @jax.custom_jvp
 def _checked_expansion(A: Array, B: Array, floor: Array) -> Array:
     squared = _expansion(A, B)
-    # Only a b that is close to a can cancel, and then |b|² is close to |a|².
-    error = 2 * EXPANSION_ROUNDINGS * epsilon() * jnp.square(A).sum(1)
-    doubtful = error > epsilon() ** 0.5 * (squared.min(1) + floor)
+    doubtful = _is_doubtful(A, squared, floor)
     return jnp.maximum(redo_rows(doubtful, lambda rows: by_differences(rows, B), A, squared), 0)
 
 

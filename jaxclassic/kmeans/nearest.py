@@ -61,9 +61,7 @@ def nearest(
     expansion: Expansion | None = None,
 ) -> Nearest:
     """Search the `active` centres. If `checked`, cancellation never decides a label."""
-    if isinstance(X, Sparse):  # its rows lie near zero, where little cancels
-        checked = unroll = False
-    if unroll and is_unrolled(*centers.shape):
+    if unroll and not isinstance(X, Sparse) and is_unrolled(*centers.shape):
         return _by_coordinates(X, centers, _barred(centers, active))
     expansion = expansion or Expansion.of(X, centers, active, None)
     length, product, bias = expansion
@@ -74,9 +72,10 @@ def nearest(
     found = Nearest(label, *(jnp.maximum(value + length, 0) for value in lowest))
     if not checked:
         return found
-    return redo_rows(
-        _is_doubtful(found, length), lambda rows: _exactly(rows, centers, active), X, found
-    )
+    doubtful = _is_doubtful(found, length)
+    if isinstance(X, Sparse):
+        return repair(doubtful.any(), lambda _: _exactly(X, centers, active), found)
+    return redo_rows(doubtful, lambda rows: _exactly(rows, centers, active), X, found)
 
 
 def label_all(rows: Rows, centers: Array, active: Array) -> Int[Array, " m"]:
@@ -100,8 +99,11 @@ def _is_doubtful(found: Nearest, length: Array) -> Bool[Array, " n"]:
     return (found.second - found.first < 2 * error) & (error > 64 * epsilon() * found.first)
 
 
-def _exactly(X: Array, centers: Array, active: Array | None) -> Nearest:
-    return _two_lowest(by_differences(X, centers) + _barred(centers, active)[None])
+def _exactly(X: Array | Sparse, centers: Array, active: Array | None) -> Nearest:
+    squared = (
+        X.squared_differences(centers) if isinstance(X, Sparse) else by_differences(X, centers)
+    )
+    return _two_lowest(squared + _barred(centers, active)[None])
 
 
 def label_new_rows(X: Float[Array, "n d"], centers: Float[Array, "k d"]) -> Int[Array, " n"]:

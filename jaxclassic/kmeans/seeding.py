@@ -64,7 +64,7 @@ def _plus_plus(
 def _distances(X: Array | Sparse, points: Array) -> Float[Array, "n points"]:
     """An accelerator takes differences to a few points in one kernel, and then need not wait."""
     if hardware.tuning().scalar_loops or isinstance(X, Sparse):
-        return squared_distances(X, points)
+        return squared_distances(X, points, spared=len(points))  # each point is one of the rows
     return jnp.square(X[:, None] - points[None]).sum(2)
 
 

@@ -16,6 +16,8 @@ from jaxclassic._linalg.sampling import TopK
 from jaxclassic.kmeans.lloyd import ClusterSums, Lloyd, State
 from jaxclassic.kmeans.nearest import nearest
 
+_LEAST_SCATTER = 0.01  # of the sum of squares that it is taken from, under which it has few digits
+
 
 @pytree
 class SparseLloyd(Lloyd):
@@ -59,6 +61,7 @@ class SparseLloyd(Lloyd):
         per_row: tuple[Array, Array],
         needed: Array,
     ) -> tuple[ClusterSums, tuple[Array, Array]]:
+        needed |= sums.scatter.sum() < _LEAST_SCATTER * per_row[1].sum()
         return repair(needed, lambda _: exact_sums(rows, per_row[0], centers), sums), per_row
 
     def _gaps(self, centers: Array) -> Array:

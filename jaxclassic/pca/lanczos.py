@@ -90,7 +90,7 @@ class Lanczos(OneStart):
         ritz = jnp.concatenate([vectors.T @ basis[:size], basis[size:]])
         return Krylov(
             jnp.pad(ritz, ((0, size - kept), (0, 0))), values.at[kept:].set(0), jnp.int32(kept),
-            residual, hidden, values[k - 1], flag(residual > self.tol, RUNNING),
+            residual, hidden, values[k - 1], flag((residual > self.tol) & ~hidden, RUNNING),
         )  # fmt: skip
 
     def vectors(self, rows: Rows, state: Krylov) -> Float[Array, "d b"]:

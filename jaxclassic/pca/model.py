@@ -1,5 +1,6 @@
 """The fitted projection, and its objective."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -16,6 +17,7 @@ from jaxclassic._data.rows import Block, Rows
 from jaxclassic._data.sparse import Sparse
 from jaxclassic._exec.model import Model
 from jaxclassic._linalg.distances import root
+from jaxclassic._linalg.maxima import top_k
 from jaxclassic._linalg.principal import left_out
 
 
@@ -132,9 +134,19 @@ class PCA(Model):
     def _errors(self, X: Array) -> Array:
         scaled = self._scaled(X)
         if isinstance(scaled, Sparse):
-            kept = jnp.square(scaled @ self.components.T).sum(1)
-            return jnp.maximum(scaled.squared_lengths() - kept, 0)
+            return self._sparse_errors(scaled)
         return jnp.square(left_out(scaled, self.components)).sum(1)
+
+    def _sparse_errors(self, X: Sparse) -> Array:
+        """By the expansion of the square, except in the largest columns, where that cancels."""
+        (k, d), Z = self.components.shape, X @ self.components.T
+        sizes = self.variances @ jnp.square(self.components) + jnp.square(self.centre / self.scale)
+        large = jax.nn.one_hot(top_k(sizes, min(k + 16, d))[1], d, dtype=sizes.dtype).T
+        residuals = X @ large - Z @ (self.components @ large)
+        others = 1 - large.sum(1)[None]
+        X, axes = X * others, self.components * others
+        rest = X.squared_lengths() + (Z * (Z @ (axes @ axes.T) - 2 * (X @ axes.T))).sum(1)
+        return jnp.square(residuals).sum(1) + jnp.maximum(rest, 0)
 
     def _width_on(self, rows: Rows) -> int:
         return len(self.components) if isinstance(rows.X, Sparse) else self._width()
