@@ -191,3 +191,13 @@ def test_one_hot_knows_a_category_however_it_was_read_and_refuses_an_id():
 def test_columns_left_out_of_standardize_are_only_centred():
     rows = np.array([[0.0, 0], [4, 1]])
     close(features.standardize(rows, only=[0]).transform(rows), [[-1, -0.5], [1, 0.5]])
+
+
+@pytest.mark.parametrize("spread", [0.03, 0.005])
+def test_a_polynomial_of_map_coordinates_keeps_its_curvature(spread, tmp_path):
+    offsets = rng().normal(size=(2000, 2))
+    X, y = [40.75, -73.98] + spread * offsets, np.square(offsets).sum(1)
+    model = features.chain(features.polynomial, features.standardize, jc.linear.fit)(X, y)
+    jc.save(tmp_path / "model", model)
+    close(jc.load(tmp_path / "model").predict(X), y, atol=0.05)
+    assert features.polynomial(offsets).transform(offsets).dtype == np.float32

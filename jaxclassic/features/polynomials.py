@@ -5,6 +5,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Hashable
+from types import ModuleType
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,15 +14,19 @@ from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware
 from jaxclassic._base.errors import SizeError
-from jaxclassic._base.inputs import Features
+from jaxclassic._base.inputs import AnyArray, Features
+from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._data import settings
+from jaxclassic._data.frames import align_rows, index_of
 from jaxclassic._data.subsets import count_rows
-from jaxclassic._data.tables import read_header
+from jaxclassic._data.tables import is_sparse, read_header, read_table
+from jaxclassic._data.weights import read_weights
 from jaxclassic._exec.model import Model
 from jaxclassic.features.columns import Matrix
 
 MAX_TERMS = 100_000
+_SAMPLE = 128  # rows
 
 
 @stored_as("PolynomialFeatures")
@@ -34,10 +39,13 @@ class Polynomial(Model):
     Attributes:
         n_inputs: the number of columns that it reads.
         degree: the most factors in a product.
+        in_float64: whether rows on the host are multiplied in float64. They are if a column lies so
+            far from zero that float32 would round the curvature of its powers away.
     """
 
     n_inputs: int = static()
     degree: int = static()
+    in_float64: bool = static(default=False)
 
     @property
     def n_features(self) -> int:
@@ -72,7 +80,10 @@ class Polynomial(Model):
             n_rows = len(jnp.atleast_1d(jnp.asarray(X))) if is_traced(X) else count_rows(X, None)
         what = f"{n_rows:,} rows of {self._width():,} polynomial features"
         hardware.require_memory(8 * n_rows * self._width(), what, "Lower the degree.")
-        return self._per_row(Polynomial._products, X)
+        Z = self._per_row(Polynomial._products, X)
+        if not (self.in_float64 and isinstance(Z, np.ndarray)) or callable(X):
+            return Z
+        return self._multiplied(np, read_table(X, self.columns).take(slice(None)).astype(float))
 
     def _terms(self) -> list[tuple[int, ...]]:
         of_degree = functools.partial(itertools.combinations_with_replacement, range(self.n_inputs))
@@ -85,10 +96,34 @@ class Polynomial(Model):
         return {"degree": self.degree, "n_outputs": self._width()}
 
     def _products(self, X: Array) -> Array:
-        ones_last = jnp.pad(X, ((0, 0), (0, 1)), constant_values=1)
-        factors = np.array([term + (-1,) * (self.degree - len(term)) for term in self._terms()])
-        products = functools.reduce(jnp.multiply, (ones_last[:, column] for column in factors.T))
+        products = self._multiplied(jnp, X)
         return jnp.where(jnp.isinf(products), jnp.nan, products)
+
+    def _multiplied(self, xp: ModuleType, X: AnyArray) -> Matrix:
+        ones_last = xp.pad(X, ((0, 0), (0, 1)), constant_values=1)
+        factors = np.array([term + (-1,) * (self.degree - len(term)) for term in self._terms()])
+        return functools.reduce(xp.multiply, (ones_last[:, column] for column in factors.T))
+
+
+def _lies_far(X: Features, weight: ArrayLike | None, degree: int) -> bool:
+    """Whether the highest power of some column varies by under a thousand roundings."""
+    if degree == 1 or is_traced(X) or is_sparse(X):
+        return False
+    table = read_table(X)
+    weight = (
+        None
+        if is_traced(weight)
+        else read_weights(align_rows(weight, index_of(X), "sample_weight"), table.shape[0])
+    )
+    live = np.arange(table.shape[0]) if weight is None else np.flatnonzero(weight)
+    if len(live) < 2:
+        return False
+    sample = np.sort(table.take(live[:: len(live) // _SAMPLE + 1]).astype(float), 0)
+    low, middle, high = sample[[len(sample) // 10, len(sample) // 2, -1 - len(sample) // 10]]
+    with np.errstate(invalid="ignore"):
+        return bool(
+            ((low < high) & (high - low < abs(middle) * (1e3 * epsilon()) ** (1 / degree))).any()
+        )
 
 
 def polynomial(
@@ -104,9 +139,9 @@ def polynomial(
     well keeps them apart up to a higher degree.
 
     Args:
-        X: rows by features. Only the number and the names of the columns are read.
+        X: rows by features. Beside their names, the fit reads only where the columns lie.
         degree: the most factors in a product.
-        sample_weight: ignored. It is accepted so that the step fits in a chain.
+        sample_weight: rows of weight 0 are not read.
         axis_name: ignored. It is accepted so that the step fits in a chain.
 
     Returns:
@@ -123,7 +158,8 @@ def polynomial(
         (['x0', 'x1', 'x0^2', 'x0 x1', 'x1^2'], [[2.0, 3.0, 4.0, 6.0, 9.0]])
     """
     n_inputs, columns = read_header(X)
-    model = Polynomial(n_inputs, settings.count("degree", degree), columns=columns)
+    degree = settings.count("degree", degree)
+    model = Polynomial(n_inputs, degree, _lies_far(X, sample_weight, degree), columns=columns)
     if model._width() > MAX_TERMS:
         raise SizeError(
             f"Degree {degree} in {n_inputs} columns makes {model._width():,} features; the limit "
