@@ -199,3 +199,14 @@ def test_the_printed_digits_tell_a_ratio_from_one_and_an_interval_from_its_estim
     bias, area = (line.split() for line in repr(table).splitlines()[3:])
     assert [bias[1], *bias[5:7]] == ["1234.568", "1234.548", "1234.587"]
     assert area[-1] == "1.0003"
+
+
+@pytest.mark.parametrize("n_rows", [20_000, 300_000])
+def test_idle_columns_of_a_nearly_exact_fit_do_not_look_significant(n_rows):
+    X = rng().normal(size=(n_rows, 16))
+    X[:, :2] = np.exp([7, 5] + X[:, :2]).round(2)
+    X = X.astype(np.float32).astype(float)
+    total = (X[:, :2] @ [1.0725, 1.2]).round(2).astype(np.float32).astype(float)
+    peer = sm.OLS(total, sm.add_constant(X)).fit()
+    errors = (jc.linear.fit(X, total).weights - peer.params[1:]) / peer.bse[1:]
+    assert np.abs(errors[2:]).max() < 0.3

@@ -27,7 +27,7 @@ from jaxclassic._linalg.row_space import row_space
 from jaxclassic._linalg.whitening import Covariance, Whitening, whiten, whiten_accurately
 from jaxclassic.linear.model import Linear, as_model
 from jaxclassic.linear.pilot import Pilot, moments_with_pilot
-from jaxclassic.linear.problem import RawSquaredLoss
+from jaxclassic.linear.problem import RawSquaredLoss, is_nearly_exact, with_small_terms_apart
 
 _MAX_REFINEMENTS = 20
 _MIN_WIDE_FEATURES = 256  # below this, a factorisation of all the features is cheap anyway
@@ -104,6 +104,8 @@ def _solve(plan: NormalEquation, rows: Rows, measured: _Measured) -> Solution:
         )
         problem = RawSquaredLoss(stats.weight, preconditioner, own)
         found = _optimum(fixed, problem, measured)
+        if span is None:
+            found = found._replace(params=_polished(fixed, problem, found, stats.unit))
         params, objective = problem.differentiable(rows, {"l2": l2}, found.params, found.objective)
         accurate = (white.resolved & (found.step <= 1e-2 * found.first)) | jnp.isnan(found.step)
         # Far targets that the fit explains leave their rounding, which can swamp the ordinary ones.
@@ -140,6 +142,17 @@ def _optimum(rows: Rows, problem: RawSquaredLoss, measured: _Measured) -> _Refin
     size = jnp.sqrt(objective)
     found = _Refinement(params, objective, size, size, 0 * size, jnp.int32(1))
     return repair(~accurate, lambda _: _refine(rows, problem), found)
+
+
+def _polished(rows: Rows, problem: RawSquaredLoss, found: _Refinement, unit: Array) -> Affine:
+    """One more step for a nearly exact fit, whose idle columns would otherwise look significant."""
+    terms = jnp.abs(found.params.weights) * unit[None]
+
+    def step(params: Affine) -> Affine:
+        here = with_small_terms_apart(problem, params, terms)
+        return here.params(-here.value_and_gradient(rows, here.preconditioner.zero())[1])
+
+    return repair(is_nearly_exact(found.objective, terms, rows.count()), step, found.params)
 
 
 def _refine(rows: Rows, problem: RawSquaredLoss) -> _Refinement:
