@@ -178,3 +178,19 @@ def test_the_positive_class_of_average_precision_is_never_guessed():
     y = np.where(X[:, 0] > 1, "churn", "stay")
     with pytest.raises(jc.InputError, match="positive"):
         jc.diagnose.cross_validate(jc.logistic.fit, X, y, metric=jc.metrics.average_precision)
+
+
+def test_whole_numbers_are_cross_validated_eagerly_unless_they_are_classes():
+    X, y = rng().normal(size=(200, 3)), np.r_[2, np.arange(199) % 2]
+    traced = set()
+
+    def noting(fit):
+        def noted(X, y, sample_weight):
+            traced.update([fit] * (not isinstance(sample_weight, np.ndarray)))
+            return fit(X, y, sample_weight=sample_weight)
+
+        return noted
+
+    for fit in (jc.linear.fit, jc.logistic.fit):
+        diagnose.cross_validate(noting(fit), X, y, folds=np.arange(200) % 5)
+    assert traced == {jc.logistic.fit}

@@ -17,7 +17,7 @@ from jaxclassic.diagnose.dataset import Indices, Weights, read_dataset, row_code
 from jaxclassic.diagnose.fitting import Fit, checked_fit, require_function
 from jaxclassic.diagnose.folds import Fold, Folds, hold_out, make_folds
 from jaxclassic.diagnose.scoring import Predict, Prediction, Sample, Scorer, pool
-from jaxclassic.diagnose.trials import Options, Trial, prefer_sequential, run_trials
+from jaxclassic.diagnose.trials import Options, Trial, run_trials
 
 _SCIKIT_LEARN_KEYWORDS = {"cv": "folds", "scoring": "metric", "random_state": "key"}
 
@@ -190,7 +190,7 @@ class Evaluator:
             for position, predictions in run_trials(
                 self.fit, self._own.X, self.data.y, chosen,
                 lambda model: [self.scorer.predict(model, each.X) for each in sets],
-                prefer_sequential(chosen, self._own.X, self._own.y),
+                self._own.y,
             ):  # fmt: skip
                 if position not in seen:
                     seen.add(position)

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._backend import hardware
 from jaxclassic._backend.stages import Stage
+from jaxclassic._base.errors import InputError
 from jaxclassic._base.info import Info, check
 from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import working_dtype
@@ -19,6 +20,7 @@ from jaxclassic._base.pytree import take
 from jaxclassic._base.trainable import release
 from jaxclassic._data.shared_copy import SharedCopy
 from jaxclassic._data.tables import is_sparse
+from jaxclassic._exec.model import Classifier
 from jaxclassic.diagnose.dataset import Weights
 from jaxclassic.diagnose.fitting import NEEDS_CONCRETE, Fit
 from jaxclassic.glm.warm_starts import WarmStart
@@ -45,20 +47,29 @@ def run_trials(
     y: ArrayLike | None,
     trials: list[Trial],
     evaluate: Callable[[Any], T],
-    sequential: bool = False,
+    targets: NDArray[Any] | None = None,
 ) -> Iterator[tuple[int, T]]:
-    """Each trial's number with `evaluate(model)`. Float settings are traced; others set shapes."""
+    """Each trial's number with `evaluate(model)`. Float settings are traced; others set shapes.
+
+    Given the `targets` as an array, it may fit a few trials eagerly.
+    """
+
+    def fitted(fixed: Options, weight: ArrayLike, traced: Options) -> object:
+        return fit(X, *([] if y is None else [y]), sample_weight=weight, **fixed, **traced)
 
     def fit_one(fixed: Options, weight: ArrayLike, traced: Options) -> tuple[T, list[Info]]:
-        model = fit(X, *([] if y is None else [y]), sample_weight=weight, **fixed, **traced)
-        nodes = jax.tree.leaves(release(model), is_leaf=lambda node: isinstance(node, Info))
-        return evaluate(model), [node for node in nodes if isinstance(node, Info)]
+        model = fitted(fixed, weight, traced)
+        return evaluate(model), _nodes(model, Info)
 
-    def eagerly(number: int) -> tuple[int, T]:
+    @functools.lru_cache(1)
+    def eager_model(number: int) -> object:
         weight, options, fold = trials[number]
         start = starts.get(weight if fold is None else fold)
         with start.in_use() if start else contextlib.nullcontext():
-            return number, fit_one(options, weight(), {})[0]
+            return fitted(options, weight(), {})
+
+    def eagerly(number: int) -> tuple[int, T]:
+        return number, evaluate(eager_model(number))
 
     # Each fold's fit starts from its last one, which is of the neighbouring penalty or size.
     searched = {"l1", "l2"} & {name for trial in trials for name in trial.options}
@@ -67,7 +78,13 @@ def run_trials(
     if is_sparse(X) or "l1" in searched:  # a batch could share neither their work nor their starts
         yield from map(eagerly, range(len(trials)))
         return
-    copy = SharedCopy(X)
+    copy, sequential = SharedCopy(X), targets is not None and _are_few(trials, X)
+    # An eager classifier would leave out a class that its trial lacks. Counts only look like them.
+    if sequential and targets is not None and _may_lack_classes(trials, targets):
+        try:
+            sequential = not _nodes(eager_model(0), Classifier)
+        except InputError:  # as for labels that hardly repeat in so few rows
+            sequential = False
     for numbers in _batches(trials, X):
         if sequential:
             numbers, n_compiling = list(dict.fromkeys(numbers)), 0
@@ -96,19 +113,23 @@ def run_trials(
             yield from map(eagerly, numbers)
 
 
-def prefer_sequential(trials: list[Trial], X: Any, y: NDArray[Any]) -> bool:
-    """Whether eager fits, which share their stages, end sooner than a `vmap` would compile.
+def _nodes(model: object, kind: type[T]) -> list[T]:
+    nodes = jax.tree.leaves(release(model), is_leaf=lambda node: isinstance(node, kind))
+    return [node for node in nodes if isinstance(node, kind)]
 
-    They must give the same models, so no trial may lack a class: an eager fit would leave it out.
-    """
+
+def _are_few(trials: list[Trial], X: Any) -> bool:
+    """Whether eager fits, which share their stages, end sooner than a `vmap` would compile."""
     small = len(trials) <= _FEW_TRIALS and len(trials) * math.prod(np.shape(X)) <= _SEQUENTIAL_CELLS
-    if not (small and hardware.tuning().batch_in_turn):
-        return False
+    return small and hardware.tuning().batch_in_turn
+
+
+def _may_lack_classes(trials: list[Trial], y: NDArray[Any]) -> bool:
     if y.ndim > 1 or (y.dtype.kind == "f" and (y != np.round(y)).any()):
-        return True
+        return False
     n_values = _count_distinct(y)
     kept = (y[weight() > 0] for weight in {trial.weight for trial in trials})
-    return all(_count_distinct(own) == n_values <= max(20, len(own) / 4) for own in kept)
+    return not all(_count_distinct(own) == n_values <= max(20, len(own) / 4) for own in kept)
 
 
 def _count_distinct(values: NDArray[Any]) -> int:
