@@ -6,6 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxclassic as jc
+from jaxclassic._base.status import RUNNING
+from jaxclassic._data.boundary import read_rows
+from jaxclassic.ica.fastica import FastIca
 from jaxclassic.pca import training
 from tests.helpers import close, course, f32, outside, rng
 
@@ -146,3 +149,15 @@ def test_the_courses_cocktail_party():
 
     X = np.column_stack([track(f"mixed_{i}") for i in range(5)])
     assert matches(track("correct_split_0")[:, None], jc.ica.fit(X).transform(X)) >= 0.999
+
+
+def test_ica_does_not_rest_where_two_sources_are_mixed_equally():
+    half = rng().laplace(size=(2000, 2))
+    sources = np.concatenate([half, half[:, ::-1]])  # so that the saddle is exactly halfway
+    rows = read_rows(sources / sources.std(0), shift=False).rows
+    solver = FastIca(np.zeros(2), np.eye(2), np.eye(2), 2, 1e-4, "smooth_abs")
+    state, step = solver.init(rows, np.array([[1.0, 1.0], [1.0, -1.0]])), jax.jit(FastIca.step)
+    while state.status == RUNNING:
+        state = step(solver, rows, state)
+    assert state.status == jc.Status.CONVERGED
+    close(np.abs(state.rotation).max(1), 1, 1e-3)

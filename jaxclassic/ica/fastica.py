@@ -27,6 +27,7 @@ class State(NamedTuple):
     rotation: Float[Array, "k k"]
     non_gaussian: Bool[Array, " k"]  # whether each source is clearly not Gaussian
     n_iter: Int[Array, ""]
+    n_turns: Int[Array, ""]  # off a saddle point. They are limited, since one may lead back
     objective: Float[Array, ""]
     status: Int[Array, ""]
 
@@ -41,8 +42,8 @@ class FastIca(OneStart):
     contrast: str = static()
 
     def init(self, rows: Rows, start: Array) -> State:
-        status = flag(self.rank < len(start), Status.FEW_SOURCES, RUNNING)
-        state = State(orthogonal(start), start[0] > 1, jnp.int32(0), jnp.zeros(()), status)
+        status, zero = flag(self.rank < len(start), Status.FEW_SOURCES, RUNNING), jnp.int32(0)
+        state = State(orthogonal(start), start[0] > 1, zero, zero, jnp.zeros(()), status)
         size = max(_FEWEST_SAMPLED, _ROWS_PER_PARAMETER * start.size)
         if rows.size < _LEAST_RATIO * size or not hardware.tuning().scalar_loops:
             return state
@@ -59,17 +60,19 @@ class FastIca(OneStart):
     def step(self, rows: Rows, state: State) -> State:
         G, old = CONTRASTS[self.contrast], state.rotation
 
-        def of_block(block: Block, unmixing: Array) -> tuple[Array, Array, Array]:
+        def of_block(block: Block, unmixing: Array) -> tuple[Array, ...]:
             centred, weight = block.X - self.mean[None], block.weight[None]
             S = unmixing @ centred.T
             g, curvature = jax.jvp(jax.grad(lambda S: G(S).sum()), (S,), (jnp.ones_like(S),))
-            return (weight * g) @ centred, (weight * curvature).sum(1), (weight * G(S)).sum(1)
+            g, curvature = weight * g, weight * curvature
+            return g @ centred, curvature.sum(1), (weight * G(S)).sum(1), curvature @ (S * S).T
 
         sums = rows.sum(of_block, old @ self.whitening, width=3 * len(old))
-        gradient, curvature, mean_contrast = jax.tree.map(
+        gradient, curvature, mean_contrast, bending = jax.tree.map(
             lambda total: total / rows.total_weight(), sums
         )
-        step = gradient @ self.whitening.T - curvature[:, None] * old
+        gradient = gradient @ self.whitening.T
+        step = gradient - curvature[:, None] * old
         step *= jnp.sign((step * old).sum(1, keepdims=True))
         new = orthogonal(step)
         new = orthogonal(new + (state.n_iter > _DAMPED_AFTER) * old)
@@ -79,11 +82,23 @@ class FastIca(OneStart):
         # Gaussian sources never settle, and early on every mixture may still look Gaussian.
         counted = non_gaussian | (state.n_iter < _DAMPED_AFTER)
         change = jnp.where(counted, jnp.square(new - old).sum(1) / 2, 0).max()
-        status = flag(change <= self.tol, Status.CONVERGED, RUNNING)
-        return State(new, non_gaussian, state.n_iter + 1, -jnp.square(distance).sum(), status)
+        # The iteration can rest where two sources are mixed equally (Tichavský et al. 2006).
+        gain = jnp.sign(distance)[:, None] * (bending - (gradient * old).sum(1)[:, None])
+        gain = jnp.where(non_gaussian[:, None] & non_gaussian[None], jnp.triu(gain + gain.T, 1), 0)
+        at_saddle = (change <= self.tol) & (gain.max() > 0) & (state.n_turns < len(old))
+        new = jnp.where(at_saddle, _unmixed(new, gain), new)
+        status = flag((change <= self.tol) & ~at_saddle, Status.CONVERGED, RUNNING)
+        counts = state.n_iter + 1, state.n_turns + at_saddle
+        return State(new, non_gaussian, *counts, -jnp.square(distance).sum(), status)
 
     def group_size(self, rows: Rows, n_starts: int) -> int:
         return hardware.group_size(n_starts, 4 * rows.block_size(0) * len(self.whitening))
+
+
+def _unmixed(rotation: Array, gain: Float[Array, "k k"]) -> Array:
+    """With the pair of the greatest `gain` replaced by its sum and its difference."""
+    pair = jnp.stack(jnp.unravel_index(gain.argmax(), gain.shape))
+    return rotation.at[pair].set(jnp.array([[1.0, 1.0], [1.0, -1.0]]) / 2**0.5 @ rotation[pair])
 
 
 def orthogonal(matrix: Array) -> Array:
