@@ -10,35 +10,36 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxclassic._base import random
 from jaxclassic._data.rows import Rows
 from jaxclassic.anomaly.sampling import ranks_of, rows_of_rank
+from jaxclassic.anomaly.tail import upper_quantile
 
 N_FOLDS = 5
-_PAIRS = 128  # at each lag
-_LONGEST_LAG = 32  # the rows for each step of it. A table sorted by class changes only further on
-_ALIKE = 0.6  # of the variogram at the longest lag
-# Doubling the lag multiplies a series' variogram by 4 at most. It leaps where a cluster ends.
-_STEEPEST = 8
-_LEAST_WANDERING = 0.04  # of the variance. Rows sorted along a curve move less in the longest lag
-_BLOCK_LAGS = 8
+_TAIL_SHARE = 0.1  # of the rows, which is more than a block has
+_PAIRS = 256  # at each lag
+_FEWEST_BLOCKS = 16
+# Of the pairs. The ends of groups of rows, as in a table that is sorted by machine, give less.
+_LEAST_MAJORITY = 0.36
+_LEAST_WANDERING = 0.1  # of the variance, in a block. Rows that are sorted along a curve move less
 
 
 class Folds(NamedTuple):
     """A division of the rows, so that each can be scored by a fit without it."""
 
     numbers: Int[Array, " m"]
-    lag: Int[Array, ""]  # the longest at which rows are alike, or 0 if they are independent
+    in_blocks: Bool[Array, ""]
 
     @staticmethod
     def of(rows: Rows, standard: Callable[[Array], Array], key: Array | None) -> "Folds":
         """At random, or in blocks for a series. `standard` puts the columns in like units."""
-        lag = _longest_alike_lag(lax.stop_gradient(rows), standard)
-        length = jnp.maximum(jnp.minimum(_BLOCK_LAGS * lag, 2 * rows.count() // _LONGEST_LAG), 1)
+        length = _block_length(lax.stop_gradient(rows), standard)
         at_random = (random.bits(key, rows.numbers()) % N_FOLDS).astype(jnp.int32)
-        return Folds(jnp.where(lag > 0, ranks_of(rows) // length % N_FOLDS, at_random), lag)
+        return Folds(
+            jnp.where(length > 1, ranks_of(rows) // length % N_FOLDS, at_random), length > 1
+        )
 
     def without(self, rows: Rows, fold: Array) -> Rows:
         others = jnp.where(self.numbers == fold, 0, rows.weight)
@@ -46,19 +47,30 @@ class Folds(NamedTuple):
         return dataclasses.replace(rows, weight=others)
 
 
-def _longest_alike_lag(rows: Rows, standard: Callable[[Array], Array]) -> Int[Array, ""]:
-    """From the variogram: the median squared distance between rows that are a lag apart."""
-    count, n_lags = rows.count(), (rows.size * rows.n_devices // _LONGEST_LAG).bit_length()
-    lags = count // _LONGEST_LAG >> jnp.arange(max(n_lags, 1), dtype=jnp.int32)
+def tempered(rows: Rows, by_blocks: Array, own: Array, rate: Array) -> Float[Array, " m"]:
+    """Squared distances from the other blocks, of which one odd stretch cannot set the threshold.
+
+    Past an exponential tail of the rest, a row counts only by its `own` distance from all the rows.
+    """
+    reach = 1.5 * jnp.maximum(jnp.log(rate) / jnp.log(_TAIL_SHARE), 1)
+    most = reach * upper_quantile(rows, by_blocks, jnp.asarray(_TAIL_SHARE))
+    return jnp.minimum(by_blocks, jnp.maximum(own, most))
+
+
+def _block_length(rows: Rows, standard: Callable[[Array], Array]) -> Int[Array, ""]:
+    """Several times the lag up to which rows drift apart, by a sign test at each lag; or else 1."""
+    count, n_lags = rows.count(), (rows.size * rows.n_devices // _FEWEST_BLOCKS).bit_length()
+    longest = count // _FEWEST_BLOCKS
+    lags = jnp.minimum(1 << jnp.arange(max(n_lags + 1, 3), dtype=jnp.int32), longest)
     first = (random.bits(None, jnp.arange(_PAIRS)) >> 1).astype(jnp.int32)
-    first %= jnp.maximum(count - lags[0], 1)
-    ranks = jnp.pad(lags, (1, 0))[:, None] + first[None]
+    ranks = jnp.pad(lags, (1, 0))[:, None] + (first % jnp.maximum(count - longest, 1))[None]
     Z = standard(rows_of_rank(rows, ranks.ravel())[0].X).reshape(*ranks.shape, -1)
     others = jnp.concatenate([jnp.roll(Z[:1], 1, 1), Z[1:]])  # at any lag, and then at each
-    medians = jnp.square(others - Z[:1]).sum(2).sort(1)[:, _PAIRS // 2]
-    overall, variogram = medians[0], medians[1:]
-    leaps = (variogram[:-1] > _STEEPEST * variogram[1:]) & (lags[1:] > 0)
-    is_series = ~leaps.any() & (variogram[0] > _LEAST_WANDERING * overall)
-    # By chance one lag may seem alike, but not with all the shorter ones too.
-    unlike = jnp.where((variogram >= _ALIKE * variogram[0]) & (lags > 0), lags, count).min()
-    return jnp.where(is_series & (lags[0] > 0), unlike // 2, 0)
+    squared = jnp.square(others - Z[:1]).sum(2)
+    signs = jnp.sign(squared[3:] - squared[1:-2])  # at four times the lag, against the lag
+    untied = jnp.abs(signs).sum(1)
+    chance = 3 * jnp.sqrt(untied * jnp.maximum(_PAIRS / count, 1))  # few rows are drawn repeatedly
+    drifts = signs.sum(1) > jnp.maximum(_LEAST_MAJORITY * untied, chance)
+    wanders = jnp.sign(squared[-1] - _LEAST_WANDERING * squared[0]).sum() > 0
+    length = 8 * jnp.where(drifts, longest, lags[:-2]).min()
+    return jnp.where(drifts[0] & wanders, jnp.minimum(length, longest), 1)

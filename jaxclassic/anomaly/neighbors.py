@@ -27,7 +27,7 @@ from jaxclassic._linalg.distances import root
 from jaxclassic.anomaly import search
 from jaxclassic.anomaly.base import BaseDetector
 from jaxclassic.anomaly.density import standardised
-from jaxclassic.anomaly.folds import N_FOLDS, Folds
+from jaxclassic.anomaly.folds import N_FOLDS, Folds, tempered
 from jaxclassic.anomaly.gaussian import fit_gaussian
 from jaxclassic.anomaly.modes import has_one_mode
 from jaxclassic.anomaly.sampling import rows_of, sample_rows
@@ -189,7 +189,7 @@ class _Plan(Plan):
 
     def steps(self, rows: Rows) -> tuple[Step, ...]:
         drop = When("isolated", (_Plan.drop_isolated,), "model")
-        series = When("folds.lag", (_Plan.calibrate_by_blocks,), "model")
+        series = When("folds.in_blocks", (_Plan.calibrate_by_blocks,), "model")
         calibrate = _Plan.measure, _Plan.calibrate, drop, series
         return _Plan.screen, _Plan.arrange, *calibrate, _Plan.finish
 
@@ -276,8 +276,8 @@ class _Plan(Plan):
             return sample.visit(numbers == fold, fill, distances, _QUERIES)
 
         squared = jnp.square(lax.fori_loop(0, N_FOLDS, of_fold, 0 * sample.weight))
-        lag = folds.lag * (sample.count() / own.count())
-        threshold = jnp.sqrt(upper_quantile(sample, squared, self.rate, lag))
+        squared = tempered(sample, squared, jnp.square(model.log_epsilon), self.rate)
+        threshold = jnp.sqrt(upper_quantile(sample, squared, self.rate))
         return dataclasses.replace(model, log_epsilon=-threshold)
 
     def finish(self, rows: Rows, state: _Calibrated) -> NeighborDetector:

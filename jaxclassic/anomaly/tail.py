@@ -10,16 +10,11 @@ from jaxclassic._data.rows import Rows
 _TAIL_RANKS = (5.0, 25.0)
 
 
-def upper_quantile(
-    rows: Rows, values: Float[Array, " m"], rate: Array, lag: Array | int = 0
-) -> Array:
-    """The value that this share of the rows exceeds, by bisection, which needs only sums.
-
-    Rows that are alike for a `lag` show no more of the tail than fewer independent ones would.
-    """
+def upper_quantile(rows: Rows, values: Float[Array, " m"], rate: Array) -> Array:
+    """The value that this share of the rows exceeds, by bisection, which needs only sums."""
     count, weight = rows.count(), rows.total_weight()
     near, far = (
-        jnp.minimum(rank * (1 + lag), count * part) / count
+        jnp.minimum(rank, count * part) / count
         for rank, part in zip(_TAIL_RANKS, (0.15, 0.5), strict=True)
     )
     shares, values = jnp.stack([jnp.maximum(rate, near), far]), jnp.clip(values, 1e-6, 1e17)

@@ -7,12 +7,13 @@ from typing import Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware, processes
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.inputs import Features
+from jaxclassic._base.precision import full_precision
 from jaxclassic._base.pytree import pytree, static, take
 from jaxclassic._base.status import RUNNING, Status, flag
 from jaxclassic._data import settings
@@ -20,12 +21,12 @@ from jaxclassic._data.boundary import read_rows
 from jaxclassic._data.origin import Origin
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic._data.shards import Devices
-from jaxclassic._exec import driver, loop
+from jaxclassic._exec import batching, driver, loop
 from jaxclassic._exec.driver import direct_info
 from jaxclassic._exec.plan import Iterate, Plan, Step, When
 from jaxclassic._linalg import implicit
 from jaxclassic.anomaly.density import Density
-from jaxclassic.anomaly.folds import N_FOLDS, Folds
+from jaxclassic.anomaly.folds import N_FOLDS, Folds, tempered
 from jaxclassic.anomaly.gaussian import Fitted, fit_gaussian
 from jaxclassic.anomaly.mixture import Em, Mixture
 from jaxclassic.anomaly.model import Detector
@@ -127,6 +128,13 @@ def fit(
     return driver.run(plan, data)
 
 
+class _Learnt(NamedTuple):
+    screened: Screened
+    fitted: Fitted
+    folds: Folds
+    held_out: Float[Array, " m"]  # each row's strangeness without its fold, once that is measured
+
+
 @pytree
 class _Plan(Plan):
     origin: Origin
@@ -139,28 +147,46 @@ class _Plan(Plan):
     components: int = static()
 
     def steps(self, rows: Rows) -> tuple[Step, ...]:
-        return _Plan.screen, _Plan.gaussian, _Plan.hold_out, _Plan.finish
+        always, ample = (_Plan.screen, _Plan.gaussian), self._has_ample(rows)
+        series = When("folds.in_blocks", (_Plan.hold_out,) * ample + (_Plan.temper,))
+        return *always, *(_Plan.hold_out,) * (not ample), series, _Plan.finish
 
     def screen(self, rows: Rows) -> Screened:
         return screen_rows(rows, self.limit, self.full)
 
-    def gaussian(self, rows: Rows, screened: Screened) -> tuple[Screened, Fitted, Folds]:
+    def gaussian(self, rows: Rows, screened: Screened) -> _Learnt:
         rows = screened.of(rows)
         whole = self._gaussian(rows)
-        return screened, whole, Folds.of(rows, lax.stop_gradient(whole.density).standard, self.key)
+        folds = Folds.of(rows, lax.stop_gradient(whole.density).standard, self.key)
+        return _Learnt(screened, whole, folds, 0 * rows.weight)
 
-    def hold_out(
-        self, rows: Rows, screened: Screened, whole: Fitted, folds: Folds
-    ) -> tuple[Screened, Fitted, Array, Array | None]:
-        if self._has_ample(rows):
-            return screened, whole, folds.lag, None
-        rows = screened.of(rows)
+    def hold_out(self, rows: Rows, learnt: _Learnt) -> _Learnt:
+        rows, (_, whole, folds, _) = learnt.screened.of(rows), learnt
         held_out = _held_out(rows, folds, lambda fold: self._without(rows, whole, folds, fold))
-        return screened, whole, folds.lag, held_out
+        return learnt._replace(held_out=held_out)
 
-    def finish(
-        self, rows: Rows, screened: Screened, fitted: Fitted, lag: Array, held_out: Array | None,
-        run: loop.Run | None = None,
+    def temper(self, rows: Rows, learnt: _Learnt) -> _Learnt:
+        rows = learnt.screened.of(rows)
+        own = _strangeness(rows, learnt.fitted.density)[0]
+        held_out = tempered(rows, learnt.held_out, own, self.rate)
+        return learnt._replace(
+            held_out=jnp.where(learnt.folds.in_blocks, held_out, learnt.held_out)
+        )
+
+    def finish(self, rows: Rows, learnt: _Learnt) -> Detector:
+        def again(_: object, plan: _Plan, rows: Rows, learnt: _Learnt) -> tuple[Fitted, Array]:
+            learnt = learnt._replace(fitted=plan._gaussian(learnt.screened.of(rows)))
+            return learnt.fitted, plan.temper(rows, plan.hold_out(rows, learnt)).held_out
+
+        found = learnt.fitted, learnt.held_out
+        if rows.traced:
+            found = batching.with_lazy_derivatives(full_precision(again), found, self, rows, learnt)
+        is_held_out = learnt.folds.in_blocks | (not self._has_ample(rows))
+        return self._detector(rows, learnt.screened, *found, is_held_out)
+
+    def _detector(
+        self, rows: Rows, screened: Screened, fitted: Fitted, held_out: Array,
+        is_held_out: Array | bool, run: loop.Run | None = None,
     ) -> Detector:  # fmt: skip
         rows = screened.of(rows)
         own, peak = _strangeness(rows, fitted.density)
@@ -169,8 +195,7 @@ class _Plan(Plan):
         if run is not None:
             status = flag(run.state.status == RUNNING, Status.MAX_ITER)
             info = direct_info(objective, status, run.n_iter)
-        fresh = own * self._optimism(rows, lag) if held_out is None else held_out
-        threshold = peak - upper_quantile(rows, fresh, self.rate, lag)
+        threshold = peak - upper_quantile(rows, jnp.where(is_held_out, held_out, own), self.rate)
         return Detector(
             fitted.density,
             fitted.spreads,
@@ -186,11 +211,6 @@ class _Plan(Plan):
     def _has_ample(self, rows: Rows) -> bool:
         return rows.size * rows.n_devices >= _AMPLE_ROWS * self.components * rows.n_features
 
-    def _optimism(self, rows: Rows, lag: Array) -> Array:
-        """How much stranger fresh rows are than ample ones that are a series (Wishart's mean)."""
-        share = 3 * lag / rows.count() * (self.components * (rows.n_features * self.full + 1))
-        return 1 / jnp.maximum(1 - share, 0.25)
-
     def _without(self, rows: Rows, whole: Fitted, folds: Folds, fold: Array) -> Fitted:
         floor = jnp.where(whole.density.constant > 0, 1, whole.density.scale)
         return self._gaussian(folds.without(rows, fold), floor)
@@ -201,7 +221,6 @@ class _Chosen(NamedTuple):
     states: Mixture  # the best on all the rows, and then the best without each fold
     run: loop.Run  # that of the first
     screened: Screened
-    lag: Int[Array, ""]
     masked: Bool[Array, ""]  # whether EM had such rows
 
 
@@ -212,12 +231,10 @@ class _MixturePlan(_Plan):
         refit = When("masked", (own.refit,), "states")
         return own.screen, own.gaussian, own.start, Iterate(), own.choose, refit, own.conclude
 
-    def start(
-        self, rows: Rows, screened: Screened, whole: Fitted, division: Folds
-    ) -> tuple[Em, tuple[Fitted | Array, ...], Screened, Array]:
+    def start(self, rows: Rows, learnt: _Learnt) -> tuple[Em, tuple[Fitted | Array, ...], Screened]:
         """The restarts on all the rows, and then those without each fold."""
-        rows = screened.of(rows)
-        folds = None if self._has_ample(rows) else division
+        rows, (screened, whole, *_) = learnt.screened.of(rows), learnt
+        folds = None if self._has_ample(rows) else learnt.folds
         singles, left_out = (
             take(whole, None),
             jnp.arange(-1, N_FOLDS if folds else 0, dtype=jnp.int32),
@@ -233,17 +250,15 @@ class _MixturePlan(_Plan):
 
         repeated = jax.tree.map(lambda leaf: jnp.repeat(leaf, _RESTARTS, 0), (singles, left_out))
         starts = *repeated, jnp.concatenate(lax.map(seeds, (singles, left_out)))
-        return Em(self.tol, folds, screened.kept), starts, screened, division.lag
+        return Em(self.tol, folds, screened.kept), starts, screened
 
-    def choose(
-        self, rows: Rows, solver: Em, runs: loop.Run, screened: Screened, lag: Array
-    ) -> _Chosen:
+    def choose(self, rows: Rows, solver: Em, runs: loop.Run, screened: Screened) -> _Chosen:
         """The best restarts. Outliers between the modes show only now, and only once trimmed."""
         costs = runs.state.cost.reshape(-1, _RESTARTS)
         best = take(runs, _RESTARTS * jnp.arange(len(costs)) + costs.argmin(1))
         run, kept = take(best, 0), screened.of(rows)
         if self.limit is None:
-            return _Chosen(solver, best.state, run, screened, lag, jnp.asarray(False))
+            return _Chosen(solver, best.state, run, screened, jnp.asarray(False))
         remaining_limit = screened.remaining_limit(rows, self.limit)
 
         def trimmed(_: Array, state: Mixture) -> Mixture:
@@ -257,7 +272,7 @@ class _MixturePlan(_Plan):
         squared = 2 * _strangeness(kept, pilot)[0]
         cut = second_cut(kept, squared, remaining_limit)
         solver = dataclasses.replace(solver, kept=~(squared > cut) & (kept.weight > 0))
-        return _Chosen(solver, best.state, run, screened, lag, cut < NO_CUT)
+        return _Chosen(solver, best.state, run, screened, cut < NO_CUT)
 
     def refit(self, rows: Rows, chosen: _Chosen) -> Mixture:
         def again(state: Mixture) -> Mixture:
@@ -269,8 +284,8 @@ class _MixturePlan(_Plan):
 
     def conclude(self, rows: Rows, chosen: _Chosen) -> Detector:
         fixed, plan = lax.stop_gradient((rows, self))
-        solver, states, run, screened, lag, masked = chosen
-        fitted, held_out = take(states, 0).fitted(), None
+        solver, states, run, screened, masked = chosen
+        fitted, held_out = take(states, 0).fitted(), 0 * fixed.weight
         if solver.kept is not None:
             # The rule that the model keeps is a cut in its own score, just past the rows it kept.
             own, peak = _strangeness(fixed, fitted.density)
@@ -281,7 +296,10 @@ class _MixturePlan(_Plan):
             held_out = _held_out(
                 screened.of(fixed), solver.folds, lambda fold: take(states, fold + 1).fitted()
             )
-        model = plan.finish(fixed, screened, fitted, lag, held_out, run)
+            held_out = plan.temper(
+                fixed, _Learnt(screened, fitted, solver.folds, held_out)
+            ).held_out
+        model = plan._detector(fixed, screened, fitted, held_out, solver.folds is not None, run)
         return implicit.no_derivative(
             model, (rows, self), "A mixture, which has no unique optimum,"
         )
