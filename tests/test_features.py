@@ -201,3 +201,9 @@ def test_a_polynomial_of_map_coordinates_keeps_its_curvature(spread, tmp_path):
     jc.save(tmp_path / "model", model)
     close(jc.load(tmp_path / "model").predict(X), y, atol=0.05)
     assert features.polynomial(offsets).transform(offsets).dtype == np.float32
+
+
+@pytest.mark.parametrize(("fit", "exact"), [(features.log, np.log1p), (features.root, np.sqrt)])
+def test_a_skew_transform_keeps_the_seconds_of_a_timestamp(fit, exact):
+    X = np.c_[1.7e9 + np.arange(600), -np.arange(600)]
+    close(fit(X, only=0).transform(X), np.c_[exact(X[:, 0]), X[:, 1]], 1e-14)

@@ -18,15 +18,13 @@ from jaxclassic._base.inputs import AnyArray, Features
 from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._data import settings
-from jaxclassic._data.frames import align_rows, index_of
 from jaxclassic._data.subsets import count_rows
-from jaxclassic._data.tables import is_sparse, read_header, read_table
-from jaxclassic._data.weights import read_weights
+from jaxclassic._data.tables import read_header, read_table
 from jaxclassic._exec.model import Model
 from jaxclassic.features.columns import Matrix
+from jaxclassic.features.offsets import lies_far
 
 MAX_TERMS = 100_000
-_SAMPLE = 128  # rows
 
 
 @stored_as("PolynomialFeatures")
@@ -105,27 +103,6 @@ class Polynomial(Model):
         return functools.reduce(xp.multiply, (ones_last[:, column] for column in factors.T))
 
 
-def _lies_far(X: Features, weight: ArrayLike | None, degree: int) -> bool:
-    """Whether the highest power of some column varies by under a thousand roundings."""
-    if degree == 1 or is_traced(X) or is_sparse(X):
-        return False
-    table = read_table(X)
-    weight = (
-        None
-        if is_traced(weight)
-        else read_weights(align_rows(weight, index_of(X), "sample_weight"), table.shape[0])
-    )
-    live = np.arange(table.shape[0]) if weight is None else np.flatnonzero(weight)
-    if len(live) < 2:
-        return False
-    sample = np.sort(table.take(live[:: len(live) // _SAMPLE + 1]).astype(float), 0)
-    low, middle, high = sample[[len(sample) // 10, len(sample) // 2, -1 - len(sample) // 10]]
-    with np.errstate(invalid="ignore"):
-        return bool(
-            ((low < high) & (high - low < abs(middle) * (1e3 * epsilon()) ** (1 / degree))).any()
-        )
-
-
 def polynomial(
     X: Features,
     degree: int = 2,
@@ -159,7 +136,9 @@ def polynomial(
     """
     n_inputs, columns = read_header(X)
     degree = settings.count("degree", degree)
-    model = Polynomial(n_inputs, degree, _lies_far(X, sample_weight, degree), columns=columns)
+    # The highest power's curvature must be worth a thousand roundings.
+    far = lies_far(X, sample_weight, (1e3 * epsilon()) ** (1 / degree))
+    model = Polynomial(n_inputs, degree, far, columns=columns)
     if model._width() > MAX_TERMS:
         raise SizeError(
             f"Degree {degree} in {n_inputs} columns makes {model._width():,} features; the limit "

@@ -1,23 +1,29 @@
 """Transforms that make a skewed column more Gaussian. `only` picks columns, by name or number."""
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._backend import hardware
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.inputs import Features
+from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._data import settings
 from jaxclassic._data.frames import reordered
 from jaxclassic._data.tables import Columns, column_indices, column_name, read_header, read_table
 from jaxclassic._exec.model import Model
 from jaxclassic.features.columns import ColumnKeys, Matrix
+from jaxclassic.features.offsets import lies_far
+
+_OnHost = Callable[[NDArray[np.float64]], NDArray[np.float64]]
+
+_LEAST_ROUNDINGS = 1e5  # in a column's spread. Its logarithm keeps about a twentieth of them
 
 
 @pytree
@@ -44,10 +50,16 @@ class OnSomeColumns(Model):
             InputError: if X lacks the fit's columns, or holds a NaN or text.
         """
         Z = self._per_row(_forward_chosen, X)
-        if isinstance(Z, np.ndarray) and not all(self.chosen) and not callable(X):
-            given = read_table(X, self.columns).take(slice(None))
-            return np.where(np.array([self.chosen]), Z, given)  # a timestamp keeps its digits
-        return Z
+        if not isinstance(Z, np.ndarray) or callable(X):
+            return Z
+        exact = self._exact_forward()
+        if exact is None and all(self.chosen):
+            return Z
+        given, chosen = read_table(X, self.columns).take(slice(None)), np.array([self.chosen])
+        if exact is not None:
+            with np.errstate(divide="ignore", invalid="ignore"):  # in the other columns
+                Z = exact(given.astype(float))
+        return np.where(chosen, Z, given)  # a timestamp keeps its digits
 
     def inverse_transform(self, Z: Features) -> Matrix:
         """Take transformed rows back to the original units.
@@ -72,6 +84,10 @@ class OnSomeColumns(Model):
     def _inverse(self, Z: Array) -> Array:
         raise NotImplementedError
 
+    def _exact_forward(self) -> _OnHost | None:
+        """`_forward` in float64, if float32 would round a column's values together."""
+        return None
+
 
 def _forward_chosen(model: OnSomeColumns, X: Array) -> Array:
     chosen = np.array([model.chosen])
@@ -91,9 +107,12 @@ class Log(OnSomeColumns):
     Attributes:
         c: the number that is added first.
         chosen: whether each column is transformed.
+        in_float64: whether rows on the host are transformed in float64. They are if a column lies
+            far from zero, as a timestamp does.
     """
 
     c: Float[Array, ""]
+    in_float64: bool = static(default=False)
 
     _constants = ("c",)
 
@@ -131,6 +150,9 @@ class Log(OnSomeColumns):
     def _inverse(self, Z: Array) -> Array:
         return jnp.where(self.c == 1, jnp.expm1(Z), jnp.exp(Z) - self.c)
 
+    def _exact_forward(self) -> _OnHost | None:
+        return (lambda X: np.log(X + float(self.c))) if self.in_float64 else None
+
 
 @stored_as("Root")
 @pytree
@@ -140,9 +162,12 @@ class Root(OnSomeColumns):
     Attributes:
         degree: 2 for the square root, 3 for the cube root, and so on.
         chosen: whether each column is transformed.
+        in_float64: whether rows on the host are transformed in float64. They are if a column lies
+            far from zero, as a timestamp does.
     """
 
     degree: Float[Array, ""]
+    in_float64: bool = static(default=False)
 
     _constants = ("degree",)
 
@@ -151,6 +176,10 @@ class Root(OnSomeColumns):
 
     def _inverse(self, Z: Array) -> Array:
         return jnp.sign(Z) * jnp.abs(Z) ** self.degree
+
+    def _exact_forward(self) -> _OnHost | None:
+        power = 1 / float(self.degree)
+        return (lambda X: np.sign(X) * np.abs(X) ** power) if self.in_float64 else None
 
 
 def log(
@@ -164,10 +193,10 @@ def log(
     """Make the transform log(x + c), which shortens a long right tail.
 
     Args:
-        X: rows by features. Only the number and the names of the columns are read.
+        X: rows by features. Beside their names, the fit reads only where the columns lie.
         c: the number to add first. The default of 1 keeps 0 at 0.
         only: the names or numbers of the columns to transform. By default, all of them.
-        sample_weight: ignored. It is accepted so that the step fits in a chain.
+        sample_weight: rows of weight 0 are not read.
         axis_name: ignored. It is accepted so that the step fits in a chain.
 
     Returns:
@@ -183,7 +212,8 @@ def log(
         [[0.0, 5.0], [4.6, 6.0]]
     """
     chosen, columns = choose_columns(X, only)
-    return Log(chosen, jnp.asarray(settings.number("c", c, low=-np.inf)), columns=columns)
+    far = lies_far(X, sample_weight, _LEAST_ROUNDINGS * epsilon(), chosen)
+    return Log(chosen, jnp.asarray(settings.number("c", c, low=-np.inf)), far, columns=columns)
 
 
 def root(
@@ -197,10 +227,10 @@ def root(
     """Make a root transform, which is milder than the logarithm and keeps each value's sign.
 
     Args:
-        X: rows by features. Only the number and the names of the columns are read.
+        X: rows by features. Beside their names, the fit reads only where the columns lie.
         degree: 2 for the square root, 3 for the cube root, and so on.
         only: the names or numbers of the columns to transform. By default, all of them.
-        sample_weight: ignored. It is accepted so that the step fits in a chain.
+        sample_weight: rows of weight 0 are not read.
         axis_name: ignored. It is accepted so that the step fits in a chain.
 
     Returns:
@@ -216,8 +246,9 @@ def root(
         [[2.0, -3.0], [0.0, 4.0]]
     """
     chosen, columns = choose_columns(X, only)
+    far = lies_far(X, sample_weight, _LEAST_ROUNDINGS * epsilon(), chosen)
     return Root(
-        chosen, jnp.asarray(settings.number("degree", degree, strict=True)), columns=columns
+        chosen, jnp.asarray(settings.number("degree", degree, strict=True)), far, columns=columns
     )
 
 
