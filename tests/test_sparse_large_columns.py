@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 import jaxclassic as jc
-from jaxclassic._data.sparse_input import read_sparse, stays_sparse
+from jaxclassic._data.sparse_input import read_sparse, stays_sparse, suits_sparse_solver
+from jaxclassic.sklearn import TruncatedSVD
 from tests.helpers import close, f32, rng
 
 N_ROWS = 3000
@@ -62,3 +63,32 @@ def test_pca_leaves_the_errors_that_dense_rows_would(kind):
     errors = np.square(centred - centred @ axes @ axes.T).sum(1)
     close(model.projection_error(X), errors, 1e-3, 1e-3)
     close(model.variances, np.linalg.eigvalsh(centred.T @ centred)[:-5:-1] / N_ROWS, 1e-3)
+
+
+def trips(n_categories):
+    """One-hot columns, a start time and an end time, and whether the trip was a long one."""
+    r = rng()
+    start, minutes = 1.7e9 + r.uniform(0, 3e7, 8000), r.exponential(10, 8000)
+    codes = sp.eye_array(n_categories, format="csr")[r.integers(n_categories, size=8000)]
+    X = sp.hstack([codes, np.c_[start, start + 60 * minutes]], "csr")
+    return X, minutes + 10 * r.logistic(size=8000) > 10
+
+
+def test_a_start_and_an_end_time_give_the_effect_of_their_difference():
+    X, long = trips(300)
+    assert stays_sparse(X)
+    close(jc.logistic.fit(X, long).weights, jc.logistic.fit(X.toarray(), long).weights, atol=1e-6)
+
+
+def test_nearly_dependent_columns_among_too_many_to_make_dense_are_named():
+    with pytest.warns(jc.DataWarning, match=r"columns \[3000, 3001\] are nearly dependent"):
+        assert suits_sparse_solver(trips(3000)[0])
+
+
+def test_an_uncentred_timestamp_hides_no_smaller_component():
+    r = rng()
+    X = np.c_[np.eye(40)[r.integers(40, size=2000) ** 2 // 40], r.uniform(1.7e9, 1.73e9, 2000)]
+    expected = np.linalg.svd(X, compute_uv=False)[:5]
+    close(np.sqrt(2000 * jc.pca.fit(X, 5, center=False).variances), expected, 1e-3)
+    X[:, 0] = X[:, -1] + r.exponential(60, 2000)
+    close(TruncatedSVD(3).fit(X).singular_values_, np.linalg.svd(X, compute_uv=False)[:3], 1e-3)

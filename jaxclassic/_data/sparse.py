@@ -164,7 +164,11 @@ class Sparse(Source):
         kept = self.of_row(chosen)[:, 0] & (jnp.arange(len(self.rows)) < self.pointers[-1])
         before = jnp.concatenate([jnp.zeros(1, jnp.int32), jnp.cumsum(kept, dtype=jnp.int32)])
         places = jnp.where(kept, before[:-1], len(kept))
-        order = jnp.full_like(places, len(kept)).at[places].set(jnp.arange(len(kept)), mode="drop")
+        order = (
+            jnp.full_like(places, len(kept))
+            .at[places]
+            .set(lax.iota(places.dtype, len(kept)), mode="drop")
+        )
 
         def taken(array: Array, filler: int) -> Array:
             return jnp.take(array, order, 0, mode="fill", fill_value=filler)

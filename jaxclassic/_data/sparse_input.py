@@ -15,7 +15,7 @@ from jaxtyping import Array
 from numpy.typing import NDArray
 
 from jaxclassic._backend.stages import compiled
-from jaxclassic._base.errors import InputError
+from jaxclassic._base.errors import DataWarning, InputError, warn
 from jaxclassic._base.inputs import HostWeights
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_traced
@@ -39,6 +39,8 @@ if TYPE_CHECKING:
 
 _FEW_CELLS = 2**21
 _CELLS_PER_ENTRY = 8  # with fewer, dense products are quicker
+_MOST_DENSE_COLUMNS = 2048  # that a dense fit whitens
+_EXACT_SPREAD, _HIDDEN_SPREAD = 1e-6, 1e-3  # of a combination of standardised columns
 
 
 def stays_sparse(X: Any) -> bool:
@@ -48,6 +50,39 @@ def stays_sparse(X: Any) -> bool:
     require_matrix(X.shape)
     cells, entries = X.shape[0] * X.shape[1], X.data.size if is_jax_sparse(X) else X.nnz
     return cells > min(max(_FEW_CELLS, _CELLS_PER_ENTRY * entries), SPARSE_CELL_LIMIT)
+
+
+def suits_sparse_solver(X: Any) -> bool:
+    """Not if two full columns are nearly copies, as a start and an end time are.
+
+    The solvers for sparse rows only scale the columns, and would stop without telling those apart.
+    """
+    if not stays_sparse(X) or is_jax_sparse(X) or not (copies := _near_copies(X.tocsr())):
+        return True
+    if X.shape[1] <= _MOST_DENSE_COLUMNS and X.shape[0] * X.shape[1] <= SPARSE_CELL_LIMIT:
+        return False
+    warn(
+        DataWarning(
+            f"In X, columns {copies} are nearly dependent, and a fit of so many sparse rows may "
+            f"not use their difference. Replace one of them by that difference."
+        )
+    )
+    return True
+
+
+def _near_copies(matrix: "csr_array") -> list[int]:
+    sample = matrix[:: matrix.shape[0] // 512 + 1]
+    counts = np.bincount(sample.indices, minlength=matrix.shape[1])
+    full = np.flatnonzero(2 * counts > sample.shape[0])[: sample.shape[0] // 4]
+    table = as_numbers(sample[:, full].toarray(), "X").astype(float)
+    table = table[np.isfinite(table).all(1)]
+    if len(full) < 2 or len(table) <= len(full):
+        return []
+    table -= table.mean(0)
+    lengths = np.linalg.norm(table, axis=0)
+    _, spreads, axes = np.linalg.svd(table / np.where(lengths > 0, lengths, 1), full_matrices=False)
+    hidden = (spreads > _EXACT_SPREAD) & (spreads < _HIDDEN_SPREAD)
+    return full[(np.abs(axes[hidden]) > 0.1).any(0)].tolist()
 
 
 def read_sparse(

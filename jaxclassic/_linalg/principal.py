@@ -47,7 +47,7 @@ class AxisSearch(NamedTuple):
 
         def unsettled(state: tuple[Axes, Array, Array]) -> Array:
             axes, settled, n_iter = state
-            return (settled < self.wanted(axes.variances)) & (n_iter < 8)
+            return (settled < self.wanted(axes.variances)) & (n_iter < 12)
 
         start = (axes, self._settled_after(jnp.int32(0), axes.variances), jnp.int32(0))
         return lax.while_loop(unsettled, self._refine, start)[0]
@@ -84,7 +84,14 @@ class AxisSearch(NamedTuple):
         values, rotation = _descending(rest + jnp.diag(apart))
         rotation = jnp.where(old[:, None] | old[None], jnp.eye(d), rotation)
         axes = Axes(jnp.where(old, variances, values), (vectors - vectors @ leak) @ rotation)
-        return axes, self._settled_after(settled, axes.variances), n_iter + 1
+        # A large leak leaves its rounding in the rest, which is then measured once more.
+        leaked = jnp.diag(seen @ leak).max()
+        clean = least_resolved(leaked) <= axes.variances[jnp.minimum(settled, d - 1)] + 1e-30
+        return (
+            axes,
+            jnp.where(clean, self._settled_after(settled, axes.variances), settled),
+            n_iter + 1,
+        )
 
 
 def rounding_of(stats: ColumnStatistics, rounded_by: Array) -> Float[Array, " d"]:

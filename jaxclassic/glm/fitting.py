@@ -19,6 +19,7 @@ from jaxclassic._data import settings
 from jaxclassic._data.boundary import read_rows
 from jaxclassic._data.rows import Rows
 from jaxclassic._data.shards import Devices
+from jaxclassic._data.sparse_input import suits_sparse_solver
 from jaxclassic._exec import driver, loop
 from jaxclassic._exec.checkpoints import CheckpointPath
 from jaxclassic._exec.model import Model
@@ -180,7 +181,7 @@ def _fit(
     checkpoint: CheckpointPath = None,
 ) -> GLM:
     data = read_rows(
-        X, weight, only_far=True, streams=True, sparse=True,
+        X, weight, only_far=True, streams=True, sparse=suits_sparse_solver(X),
         centred=settings.switch("fit_bias", fit_bias), devices=devices, axis_name=axis,
     )  # fmt: skip
     data, target_origin = read_responses(data.targets(y), offset, family, data)

@@ -21,6 +21,7 @@ from jaxclassic._data.boundary import Data, read_rows
 from jaxclassic._data.origin import Origin
 from jaxclassic._data.rows import Rows
 from jaxclassic._data.shards import Devices
+from jaxclassic._data.sparse_input import suits_sparse_solver
 from jaxclassic._data.tables import column_name, read_table
 from jaxclassic._data.targets import has_one_target, read_targets
 from jaxclassic._exec import driver, loop
@@ -223,7 +224,8 @@ def _read(
     axis: Hashable | None,
 ) -> tuple[Data, Origin, bool]:
     data = read_rows(
-        X, weight, only_far=True, streams=solver != "sgd", sparse=solver == "direct",
+        X, weight, only_far=True, streams=solver != "sgd",
+        sparse=solver == "direct" and suits_sparse_solver(X),
         once=solver == "direct" and penalties.l1 is None,
         centred=settings.switch("fit_bias", fit_bias), devices=devices, axis_name=axis,
     )  # fmt: skip

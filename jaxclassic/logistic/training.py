@@ -27,6 +27,7 @@ from jaxclassic._data.class_weights import (
 from jaxclassic._data.labels import find_classes
 from jaxclassic._data.rows import Rows
 from jaxclassic._data.shards import Devices
+from jaxclassic._data.sparse_input import suits_sparse_solver
 from jaxclassic._exec import driver, loop
 from jaxclassic._exec.checkpoints import CheckpointPath
 from jaxclassic._exec.model import Model
@@ -147,7 +148,8 @@ def fit(
     penalties, descends = read_penalties(l1, l2), solver in ("gd", "sgd")
     require_exact_solver(solver, penalties, scale)
     data = read_rows(
-        X, sample_weight, only_far=True, streams=solver != "sgd", sparse=scale and not descends,
+        X, sample_weight, only_far=True, streams=solver != "sgd",
+        sparse=scale and not descends and suits_sparse_solver(X),
         centred=settings.switch("fit_bias", fit_bias), devices=devices, axis_name=axis_name,
     )  # fmt: skip
     data, labels = find_classes(data.targets(y), data, n_classes)
@@ -225,7 +227,7 @@ def path(
     """
     penalties = read_path(l1, l2)
     data = read_rows(
-        X, sample_weight, only_far=True, streams=True, sparse=True,
+        X, sample_weight, only_far=True, streams=True, sparse=suits_sparse_solver(X),
         centred=settings.switch("fit_bias", fit_bias), devices=devices, axis_name=axis_name,
     )  # fmt: skip
     data, labels = find_classes(data.targets(y), data, n_classes)

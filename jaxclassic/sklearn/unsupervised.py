@@ -13,6 +13,7 @@ from sklearn.decomposition._pca import _infer_dimension
 from jaxclassic import anomaly, ica, pca
 from jaxclassic._base.errors import InputError
 from jaxclassic._data import settings
+from jaxclassic._exec.model import Model
 from jaxclassic.sklearn.adapter import Adapter, free
 from jaxclassic.sklearn.arrays import (
     Floats,
@@ -160,6 +161,12 @@ class TruncatedSVD(_Projection[pca.PCA], decomposition.TruncatedSVD):
         self.explained_variance_ = self._apply("transform", X).var(0, dtype=float)
         total = means_and_variances(X)[1].sum()
         self.explained_variance_ratio_ = self.explained_variance_ / (total or 1)
+
+    def _lacks_digits(self, model: Model) -> bool:
+        """Rows that are not centred have no origin to keep the digits of a timestamp."""
+        assert isinstance(model, pca.PCA)
+        variances = np.asarray(model.variances)
+        return bool(variances[-1] < (10 * np.finfo(variances.dtype).eps) ** 2 * variances[0])
 
     def _from_attributes(self, *arrays: Floats) -> pca.PCA:
         k, d = arrays[0].shape

@@ -32,6 +32,7 @@ from jaxclassic._data.labels import find_classes
 from jaxclassic._data.rows import Rows, padded_size
 from jaxclassic._data.shards import Devices
 from jaxclassic._data.sparse import Sparse
+from jaxclassic._data.sparse_input import suits_sparse_solver
 from jaxclassic._exec import driver, loop
 from jaxclassic._exec.checkpoints import CheckpointPath
 from jaxclassic._exec.plan import Iterate, Plan, Step, When
@@ -109,7 +110,8 @@ def fit(
     if not (settings.switch("fit_bias", fit_bias) or linear):
         raise InputError("fit_bias=False is for the linear kernel.")
     data = read_rows(
-        X, sample_weight, shift=shift, whole=not (linear and _is_tall(X)), sparse=linear,
+        X, sample_weight, shift=shift, whole=not (linear and _is_tall(X)),
+        sparse=linear and suits_sparse_solver(X),
         centred=fit_bias, devices=devices, axis_name=axis_name,
     )  # fmt: skip
     if settings.switch("probability", probability) and processes.are_several(data.devices):
