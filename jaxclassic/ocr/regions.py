@@ -76,7 +76,9 @@ class Region(NamedExtras, _Outline):  # type: ignore[misc]
     @property
     def box(self) -> Box:
         """The box around the region, as (x0, y0, x1, y1) in the image."""
-        return turned_box((self.x[0], self.top.min(), self.x[-1], self.bottom.max()), self.angle)
+        # Pillow crops by Python's own numbers, and refuses a float32.
+        x0, y0, x1, y1 = map(float, (self.x[0], self.top.min(), self.x[-1], self.bottom.max()))
+        return turned_box((x0, y0, x1, y1), self.angle)
 
     @property
     def aspect(self) -> float:
