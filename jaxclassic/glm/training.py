@@ -47,7 +47,8 @@ class GlmPlan(Plan):
             separation = When("may_be_separable", (paths.find_separation,), "status")
             codes = When("has_far_codes", (paths.check_far_codes,), "status")
             start = *(precondition if self.method.whitened else ()), paths.start
-            return *start, Iterate(), paths.collect, codes, separation, paths.finish
+            checks = (codes,) if self.quadratic else (codes, separation)
+            return *start, Iterate(), paths.collect, *checks, paths.finish
         in_full = (GlmPlan.resume_in_full, Iterate()) if self._starts_roughly else ()
         return *precondition, GlmPlan.start, Iterate(), *in_full, *self.checks(), GlmPlan.finish
 
