@@ -76,9 +76,14 @@ def _near_copies(matrix: "csr_array") -> list[int]:
     full = np.flatnonzero(2 * counts > sample.shape[0])[: sample.shape[0] // 4]
     table = as_numbers(sample[:, full].toarray(), "X").astype(float)
     table = table[np.isfinite(table).all(1)]
-    if len(full) < 2 or len(table) <= len(full):
+    if len(table) <= max(len(full), 16):
         return []
-    table -= table.mean(0)
+    # A code or a flag repeats one value, and the fit has its own check of those.
+    ordered, run = np.sort(table, 0), len(table) // 16
+    measured = (ordered[run:] > ordered[:-run]).all(0)
+    full, table = full[measured], (table - table.mean(0))[:, measured]
+    if len(full) < 2:
+        return []
     lengths = np.linalg.norm(table, axis=0)
     _, spreads, axes = np.linalg.svd(table / np.where(lengths > 0, lengths, 1), full_matrices=False)
     hidden = (spreads > _EXACT_SPREAD) & (spreads < _HIDDEN_SPREAD)

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxclassic._backend import hardware
 from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._data.frames import align_rows, index_of
@@ -16,7 +17,7 @@ def lies_far(
     X: Features, weight: ArrayLike | None, share: float, chosen: tuple[bool, ...] = (True,)
 ) -> bool:
     """Whether most of a chosen column's values differ by under this share of their size."""
-    if is_traced(X) or is_sparse(X):
+    if is_traced(X) or is_sparse(X) or hardware.is_on_accelerator(X):
         return False
     table = read_table(X)
     weight = None if is_traced(weight) else align_rows(weight, index_of(X), "sample_weight")
