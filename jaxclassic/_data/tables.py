@@ -248,7 +248,7 @@ def column_dtypes(X: object) -> list[str]:
 
 
 def read_header(X: Any) -> tuple[int, Columns]:
-    """The number of columns and their names, for a fit that reads no rows."""
+    """The number of columns and their names, also of traced or sparse rows."""
     if is_traced(X) or is_sparse(X):
         require_matrix(X.shape)
         return X.shape[1], None
