@@ -133,6 +133,20 @@ def test_ica_finds_peaked_and_flat_sources_in_any_units_and_in_one_order(contras
 
 
 @pytest.mark.interface
+@pytest.mark.parametrize("kind", ["on and off", "counts", "slightly skewed"])
+def test_ica_finds_skewed_sources_whose_contrast_is_a_gaussians(kind):
+    r, shape = rng(3), (4000, 6)
+    sources = {
+        "on and off": (r.random(shape) < 0.22) + r.normal(0, 0.02, shape),
+        "counts": r.poisson(1, shape),
+        "slightly skewed": r.beta(2, 5, shape),
+    }[kind]
+    X = sources @ r.normal(size=(6, 6))
+    model = jc.ica.fit(X)
+    assert matches(sources, model.transform(X)).min() > 0.99
+    close(jc.ica.loss(model, X), model.info.objective, 1e-3)
+
+
 def test_ica_says_when_there_are_fewer_sources_than_asked_for():
     sources, X = party()
     five = X @ rng(1).normal(size=(3, 5))

@@ -5,7 +5,8 @@ from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jax import lax
+from jaxtyping import Array, Float
 
 Contrast = Literal["smooth_abs", "logcosh", "exp", "cube"]
 
@@ -18,19 +19,32 @@ CONTRASTS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def gaussian_expectation(contrast: str) -> Array:
-    """E G(s) for a standard Gaussian s."""
-    return _gaussian_mean(CONTRASTS[contrast])
+def asymmetry(s: Array) -> Array:
+    """The odd term of the negentropy (Hyvärinen 1998), which is bounded against outliers.
+
+    The contrasts are even, so a skewed source can have a Gaussian's mean of one.
+    """
+    return s * lax.rsqrt(1 + s * s)
 
 
-def noise_variance(contrast: str) -> Array:
-    """The variance of G(s) for a Gaussian s, less the part that whitening takes out."""
+def distances(contrast: str, means: Float[Array, "2 k"]) -> Float[Array, "2 k"]:
+    """How far the means of the contrast and of `asymmetry` are from a Gaussian's.
 
-    def centred(s: Array) -> Array:
-        return CONTRASTS[contrast](s) - gaussian_expectation(contrast)
+    The second is scaled so that chance moves both alike.
+    """
+    even, odd = means
+    return jnp.stack([even - _gaussian_mean(CONTRASTS[contrast]), odd * odd_scale(contrast)])
 
-    taken_out = _gaussian_mean(lambda s: centred(s) * (s**2 - 1)) ** 2 / 2
-    return _gaussian_mean(lambda s: centred(s) ** 2) - taken_out
+
+def odd_scale(contrast: str) -> Array:
+    return jnp.sqrt(noise_variance(CONTRASTS[contrast]) / noise_variance(asymmetry))
+
+
+def noise_variance(G: Callable[[Array], Array]) -> Array:
+    """The variance of G(s) for a Gaussian s, less the parts that whitening takes out."""
+    mean, linear = _gaussian_mean(G), _gaussian_mean(lambda s: G(s) * s)
+    quadratic = _gaussian_mean(lambda s: G(s) * (s**2 - 1))
+    return _gaussian_mean(lambda s: (G(s) - mean) ** 2) - linear**2 - quadratic**2 / 2
 
 
 def _gaussian_mean(f: Callable[[Array], Array]) -> Array:

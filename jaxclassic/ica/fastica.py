@@ -8,12 +8,12 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxclassic._backend import hardware
-from jaxclassic._base.pytree import pytree, static
+from jaxclassic._base.pytree import all_finite, pytree, select, static
 from jaxclassic._base.status import RUNNING, Status, flag
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic._exec.loop import OneStart
 from jaxclassic._linalg import factorisations, far_values
-from jaxclassic.ica.contrasts import CONTRASTS, gaussian_expectation, noise_variance
+from jaxclassic.ica.contrasts import CONTRASTS, asymmetry, distances, noise_variance, odd_scale
 
 # A source must stand this many standard errors from a Gaussian. Rotating noise to look as far from
 # one as it can reaches about 3, and more among many directions.
@@ -25,6 +25,7 @@ _LEAST_RATIO = 8  # of all the rows to the sample's
 
 class State(NamedTuple):
     rotation: Float[Array, "k k"]
+    blend: Float[Array, "2 k"]  # each source's shares of the contrast and of the odd term
     non_gaussian: Bool[Array, " k"]  # whether each source is clearly not Gaussian
     n_iter: Int[Array, ""]
     n_turns: Int[Array, ""]  # off a saddle point. They are limited, since one may lead back
@@ -43,7 +44,8 @@ class FastIca(OneStart):
 
     def init(self, rows: Rows, start: Array) -> State:
         status, zero = flag(self.rank < len(start), Status.FEW_SOURCES, RUNNING), jnp.int32(0)
-        state = State(orthogonal(start), start[0] > 1, zero, zero, jnp.zeros(()), status)
+        blend = jnp.zeros((2, len(start))).at[0].set(1)
+        state = State(orthogonal(start), blend, start[0] > 1, zero, zero, jnp.zeros(()), status)
         size = max(_FEWEST_SAMPLED, _ROWS_PER_PARAMETER * start.size)
         if rows.size < _LEAST_RATIO * size or not hardware.tuning().scalar_loops:
             return state
@@ -54,21 +56,26 @@ class FastIca(OneStart):
             lambda own: (own.status == RUNNING) & (own.n_iter < _DAMPED_AFTER),
             lambda own: self.step(sample, own),
             state,
-        ).rotation
-        return state._replace(rotation=jnp.where(jnp.isfinite(near).all(), near, state.rotation))
+        )
+        return select(
+            all_finite(near), state._replace(rotation=near.rotation, blend=near.blend), state
+        )
 
     def step(self, rows: Rows, state: State) -> State:
         G, old = CONTRASTS[self.contrast], state.rotation
 
-        def of_block(block: Block, unmixing: Array) -> tuple[Array, ...]:
+        def of_block(block: Block, unmixing: Array, even: Array, odd: Array) -> tuple[Array, ...]:
             centred, weight = block.X - self.mean[None], block.weight[None]
             S = unmixing @ centred.T
-            g, curvature = jax.jvp(jax.grad(lambda S: G(S).sum()), (S,), (jnp.ones_like(S),))
+            slope = jax.grad(lambda S: (even[:, None] * G(S) + odd[:, None] * asymmetry(S)).sum())
+            g, curvature = jax.jvp(slope, (S,), (jnp.ones_like(S),))
             g, curvature = weight * g, weight * curvature
-            return g @ centred, curvature.sum(1), (weight * G(S)).sum(1), curvature @ (S * S).T
+            terms = jnp.stack([(weight * term(S)).sum(1) for term in (G, asymmetry)])
+            return g @ centred, curvature.sum(1), terms, curvature @ (S * S).T
 
-        sums = rows.sum(of_block, old @ self.whitening, width=3 * len(old))
-        gradient, curvature, mean_contrast, bending = jax.tree.map(
+        even, odd = state.blend[0], state.blend[1] * odd_scale(self.contrast)
+        sums = rows.sum(of_block, old @ self.whitening, even, odd, width=3 * len(old))
+        gradient, curvature, means, bending = jax.tree.map(
             lambda total: total / rows.total_weight(), sums
         )
         gradient = gradient @ self.whitening.T
@@ -76,20 +83,24 @@ class FastIca(OneStart):
         step *= jnp.sign((step * old).sum(1, keepdims=True))
         new = orthogonal(step)
         new = orthogonal(new + (state.n_iter > _DAMPED_AFTER) * old)
-        distance = mean_contrast - gaussian_expectation(self.contrast)
-        critical = (SIGNIFICANT**2 + len(old)) * noise_variance(self.contrast)
-        non_gaussian = distance**2 * rows.count() > critical
+        distance = distances(self.contrast, means)
+        negentropy = jnp.square(distance).sum(0)
+        critical = (SIGNIFICANT**2 + len(old)) * noise_variance(G)
+        non_gaussian = negentropy * rows.count() > critical
         # Gaussian sources never settle, and early on every mixture may still look Gaussian.
         counted = non_gaussian | (state.n_iter < _DAMPED_AFTER)
         change = jnp.where(counted, jnp.square(new - old).sum(1) / 2, 0).max()
         # The iteration can rest where two sources are mixed equally (Tichavský et al. 2006).
-        gain = jnp.sign(distance)[:, None] * (bending - (gradient * old).sum(1)[:, None])
+        gain = jnp.sign((distance * state.blend).sum(0))[:, None] * (
+            bending - (gradient * old).sum(1)[:, None]
+        )
         gain = jnp.where(non_gaussian[:, None] & non_gaussian[None], jnp.triu(gain + gain.T, 1), 0)
         at_saddle = (change <= self.tol) & (gain.max() > 0) & (state.n_turns < len(old))
         new = jnp.where(at_saddle, _unmixed(new, gain), new)
         status = flag((change <= self.tol) & ~at_saddle, Status.CONVERGED, RUNNING)
         counts = state.n_iter + 1, state.n_turns + at_saddle
-        return State(new, non_gaussian, *counts, -jnp.square(distance).sum(), status)
+        blend = distance * lax.rsqrt(negentropy + 1e-30)[None]
+        return State(new, blend, non_gaussian, *counts, -negentropy.sum(), status)
 
     def group_size(self, rows: Rows, n_starts: int) -> int:
         return hardware.group_size(n_starts, 4 * rows.block_size(0) * len(self.whitening))

@@ -15,7 +15,7 @@ from jaxclassic._base.trainable import hold, in_own_precision
 from jaxclassic._data import settings
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic._exec.model import Model
-from jaxclassic.ica.contrasts import CONTRASTS, gaussian_expectation
+from jaxclassic.ica.contrasts import CONTRASTS, asymmetry, distances
 
 
 @stored_as("ICA")
@@ -147,9 +147,8 @@ def loss(model: ICA, X: Features, *, sample_weight: ArrayLike | None = None) -> 
 @compiled()
 def _loss(model: ICA, rows: Rows) -> Array:
     def of_block(block: Block) -> Array:
-        return (block.weight[:, None] * CONTRASTS[model.contrast](model._sources(block.X))).sum(0)
+        S, terms = model._sources(block.X), (CONTRASTS[model.contrast], asymmetry)
+        return jnp.stack([(block.weight[:, None] * term(S)).sum(0) for term in terms])
 
-    mean_contrasts = rows.sum(of_block) / rows.total_weight()
-    return nan_if(
-        -jnp.square(mean_contrasts - gaussian_expectation(model.contrast)).sum(), rows.fault > 0
-    )
+    distance = distances(model.contrast, rows.sum(of_block) / rows.total_weight())
+    return nan_if(-jnp.square(distance).sum(), rows.fault > 0)

@@ -43,7 +43,7 @@ def fit(
     devices: Devices = None,
     axis_name: Hashable | None = None,
 ) -> ICA:
-    """Separate mixtures into independent sources, whose distributions may be peaked or flat.
+    """Separate mixtures into independent sources, which may be peaked, flat or skewed.
 
     Gaussian sources cannot be told apart, so the fit warns if there is more than one.
 
