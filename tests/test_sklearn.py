@@ -189,6 +189,20 @@ def test_an_unsupported_parameter_is_an_error(estimator):
         estimator.fit(X, Y)
 
 
+def test_plain_tables_have_their_columns_and_parameters_checked_on_every_call():
+    X, y = jc.datasets.load_iris()[0], np.arange(150.0)
+    frame, estimator = pd.DataFrame(X, columns=list("abcd")), ours.Ridge()
+    with pytest.raises(ValueError, match="same order"):
+        estimator.fit(frame, y).predict(frame[list("dcba")])
+    with pytest.warns(UserWarning, match="does not have valid feature names"):
+        estimator.predict(X)
+    assert not hasattr(estimator.fit(X[:, :3], y), "feature_names_in_")
+    with pytest.raises(ValueError, match="expecting 3 features"):
+        estimator.predict(X)
+    with pytest.raises(ValueError, match="fit_intercept"):
+        estimator.set_params(fit_intercept="yes").fit(X, y)
+
+
 def test_a_parameter_that_scikit_learns_solver_would_not_read_is_accepted():
     plain = ours.MLPClassifier(max_iter=2000, tol=0.1, random_state=0)
     other = base.clone(plain).set_params(learning_rate="adaptive", max_fun=5)

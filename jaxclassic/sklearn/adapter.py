@@ -4,8 +4,8 @@ import contextlib
 import functools
 import inspect
 import warnings
-from collections.abc import Callable, Mapping
-from typing import ClassVar, Generic, Literal, TypeVar
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, ClassVar, Generic, Literal, TypeVar, cast
 
 import jax
 import numpy as np
@@ -15,7 +15,7 @@ from sklearn import exceptions
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from jaxclassic._base import errors
 from jaxclassic._base.trainable import hold, release
@@ -23,7 +23,8 @@ from jaxclassic._data.labels import distinct
 from jaxclassic._exec.model import Model
 from jaxclassic.glm.warm_starts import WarmStart
 from jaxclassic.optimize.choosing import read_tol
-from jaxclassic.sklearn.arrays import Floats, Indices, Input, Labels, Matrix, dense, readable
+from jaxclassic.sklearn.arrays import Floats, Indices, Input, Labels, Matrix, dense
+from jaxclassic.sklearn.validation import checked_examples, checked_rows
 
 M = TypeVar("M", bound=Model)
 R = TypeVar("R", bound=Model)
@@ -33,6 +34,7 @@ R = TypeVar("R", bound=Model)
 Supported = Mapping[str, tuple[object, ...] | None]
 
 _signature: Callable[[type], inspect.Signature] = functools.cache(inspect.signature)
+_FEW_CLASSES = 10  # so few integers are sure to pass scikit-learn's slow check of labels
 
 
 def free(names: str) -> dict[str, tuple[object, ...] | None]:
@@ -43,7 +45,7 @@ def free(names: str) -> dict[str, tuple[object, ...] | None]:
 class Adapter(BaseEstimator, Generic[M]):
     _supported: ClassVar[Supported]
     # The library finds a NaN in X as it reads the rows, which saves a pass over them.
-    _checks: ClassVar[Mapping[str, object]] = {"accept_sparse": "csr", "ensure_all_finite": False}
+    _checks: ClassVar[Mapping[str, Any]] = {"accept_sparse": "csr", "ensure_all_finite": False}
     # The fitted attributes that scikit-learn predicts from, and that users may therefore assign to.
     _assignable: ClassVar[tuple[str, ...]] = ()
     _always_float64 = False  # whether float32 rows give float64 results
@@ -96,6 +98,13 @@ class Adapter(BaseEstimator, Generic[M]):
         return False
 
     def _check_parameters(self) -> None:
+        values = {name: getattr(self, name) for name in _signature(type(self)).parameters}
+        if all(value is None or np.isscalar(value) for value in values.values()):
+            _check_once(cast(Hashable, type(self)), **values)
+        else:
+            self._require_supported()
+
+    def _require_supported(self) -> None:
         self._validate_params()
         for name, parameter in _signature(type(self)).parameters.items():
             value, allowed = getattr(self, name), self._supported.get(name, ())
@@ -108,23 +117,24 @@ class Adapter(BaseEstimator, Generic[M]):
                     f"It can be {choices}."
                 )
 
-    def _rows(self, X: Input, **options: object) -> Matrix:
+    def _rows(self, X: Input, **options: Any) -> Matrix:
         """The checked training rows. With `reset=False`, X must have the columns that it had."""
         self._check_parameters()
-        return validate_data(self, readable(X, "X"), **self._checks, **options)
+        return checked_rows(self, X, **self._checks, **options)
 
     def _rows_and_targets(self, X: Input, y: ArrayLike, **options: object) -> tuple[Matrix, Floats]:
         self._check_parameters()
-        return validate_data(self, readable(X, "X"), readable(y, "y"), **self._checks, **options)
+        return checked_examples(self, X, y, **self._checks, **options)
 
     def _new_rows(self, X: Input) -> Matrix:
         check_is_fitted(self, ["_model", *self._assignable[:1]], all_or_any=any)
-        return validate_data(self, readable(X, "X"), reset=False, **self._checks)
+        return checked_rows(self, X, reset=False, **self._checks)
 
     def _labelled(self, X: Input, y: ArrayLike) -> tuple[Matrix, Indices]:
         """The rows, and each one's index in `classes_`."""
         rows, labels = self._rows_and_targets(X, y)
-        check_classification_targets(labels)
+        if not (labels.dtype.kind in "iu" and int(labels.max()) - int(labels.min()) < _FEW_CLASSES):
+            check_classification_targets(labels)
         self.classes_, index = distinct(labels)
         if len(self.classes_) < 2:
             raise errors.InputError(f"y has only one class, {labels[0]}. A classifier needs two.")
@@ -238,6 +248,11 @@ class Probabilistic(Classifier[M]):
         if scores.ndim == 1:
             return scipy.special.log_expit(np.stack([-scores, scores], 1))
         return scipy.special.log_softmax(scores, 1)
+
+
+@functools.lru_cache(256, typed=True)
+def _check_once(kind: type[Adapter[Model]], **parameters: object) -> None:
+    kind(**parameters)._require_supported()
 
 
 def _same(value: object, other: object) -> bool:

@@ -9,7 +9,6 @@ from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.inputs import SparseMatrix
-from jaxclassic._data.tables import sparse_rows
 from jaxclassic._data.weights import read_weights
 from jaxclassic._exec.model import Model
 from jaxclassic.glm import GLM
@@ -37,21 +36,6 @@ class Examples(NamedTuple):
     def take(self, rows: Indices) -> "Examples":
         weight = None if self.weight is None else self.weight[rows]
         return Examples(self.X[rows], self.y[rows], weight)
-
-
-def readable(values: object, name: str) -> object:
-    """In a form that scikit-learn reads rightly.
-
-    It would add a sparse matrix's repeated entries in a dtype that wraps around, and take a null
-    in an Arrow dictionary for a category.
-    """
-    if scipy.sparse.issparse(values):
-        return sparse_rows(values)
-    if type(values).__module__.startswith("pyarrow"):
-        columns = getattr(values, "columns", [values])
-        if any(getattr(column, "null_count", 0) for column in columns):
-            raise InputError(f"{name} has missing values. Fill them in, or drop the rows.")
-    return values
 
 
 def dense(values: ArrayLike | scipy.sparse.sparray) -> Floats:
