@@ -27,7 +27,8 @@ from jaxclassic.diagnose.fitting import (
 )
 from jaxclassic.diagnose.trials import Trial, run_trials
 from jaxclassic.features.chaining import Chain, last_step
-from jaxclassic.features.frames import OneHot, select
+from jaxclassic.features.encoding import OneHot
+from jaxclassic.features.selection import select
 
 
 @stored_as("Bootstrap")

@@ -5,10 +5,12 @@ fit in a chain, those that learn nothing from the rows accept `sample_weight` an
 """
 
 from jaxclassic.features.chaining import Chain, chain
-from jaxclassic.features.frames import Filler, OneHot, Selection, fill, one_hot, select
+from jaxclassic.features.encoding import OneHot, one_hot
+from jaxclassic.features.filling import Filler, fill
 from jaxclassic.features.polynomials import Polynomial, polynomial
 from jaxclassic.features.power import YeoJohnson, yeo_johnson
 from jaxclassic.features.scaling import Scaler, scale_by_range, standardize
+from jaxclassic.features.selection import Selection, select
 from jaxclassic.features.similarity import Landmarks, landmarks
 from jaxclassic.features.skew import Log, Root, log, root
 

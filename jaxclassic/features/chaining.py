@@ -17,9 +17,11 @@ from jaxclassic._base.trainable import first_leaf, hold, in_own_precision
 from jaxclassic._data import frames
 from jaxclassic._data.tables import Columns, NamedRows
 from jaxclassic.features.columns import Matrix
-from jaxclassic.features.frames import Filler, OneHot, Selection
+from jaxclassic.features.encoding import OneHot
+from jaxclassic.features.filling import Filler
 from jaxclassic.features.polynomials import Polynomial
 from jaxclassic.features.scaling import Scaler
+from jaxclassic.features.selection import Selection
 from jaxclassic.features.skew import OnSomeColumns
 
 

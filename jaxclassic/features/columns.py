@@ -12,8 +12,10 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._backend import hardware
+from jaxclassic._base.errors import InputError
 from jaxclassic._base.inputs import Features
-from jaxclassic._base.pytree import is_traced
+from jaxclassic._base.pytree import is_traced, pytree, static
+from jaxclassic._base.trainable import Trainable
 from jaxclassic._data import frames
 from jaxclassic._data.categories import find_categories
 from jaxclassic._data.tables import (
@@ -120,3 +122,21 @@ class ColumnView:
 
     def _like_input(self, array: Matrix) -> Matrix:
         return jnp.asarray(array) if isinstance(self.table, jax.Array) else array
+
+
+@pytree
+class HostStep(Trainable):
+    """A step that reads columns as people keep them, and so comes first in a chain."""
+
+    n_inputs: int = static()
+    columns: Columns = static()
+
+    def _read(self, X: Features, wanted: Columns) -> ColumnView:
+        """The `wanted` columns if X has names, and otherwise all that the fit saw."""
+        view = ColumnView.of(X, wanted)
+        if not (wanted and view.is_frame and view.names) and view.width != self.n_inputs:
+            raise InputError(f"X has {view.width} columns, but the model has {self.n_inputs}.")
+        return view
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(n_features={self.n_inputs})"
