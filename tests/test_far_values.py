@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxclassic as jc
@@ -55,3 +56,35 @@ def test_a_running_covariance_warns_of_a_code_beside_its_indicator_but_not_of_on
     X[missing, 0] = -999
     with pytest.warns(jc.DataWarning, match="column 0 and column 5, are so nearly dependent"):
         _ = learner.update(learner.init(6), X).model
+
+
+def with_computed_rate(dtype):
+    """A feature, and a rate that is 0.19 but for its last digit."""
+    r = rng()
+    x, net = r.normal(size=1000), r.uniform(5, 500, 1000).astype(dtype)
+    X = np.c_[x.astype(dtype), net * dtype(0.19) / net]
+    assert np.ptp(X[:, 1]) > 0
+    return X, x + r.normal(size=1000)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("given_as", [np.asarray, pd.DataFrame, lambda X: lambda: np.split(X, 4)])
+def test_a_column_that_varies_only_by_rounding_is_constant(dtype, given_as):
+    X, y = with_computed_rate(dtype)
+    model = jc.linear.fit(given_as(X), y)
+    close(model.weights, [np.polyfit(X[:, 0], y, 1)[0], 0], 1e-4)
+
+
+def test_rounding_in_a_constant_column_is_neither_scaled_nor_learnt_nor_an_anomaly():
+    X, y = with_computed_rate(np.float64)
+    assert abs(jc.features.standardize(X).transform([[0, 0.2]])[0, 1]) < 0.02
+    assert jc.anomaly.fit(X).predict(X).mean() < 0.02
+    state = jc.online.linear.init(2)
+    for rows in np.split(np.arange(1000), 20):
+        state = jc.online.linear.update(state, X[rows], y[rows])
+    assert state.model.weights[1] == 0
+
+
+def test_whole_numbers_that_differ_in_their_last_digit_are_a_feature():
+    steps = np.arange(60) % 3
+    close(jc.linear.fit((2.0**52 + steps)[:, None], 2.0 * steps).weights, [2], 1e-4)

@@ -23,7 +23,7 @@ from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_traced, is_transforming, opaque
 from jaxclassic._base.status import Status, flag
-from jaxclassic._data.batches import Batches
+from jaxclassic._data.batches import Batches, of_table
 from jaxclassic._data.frames import Index, align_rows, index_of
 from jaxclassic._data.host_copy import padded_copy, require_finite, unit_weights
 from jaxclassic._data.large_input import (
@@ -34,7 +34,8 @@ from jaxclassic._data.large_input import (
     make_source,
     open_batches,
 )
-from jaxclassic._data.origin import Origin, host_origin, traced_origin
+from jaxclassic._data.origin import Origin, host_origin, origin_from, spaced_rows, traced_origin
+from jaxclassic._data.rounding import noisy_columns, with_constant
 from jaxclassic._data.rows import Rows, padded_size
 from jaxclassic._data.shards import Devices, Shard, check_devices, shard_of
 from jaxclassic._data.shared_copy import shifted_copy
@@ -43,7 +44,6 @@ from jaxclassic._data.sparse_input import read_sparse, stays_sparse
 from jaxclassic._data.tables import (
     Columns,
     Table,
-    column_dtypes,
     is_jax_sparse,
     read_table,
     require_matrix,
@@ -161,9 +161,13 @@ def read_rows(
     sample_weight = align_rows(sample_weight, index, "sample_weight")
     weight = read_weights(sample_weight, n_rows, part=processes.are_several(placement))
     known = None if is_traced(weight) else weight
-    passing = None if batches is None else batches.passing
-    origin = host_origin(table, known, only_far, placement, passing) if shift else None
-    late_check = None
+    origin, late_check = None, None
+    if shift:
+        rows_in_turn, sample = batches or of_table(table), spaced_rows(table, known, placement)
+        origin = origin_from(sample, rows_in_turn.passing, known, only_far, placement)
+        if (noisy := noisy_columns(X, rows_in_turn, sample, known, placement)).size:
+            levelled = with_constant(rows_in_turn, noisy, origin)
+            X, table, batches, uncopied = None, levelled.table, batches and levelled, False
     if uncopied:
         shifted, reader = in_place(X, origin, shard.size), None
         if once and is_tall(n_rows, width) and not is_transforming():
@@ -388,15 +392,3 @@ def _shift_new_rows(
     filler = jnp.nan if weight is None else jnp.where(weight[:, None] > 0, jnp.nan, 0)
     shifted = jnp.where(jnp.isfinite(shifted), shifted, filler)
     return pad_rows(shifted, size), ~jnp.isnan(shifted).any()
-
-
-def input_rounding(X: Any, data: Data) -> Array:
-    """The rounding that each column came with, which shifting it does not take away."""
-    assert data.origin is not None
-    if data.batches is not None and callable(X):
-        X = next(iter(X()))
-        X = X[0] if isinstance(X, tuple) else X
-    steps: Any = np.array(
-        [np.finfo(np.float32 if "float32" in kind else float).eps for kind in column_dtypes(X)]
-    )
-    return abs(data.origin.coarse) * (steps / 2).astype(working_dtype())

@@ -25,6 +25,8 @@ from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_traced, pytree, repair, static, stored_as
 from jaxclassic._data.tables import Columns, Table
 
+Counted = NDArray[np.floating] | NDArray[np.bool_] | None  # weights, or whether each is positive
+
 _SAMPLE = 15  # evenly spaced rows
 _FAR = 16  # median absolute deviations from zero; nearer than this, a shift saves few digits
 _MOST_SENTINELS = 3  # far values of more kinds than this are measurements
@@ -105,17 +107,18 @@ def origin_of_points(points: Any) -> Origin:
 
 
 def host_origin(
-    table: Table,
-    weight: NDArray[np.floating] | NDArray[np.bool_] | None,
-    only_far: bool = False,
-    devices: object = None,
-    passing: Callable[[], Iterable[tuple[int, Table]]] | None = None,
+    table: Table, weight: Counted, only_far: bool = False, devices: object = None
 ) -> Origin:
     """The origin for concrete rows, from those with a positive weight.
 
     With `only_far`, a column that lies near zero is not shifted, so a small bias keeps its digits.
-    `passing` yields the table in batches, if it can be read only in order.
     """
+    sample = spaced_rows(table, weight, devices)
+    return origin_from(sample, lambda: [(0, table)], weight, only_far, devices)
+
+
+def spaced_rows(table: Table, weight: Counted, devices: object) -> NDArray[np.floating]:
+    """The sample, which is the same in every process."""
     live = None if weight is None else np.flatnonzero(weight)
     n_live = table.shape[0] if live is None else len(live)
     before, total = processes.count_before(devices, n_live)
@@ -129,13 +132,24 @@ def host_origin(
         sample = np.array(
             [row for own in processes.gather(devices, sample.tolist()) for row in own]
         )
+    return sample
+
+
+def origin_from(
+    sample: NDArray[np.floating],
+    passing: Callable[[], Iterable[tuple[int, Table]]],
+    weight: Counted,
+    only_far: bool,
+    devices: object,
+) -> Origin:
+    """`host_origin` of the rows that `passing` yields in batches."""
     with np.errstate(invalid="ignore", over="ignore"):
         guess = _guess(np, sample, sample)
         point = guess.point
         if only_far:
             point[~guess.far & (np.abs(point) < sample.max(0) - sample.min(0))] = 0
         if (far := np.nonzero(guess.far)[0]).size:
-            chunks = _live_chunks(passing() if passing else [(0, table)], weight, far)
+            chunks = live_chunks(passing(), weight, far)
             small = _search(chunks, point[far], devices)
             point[far] = _safe_point(np, point[far], guess.sentinels[far], small)
     return Origin.near(point)
@@ -255,9 +269,9 @@ def _median(sample: Array) -> Array:
     return jnp.where(at_most > _SAMPLE // 2, sample, jnp.inf).min(0)
 
 
-def _live_chunks(
+def live_chunks(
     batches: Iterable[tuple[int, Table]],
-    weight: NDArray[np.floating] | NDArray[np.bool_] | None,
+    weight: Counted,
     columns: NDArray[np.intp],
 ) -> Iterator[NDArray[Any]]:
     for first, table in batches:

@@ -14,7 +14,8 @@ from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import pytree, static, take
 from jaxclassic._base.status import Status, flag
 from jaxclassic._data import settings
-from jaxclassic._data.boundary import input_rounding, read_rows
+from jaxclassic._data.boundary import read_rows
+from jaxclassic._data.rounding import input_rounding
 from jaxclassic._data.rows import Rows
 from jaxclassic._data.shards import Devices
 from jaxclassic._exec import driver, loop
@@ -83,8 +84,9 @@ def fit(
         raise InputError(f"k is {k}, but {d} mixtures can be separated into {d} sources at most.")
     hardware.require_memory(40 * d**2, "The covariance", "Reduce the columns with PCA first.")
     plan = _Plan(
-        input_rounding(X, data), settings.random_key(key), settings.number("tol", tol), int(k or d),
-        settings.count("restarts", restarts), settings.choice("contrast", contrast, CONTRASTS),
+        input_rounding(X, data.origin), settings.random_key(key), settings.number("tol", tol),
+        int(k or d), settings.count("restarts", restarts),
+        settings.choice("contrast", contrast, CONTRASTS),
         max_iter=settings.count("max_iter", max_iter),
     )  # fmt: skip
     return driver.run(plan, data, progress, checkpoint)

@@ -14,7 +14,8 @@ from jaxclassic._base.errors import InputError, TracingError
 from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import is_traced, under_trace
 from jaxclassic._data import settings
-from jaxclassic._data.boundary import input_rounding, read_rows
+from jaxclassic._data.boundary import read_rows
+from jaxclassic._data.rounding import input_rounding
 from jaxclassic._data.rows import padded_size
 from jaxclassic._data.shards import Devices
 from jaxclassic._data.sparse import Sparse, densified
@@ -112,7 +113,7 @@ def fit(
     side = min(d, padded_size(data.total_rows) * data.rows.n_devices)
     iterates = isinstance(data.rows.X, Sparse) or (side > _MAX_EXACT_SIDE and 12 * k < side)
     plan = PcaPlan(
-        input_rounding(X, data), share, settings.number("tol", tol, strict=True), k, scaling,
+        input_rounding(X, data.origin), share, settings.number("tol", tol, strict=True), k, scaling,
         whiten, max_iter=max_iter * iterates,
     )  # fmt: skip
     model: PCA = driver.run(plan, data)
