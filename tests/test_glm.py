@@ -132,3 +132,12 @@ def test_targets_without_noise_are_fitted_exactly_and_with_no_warning(family):
     X, _, scores = table()
     y = np.exp(scores) if family in ("poisson", "gamma") else scores + 9 * (np.arange(500) < 50)
     close(jc.glm.fit(X, y, family=family).weights * UNITS, [0.5, -0.3, 0], atol=1e-5)
+
+
+def test_huber_leaves_a_scale_of_zero_when_most_targets_are_tied():
+    r = rng(0)
+    X = r.normal(size=(1000, 2))
+    y = np.where(r.random(1000) < 1 / (1 + np.exp(1 - X[:, 0])), r.lognormal(3, 0.5, 1000), 0)
+    expected = linear_model.HuberRegressor(alpha=0, tol=1e-9, max_iter=1000).fit(X, y)
+    assert expected.scale_ > 1
+    close(jc.glm.fit(X, y, family="huber").weights, expected.coef_, 1e-2)

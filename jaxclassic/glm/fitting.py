@@ -261,7 +261,7 @@ class FamilyPlan(GlmPlan):
         if isinstance(self.family, Huber):
             params = model._affine()
             scores = lax.stop_gradient(rows.map(lambda block: params.scores(block.X).T))
-            plain = lax.stop_gradient(problem.with_first_scale(rows, scores).in_plain_coordinates())
+            plain = lax.stop_gradient(problem.with_best_scale(rows, scores).in_plain_coordinates())
             live = plain.having({"weight": problem.weight, "family": self.family})
             return dataclasses.replace(
                 model, family=live.at_optimum_of_scale(rows, params.flat()).family

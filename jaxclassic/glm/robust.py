@@ -99,6 +99,12 @@ class HuberLoss(_RobustLoss):
     family: Huber
 
     def with_first_scale(self, rows: Rows, scores: RowScores) -> Self:
+        best = self.with_best_scale(rows, scores)
+        # With most targets tied, a scale of 0 is a corner that alternating steps cannot leave.
+        spread = jnp.where(best.spread > self._least(), best.spread, 1 / self.curvature)
+        return best._with(spread, spread=spread)
+
+    def with_best_scale(self, rows: Rows, scores: RowScores) -> Self:
         spread = self._spread(rows, residuals := _residuals(rows, scores), self.family.epsilon)
         return self._with(spread, spread=spread, dual=0 * residuals)
 
