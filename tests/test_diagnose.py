@@ -7,6 +7,8 @@ import sklearn.metrics
 import sklearn.model_selection
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.base import clone
+from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -194,3 +196,34 @@ def test_whole_numbers_are_cross_validated_eagerly_unless_they_are_classes():
     for fit in (jc.linear.fit, jc.logistic.fit):
         diagnose.cross_validate(noting(fit), X, y, folds=np.arange(200) % 5)
     assert traced == {jc.logistic.fit}
+
+
+def test_a_fit_that_ignores_its_weights_is_refused_but_identical_folds_are_not():
+    def ignoring(X, y, sample_weight):
+        return jc.logistic.fit(X, y)
+
+    with pytest.raises(jc.InputError, match="ignores its sample_weight"):
+        diagnose.cross_validate(ignoring, *IRIS)
+    X, y = np.tile([[0.0], [4.0]], (10, 1)), np.tile([0, 1], 10)
+    assert diagnose.cross_validate(functools.partial(jc.svm.fit, C=100), X, y).mean == 0
+
+
+def test_no_step_of_a_scikit_learn_pipeline_sees_the_held_out_rows():
+    X, y = rng().normal(size=(100, 2000)), np.arange(100) % 2
+    pipeline = make_pipeline(SelectKBest(k=20), LogisticRegression())
+
+    def fit(X, y, sample_weight):
+        return clone(pipeline).fit(X, y, logisticregression__sample_weight=sample_weight)
+
+    folds = sklearn.model_selection.PredefinedSplit(FOLDS[:100])
+    expected = sklearn.model_selection.cross_val_score(pipeline, X, y, cv=folds).mean()
+    close(diagnose.cross_validate(fit, X, y, folds=folds, metric="accuracy").mean, expected)
+
+
+def test_a_quantile_regression_is_scored_by_its_pinball_loss():
+    X = rng().uniform(size=(200, 1))
+    y = 100 + 10 * X[:, 0] * rng(1).normal(size=200)
+    fit = functools.partial(jc.glm.fit, family="quantile", quantile=0.9)
+    pinball = functools.partial(sklearn.metrics.mean_pinball_loss, alpha=0.9)
+    expected = diagnose.cross_validate(fit, X, y, metric=pinball).mean
+    close(diagnose.cross_validate(fit, X, y).mean, expected)

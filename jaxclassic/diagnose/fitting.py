@@ -10,6 +10,7 @@ import numpy as np
 from jaxclassic._base.errors import InputError, JaxClassicError, TracingError
 from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import is_traced
+from jaxclassic._data.subsets import take_rows
 from jaxclassic.diagnose.dataset import without_columns
 
 Fit = Callable[..., Any]
@@ -30,6 +31,10 @@ def require_function(fit: object) -> None:
 
 def checked_fit(fit: Fit, X: Features, keywords: Sequence[object]) -> Fit:
     """`fit`, for X without the columns that `keywords` name. It gets those back if it asks."""
+    return _without_held_out_rows(_with_clear_errors(fit, X, keywords))
+
+
+def _with_clear_errors(fit: Fit, X: Features, keywords: Sequence[object]) -> Fit:
     named = [word for word in keywords if isinstance(word, str)]
 
     def call(*data: object, **options: object) -> Any:
@@ -40,7 +45,8 @@ def checked_fit(fit: Fit, X: Features, keywords: Sequence[object]) -> Fit:
             others = [word for word in named if repr(word) not in str(error)]
             if len(others) == len(named):
                 raise
-            return checked_fit(fit, X, others)(without_columns(X, *others), *data[1:], **options)
+            again = _with_clear_errors(fit, X, others)
+            return again(without_columns(X, *others), *data[1:], **options)
         except TypeError as error:
             if isinstance(error, JaxClassicError) or not _BAD_CALL.search(str(error)):
                 raise
@@ -49,6 +55,26 @@ def checked_fit(fit: Fit, X: Features, keywords: Sequence[object]) -> Fit:
                 f"The fit is called as fit({', '.join(arguments)}), but {error}. A fold is a set "
                 f"of weights. Bind the fit's other keywords with functools.partial."
             ) from error
+
+    return call
+
+
+def _without_held_out_rows(fit: Fit) -> Fit:
+    """Once it has given a scikit-learn estimator, whose steps may learn from rows of weight 0."""
+    drops = False
+
+    def call(X: Features, *y: object, sample_weight: Any, **options: object) -> Any:
+        nonlocal drops
+        if not drops:
+            model = fit(X, *y, sample_weight=sample_weight, **options)
+            tags = getattr(model, "__sklearn_tags__", None)
+            drops = tags is not None and not tags().input_tags.pairwise
+            if not drops:
+                return model
+        kept = np.flatnonzero(weight := np.asarray(sample_weight))
+        return fit(
+            *(take_rows(part, kept) for part in (X, *y)), sample_weight=weight[kept], **options
+        )
 
     return call
 

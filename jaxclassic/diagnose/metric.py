@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxclassic import metrics
@@ -118,6 +119,14 @@ def error_rate(
     y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
 ) -> Scalar:
     return 1 - metrics.accuracy(y_true, y_pred, sample_weight=sample_weight)
+
+
+def pinball_loss(
+    y_true: ArrayLike, y_pred: ArrayLike, quantile: float, sample_weight: ArrayLike | None = None
+) -> Scalar:
+    excess = np.subtract(y_true, y_pred, dtype=float)
+    costs = np.maximum(quantile * excess, (quantile - 1) * excess)
+    return metrics.mean_absolute_error(costs, 0 * costs, sample_weight=sample_weight)
 
 
 def _name(function: object) -> str:

@@ -25,6 +25,7 @@ from jaxclassic.diagnose.metric import (
     SCORES,
     Metric,
     error_rate,
+    pinball_loss,
     read_metric,
 )
 from jaxclassic.features import Chain
@@ -51,6 +52,7 @@ class Prediction:
     method: str | None = static()  # None for the user's own function
     labels: Labels | None = static()  # a classifier's, which a fold may lack some of
     origin: Origin | None = None  # what a regressor's values are measured from
+    quantile: AnyArray | None = None  # that the model estimates, if it is not the mean
 
 
 class Sample(NamedTuple):
@@ -76,10 +78,11 @@ class Scorer:
         self.classes: NDArray[Any] | None = None
         self._method: str | None = None
         self._options: dict[str, object] = {}
+        self._quantile: float | None = None
 
     @property
     def metric(self) -> Metric:
-        return self._metric or _usual_metric(self.classes is not None)
+        return self._metric or _usual_metric(self.classes is not None, self._quantile)
 
     def predict(self, model: Any, X: Features) -> Prediction:
         """What the metric needs of the model, which may be traced."""
@@ -105,9 +108,10 @@ class Scorer:
             method = "predict_index"  # a trace cannot hold text
         elif method == "predict_index":
             return Prediction(model.predict_index(X), None, labels)
-        elif method == "predict" and is_traced(model):
-            model, origin = _without_target_origin(model)
-            return Prediction(model.predict(X), method, labels, origin)
+        elif method == "predict":
+            quantile = getattr(getattr(last_step(model), "family", None), "quantile", None)
+            model, origin = _without_target_origin(model) if is_traced(model) else (model, None)
+            return Prediction(model.predict(X), method, labels, origin, quantile)
         return Prediction(getattr(model, method)(X), method, labels)
 
     @property
@@ -130,6 +134,7 @@ class Scorer:
         if prediction.origin is not None:
             values = values + prediction.origin.on_host().astype(float)
         self._method, self._options = prediction.method, {}
+        self._quantile = None if prediction.quantile is None else float(prediction.quantile)
         self.classes = None if own is None else np.union1d(self._found_classes, own.array)
         if own is not None and self._method == "predict_index":
             return own.array[values]
@@ -346,6 +351,8 @@ def _is_constant(y: NDArray[Any]) -> bool:
     return bool((y == y[:1]).all(0).any())
 
 
-@functools.cache
-def _usual_metric(classifies: bool) -> Metric:
+@functools.lru_cache
+def _usual_metric(classifies: bool, quantile: float | None) -> Metric:
+    if quantile is not None:
+        return read_metric(functools.partial(pinball_loss, quantile=quantile))
     return read_metric(error_rate if classifies else metrics.squared_error)

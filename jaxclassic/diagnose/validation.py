@@ -129,8 +129,8 @@ def cross_validate(
 
     Keyword Args:
         metric: a function of `(y_true, y_pred)`, a scikit-learn scorer, or the name of either. By
-            default it is the share of labels that are wrong, or the course's squared error. Name
-            a class with `partial(metrics.f1, positive=...)`.
+            default it is the share of labels that are wrong, or the course's squared error, or a
+            quantile's pinball loss. Name a class with `partial(metrics.f1, positive=...)`.
         predict: what the metric is given: a method's name, or a function of `(model, X)`. The
             metrics of this library and of scikit-learn get what they need unasked.
         ideal: the metric's value for a perfect model. A search asks for it if it cannot tell.
