@@ -188,3 +188,11 @@ def test_a_batch_of_states_gives_a_batch_of_models():
     state, shifts = online.kmeans.init(Z[:100], 4, restarts=1), np.array([0.0, 1.0])
     states = jax.vmap(lambda shift: online.kmeans.update(state, f32(Z[:64]) + shift))(shifts)
     close(states.model.centers[1], online.kmeans.update(state, Z[:64] + 1).model.centers, atol=1e-5)
+
+
+def test_one_large_sorted_batch_is_learnt_as_well_as_many_small_ones():
+    rows = rng().normal(size=(60_000, 5))
+    rows = rows[np.argsort(rows[:, 0])]
+    state = online.linear.update(online.linear.init(5), rows, rows @ np.arange(1, 6))
+    close(state.model.weights, np.arange(1, 6), 0.02)
+    close(state.cost, 0.5, 1e-3)

@@ -1,4 +1,4 @@
-"""Learning by one gradient step for each batch, on columns scaled by their running moments."""
+"""Learning by gradient steps on each batch, on columns scaled by their running moments."""
 
 import dataclasses
 from collections.abc import Collection
@@ -11,9 +11,10 @@ import optax
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
+from jaxclassic._backend import hardware
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.precision import epsilon
-from jaxclassic._base.pytree import pytree, static, stored_as
+from jaxclassic._base.pytree import pytree, select, static, stored_as
 from jaxclassic._base.status import Status, flag
 from jaxclassic._data import settings
 from jaxclassic._data.labels import Labels, distinct, read_labels
@@ -36,6 +37,8 @@ Classes = ArrayLike | Collection[int] | Collection[str]
 _NAMED = {name: getattr(optax, name) for name in ("adam", "adamw", "adagrad", "rmsprop", "sgd")}
 # A column that has hardly varied yet would be huge when it does.
 _MAX_SCALED_RANGE = 10
+_ROUNDING = 2.0**-46  # of a value that is kept as two float32s
+_STEP_ROWS = 256  # one step would learn little from a far larger batch
 _FAR = 50  # times the range of a column's other values
 _LEAST_ROWS = 16  # to know that range by
 
@@ -117,32 +120,51 @@ class Descent(State):
         targets = self.targets and self.targets.merged(y, weight)
         state = dataclasses.replace(self, inputs=inputs, targets=targets)
         Z = _standardised(X, inputs, weight)
+        y = y if targets is None else _standardised(y, targets, weight)
+        mean_weight = inputs.weight[0] / (self.seen[0] + count)
+        n_steps = len(weight) // hardware.halved(len(weight), _STEP_ROWS)
+        if n_steps == 1 or isinstance(Z, Sparse) or not isinstance(self.rate, SettlingRate):
+            state = state._stepped(Z, y, weight, mean_weight)
+            return state, flag(state.cost > 1e8, Status.DIVERGED)
+
+        def step(state: Self, part: tuple[Array, Array, Array]) -> tuple[Self, None]:
+            return select(part[2].any(), state._stepped(*part, mean_weight), state), None
+
+        # Each step takes rows from all through the batch, which may be sorted.
+        parts: Any = [x.reshape(-1, n_steps, *x.shape[1:]).swapaxes(0, 1) for x in (Z, y, weight)]
+        before = weight @ state._costs(self.layers, Z, y)[0] / weight.sum()
+        state = dataclasses.replace(jax.lax.scan(step, state, tuple(parts))[0], cost=before)
+        return state, flag(before > 1e8, Status.DIVERGED)
+
+    def _costs(self, layers: tuple[Layer, ...], Z: Array, y: Array) -> tuple[Array, Array]:
+        """Each row's cost, and its outputs."""
+        outputs = forward(layers, self.activation, Z)
+        if self.targets is None:
+            return class_costs(outputs, y, softmax=True), outputs
+        return squared_costs(outputs.T, y), outputs
+
+    def _stepped(self, Z: Array, y: Array, weight: Array, mean_weight: Array) -> Self:
         # Against the mean weight so far, or one example's weight would cancel.
-        shares = weight * (self.seen[0] + count) / (inputs.weight[0] * count)
+        counts, n_rows = weight / mean_weight, (weight > 0).sum()
 
         def cost(layers: tuple[Layer, ...]) -> tuple[Array, tuple[Array, Array]]:
-            outputs = forward(layers, self.activation, Z)
-            if targets is None:
-                costs = class_costs(outputs, y, softmax=True)
-            else:
-                costs = squared_costs(outputs.T, _standardised(y, targets, weight))
+            costs, outputs = self._costs(layers, Z, y)
             mean_cost = (weight * costs).sum() / weight.sum()
-            return (shares * costs).sum() + state._penalty(layers), (mean_cost, outputs)
+            return (counts * costs).sum() / n_rows + self._penalty(layers), (mean_cost, outputs)
 
         optimizer = self._optimizer()
         memory = jax.tree.unflatten(jax.tree.structure(optimizer.init(self.layers)), self.memory)
         layers, memory, extra = batch_update(cost, self.layers, optimizer, memory)
         before, outputs = extra
-        if targets is None and isinstance(self.rate, SettlingRate):
+        if self.targets is None and isinstance(self.rate, SettlingRate):
             # The rate is small because the weights' steps add up. The bias has only its own.
             old, new = self.layers[-1].bias, layers[-1].bias
-            catch_up = weight.sum() / inputs.weight[0] * _prior_shift(outputs, y, shares * count)
+            catch_up = weight.sum() / self.inputs.weight[0] * _prior_shift(outputs, y, counts)
             bias = old + (new - old) * (Z.shape[1] + 1) ** 0.5 + catch_up
             layers = (*layers[:-1], layers[-1]._replace(bias=bias))
-        state = dataclasses.replace(
-            state, layers=layers, memory=tuple(jax.tree.leaves(memory)), cost=before
+        return dataclasses.replace(
+            self, layers=layers, memory=tuple(jax.tree.leaves(memory)), cost=before
         )
-        return state, flag(before > 1e8, Status.DIVERGED)
 
     def _optimizer(self) -> optax.GradientTransformation:
         if isinstance(self.rate, SettlingRate):
@@ -165,7 +187,8 @@ class Descent(State):
 def scale(moments: Moments) -> Float[Array, " d"]:
     """What a column is divided by, or 0 if it has never varied."""
     deviations = moments.deviations()
-    return jnp.where(deviations > 0, jnp.maximum(deviations, moments.unit / _MAX_SCALED_RANGE), 0)
+    varies = deviations > _ROUNDING * jnp.abs(moments.mean[0])
+    return jnp.where(varies, jnp.maximum(deviations, moments.unit / _MAX_SCALED_RANGE), 0)
 
 
 def inverse(moments: Moments) -> Float[Array, " d"]:
