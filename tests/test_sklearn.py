@@ -337,3 +337,13 @@ def test_a_network_does_not_stop_once_it_has_learnt_the_targets_offset():
     rows = rng().normal(size=(3000, 3))
     y = np.sin(2 * rows[:, 0]) + rows[:, 1] * rows[:, 2] + 50
     assert ours.MLPRegressor(max_iter=500, random_state=0).fit(rows, y).score(rows, y) > 0.9
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_class_weights_move_an_svcs_predictions_and_not_its_probabilities():
+    r = np.random.default_rng(0)
+    rows = r.normal(size=(1000, 5))
+    rare = rows[:, 0] + rows[:, 1] + r.normal(size=1000) > 2.5
+    estimator = ours.SVC(probability=True, class_weight="balanced").fit(rows, rare)
+    assert abs(estimator.predict_proba(rows)[:, 1].mean() - rare.mean()) < 0.02
+    assert estimator.predict(rows)[rare].mean() > 0.8

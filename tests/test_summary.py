@@ -210,3 +210,15 @@ def test_idle_columns_of_a_nearly_exact_fit_do_not_look_significant(n_rows):
     peer = sm.OLS(total, sm.add_constant(X)).fit()
     errors = (jc.linear.fit(X, total).weights - peer.params[1:]) / peer.bse[1:]
     assert np.abs(errors[2:]).max() < 0.3
+
+
+def test_survey_weights_are_said_to_count_as_repeats():
+    X, y, weight = rng().normal(size=(50, 1)), rng(1).normal(size=50), rng(2).uniform(500, 1500, 50)
+
+    def notes(weight):
+        return jc.summary(
+            jc.linear.fit(X, y, sample_weight=weight), X, y, sample_weight=weight
+        ).notes
+
+    assert "divide them by their mean" in notes(weight)[0]
+    assert notes(weight / weight.mean()) == notes(weight.round()) == ()

@@ -95,7 +95,8 @@ def summary(
     fits = [Covariance.of(last, likelihood, kind) for likelihood in each]
     parts = [_part(fit, contrasts, clusters) for fit in fits]
     estimates, found, df = (np.concatenate([part[j] for part in parts]) for j in (1, 2, 3))
-    remarks = [*notes.on_model(last, contrasts), *(note for part in parts for note in part.notes)]
+    remarks = [*notes.on_model(last, contrasts), *notes.on_weights(weight)]
+    remarks += [note for part in parts for note in part.notes]
     return Summary(
         tuple(name for part in parts for name in part.names), estimates, found, df,
         notes.title(last, weight.sum(), kind), tuple(dict.fromkeys(remarks)),

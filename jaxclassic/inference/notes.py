@@ -50,6 +50,15 @@ def on_model(model: Regression, contrasts: Contrasts) -> Iterator[str]:
         yield f"The fit ended as {info.status.name}, so the inference is doubtful."
 
 
+def on_weights(weight: Floats) -> Iterator[str]:
+    n_rows = np.count_nonzero(weight)
+    if (weight % 1).any() and not 0.8 < weight.sum() / n_rows < 1.25:
+        yield (
+            f"Weights count as repeats, so these {n_rows:,} rows stand for {weight.sum():,.0f}. "
+            f"If they are survey or precision weights, divide them by their mean."
+        )
+
+
 def on_noise(
     fit: Covariance, variances: Floats, clusters: scipy.sparse.csr_array | None
 ) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The support vector classifiers, with their attributes in LIBSVM's and LIBLINEAR's layouts."""
 
+import dataclasses
 from typing import ClassVar, Self
 
 import jax.numpy as jnp
@@ -53,7 +54,7 @@ class SVC(Classifier[svm.SVM], sklearn.svm.SVC):
             scikit-learn. The sigmoid kernel may have several optima, so LIBSVM's may differ.
         decision_function_shape, break_ties: as in scikit-learn.
         probability: whether to calibrate probabilities. `predict` then gives the likeliest class,
-            which scikit-learn's need not.
+            after any `class_weight`, which scikit-learn's need not.
         tol: the violation of the optimality conditions at which to stop.
         max_iter: the most rounds, each of many updates, or -1 for the library's own limit.
             `n_iter_` counts the same rounds.
@@ -101,6 +102,10 @@ class SVC(Classifier[svm.SVM], sklearn.svm.SVC):
             sample_weight=weights_of(rows, sample_weight), tol=self.tol,
             max_iter=None if self.max_iter < 0 else self.max_iter, progress=bool(self.verbose),
         )  # fmt: skip
+        if model.sigmoids is not None:  # LIBSVM's probabilities are of the rows as they came
+            odds = class_signs(k, "one_vs_one") @ np.log(np.maximum(self.class_weight_, 1e-30))
+            sigmoids = model.sigmoids - np.c_[0 * odds, odds].astype(model.sigmoids.dtype)
+            model = dataclasses.replace(model, sigmoids=sigmoids)
         self._keep(model)
         order = np.argsort(index[model.support], kind="stable")
         self.support_ = model.support[order].astype(np.int32)
@@ -160,6 +165,8 @@ class SVC(Classifier[svm.SVM], sklearn.svm.SVC):
             raise InputError("break_ties must be False when decision_function_shape is 'ovo'.")
         if self.break_ties and len(getattr(self, "classes_", ())) > 2 and not self._is_calibrated():
             return self.classes_[self.decision_function(X).argmax(1)]
+        if self._is_calibrated() and np.ptp(getattr(self, "class_weight_", 0)):
+            return self.classes_[(self.predict_proba(X) * self.class_weight_[None]).argmax(1)]
         return super().predict(X)
 
     def _is_calibrated(self) -> bool:

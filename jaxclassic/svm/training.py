@@ -78,7 +78,8 @@ def fit(
             a fifth of the rows. `predict` then gives the likeliest class, which near the boundary
             may differ from the one that `decision_function` favours.
         fit_bias: False leaves out the bias, for the linear kernel.
-        class_weight: "balanced", or a factor on C for each class, by label or in order.
+        class_weight: "balanced", or a factor on C for each class, by label or in order. Any
+            probabilities are those of classes that are weighted so.
         n_classes: needed if `y` is traced; its labels are then 0 to `n_classes - 1`.
         sample_weight: a factor on C for each row. 0 drops the row.
         max_iter: the most rounds for each classifier.
