@@ -126,6 +126,29 @@ def test_no_pair_of_classes_reads_the_kernel_rows_of_the_pair_before():
     close(model.classifier_scores(X), -peer.decision_function(X), 0, 5e-3)
 
 
+@pytest.mark.interface
+def test_many_linear_classifiers_are_the_same_by_the_dual_in_pairs_or_traced():
+    r, y = rng(), np.arange(600) % 6
+    X, weight = r.normal(size=(600, 8)) + 2 * np.eye(8)[y], r.integers(1, 4, 600) * (y != 5) + 0.5
+    peer = SVC(kernel="linear", decision_function_shape="ovo", tol=1e-6).fit(X, y, weight)
+    fit = functools.partial(svm.fit, y=y, kernel=LINEAR, sample_weight=weight)
+    for model in (fit(X), jax.jit(fit)(X)):
+        close(model.classifier_scores(X), -peer.decision_function(X), 0, 2e-2)
+        assert len(np.setxor1d(model.support, peer.support_)) <= 4
+    # The dual cannot solve this, and gives way to the primal.
+    units = np.logspace(0, 4, 8)
+    close(fit(X * units).info.objective, jax.jit(fit)(X * units).info.objective, 1e-3)
+
+
+@pytest.mark.interface
+def test_the_pairs_of_a_few_long_rows_share_one_kernel_matrix():
+    r, y = rng(), np.arange(500) % 4
+    X = r.normal(size=(500, 60)) + 2.5 * np.eye(60)[y]
+    peer = SVC(gamma=1 / 50, decision_function_shape="ovo").fit(X, y)
+    model = svm.fit(X, y, kernel=kernels.Gaussian(5))
+    close(model.classifier_scores(X), -peer.decision_function(X), 0, 5e-3)
+
+
 @pytest.mark.parametrize("kernel", [LINEAR, kernels.Polynomial(2, 0.5)])
 @pytest.mark.interface
 def test_one_vs_all_is_a_machine_for_each_class(kernel):

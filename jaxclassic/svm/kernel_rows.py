@@ -11,6 +11,7 @@ from jaxclassic._backend import hardware
 from jaxclassic._data.boundary import pad_rows
 from jaxclassic._data.rows import Block, Rows
 
+WHOLE_ROWS = 1024  # up to this many are one working set
 _MAX_CACHE_CELLS = 2**28
 _MIN_CACHED_FEATURES = 48  # below this, a kernel row is computed as quickly as it is read
 
@@ -39,9 +40,25 @@ class Cache(NamedTuple):
         return self._replace(owner=owner, next=start)
 
 
+class KernelMatrix(NamedTuple):
+    """The whole kernel of a few long rows, which every round of every classifier then shares."""
+
+    values: Float[Array, "m m"]
+
+    @staticmethod
+    def if_small(kernel: kernels.Kernel, rows: Rows) -> "KernelMatrix | None":
+        costly = rows.n_features >= _MIN_CACHED_FEATURES
+        if isinstance(kernel, kernels.Precomputed) or not costly or rows.size > WHOLE_ROWS:
+            return None
+        return KernelMatrix(kernel._matrix(rows.X, rows.X))
+
+    def _matrix(self, A: Int[Array, "n 1"], B: Int[Array, "k 1"]) -> Float[Array, "n k"]:
+        return jnp.take(jnp.take(self.values, A[:, 0], 0, mode="clip"), B[:, 0], 1, mode="clip")
+
+
 def is_cached(kernel: kernels.Kernel, rows: Rows) -> bool:
     computed = not isinstance(kernel, kernels.Linear | kernels.Precomputed)
-    return computed and rows.n_features >= _MIN_CACHED_FEATURES and rows.size > 1024
+    return computed and rows.n_features >= _MIN_CACHED_FEATURES and rows.size > WHOLE_ROWS
 
 
 def new_cache(kernel: kernels.Kernel, rows: Rows) -> Cache | None:

@@ -11,22 +11,25 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxclassic import kernels
 from jaxclassic._backend import hardware
 from jaxclassic._base.precision import epsilon
-from jaxclassic._base.pytree import is_traced, pytree, repair, select, static
+from jaxclassic._base.pytree import pytree, repair, select, static
 from jaxclassic._base.status import RUNNING, Status, flag
-from jaxclassic._data.rows import Block, Rows, padded_size
+from jaxclassic._data.rows import Block, Rows
 from jaxclassic._exec.loop import OneStart
 from jaxclassic._linalg.maxima import argmax
-from jaxclassic.svm.kernel_rows import Cache, is_cached, kernel_times, new_cache
-
-_FEW_ROWS = 256  # fewer would save too little to repay another program
-_WHOLE_ROWS = 1024  # up to this many are one working set
+from jaxclassic.svm.kernel_rows import (
+    WHOLE_ROWS,
+    Cache,
+    KernelMatrix,
+    kernel_times,
+    new_cache,
+)
+from jaxclassic.svm.pairs import as_rows, rows_of_pair
 
 
 class Dual(NamedTuple):
@@ -52,17 +55,6 @@ class Progress(NamedTuple):
     status: Int[Array, ""]
 
 
-def pair_size(kernel: kernels.Kernel, rows: Rows, n_classes: int) -> int | None:
-    """Room for the rows of any two classes, if that costs less than sharing their kernel rows."""
-    if is_traced(rows.y) or isinstance(kernel, kernels.Precomputed) or rows.size <= _FEW_ROWS:
-        return None
-    counted = None if is_traced(rows.weight) else np.asarray(rows.weight) > 0
-    size = max(padded_size(int(np.sort(np.bincount(rows.y, counted))[-2:].sum())), _FEW_ROWS)
-    # A point may be a support vector against every other class, each time with a new kernel row.
-    repeated = is_cached(kernel, rows) and (n_classes - 1) * size > 3 * rows.size
-    return None if size > 0.6 * rows.size or repeated else size
-
-
 @pytree
 class Smo(OneStart):
     kernel: kernels.Kernel
@@ -71,11 +63,13 @@ class Smo(OneStart):
     signs: Float[Array, "p classes"]
     max_rounds: int = static()  # for each classifier
     pair_size: int | None = static()
+    gives_up: bool = static()  # whether a classifier that is not solved ends the fit
+    matrix: KernelMatrix | None
 
     def init(self, rows: Rows, start: Array) -> Progress:
-        p, zero = len(self.signs), jnp.int32(0)
+        rows, p, zero = self._reading(rows), len(self.signs), jnp.int32(0)
         own = None if self.pair_size is None else self._own_rows(rows, zero)
-        seen = _as_rows(own, rows)
+        seen = as_rows(own, rows)
         return Progress(
             self._fresh(seen, zero), own, new_cache(self.kernel, seen), zero,
             jnp.zeros((p, rows.size)), jnp.zeros(p), jnp.zeros(p), zero > 0, jnp.zeros(()),
@@ -83,7 +77,8 @@ class Smo(OneStart):
         )  # fmt: skip
 
     def step(self, rows: Rows, state: Progress) -> Progress:
-        own, seen = state.own, _as_rows(state.own, rows)
+        rows = self._reading(rows)
+        own, seen = state.own, as_rows(state.own, rows)
         y = self.signs[state.current][seen.y]
         low, high = (self.C * seen.weight * bound(y, 0) for bound in (jnp.minimum, jnp.maximum))
         dual, K, cache = self._round(seen, state.dual, low, high, state.cache)
@@ -102,8 +97,9 @@ class Smo(OneStart):
         if own is not None:
             own = repair(ended, lambda _: self._own_rows(rows, index), own)
             cache = cache and cache.emptied(ended)
-        dual = select(ended, self._fresh(_as_rows(own, rows), index), dual)
-        status = flag(index < len(self.signs), RUNNING, flag(doubtful, Status.BADLY_SCALED))
+        dual = select(ended, self._fresh(as_rows(own, rows), index), dual)
+        running = (index < len(self.signs)) & ~(doubtful & self.gives_up)
+        status = flag(running, RUNNING, flag(doubtful, Status.BADLY_SCALED))
         return Progress(
             dual, own, cache, index, coefficients, intercept, values, doubtful, values.sum(), status
         )
@@ -111,14 +107,17 @@ class Smo(OneStart):
     def conclude(self, rows: Rows, state: Progress) -> Progress:
         return state._replace(own=None, cache=None)
 
+    def _reading(self, rows: Rows) -> Rows:
+        """Where the kernel's matrix is known, a row is only its index there."""
+        indices = jnp.arange(rows.size, dtype=jnp.int32)[:, None]
+        return rows if self.matrix is None else dataclasses.replace(rows, X=indices)
+
     def _own_rows(self, rows: Rows, index: Array) -> Block:
-        member = (self.signs[index][rows.y] != 0) & (rows.weight > 0)
-        (indices,) = jnp.nonzero(member, size=self.pair_size, fill_value=rows.size)
-        block = rows.take(indices.astype(jnp.int32))
-        return block._replace(weight=jnp.where(indices < rows.size, block.weight, 0))
+        assert self.pair_size is not None
+        return rows_of_pair(rows, self.signs[index], self.pair_size)
 
     def _fresh(self, rows: Rows, index: Array) -> Dual:
-        y, half = self.signs[index][rows.y], _set_size() // 2 * (rows.size > _WHOLE_ROWS)
+        y, half = self.signs[index][rows.y], _set_size() // 2 * (rows.size > WHOLE_ROWS)
         empty = jnp.full(half, rows.size, jnp.int32)
         return Dual(jnp.zeros_like(y), y, empty, jnp.zeros((half, half)), jnp.int32(0))
 
@@ -134,7 +133,7 @@ class Smo(OneStart):
         if isinstance(self.kernel, kernels.Precomputed):
             new = jnp.take(X[half:], chosen, 1, mode="clip")
         else:
-            new = self.kernel._matrix(X[half:], X)
+            new = (self.matrix or self.kernel)._matrix(X[half:], X)
         K = jnp.block([[dual.corner, new[:, :half].T], [new]])
         K = jnp.where((own_low < own_high)[:, None] & (own_low < own_high)[None], K, 0)
         solved = _solve_set(K, beta, g, own_low, own_high, self.tol, whole=not half)
@@ -146,10 +145,6 @@ class Smo(OneStart):
         beta = dual.beta.at[chosen].set(solved, mode="drop")
         g = dual.g - jnp.where(low < high, change, 0)
         return Dual(beta, g, chosen[kept], K[kept, kept], dual.rounds + 1), K, cache
-
-
-def _as_rows(own: Block | None, rows: Rows) -> Rows:
-    return rows if own is None else dataclasses.replace(rows, X=own.X, y=own.y, weight=own.weight)
 
 
 def _extremes(beta: Array, g: Array, low: Array, high: Array) -> tuple[Array, Array]:
@@ -173,7 +168,7 @@ def _set_size() -> int:
 def _working_set(dual: Dual, low: Array, high: Array) -> Array:
     """The newer half of the last set, and the worst violators. Unused slots are out of range."""
     m = len(low)
-    if m <= _WHOLE_ROWS:
+    if m <= WHOLE_ROWS:
         return jnp.arange(m, dtype=jnp.int32)
     chosen = dual.recent
     for score in (

@@ -31,18 +31,23 @@ from jaxclassic._data.class_weights import (
 from jaxclassic._data.labels import find_classes
 from jaxclassic._data.rows import Rows, padded_size
 from jaxclassic._data.shards import Devices
+from jaxclassic._data.sources import Source
 from jaxclassic._data.sparse import Sparse
 from jaxclassic._data.sparse_input import suits_sparse_solver
 from jaxclassic._exec import driver, loop
 from jaxclassic._exec.checkpoints import CheckpointPath
 from jaxclassic._exec.plan import Iterate, Plan, Step, When
+from jaxclassic._exec.runner import Runner
 from jaxclassic._linalg import implicit
 from jaxclassic.svm import calibration
+from jaxclassic.svm.kernel_rows import WHOLE_ROWS, KernelMatrix
 from jaxclassic.svm.model import MULTICLASS, SVM, KernelLike, class_signs, row_indices
+from jaxclassic.svm.pairs import PrimalInPairs, pair_size
 from jaxclassic.svm.primal import Primal, WidePrimal, measure_columns
-from jaxclassic.svm.smo import Smo, pair_size
+from jaxclassic.svm.smo import Smo
 
 MAX_KERNEL_ROWS = 1_000_000
+_MANY_CLASSES, _TRIAL_ROUNDS = 5, 3
 
 
 @processes.collective
@@ -137,17 +142,38 @@ def fit(
         f"{n_classifiers:,} classifiers",
         "Use fewer classes, or one_vs_all.",
     )
+    whole = devices is None and axis_name is None and _is_narrow(data.rows) and fit_bias
+    copies_pairs = not primal or (whole and k >= _MANY_CLASSES)
     usual = 500 if primal else 1000 + data.rows.size // 8
     rounds = settings.count("max_iter", usual if max_iter is None else max_iter)
     plan = (_PrimalPlan if primal else _DualPlan)(
         kernel, settings.number("C", C, strict=True), settings.number("tol", tol, strict=True),
         read_class_weights(class_weight, labels, y), k, multiclass, rounds,
-        pair_size(kernel, data.rows, k) if in_pairs and not primal else None,
+        pair_size(kernel, data.rows, k) if in_pairs and copies_pairs else None,
         max_iter=rounds if primal else rounds * n_classifiers,
     )  # fmt: skip
-    model = driver.with_fields(driver.run(plan, data, progress, checkpoint), labels=labels)
-    model = _support_only(model)
+    model = _support_only(driver.with_fields(_run(plan, data, progress, checkpoint), labels=labels))
     return _calibrated(model, plan, data) if probability else model
+
+
+def _run(
+    plan: "_Plan", data: Data, progress: bool = False, checkpoint: CheckpointPath = None
+) -> SVM:
+    if not progress and checkpoint is None and (dual := _for_small_pairs(plan, data)):
+        model = Runner(dual, data, False, None).run()
+        if model.info.converged:
+            return driver.with_fields(model, origin=data.origin, columns=data.columns)
+    return driver.run(plan, data, progress, checkpoint)
+
+
+def _for_small_pairs(plan: "_Plan", data: Data) -> "_DualPlan | None":
+    """A brief trial of the dual, which solves many small linear problems far sooner if it can."""
+    small = isinstance(plan, _PrimalPlan) and 0 < (plan.pair_size or 0) <= WHOLE_ROWS
+    if not small or isinstance(data.rows.X, Source) or under_trace(plan, data.rows):
+        return None
+    rounds = min(plan.rounds, _TRIAL_ROUNDS)
+    dual = _DualPlan(**vars(plan), gives_up=True)
+    return dataclasses.replace(dual, rounds=rounds, max_iter=rounds * plan.n_classes**2)
 
 
 def _is_tall(X: object) -> bool:
@@ -168,7 +194,7 @@ def _calibrated(model: SVM, plan: "_Plan", data: Data) -> SVM:
 
     def rescored(scores: Array, fold: Array | int) -> tuple[Array, None]:
         part = dataclasses.replace(rows, weight=_without_fold(rows.weight, folds, fold))
-        fitted = _support_only(driver.run(plan, dataclasses.replace(data, rows=part)))
+        fitted = _support_only(_run(plan, dataclasses.replace(data, rows=part)))
         return _scored(fitted._bare(), rows, folds, fold, scores), None
 
     scores = jnp.zeros((rows.size, model.intercept.shape[-1]))
@@ -254,9 +280,14 @@ class _Plan(Plan):
 
 @pytree
 class _DualPlan(_Plan):
+    gives_up: bool = static(default=False)
+
     def prepare(self, rows: Rows) -> tuple[Smo, Array]:
         kernel = self.kernel._for_rows(rows)
-        solver = Smo(kernel, self.C, self.tol, self._signs(), self.rounds, self.pair_size)
+        solver = Smo(
+            kernel, self.C, self.tol, self._signs(), self.rounds, self.pair_size, self.gives_up,
+            KernelMatrix.if_small(kernel, rows),
+        )  # fmt: skip
         return solver, jnp.zeros(1)
 
     def finish(self, rows: Rows, solver: Smo, runs: loop.Run) -> SVM:
@@ -296,10 +327,11 @@ class _PrimalPlan(_Plan):
     def remeasure(self, rows: Rows, _: _Measured) -> Primal:
         return Primal.of_dependent_columns(rows, self.C, self.tol)
 
-    def start(self, rows: Rows, measured: _Measured) -> tuple[Primal, Array]:
-        return measured.solver, self._signs()
+    def start(self, rows: Rows, measured: _Measured) -> tuple[loop.Solver, Array]:
+        size = self.pair_size
+        return PrimalInPairs(measured.solver, size) if size else measured.solver, self._signs()
 
-    def finish(self, rows: Rows, solver: Primal, runs: loop.Run) -> SVM:
+    def finish(self, rows: Rows, solver: loop.Solver, runs: loop.Run) -> SVM:
         state, info = runs.state, driver.combined(jax.vmap(loop.Run.info)(runs))
         code = jnp.where(info.code == Status.MAX_ITER, Status.BADLY_SCALED, info.code)
         own = (state.alpha * state.signs[:, rows.y] * rows.weight[None]).T
