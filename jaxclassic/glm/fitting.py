@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from jaxclassic._backend import processes
+from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import is_traced, pytree, static, take
@@ -25,7 +26,7 @@ from jaxclassic._exec.checkpoints import CheckpointPath
 from jaxclassic._exec.model import Model
 from jaxclassic._linalg import implicit
 from jaxclassic._linalg.preconditioning import Affine
-from jaxclassic.glm import warm_starts
+from jaxclassic.glm import warm_starts, wide
 from jaxclassic.glm.choosing import Penalties, choose_exact_method, read_path, read_penalties
 from jaxclassic.glm.families import (
     BaseFamily,
@@ -39,6 +40,7 @@ from jaxclassic.glm.families import (
 from jaxclassic.glm.family_problem import FamilyLoss
 from jaxclassic.glm.model import GLM, read_responses
 from jaxclassic.glm.problem import SharedFields
+from jaxclassic.glm.proximal import ProximalNewton
 from jaxclassic.glm.robust import HuberLoss, QuantileLoss
 from jaxclassic.glm.training import GlmPlan
 
@@ -191,11 +193,27 @@ def _fit(
         data, 1, penalties, max_iter, tol, robust=isinstance(family, Robust)
     )
     plan = FamilyPlan(
-        method, penalties.l2, None, family, offset is not None, l1=penalties.l1, max_iter=max_iter,
-        warm=warm_starts.offered(1, data, target_origin),
-    )  # fmt: skip
+        method, penalties.l2, None, family, offset is not None, l1=penalties.l1, max_iter=max_iter
+    )
+    plain = not (isinstance(method, ProximalNewton) or progress or checkpoint)
+    if plain and (found := wide.solve_in_span(plan, data, _params_of)):
+        model = dataclasses.replace(_as_model(plan, found[0]), info=found[1])
+        return driver.with_fields(
+            model, origin=data.origin, target_origin=target_origin, columns=data.columns
+        )
+    plan = dataclasses.replace(plan, warm=warm_starts.offered(1, data, target_origin))
     model = driver.run(plan, data, progress, checkpoint)
     return warm_starts.remembered(driver.with_fields(model, target_origin=target_origin))
+
+
+@compiled()
+def _params_of(model: GLM) -> Affine:
+    return model._affine()
+
+
+@compiled()
+def _as_model(plan: "FamilyPlan", params: Affine) -> GLM:
+    return plan.model(params)
 
 
 def _require_a_start(family: BaseFamily, rows: Rows) -> None:

@@ -35,7 +35,7 @@ _WEIGHT_ROUNDINGS = 800  # a larger correction is itself rounding, which a penal
 
 
 class _Span(NamedTuple):
-    reference: Float[Array, " d"]  # the row that the others are measured from
+    reference: Float[Array, " d"]  # the row that the others are measured from, if there is a bias
     coordinates: Float[Array, "m m"]
     inverse: Float[Array, "m m"]  # from weights on the coordinates to a combination of the rows
     usable: Bool[Array, ""]
@@ -48,9 +48,7 @@ def solve_in_span(
     rows = data.rows
     wide = rows.n_features > max(2 * rows.size, _LEAST_FEATURES)
     whole = data.devices is None and rows.axis is None and not isinstance(rows.X, Sparse | Streamed)
-    if not (wide and whole and rows.centred and rows.size <= MAX_WHITENED_FEATURES) or under_trace(
-        plan, rows
-    ):
+    if not (wide and whole and rows.size <= MAX_WHITENED_FEATURES) or under_trace(plan, rows):
         return None
     with blas_threads.limited_for(rows.size):
         return _solved(plan, data, params_of)
@@ -72,9 +70,9 @@ def _solved(
 
 @compiled()
 def _span_of(rows: Rows) -> _Span:
-    first = rows.weight.argmax()
-    used = (rows.weight > 0) & (jnp.arange(rows.size) != first)
-    reference = rows.take(first[None]).X
+    first, used = rows.weight.argmax(), rows.weight > 0
+    reference = rows.take(first[None]).X * rows.centred
+    used &= (jnp.arange(rows.size) != first) | (not rows.centred)
     gram = moments.gram_of_rows(_as_array(rows), reference[0])
     gram = jnp.where(used[:, None] & used[None], gram, jnp.eye(rows.size))
     factor = factorisations.cholesky(gram)
@@ -121,5 +119,6 @@ def _in_features(rows: Rows, span: _Span, found: Affine) -> tuple[Affine, Bool[A
     expected = jnp.where(live, scores + found.intercept[:, None], jnp.nan)
     error = jnp.where(live, jnp.abs(params.scores(X) - expected), 0).max(1)
     # Medians, so that a far target does not excuse an error in the others.
-    spread = jnp.nanmedian(jnp.abs(expected - jnp.nanmedian(expected, 1, keepdims=True)), 1)
+    middle = jnp.nanmedian(expected, 1, keepdims=True) * rows.centred
+    spread = jnp.nanmedian(jnp.abs(expected - middle), 1)
     return params, slight & (error <= _SCORE_ROUNDINGS * epsilon() * spread).all()

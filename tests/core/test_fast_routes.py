@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn.linear_model import PoissonRegressor
 
 import jaxclassic as jc
 from jaxclassic._data.host_copy import aligned_zeros, shifted_parts
@@ -297,3 +298,16 @@ def test_ica_of_many_rows_starts_near_its_sources():
     model = jc.ica.fit(X := sources @ rng.normal(size=(4, 4)))
     assert model.info.n_iter <= 2
     assert np.abs(np.corrcoef(sources.T, model.transform(X).T)[:4, 4:]).max(1).min() > 0.9999
+
+
+@pytest.mark.parametrize("fit_bias", [True, False])
+def test_a_wide_poisson_regression_is_solved_in_the_span_of_its_rows(fit_bias, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(60, 1500)) + 0.3
+    y, solved = np.random.default_rng(1).poisson(np.exp(X[:, 0])), []
+    original = wide._solved
+    monkeypatch.setattr(wide, "_solved", lambda *args: solved.append(original(*args)) or solved[-1])
+    peer = PoissonRegressor(alpha=30 / 60, fit_intercept=fit_bias, tol=1e-10, max_iter=1000)
+    model = jc.glm.fit(X, y, l2=30, fit_bias=fit_bias)
+    assert solved[0] is not None
+    np.testing.assert_allclose(model.weights, peer.fit(X, y).coef_, atol=1e-5)
+    np.testing.assert_allclose(model.bias, peer.intercept_, atol=1e-3)
