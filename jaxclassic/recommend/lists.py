@@ -17,6 +17,7 @@ from jaxclassic.recommend.implicit import Confidence
 from jaxclassic.recommend.ranker import Ranker, Utilities, history_weights
 from jaxclassic.recommend.ratings import Ratings
 from jaxclassic.recommend.serving import Indices, Numbers
+from jaxclassic.recommend.similarity import ChoiceVectors, FactorVectors, ItemVectors
 
 Order = Literal["relevance", "rating"]
 
@@ -188,6 +189,12 @@ class ListBuilder:
         return serving.implicit_contributions(
             self._gram, self._items[0, own], *confidence.terms(counts)
         )
+
+    @functools.cached_property
+    def item_vectors(self) -> ItemVectors:
+        if self.ranker is not None and not self.ratings.spread:
+            return ChoiceVectors(self.ratings.as_matrix(np.ones(len(self.ratings))))
+        return FactorVectors(self._items)
 
     @property
     def _items(self) -> Numbers:

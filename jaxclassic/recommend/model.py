@@ -1,5 +1,6 @@
 """The fitted recommender: serving by id, and its objective."""
 
+import functools
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
@@ -248,25 +249,15 @@ class Recommender(Trainable):
             >>> model.similar("tea", 1).items.tolist()
             ['jam']
         """
-        table, counts = self._list_builder().draws.items, self.ratings.item_counts
+        vectors, n = self._list_builder().item_vectors, settings.count("n", n)
         (index,) = look_up_all(self.ratings.item_ids, [item], "items")
-        if self.ranker is not None and not self.ratings.spread:
-            found = serving.overlaps(self.ratings.as_matrix(np.ones(len(self.ratings))), index)
-        else:
-            found = serving.similarity(table, index)
-        informed = (found.squares > 0) & (self.noise is None or counts > 0)
+        informed = (vectors.squares > 0) & (self.noise is None or self.ratings.item_counts > 0)
         if not informed[index]:
             raise InputError(f"Nothing is known of {item!r}: it has no ratings, or no factors.")
-        if settings.choice("metric", metric, ("distance", "cosine")) == "cosine":
-            lengths = np.sqrt(np.where(informed, found.squares, 1))
-            scores: Numbers = found.products / lengths / lengths[index]
-        else:
-            scores = -found.distances
         informed[index] = False
-        best = serving.top_indices(scores, informed, settings.count("n", n))
-        return Ranking(
-            self.ratings.item_ids[best], scores[best] * (1 if metric == "cosine" else -1)
-        )
+        by_cosine = settings.choice("metric", metric, ("distance", "cosine")) == "cosine"
+        best, scores = (vectors.cosines if by_cosine else vectors.nearest)(index, informed, n)
+        return Ranking(self.ratings.item_ids[best], scores)
 
     @staticmethod
     def from_params(
@@ -347,6 +338,10 @@ class Recommender(Trainable):
     def _list_builder(self) -> ListBuilder:
         if is_traced(self.draws, self.item_means):
             raise TracingError("Items are ranked on the host. Call this outside jit and vmap.")
+        return self._kept_builder
+
+    @functools.cached_property
+    def _kept_builder(self) -> ListBuilder:
         draws, means = self._on_host()
         prior = jax.tree.map(np.asarray, self.prior)
         return ListBuilder(

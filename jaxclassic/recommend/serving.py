@@ -1,10 +1,8 @@
 """Scores and new users from a recommender's factors, on the host and by index."""
 
 from types import ModuleType
-from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 from jaxtyping import Array
 from numpy.typing import NDArray
 
@@ -80,31 +78,6 @@ def ridge_gram(items: Numbers, l2: float) -> Numbers:
 def _least_ridge(Z: Numbers) -> float:
     """A trace of ridge picks the smallest factors where there is no penalty."""
     return 1e-9 * float(np.square(Z).mean()) + 1e-30
-
-
-class Similarity(NamedTuple):
-    """Of each item's vector to one item's."""
-
-    squares: Numbers  # of their own lengths
-    products: Numbers
-    distances: Numbers
-
-
-def similarity(table: Array, index: int) -> Similarity:
-    """By the items' factors, over the draws."""
-    squares, products = (
-        np.einsum("sik,sik->i", table, table),
-        np.einsum("sik,sk->i", table, table[:, index]),
-    )
-    return Similarity(
-        squares, products, np.sqrt(np.square(table - table[:, index, None]).sum(2).mean(0))
-    )
-
-
-def overlaps(chosen: scipy.sparse.csr_array, index: int) -> Similarity:
-    """By their columns in a table of ones."""
-    squares, products = chosen.sum(0), chosen[:, [index]].toarray()[:, 0] @ chosen
-    return Similarity(squares, products, np.sqrt(squares + squares[index] - 2 * products))
 
 
 def top_indices(scores: Numbers, allowed: NDArray[np.bool_], n: int) -> Indices:
