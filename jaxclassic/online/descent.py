@@ -38,7 +38,7 @@ _NAMED = {name: getattr(optax, name) for name in ("adam", "adamw", "adagrad", "r
 # A column that has hardly varied yet would be huge when it does.
 _MAX_SCALED_RANGE = 10
 _ROUNDING = 2.0**-46  # of a value that is kept as two float32s
-_STEP_ROWS = 256  # one step would learn little from a far larger batch
+_STEP_ROWS, _MOST_STEPS = 256, 256  # one step would learn little from a far larger batch
 _FAR = 50  # times the range of a column's other values
 _LEAST_ROWS = 16  # to know that range by
 
@@ -122,7 +122,9 @@ class Descent(State):
         Z = _standardised(X, inputs, weight)
         y = y if targets is None else _standardised(y, targets, weight)
         mean_weight = inputs.weight[0] / (self.seen[0] + count)
-        n_steps = len(weight) // hardware.halved(len(weight), _STEP_ROWS)
+        n_steps = len(weight) // hardware.halved(
+            len(weight), max(_STEP_ROWS, len(weight) // _MOST_STEPS)
+        )
         if n_steps == 1 or isinstance(Z, Sparse) or not isinstance(self.rate, SettlingRate):
             state = state._stepped(Z, y, weight, mean_weight)
             return state, flag(state.cost > 1e8, Status.DIVERGED)
