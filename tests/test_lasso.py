@@ -135,3 +135,16 @@ def test_bad_penalties_are_named():
         jc.linear.path(X, y, [1, 2], l1=[1, 2, 3])
     with pytest.raises(jc.InputError, match="jc.summary"):
         jc.linear.standard_errors(jc.linear.fit(X, y, l1=1), X, y)
+
+
+def test_standardised_rare_categories_neither_stall_a_logistic_lasso_nor_make_it_warn():
+    r = np.random.default_rng(0)
+    codes = np.minimum(r.zipf(1.6, (1500, 6)), 40)
+    flags = (codes[:, :, None] == np.arange(1, 41)).reshape(1500, -1)
+    X = np.c_[r.normal(size=(1500, 5)), flags[:, flags.any(0)], np.eye(1500, 1), np.eye(1500, 1)]
+    X = (X - X.mean(0)) / X.std(0)
+    y = X[:, :5].sum(1) + X[:, 5:] @ r.normal(0, 0.1, X.shape[1] - 5) + r.normal(0, 0.3, 1500) > 0
+    model = jc.logistic.fit(X, y, l1=0.3, l2=0)
+    gradient = X.T @ (model.predict_proba(X)[:, 1] - y)
+    assert model.info.converged
+    assert np.abs(gradient).max() < 0.3 * 1.02

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -54,50 +53,13 @@ def run_trials(
 
     Given the `targets` as an array, it may fit a few trials eagerly.
     """
-    objectives: list[list[float]] = []  # of the first setting, until two differ
-
-    def with_infos(model: object) -> tuple[T, list[Info]]:
-        return evaluate(model), _nodes(model, Info)
-
-    for number, (result, infos) in _results(fit, X, y, trials, with_infos, targets):
-        alike = all(x is trials[0].options[name] for name, x in trials[number].options.items())
-        if alike and objectives[:1] == objectives[-1:]:
-            objectives.append(_objectives(infos))
-        yield number, result
-    if len(objectives) > 1 and objectives[0] == objectives[-1] and any(objectives[0]):
-        _require_use_of_weights(fit, (X,) if y is None else (X, y), trials[0])
-
-
-def _require_use_of_weights(fit: Fit, data: tuple[object, ...], trial: Trial) -> None:
-    """The folds of a very regular table may give one objective too, but other weights would not."""
-    weights = trial.weight(), trial.weight() * np.linspace(1e-6, 1e-4, len(trial.weight()))
-    with warnings.catch_warnings(action="ignore"):
-        models = [fit(*data, sample_weight=weight, **trial.options) for weight in weights]
-    if _objectives(_nodes(models[0], Info)) == _objectives(_nodes(models[1], Info)):
-        raise InputError(
-            "The fit ignores its sample_weight, so it would learn from the held-out rows. A fold "
-            "is a set of weights, which the function must pass on."
-        )
-
-
-def _objectives(infos: list[Info]) -> list[float]:
-    return [float(np.asarray(info.objective).sum()) for info in infos]
-
-
-def _results(
-    fit: Fit,
-    X: Features,
-    y: ArrayLike | None,
-    trials: list[Trial],
-    evaluate: Callable[[Any], tuple[T, list[Info]]],
-    targets: NDArray[Any] | None,
-) -> Iterator[tuple[int, tuple[T, list[Info]]]]:
 
     def fitted(fixed: Options, weight: ArrayLike, traced: Options) -> object:
         return fit(X, *([] if y is None else [y]), sample_weight=weight, **fixed, **traced)
 
     def fit_one(fixed: Options, weight: ArrayLike, traced: Options) -> tuple[T, list[Info]]:
-        return evaluate(fitted(fixed, weight, traced))
+        model = fitted(fixed, weight, traced)
+        return evaluate(model), _nodes(model, Info)
 
     @functools.lru_cache(1)
     def eager_model(number: int) -> object:
@@ -106,7 +68,7 @@ def _results(
         with start.in_use() if start else contextlib.nullcontext():
             return fitted(options, weight(), {})
 
-    def eagerly(number: int) -> tuple[int, tuple[T, list[Info]]]:
+    def eagerly(number: int) -> tuple[int, T]:
         return number, evaluate(eager_model(number))
 
     # Each fold's fit starts from its last one, which is of the neighbouring penalty or size.
@@ -138,12 +100,14 @@ def _results(
         try:
             stacked = jax.tree.map(lambda *each: np.stack(each).astype(working_dtype()), *batch)
             with copy.in_use():
-                results = jax.device_get(jax.vmap(functools.partial(fit_one, fixed))(*stacked))
-            succeeded = not any(info.failed.any() for info in results[1])
+                results, infos = jax.device_get(
+                    jax.vmap(functools.partial(fit_one, fixed))(*stacked)
+                )
+            succeeded = not any(info.failed.any() for info in infos)
         except NEEDS_CONCRETE:
             succeeded = False
         if succeeded:
-            check(results[1])
+            check(infos)
             yield from ((number, take(results, index)) for index, number in enumerate(numbers))
         else:  # a fit that cannot be traced then runs, and one that fails names its cause
             yield from map(eagerly, numbers)

@@ -73,6 +73,7 @@ class Step:
     problem: GlmProblem
     coordinates: Coordinates
     ridge: Vector
+    cost_scale: Float[Array, ""]  # about the most that a step could gain
 
     def recentred(self) -> "Step":
         """Conjugate gradients are slow unless the bias is uncorrelated with the weights."""
@@ -142,6 +143,10 @@ class Step:
         mass, first = ((part * of_bias).sum(1) for part in (jnp.diag(hessian)[None], hessian))
         shift = jnp.zeros_like(model.point).at[chosen].set(jnp.where(mass > 1e-30, first / mass, 0))
         hessian += jnp.diag(self.ridge[chosen])
+        # If a weight's rows have lost their curvature, its step would promise an impossible gain.
+        pull = jnp.maximum(jnp.abs(model.gradient) - model.l1, 0)[chosen]
+        least = jnp.square(pull / jnp.sqrt(self.cost_scale)) * (not self.problem.quadratic)
+        hessian += jnp.diag(jnp.maximum(least - jnp.diag(hessian), 0))
         scale = jnp.sqrt(jnp.maximum(jnp.diag(hessian), 1e-30))
         part = Quadratic(*take(model[:4], chosen), scale, model.noise)
 

@@ -104,9 +104,12 @@ def _one_row_dominates(rows: Rows, stats: moments.ColumnStatistics, variances: A
     def search(_: Array) -> Array:
         squares = summed(lambda size, _: (size < 0.999) * size * size, peak)
         count = summed(lambda size, _: (size < 0.999) & (size > 0), peak)
-        far = summed(
-            lambda size, swamped: swamped & (size >= 0.999), squares < _SWAMPED * count, True
-        )
+        # A standardised flag with one 1 has small values too, but they are all the same.
+        total = summed(lambda size, _: (size < 0.999) * size, peak)
+        mean = total / (stats.weight - summed(lambda size, _: size >= 0.999, peak))
+        gaps = summed(lambda size, mean: (size < 0.999) * (size > 0) * jnp.abs(size - mean), mean)
+        swamped = (squares < _SWAMPED * count) & (gaps > 0.01 * total)
+        far = summed(lambda size, swamped: swamped & (size >= 0.999), swamped, True)
         return rows.across_devices(((far > 1) & (rows.weight > 0)).sum()) > 0
 
     spiked = stats.weight * variances < 2 * jnp.square(peak / stats.unit)

@@ -106,9 +106,9 @@ class ProximalNewton(loop.OneStart):
     def step(self, rows: Rows, state: PathState) -> PathState:
         (problem, state, arrived), before = _continued(rows, state), state.point
         cost_scale = problem.cost_scale(_objective(problem, before), state.first)
-        step = _step_from(rows, problem, state.coordinates, before)
+        step = _step_from(rows, problem, state.coordinates, before, cost_scale)
         step = step.recentred() if isinstance(rows.X, Sparse) else step
-        model = _model(step, before, cost_scale)
+        model = _model(step, before)
         if self.whitened:
             proposal, centre = step.in_whitened_coordinates(before.params, model), None
         else:
@@ -127,7 +127,7 @@ class ProximalNewton(loop.OneStart):
             point = _line_search(step, before, model, proposal, cost_scale, near)
         near &= arrived
         change = jax.tree.map(jnp.subtract, point.params, before.params)
-        violation = _model(step, point, cost_scale).violation() * lax.rsqrt(cost_scale)
+        violation = _model(step, point).violation() * lax.rsqrt(cost_scale)
         trusted = _is_trusted(step, before.params, change, near)
         if problem.has_scale:
             problem, settled = problem.with_next_scale(
@@ -253,7 +253,9 @@ def _evaluated(rows: Rows, problem: GlmProblem, params: Affine) -> Point:
     return Point(params, cost, gradient, scores)
 
 
-def _step_from(rows: Rows, problem: GlmProblem, coordinates: Coordinates, point: Point) -> Step:
+def _step_from(
+    rows: Rows, problem: GlmProblem, coordinates: Coordinates, point: Point, cost_scale: Array
+) -> Step:
     def of_block(block: Block) -> Curvature:
         scores: Any = None if block.per_row is None else block.per_row.T
         return Curvature(problem.curvatures(block, scores), problem.couplings(block, scores))
@@ -264,10 +266,16 @@ def _step_from(rows: Rows, problem: GlmProblem, coordinates: Coordinates, point:
         no_features = dataclasses.replace(rows, X=rows.weight, per_row=point.scores)
         curvature = no_features.map(of_block, width=problem.width())
     ridge = jnp.square(jnp.sqrt(problem.l2 / problem.weight) / coordinates.stats.unit)
-    return Step(rows.with_per_row(curvature), problem, coordinates, coordinates.vector(ridge[None]))
+    return Step(
+        rows.with_per_row(curvature),
+        problem,
+        coordinates,
+        coordinates.vector(ridge[None]),
+        cost_scale,
+    )
 
 
-def _model(step: Step, point: Point, cost_scale: Array) -> Quadratic:
+def _model(step: Step, point: Point) -> Quadratic:
     (stats, variances, *_), vector = step.coordinates, step.coordinates.vector
     problem, rows = step.problem, step.rows
     x = vector(point.params.weights * stats.unit[None])
@@ -277,7 +285,7 @@ def _model(step: Step, point: Point, cost_scale: Array) -> Quadratic:
     return Quadratic(
         x, step.coordinates.gradient(point.gradient) + step.ridge * x, vector(l1[None]),
         vector(~stats.constant[None], rows.centred), jnp.sqrt(jnp.maximum(diagonal, 1e-30)),
-        4 * epsilon() * jnp.sqrt(cost_scale),
+        4 * epsilon() * jnp.sqrt(step.cost_scale),
     )  # fmt: skip
 
 
