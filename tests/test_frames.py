@@ -207,6 +207,13 @@ def test_a_column_name_for_y_and_a_chain_for_a_model_are_named():
         jc.linear.loss(features.Chain((), jc.linear.from_params([1])), [[1]], [1])
 
 
+def test_a_frame_of_floats_is_filled_as_a_mixed_one_is():
+    frame = pd.DataFrame({"a": [1.0, np.nan, 4.0], "b": [np.nan, 2.0, 2.5]}, index=[7, 3, 5])
+    mixed = frame.assign(c=["x", "y", "z"])
+    expected = jc.features.fill(mixed).transform(mixed).drop(columns="c")
+    pd.testing.assert_frame_equal(jc.features.fill(frame).transform(frame), expected)
+
+
 def test_rows_on_an_accelerator_are_fetched_only_when_they_are_taken(monkeypatch):
     rows = rng().random((40, 2), np.float32)
     rows[0, 0], fetched = np.nan, []

@@ -364,3 +364,11 @@ def test_the_default_penalty_follows_the_ratings_units():
             0,
             0.02,
         )
+
+
+def test_a_long_column_of_text_ids_is_read_as_a_list_of_them_is():
+    users = pd.Series(np.random.default_rng(0).integers(50, size=9000)).astype(str) + "u"
+    items = np.arange(9000) % 70
+    found, expected = (jc.recommend.Ratings.from_events(x, items) for x in (users, users.tolist()))
+    assert found.user_ids.tolist() == expected.user_ids.tolist()
+    assert (found.matrix != expected.matrix).nnz == 0

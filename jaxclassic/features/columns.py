@@ -64,6 +64,13 @@ class ColumnView:
         """Whether the host can read it only by a transfer, or not at all."""
         return is_traced(self.table) or hardware.is_on_accelerator(self.table)
 
+    def as_floats(self) -> "ColumnView | None":
+        """A pandas frame of float64 as one array, to spare a wide one a call for each column."""
+        native: Any = self.table.to_native() if self.is_frame else None
+        if frames.index_of(native) is None or set(native.dtypes) != {np.dtype(float)}:
+            return None
+        return ColumnView(native.to_numpy(), self.names)
+
     def name(self, j: int) -> str:
         return f"In X, {column_name(self.names, j)}"
 

@@ -58,6 +58,10 @@ class Filler(HostStep):
         if isinstance(X, np.ndarray) and view.table.dtype.kind == "f":
             blank = np.isnan(view.table)
             return np.where(blank, values[None], view.table) if blank.any() else view.table.copy()
+        if floats := view.as_floats():
+            like, table = view.table.to_native(), floats.table
+            filled = np.where(np.isnan(table), values[None], table)
+            return type(like)(filled, like.index, like.columns, copy=False)
         return view.rebuilt([_filled(view, j, value) for j, value in enumerate(values)])
 
 
@@ -101,6 +105,7 @@ def fill(
         values = jax.vmap(lambda column: _imputed_value(jnp, column, weight, value), 1)(numbers)
         if is_traced(values) or not jnp.isnan(values).any():  # otherwise the host names the column
             return Filler(view.width, view.names, values)
+    view = view.as_floats() or view
     on_host = np.array([_fill_value(view, j, weight, value) for j in range(view.width)])
     return Filler(view.width, view.names, on_host)
 

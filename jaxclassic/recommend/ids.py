@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic._base.errors import InputError, TracingError
 from jaxclassic._base.pytree import is_traced
+from jaxclassic._data import frames
 from jaxclassic._data.labels import distinct, read_labels
 from jaxclassic._data.tables import as_array
 
@@ -59,6 +60,15 @@ def number_ids(ids: IdArray) -> tuple[IdArray, NDArray[np.int32]]:
         return np.flatnonzero(used), (np.cumsum(used, dtype=np.int32) - 1)[np.asarray(ids, int)]
     found, indices = distinct(ids)
     return found, indices.astype(np.int32)
+
+
+def read_numbered_ids(ids: object, name: str) -> tuple[IdArray, NDArray[np.int32]]:
+    """The same for a column of a log. Of a long one of text, only the distinct ids are read."""
+    series = frames.as_series(ids)
+    if series is None or series.null_count() or not (coded := frames.factorized(series)):
+        return number_ids(read_ids(ids, name))
+    found, indices = number_ids(read_ids(coded[0], name))
+    return found, indices[coded[1]]
 
 
 def look_up(known: IdArray, ids: IdArray, name: str) -> NDArray[np.intp]:

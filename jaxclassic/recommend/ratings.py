@@ -26,6 +26,7 @@ from jaxclassic.recommend.ids import (
     number_ids,
     read_distinct_ids,
     read_ids,
+    read_numbered_ids,
 )
 from jaxclassic.recommend.labelled import read_matrix
 
@@ -405,8 +406,8 @@ def _from_columns(
     items, values, times = (
         align_rows(column, index_of(users), title, "users") for title, column in given.items()
     )
-    user_ids, user_index = number_ids(read_ids(users, "users"))
-    item_ids, item_index = number_ids(read_ids(items, "items"))
+    user_ids, user_index = read_numbered_ids(users, "users")
+    item_ids, item_index = read_numbered_ids(items, "items")
     n = len(as_vector(item_index, len(user_index), "items"))
     if values is None and not events:
         raise InputError("Ratings need values. For clicks or purchases, use Ratings.from_events.")
