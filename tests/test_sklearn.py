@@ -347,3 +347,6 @@ def test_class_weights_move_an_svcs_predictions_and_not_its_probabilities():
     estimator = ours.SVC(probability=True, class_weight="balanced").fit(rows, rare)
     assert abs(estimator.predict_proba(rows)[:, 1].mean() - rare.mean()) < 0.02
     assert estimator.predict(rows)[rare].mean() > 0.8
+    rare = np.arange(1000) < 10
+    rows[rare] += 4
+    assert np.median(estimator.fit(rows, rare).predict_proba(rows[rare])[:, 1]) > 0.8

@@ -222,7 +222,16 @@ def _scored(model: SVM, rows: Rows, folds: Array, fold: Array | int, scores: Arr
 
 @compiled()
 def _sigmoids(plan: "_Plan", rows: Rows, scores: Array) -> Array:
-    return calibration.fit_sigmoids(plan.reading(rows), scores, plan._signs())
+    """They are fitted to the rows as they came, and any class weights then multiply the odds."""
+    signs = plan._signs()
+
+    def log_odds(rows: Rows) -> Array:
+        totals = jnp.zeros(plan.n_classes).at[rows.y].add(rows.weight)
+        sides = jnp.maximum(jnp.stack([signs > 0, signs < 0]) @ totals, 1e-30)
+        return jnp.log(sides[0]) - jnp.log(sides[1])
+
+    sigmoids = calibration.fit_sigmoids(rows, scores, signs)
+    return sigmoids.at[:, 1].add(log_odds(plan.reading(rows)) - log_odds(rows))
 
 
 def _require_symmetric(data: Data) -> None:
