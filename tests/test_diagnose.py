@@ -198,14 +198,18 @@ def test_whole_numbers_are_cross_validated_eagerly_unless_they_are_classes():
     assert traced == {jc.logistic.fit}
 
 
-def test_a_fit_that_ignores_its_weights_is_refused_but_identical_folds_are_not():
+def test_a_fit_that_ignores_its_weights_is_refused_but_one_that_drops_the_rows_is_not():
     def ignoring(X, y, sample_weight):
         return jc.logistic.fit(X, y)
 
-    with pytest.raises(jc.InputError, match="ignores its sample_weight"):
-        diagnose.cross_validate(ignoring, *IRIS)
-    X, y = np.tile([[0.0], [4.0]], (10, 1)), np.tile([0, 1], 10)
-    assert diagnose.cross_validate(functools.partial(jc.svm.fit, C=100), X, y).mean == 0
+    for fit in (ignoring, features.chain(features.standardize, ignoring)):
+        with pytest.raises(jc.InputError, match="ignores its sample_weight"):
+            diagnose.cross_validate(fit, *IRIS)
+
+    def dropping(X, y, sample_weight):
+        return jc.logistic.fit(X[sample_weight > 0], y[sample_weight > 0])
+
+    assert diagnose.cross_validate(dropping, *IRIS).mean < 0.1
 
 
 def test_no_step_of_a_scikit_learn_pipeline_sees_the_held_out_rows():
@@ -218,6 +222,7 @@ def test_no_step_of_a_scikit_learn_pipeline_sees_the_held_out_rows():
     folds = sklearn.model_selection.PredefinedSplit(FOLDS[:100])
     expected = sklearn.model_selection.cross_val_score(pipeline, X, y, cv=folds).mean()
     close(diagnose.cross_validate(fit, X, y, folds=folds, metric="accuracy").mean, expected)
+    assert diagnose.cross_validate(features.chain(features.standardize, fit), X, y).mean > 0.35
 
 
 def test_a_quantile_regression_is_scored_by_its_pinball_loss():

@@ -88,3 +88,23 @@ def test_rounding_in_a_constant_column_is_neither_scaled_nor_learnt_nor_an_anoma
 def test_whole_numbers_that_differ_in_their_last_digit_are_a_feature():
     steps = np.arange(60) % 3
     close(jc.linear.fit((2.0**52 + steps)[:, None], 2.0 * steps).weights, [2], 1e-4)
+
+
+@pytest.mark.parametrize("kind", ["a sum", "a remainder", "a sum of float32", "a step"])
+def test_computed_constants_get_no_weight_and_no_standard_error(kind):
+    X, y = with_computed_rate(np.float64)
+    shares = rng(1).dirichlet(np.ones(5), 1000)
+    X[:, 1] = {
+        "a sum": shares.sum(1),
+        "a remainder": 1 - shares.sum(1),
+        "a sum of float32": shares.astype(np.float32).sum(1),
+        "a step": np.diff(np.arange(1001) * 0.1),
+    }[kind]
+    model = jc.linear.fit(X, y)
+    assert model.weights[1] == 0
+    assert "do not identify" in jc.summary(model, X, y).notes[0]
+
+
+def test_measurements_in_tiny_units_are_a_feature():
+    x = rng().normal(size=200)
+    close(jc.linear.fit(1e-17 * x[:, None], x).weights, [1e17], 1e-4)

@@ -35,7 +35,7 @@ from jaxclassic._data.large_input import (
     open_batches,
 )
 from jaxclassic._data.origin import Origin, host_origin, origin_from, spaced_rows, traced_origin
-from jaxclassic._data.rounding import noisy_columns, with_constant
+from jaxclassic._data.rounding import without_noise
 from jaxclassic._data.rows import Rows, padded_size
 from jaxclassic._data.shards import Devices, Shard, check_devices, shard_of
 from jaxclassic._data.shared_copy import shifted_copy
@@ -49,7 +49,7 @@ from jaxclassic._data.tables import (
     require_matrix,
     require_room_when_dense,
 )
-from jaxclassic._data.weights import read_weights
+from jaxclassic._data.weights import LastFit, read_weights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,6 +129,7 @@ def read_rows(
         rows = dataclasses.replace(data.rows, centred=False)
         return dataclasses.replace(data, rows=rows, origin=Origin.near(np.zeros(rows.n_features)))
     placement = check_devices(devices, axis_name, X, sample_weight)
+    LastFit.note((*getattr(X, "shape", ()), 0)[0], sample_weight)
     if sparse and stays_sparse(X) and axis_name is None and not processes.are_several(placement):
         weight, shard = (
             read_weights(sample_weight, X.shape[0]),
@@ -165,8 +166,7 @@ def read_rows(
     if shift:
         rows_in_turn, sample = batches or of_table(table), spaced_rows(table, known, placement)
         origin = origin_from(sample, rows_in_turn.passing, known, only_far, placement)
-        if (noisy := noisy_columns(X, rows_in_turn, sample, known, placement)).size:
-            levelled = with_constant(rows_in_turn, noisy, origin)
+        if levelled := without_noise(rows_in_turn, sample, known, placement):
             X, table, batches, uncopied = None, levelled.table, batches and levelled, False
     if uncopied:
         shifted, reader = in_place(X, origin, shard.size), None
@@ -233,6 +233,10 @@ def read_new_rows(
     weight = read_weights(sample_weight, table.shape[0], allow_empty=True)
     known = None if is_traced(weight) else weight
     size = padded_size(max(table.shape[0], 1))
+    if not streams and origin is not None and (table.shape[0] if known is None else known.any()):
+        # A loss or a standard error must see the rows as their fit did.
+        levelled = without_noise(of_table(table), spaced_rows(table, known, None), known, None)
+        X, table = (None, levelled.table) if levelled else (X, table)
     if is_traced(origin) and table.shape[0]:
         # The host cannot see the model's origin, so it goes there by way of one that it can.
         nearby = host_origin(table, known)

@@ -18,8 +18,10 @@ from jaxclassic._data.batches import Batches
 from jaxclassic._data.origin import Origin, live_chunks
 from jaxclassic._data.tables import Table, column_dtypes
 
-# Relative to a value. Real measurements come closer to the last digit of a float32.
-_NOISE_32, _NOISE_64 = 2 * 2.0**-23, 16 * 2.0**-52
+# Relative to a value. Measurements with a large offset come closer to the last digit of a float32.
+_NOISE_32, _NOISE_32_IF_LARGE, _NOISE_64, _LARGE = 2.0**-20, 2.0**-22, 2.0**-40, 1024
+# What a subtraction leaves of equal numbers is tiny and, unlike a measurement, has few digits.
+_REMAINDER, _REMAINDER_BITS = 2.0**-40, 16
 
 
 def input_rounding(X: Any, origin: Origin | None) -> Array:
@@ -29,36 +31,19 @@ def input_rounding(X: Any, origin: Origin | None) -> Array:
     return abs(origin.coarse) * (steps / 2).astype(working_dtype())
 
 
-@np.errstate(invalid="ignore", over="ignore")
-def noisy_columns(
-    X: Any, batches: Batches, sample: NDArray[np.floating], weight: HostWeights, devices: object
-) -> NDArray[np.intp]:
-    """Those that vary, but only by rounding. Whole numbers are taken to be exact."""
-    (columns,) = (np.ptp(sample, axis=0) < 2 * _NOISE_32 * np.abs(sample[0])).nonzero()
+def without_noise(
+    batches: Batches, sample: NDArray[np.floating], weight: HostWeights, devices: object
+) -> Batches | None:
+    """The rows, with each column that varies only by rounding made constant. None if none does."""
+    columns = _noisy_columns(batches, sample, weight, devices)
     if not columns.size:
-        return columns
+        return None
     point = np.median(sample[:, columns], 0)
-    noise = np.where(_is_float32(X), _NOISE_32, _NOISE_64)
-    limit = np.broadcast_to(noise, sample.shape[1])[columns] * np.abs(point)
-    gap, fractional = np.abs(sample[:, columns] - point[None]).max(0), np.zeros(len(point), bool)
-    for chunk in live_chunks(batches.passing(), weight, columns):
-        gap = np.maximum(gap, np.abs(chunk - point[None]).max(0, initial=0))
-        fractional |= (chunk != np.floor(chunk)).any(0)
-        if not (gap <= limit).any():
-            break
-    gap, fractional = np.max(processes.gather(devices, [gap.tolist(), fractional.tolist()]), 0)
-    return columns[(gap > 0) & (gap <= limit) & (fractional > 0)]
-
-
-def with_constant(batches: Batches, columns: NDArray[np.intp], origin: Origin) -> Batches:
-    """The rows, with these columns at the origin."""
-    point = origin.on_host()
 
     def levelled(table: Table) -> Table:
         def take(rows: slice | NDArray[np.integer]) -> NDArray[Any]:
-            values = table.take(rows)
-            values = values.astype(np.result_type(values, point))
-            values[:, columns] = point[columns][None]
+            values = table.take(rows).copy()
+            values[:, columns] = point[None]
             return values
 
         return dataclasses.replace(table, take=take)
@@ -68,6 +53,34 @@ def with_constant(batches: Batches, columns: NDArray[np.intp], origin: Origin) -
         table=levelled(batches.table),
         passing=lambda: ((first, levelled(table)) for first, table in batches.passing()),
     )
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _noisy_columns(
+    batches: Batches, sample: NDArray[np.floating], weight: HostWeights, devices: object
+) -> NDArray[np.intp]:
+    """Whole numbers are taken to be exact."""
+    size = np.abs(sample).max(0)
+    suspect = (np.ptp(sample, axis=0) < 2 * _NOISE_32 * size) | ((size > 0) & (size < _REMAINDER))
+    if not (columns := np.flatnonzero(suspect)).size:
+        return columns
+    point, size = np.median(sample[:, columns], 0), size[columns]
+    widest = np.where(size < _LARGE, _NOISE_32, _NOISE_32_IF_LARGE) * size
+    found = np.zeros((4, len(columns)))
+    for chunk in live_chunks(batches.passing(), weight, columns):
+        digits = np.ldexp(np.frexp(chunk)[0], _REMAINDER_BITS)
+        facts = (
+            np.abs(chunk - point[None]),
+            chunk != np.floor(chunk),
+            chunk != chunk.astype(np.float32),
+            (np.abs(chunk) >= _REMAINDER) | (digits != np.floor(digits)),
+        )
+        found = np.maximum(found, [fact.max(0, initial=0) for fact in facts])
+        if not ((found[0] <= widest) | (found[3] == 0)).any():
+            break
+    gap, fractional, is_wide, is_measured = np.max(processes.gather(devices, found.tolist()), 0)
+    slight = gap <= np.where(is_wide, _NOISE_64 * size, widest)
+    return columns[(gap > 0) & (fractional > 0) & (slight | (is_measured == 0))]
 
 
 def _is_float32(X: Any) -> list[bool]:

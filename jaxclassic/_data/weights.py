@@ -6,10 +6,22 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import DTypeLike
 
+from jaxclassic._base.ambient import Ambient
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._data.tables import as_array, as_numbers, as_vector
+
+
+class LastFit(Ambient):
+    """It learns whether the last fit in its block had weights, which a validation must know."""
+
+    n_unweighted: int | None = None  # its rows, if it had no weights
+
+    @classmethod
+    def note(cls, n_rows: int, sample_weight: object) -> None:
+        if (last := cls.current()) is not None:
+            last.n_unweighted = n_rows if sample_weight is None else None
 
 
 def read_weights(

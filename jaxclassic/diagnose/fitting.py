@@ -11,7 +11,10 @@ from jaxclassic._base.errors import InputError, JaxClassicError, TracingError
 from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._data.subsets import take_rows
+from jaxclassic._data.weights import LastFit
+from jaxclassic._exec.model import Model
 from jaxclassic.diagnose.dataset import without_columns
+from jaxclassic.features.chaining import last_step
 
 Fit = Callable[..., Any]
 
@@ -60,14 +63,24 @@ def _with_clear_errors(fit: Fit, X: Features, keywords: Sequence[object]) -> Fit
 
 
 def _without_held_out_rows(fit: Fit) -> Fit:
-    """Once it has given a scikit-learn estimator, whose steps may learn from rows of weight 0."""
+    """The steps of a scikit-learn pipeline may ignore weights, so it gets its own rows alone."""
     drops = False
 
     def call(X: Features, *y: object, sample_weight: Any, **options: object) -> Any:
         nonlocal drops
         if not drops:
-            model = fit(X, *y, sample_weight=sample_weight, **options)
-            tags = getattr(model, "__sklearn_tags__", None)
+            with (last := LastFit()).in_use():
+                model = fit(X, *y, sample_weight=sample_weight, **options)
+            ignored = last.n_unweighted == len(sample_weight) and isinstance(
+                last_step(model), Model
+            )
+            if ignored and (is_traced(sample_weight) or not np.all(sample_weight)):
+                kind = TracingError if is_traced(sample_weight) else InputError
+                raise kind(
+                    "The fit ignores its sample_weight, so it would learn from the held-out rows. "
+                    "A fold is a set of weights, which the function must pass on."
+                )
+            tags = getattr(last_step(model), "__sklearn_tags__", None)
             drops = tags is not None and not tags().input_tags.pairwise
             if not drops:
                 return model

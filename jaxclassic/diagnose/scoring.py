@@ -86,12 +86,13 @@ class Scorer:
 
     def predict(self, model: Any, X: Features) -> Prediction:
         """What the metric needs of the model, which may be traced."""
-        classes = getattr(model, "classes", getattr(model, "classes_", None))
+        last = last_step(model)
+        classes = getattr(model, "classes", getattr(last, "classes_", None))
         labels = None if classes is None else Labels.of(np.asarray(classes))
         if callable(self._predict):
             values = checked_callback(self._predict, "predict(model, X)")(model, X)
             return Prediction(values, None, labels)
-        if getattr(last_step(model), "has_offset", False):
+        if getattr(last, "has_offset", False):
             raise InputError(
                 "The model has an offset, which a prediction needs too. Pass "
                 "predict=lambda model, X: model.predict(X, offset)."
@@ -99,7 +100,7 @@ class Scorer:
         wanted = (self._predict,) if self._predict else self._methods(model, labels is not None)
         method = next((name for name in wanted if callable(getattr(model, name, None))), None)
         if method is None:
-            kind = type(last_step(model)).__name__
+            kind = type(last).__name__
             raise InputError(
                 f"The metric, {self.metric.title}, needs {' or '.join(wanted)}, which this {kind} "
                 f"does not have. Choose another metric, or pass predict=, a function of (model, X)."
@@ -109,7 +110,8 @@ class Scorer:
         elif method == "predict_index":
             return Prediction(model.predict_index(X), None, labels)
         elif method == "predict":
-            quantile = getattr(getattr(last_step(model), "family", None), "quantile", None)
+            quantile = getattr(getattr(last, "family", last), "quantile", None)
+            quantile = None if callable(quantile) else quantile
             model, origin = _without_target_origin(model) if is_traced(model) else (model, None)
             return Prediction(model.predict(X), method, labels, origin, quantile)
         return Prediction(getattr(model, method)(X), method, labels)
