@@ -5,6 +5,8 @@ origin, that noise would look like a feature, and get a weight of 1e15.
 """
 
 import dataclasses
+import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -59,15 +61,30 @@ def without_noise(
 def _noisy_columns(
     batches: Batches, sample: NDArray[np.floating], weight: HostWeights, devices: object
 ) -> NDArray[np.intp]:
-    """Whole numbers are taken to be exact."""
     size = np.abs(sample).max(0)
     suspect = (np.ptp(sample, axis=0) < 2 * _NOISE_32 * size) | ((size > 0) & (size < _REMAINDER))
-    if not (columns := np.flatnonzero(suspect)).size:
-        return columns
-    point, size = np.median(sample[:, columns], 0), size[columns]
-    widest = np.where(size < _LARGE, _NOISE_32, _NOISE_32_IF_LARGE) * size
-    found = np.zeros((4, len(columns)))
-    for chunk in live_chunks(batches.passing(), weight, columns):
+    columns = np.flatnonzero(suspect)
+    for n_chunks in (1, None):  # the first clears most of them
+        if columns.size:
+            chunks = itertools.islice(live_chunks(batches.passing(), weight, columns), n_chunks)
+            steady, noisy = _survey(
+                chunks, np.median(sample[:, columns], 0), size[columns], devices
+            )
+            columns = columns[steady if n_chunks else steady & noisy]
+    return columns
+
+
+def _survey(
+    chunks: Iterable[NDArray[Any]],
+    point: NDArray[np.floating],
+    size: NDArray[np.floating],
+    devices: object,
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Whether each column stays within rounding of `point`, and whether it varies by fractions."""
+    found = np.zeros((4, len(point)))
+    for chunk in chunks:
+        if (chunk == point[None]).all():
+            continue
         digits = np.ldexp(np.frexp(chunk)[0], _REMAINDER_BITS)
         facts = (
             np.abs(chunk - point[None]),
@@ -75,12 +92,10 @@ def _noisy_columns(
             chunk != chunk.astype(np.float32),
             (np.abs(chunk) >= _REMAINDER) | (digits != np.floor(digits)),
         )
-        found = np.maximum(found, [fact.max(0, initial=0) for fact in facts])
-        if not ((found[0] <= widest) | (found[3] == 0)).any():
-            break
+        found = np.maximum(found, [fact.max(0) for fact in facts])
     gap, fractional, is_wide, is_measured = np.max(processes.gather(devices, found.tolist()), 0)
-    slight = gap <= np.where(is_wide, _NOISE_64 * size, widest)
-    return columns[(gap > 0) & (fractional > 0) & (slight | (is_measured == 0))]
+    noise = np.where(is_wide, _NOISE_64, np.where(size < _LARGE, _NOISE_32, _NOISE_32_IF_LARGE))
+    return (gap <= noise * size) | (is_measured == 0), (gap > 0) & (fractional > 0)
 
 
 def _is_float32(X: Any) -> list[bool]:

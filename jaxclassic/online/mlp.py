@@ -100,7 +100,7 @@ def init(
 def update(
     state: NetworkLearner, X: Examples, y: ArrayLike, *, sample_weight: ArrayLike | None = None
 ) -> NetworkLearner:
-    """Take a gradient step, or several for a large dense batch, on the cost of some rows.
+    """Take one gradient step on the cost of some rows.
 
     Args:
         state: the result of `init`, or of the last `update`.
