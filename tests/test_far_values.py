@@ -105,6 +105,8 @@ def test_computed_constants_get_no_weight_and_no_standard_error(kind):
     assert "do not identify" in jc.summary(model, X, y).notes[0]
 
 
-def test_measurements_in_tiny_units_are_a_feature():
+def test_measurements_in_tiny_units_or_beside_a_huge_offset_are_a_feature():
     x = rng().normal(size=200)
     close(jc.linear.fit(1e-17 * x[:, None], x).weights, [1e17], 1e-4)
+    close(jc.linear.fit(1e9 + 1e-4 * x[:, None], x).weights, [1e4], 1e-3)
+    close(jc.linear.fit(1e15 + x[:, None], x).weights, [1], 1e-2)

@@ -20,8 +20,9 @@ from jaxclassic._data.batches import Batches
 from jaxclassic._data.origin import Origin, live_chunks
 from jaxclassic._data.tables import Table, column_dtypes
 
-# Relative to a value. Measurements with a large offset come closer to the last digit of a float32.
-_NOISE_32, _NOISE_32_IF_LARGE, _NOISE_64, _LARGE = 2.0**-20, 2.0**-22, 2.0**-40, 1024
+# Relative to a value, in float32 and in float64. Beside a large offset, real measurements come
+# closer to the last digit.
+_NOISE, _NOISE_IF_LARGE, _LARGE = (2.0**-20, 2.0**-40), (2.0**-22, 2.0**-51), 1024
 # What a subtraction leaves of equal numbers is tiny and, unlike a measurement, has few digits.
 _REMAINDER, _REMAINDER_BITS = 2.0**-40, 16
 
@@ -62,7 +63,7 @@ def _noisy_columns(
     batches: Batches, sample: NDArray[np.floating], weight: HostWeights, devices: object
 ) -> NDArray[np.intp]:
     size = np.abs(sample).max(0)
-    suspect = (np.ptp(sample, axis=0) < 2 * _NOISE_32 * size) | ((size > 0) & (size < _REMAINDER))
+    suspect = (np.ptp(sample, axis=0) < 2 * _NOISE[0] * size) | ((size > 0) & (size < _REMAINDER))
     columns = np.flatnonzero(suspect)
     for n_chunks in (1, None):  # the first clears most of them
         if columns.size:
@@ -94,7 +95,8 @@ def _survey(
         )
         found = np.maximum(found, [fact.max(0) for fact in facts])
     gap, fractional, is_wide, is_measured = np.max(processes.gather(devices, found.tolist()), 0)
-    noise = np.where(is_wide, _NOISE_64, np.where(size < _LARGE, _NOISE_32, _NOISE_32_IF_LARGE))
+    dtype = is_wide.astype(int)
+    noise = np.where(size < _LARGE, np.take(_NOISE, dtype), np.take(_NOISE_IF_LARGE, dtype))
     return (gap <= noise * size) | (is_measured == 0), (gap > 0) & (fractional > 0)
 
 

@@ -71,23 +71,21 @@ def _without_held_out_rows(fit: Fit) -> Fit:
         if not drops:
             with (last := LastFit()).in_use():
                 model = fit(X, *y, sample_weight=sample_weight, **options)
-            ignored = last.n_unweighted == len(sample_weight) and isinstance(
-                last_step(model), Model
-            )
+            step = last_step(model)
+            ignored = isinstance(step, Model) and last.n_unweighted == len(sample_weight)
             if ignored and (is_traced(sample_weight) or not np.all(sample_weight)):
                 kind = TracingError if is_traced(sample_weight) else InputError
                 raise kind(
                     "The fit ignores its sample_weight, so it would learn from the held-out rows. "
                     "A fold is a set of weights, which the function must pass on."
                 )
-            tags = getattr(last_step(model), "__sklearn_tags__", None)
+            tags = getattr(step, "__sklearn_tags__", None)
             drops = tags is not None and not tags().input_tags.pairwise
             if not drops:
                 return model
         kept = np.flatnonzero(weight := np.asarray(sample_weight))
-        return fit(
-            *(take_rows(part, kept) for part in (X, *y)), sample_weight=weight[kept], **options
-        )
+        own = (take_rows(part, kept) for part in (X, *y))
+        return fit(*own, sample_weight=weight[kept], **options)
 
     return call
 
