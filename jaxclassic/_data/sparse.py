@@ -169,14 +169,27 @@ class Sparse(Source):
             .at[places]
             .set(lax.iota(places.dtype, len(kept)), mode="drop")
         )
+        rows = jnp.take(self.rows, order, mode="fill", fill_value=len(self) - 1)
+        return self._with_segments(order, rows, before[self.pointers])
 
-        def taken(array: Array, filler: int) -> Array:
-            return jnp.take(array, order, 0, mode="fill", fill_value=filler)
+    def permuted(self, order: Int[Array, " m"]) -> Self:
+        """All the rows, in this order."""
+        counts, segments = jnp.diff(self.pointers)[order], jnp.arange(len(self.rows))
+        pointers = jnp.pad(jnp.cumsum(counts, dtype=jnp.int32), (1, 0))
+        rows = jnp.repeat(jnp.arange(len(self)), counts, total_repeat_length=len(segments))
+        sources = jnp.asarray(self.pointers)[order[rows]] + segments - pointers[rows]
+        sources = jnp.where(segments < pointers[-1], sources, len(segments))
+        return self._with_segments(sources, rows.astype(jnp.uint32), pointers)
 
+    def _with_segments(self, indices: Array, rows: Array, pointers: Array) -> Self:
+        """An index that is out of range gives an empty one."""
+        values, columns = (
+            jnp.take(part, indices, 0, mode="fill", fill_value=0)
+            for part in (self.values, self.columns)
+        )
         return dataclasses.replace(
-            self, values=taken(self.values, 0), columns=taken(self.columns, 0),
-            rows=taken(self.rows, len(self) - 1), pointers=before[self.pointers], lengths=None,
-        )  # fmt: skip
+            self, values=values, columns=columns, rows=rows, pointers=pointers, lengths=None
+        )
 
     def on_columns(self, kept: NDArray[np.intp]) -> Self:
         """Some columns of concrete rows."""

@@ -125,17 +125,24 @@ class Descent(State):
         n_steps = len(weight) // hardware.halved(
             len(weight), max(_STEP_ROWS, len(weight) // _MOST_STEPS)
         )
-        if n_steps == 1 or isinstance(Z, Sparse) or not isinstance(self.rate, SettlingRate):
+        if n_steps == 1 or not isinstance(self.rate, SettlingRate):
             state = state._stepped(Z, y, weight, mean_weight)
             return state, flag(state.cost > 1e8, Status.DIVERGED)
 
-        def step(state: Self, part: tuple[Array, Array, Array]) -> tuple[Self, None]:
-            return select(part[2].any(), state._stepped(*part, mean_weight), state), None
+        def interleaved(rows: Array) -> Array:
+            """Each step takes rows from all through the batch, which may be sorted."""
+            return rows.reshape(-1, n_steps, *rows.shape[1:]).swapaxes(0, 1)
 
-        # Each step takes rows from all through the batch, which may be sorted.
-        parts: Any = [x.reshape(-1, n_steps, *x.shape[1:]).swapaxes(0, 1) for x in (Z, y, weight)]
+        def step(state: Self, part: tuple[Array, Array, Array]) -> tuple[Self, None]:
+            number, y, weight = part
+            own = mixed.block(number * len(y), weight) if isinstance(Z, Sparse) else mixed[number]
+            return select(weight.any(), state._stepped(own, y, weight, mean_weight), state), None
+
+        order = interleaved(jnp.arange(len(weight))).ravel()
+        mixed: Any = Z.permuted(order) if isinstance(Z, Sparse) else interleaved(Z)
+        parts = jnp.arange(n_steps, dtype=jnp.int32), interleaved(y), interleaved(weight)
         before = weight @ state._costs(self.layers, Z, y)[0] / weight.sum()
-        state = dataclasses.replace(jax.lax.scan(step, state, tuple(parts))[0], cost=before)
+        state = dataclasses.replace(jax.lax.scan(step, state, parts)[0], cost=before)
         return state, flag(before > 1e8, Status.DIVERGED)
 
     def _costs(self, layers: tuple[Layer, ...], Z: Array, y: Array) -> tuple[Array, Array]:

@@ -69,7 +69,7 @@ def init(
 def update(
     state: LinearLearner, X: Examples, y: ArrayLike, *, sample_weight: ArrayLike | None = None
 ) -> LinearLearner:
-    """Take a gradient step, or several for a large dense batch, on the squared error of some rows.
+    """Take a gradient step, or several for a large batch, on the squared error of some rows.
 
     Args:
         state: the result of `init`, or of the last `update`.

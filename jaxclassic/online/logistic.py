@@ -71,7 +71,7 @@ def init(
 def update(
     state: LogisticLearner, X: Examples, y: ArrayLike, *, sample_weight: ArrayLike | None = None
 ) -> LogisticLearner:
-    """Take a gradient step, or several for a large dense batch, on the log loss of some rows.
+    """Take a gradient step, or several for a large batch, on the log loss of some rows.
 
     Args:
         state: the result of `init`, or of the last `update`.
