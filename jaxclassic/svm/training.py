@@ -47,7 +47,7 @@ from jaxclassic.svm.primal import Primal, WidePrimal, measure_columns
 from jaxclassic.svm.smo import Smo
 
 MAX_KERNEL_ROWS = 1_000_000
-_MANY_CLASSES, _TRIAL_ROUNDS = 5, 3
+_MANY_CLASSES = 5
 
 
 @processes.collective
@@ -171,9 +171,8 @@ def _for_small_pairs(plan: "_Plan", data: Data) -> "_DualPlan | None":
     small = isinstance(plan, _PrimalPlan) and 0 < (plan.pair_size or 0) <= WHOLE_ROWS
     if not small or isinstance(data.rows.X, Source) or under_trace(plan, data.rows):
         return None
-    rounds = min(plan.rounds, _TRIAL_ROUNDS)
     dual = _DualPlan(**vars(plan), gives_up=True)
-    return dataclasses.replace(dual, rounds=rounds, max_iter=rounds * plan.n_classes**2)
+    return dataclasses.replace(dual, rounds=1, max_iter=plan.n_classes**2)
 
 
 def _is_tall(X: object) -> bool:
