@@ -12,7 +12,6 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from jaxclassic._backend import processes
-from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import is_traced, pytree, static, take
@@ -196,24 +195,11 @@ def _fit(
         method, penalties.l2, None, family, offset is not None, l1=penalties.l1, max_iter=max_iter
     )
     plain = not (isinstance(method, ProximalNewton) or progress or checkpoint)
-    if plain and (found := wide.solve_in_span(plan, data, _params_of)):
-        model = dataclasses.replace(_as_model(plan, found[0]), info=found[1])
-        return driver.with_fields(
-            model, origin=data.origin, target_origin=target_origin, columns=data.columns
-        )
+    if plain and (found := wide.fit_in_span(plan, data)):
+        return driver.with_fields(found, target_origin=target_origin)
     plan = dataclasses.replace(plan, warm=warm_starts.offered(1, data, target_origin))
     model = driver.run(plan, data, progress, checkpoint)
     return warm_starts.remembered(driver.with_fields(model, target_origin=target_origin))
-
-
-@compiled()
-def _params_of(model: GLM) -> Affine:
-    return model._affine()
-
-
-@compiled()
-def _as_model(plan: "FamilyPlan", params: Affine) -> GLM:
-    return plan.model(params)
 
 
 def _require_a_start(family: BaseFamily, rows: Rows) -> None:

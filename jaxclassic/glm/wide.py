@@ -22,12 +22,14 @@ from jaxclassic._data.boundary import Data
 from jaxclassic._data.rows import Rows
 from jaxclassic._data.sources import Streamed
 from jaxclassic._data.sparse import Sparse
+from jaxclassic._exec.model import Model
 from jaxclassic._exec.plan import Plan
 from jaxclassic._exec.runner import Runner
 from jaxclassic._linalg import factorisations, moments
 from jaxclassic._linalg.cholesky import inverse_transpose
 from jaxclassic._linalg.preconditioning import MAX_WHITENED_FEATURES, Affine
 from jaxclassic._linalg.whitening import is_ill_conditioned
+from jaxclassic.glm.training import GlmPlan
 
 _LEAST_FEATURES = 1024  # with fewer, the fit is quick as it is
 _SCORE_ROUNDINGS = 500  # of the scores' usual spread, by which the real rows' scores may differ
@@ -39,6 +41,24 @@ class _Span(NamedTuple):
     coordinates: Float[Array, "m m"]
     inverse: Float[Array, "m m"]  # from weights on the coordinates to a combination of the rows
     usable: Bool[Array, ""]
+
+
+def fit_in_span(plan: GlmPlan, data: Data) -> Any:
+    """The model of an iterative fit, or None if these rows need the general route."""
+    if (found := solve_in_span(plan, data, _params_of)) is None:
+        return None
+    model = _as_model(plan, found[0])
+    return dataclasses.replace(model, info=found[1], origin=data.origin, columns=data.columns)
+
+
+@compiled()
+def _params_of(model: Any) -> Affine:
+    return model._affine()
+
+
+@compiled()
+def _as_model(plan: GlmPlan, params: Affine) -> Model:
+    return plan.model(params)
 
 
 def solve_in_span(

@@ -10,7 +10,6 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware, processes
-from jaxclassic._backend.stages import compiled
 from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import MATMUL_PRECISION, Precision, epsilon
 from jaxclassic._base.pytree import pytree, static, take
@@ -174,9 +173,8 @@ def fit(
         precision=settings.choice("precision", precision, MATMUL_PRECISION),
     )  # fmt: skip
     plain = solver == "auto" and scale and not (record or progress or checkpoint)
-    if plain and penalties.l1 is None and (found := wide.solve_in_span(plan, data, _params_of)):
-        model = dataclasses.replace(_as_model(plan, found[0]), info=found[1])
-        return driver.with_fields(model, origin=data.origin, columns=data.columns, labels=labels)
+    if plain and penalties.l1 is None and (found := wide.fit_in_span(plan, data)):
+        return driver.with_fields(found, labels=labels)
     if not descends:
         plan = dataclasses.replace(plan, warm=warm_starts.offered(k, data))
     model = driver.run(plan, data, progress, checkpoint)
@@ -238,14 +236,6 @@ def path(
         settings.choice("multiclass", multiclass, MULTICLASS), l1=penalties.l1, max_iter=max_iter,
     )  # fmt: skip
     return driver.with_fields(driver.run(plan, data), labels=labels)
-
-
-_params_of = compiled()(Logistic._affine)
-
-
-@compiled()
-def _as_model(plan: "_Plan", params: Affine) -> Logistic:
-    return plan.model(params)
 
 
 @pytree
