@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import jaxclassic as jc
+from jaxclassic._data import large_input
 from tests.helpers import close, rng
 
 pytestmark = pytest.mark.interface
@@ -73,6 +74,33 @@ def test_a_column_that_varies_only_by_rounding_is_constant(dtype, given_as):
     X, y = with_computed_rate(dtype)
     model = jc.linear.fit(given_as(X), y)
     close(model.weights, [np.polyfit(X[:, 0], y, 1)[0], 0], 1e-4)
+
+
+@pytest.mark.parametrize("way", ["jit", "weighted vmap", "shards", "accelerator", "in place"])
+def test_traced_rows_and_those_on_an_accelerator_lose_their_rounding_too(way, monkeypatch):
+    X, y = with_computed_rate(np.float32)
+    remainder = 1 - rng(1).dirichlet(np.ones(5), 1000).sum(1)
+    tiny, whole = rng(2).normal(size=1000), np.arange(1000) % 3
+    X = np.c_[X, remainder, 1e-17 * tiny, 2**23 + whole].astype(np.float32)
+    y, weight = y + tiny + whole, np.ones((2, 1000))
+    expected = np.linalg.lstsq(np.c_[X[:, 0], tiny, whole, np.ones(1000)], y)[0]
+
+    def fit(X, y=y, **options):
+        return jc.linear.fit(X, y, **options).weights
+
+    if way == "jit":
+        found = jax.jit(fit)(X)
+    elif way == "weighted vmap":
+        X, y, weight = np.r_[X, X[:1] + 5], np.r_[y, 0], np.c_[weight, [0, 0]]
+        found = jax.jit(jax.vmap(lambda X, w: fit(X, y, sample_weight=w), (None, 0)))(X, weight)[0]
+    elif way == "shards":
+        spread = jax.pmap(lambda *data: fit(*data, axis_name="i"), "i", devices=jax.devices("cpu"))
+        found = spread(X.reshape(4, 250, 5), y.reshape(4, 250))[0]
+    else:
+        monkeypatch.setattr(large_input, "_LEAST_IN_PLACE", 0 if way == "in place" else X.size + 1)
+        with jc.tuned_for("gpu"):
+            found = fit(jax.device_put(X))
+    close(found, [expected[0], 0, 0, 1e17 * expected[1], expected[2]], 1e-3)
 
 
 def test_rounding_in_a_constant_column_is_neither_scaled_nor_learnt_nor_an_anomaly():

@@ -35,7 +35,7 @@ from jaxclassic._data.large_input import (
     open_batches,
 )
 from jaxclassic._data.origin import Origin, host_origin, origin_from, spaced_rows, traced_origin
-from jaxclassic._data.rounding import without_noise
+from jaxclassic._data.rounding import traced_noise, without_noise
 from jaxclassic._data.rows import Rows, padded_size
 from jaxclassic._data.shards import Devices, Shard, check_devices, shard_of
 from jaxclassic._data.shared_copy import shifted_copy
@@ -146,11 +146,11 @@ def read_rows(
         _require_real_matrix(X)
         weight = read_weights(sample_weight, len(X))
         if uncopied:
-            origin, fault = _origin_and_fault(X, opaque(weight), shift, axis_name)
-            shifted: Any = Mapped((traced_size(len(X)), X.shape[1]), X, origin)
+            origin, fault, noise = _measured(X, opaque(weight), shift, axis_name)
+            shifted: Any = Mapped((traced_size(len(X)), X.shape[1]), X, origin, noise)
         else:
             _require_room_for_a_copy(X)
-            shifted, origin, fault = shift_traced(X, opaque(weight), None, shift, axis_name)
+            shifted, origin, fault = _levelled(X, opaque(weight), shift, axis_name)
         if is_traced(fault) or not fault:  # otherwise the host names the cell
             return assemble(shifted, len(X), weight, fault, axis_name, origin=origin)
     traced = axis_name is not None or is_traced(sample_weight)
@@ -375,10 +375,23 @@ def shift_traced(
 
 
 @compiled("shift", "axis")
-def _origin_and_fault(
+def _measured(
     X: Array, weight: Array | None, shift: bool, axis: Hashable | None
-) -> tuple[Origin | None, Array]:
-    return shift_traced(X, weight, None, shift, axis)[1:]  # XLA never makes the unused copy
+) -> tuple[Origin | None, Array, Array | None]:
+    """The rows' origin, their fault, and the columns that vary only by rounding."""
+    noise = traced_noise(X, None if weight is None else weight > 0, axis) if shift else None
+    return *shift_traced(X, weight, None, shift, axis)[1:], noise  # XLA never makes the unused copy
+
+
+@compiled("shift", "axis")
+def _levelled(
+    X: Array, weight: Array | None, shift: bool, axis: Hashable | None
+) -> tuple[Array, Origin | None, Array]:
+    shifted, origin, fault = shift_traced(X, weight, None, shift, axis)
+    if shift:
+        noise = traced_noise(X, None if weight is None else weight > 0, axis)
+        shifted = jnp.where(noise[None], 0, shifted)
+    return shifted, origin, fault
 
 
 def _nearest_to_zero(origin: Origin, live: Array | None, axis: Hashable) -> Origin:

@@ -18,7 +18,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 from numpy.typing import NDArray
 
-from jaxclassic._backend import processes
+from jaxclassic._backend import hardware, processes
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.precision import working_dtype
@@ -46,7 +46,7 @@ class Origin:
     def near(point: NDArray[Any]) -> "Origin":
         """Round a host point to the working dtype."""
         with np.errstate(over="ignore"):
-            coarse = _coarse_part(np, point.astype(working_dtype()))
+            coarse = coarse_part(np, point.astype(working_dtype()))
             coarse[~np.isfinite(coarse)] = 0  # left for the check of the rows to name
             fine = (point - coarse).astype(coarse.dtype)
         fine[~np.isfinite(fine)] = 0
@@ -158,15 +158,11 @@ def origin_from(
 def traced_origin(X: Array, live: Bool[Array, " m"] | None) -> Origin:
     """The same for traced rows."""
     X, dtype = lax.stop_gradient(X), working_dtype()
-    if live is None:
-        sample = X[_ranks(np, len(X))]
-    else:
-        live = _shared_by_batch(live, X)
-        seen = jnp.cumsum(live)
-        sample = X[jnp.searchsorted(seen, _ranks(jnp, seen[-1]) + 1, method="compare_all")]
+    live = None if live is None else shared_by_batch(live, X)
+    sample = traced_sample(X, live)
     guess = _guess(jnp, sample.astype(dtype), sample)
 
-    size = min(len(X), max(1, _CHUNK_CELLS // X.shape[1]))
+    size = min(len(X), max(1, hardware.block_cells() // 16 // X.shape[1]))
 
     def search_chunk(found: _SmallValues, start: Array) -> tuple[_SmallValues, None]:
         rows = lax.dynamic_slice_in_dim(X, start, size).astype(dtype)  # the last may overlap
@@ -183,11 +179,19 @@ def traced_origin(X: Array, live: Bool[Array, " m"] | None) -> Origin:
 
     point = repair(jnp.any(guess.far), searched, guess.point)
     point = jnp.where(jnp.isfinite(point), point, 0)
-    coarse = _coarse_part(jnp, point)
+    coarse = coarse_part(jnp, point)
     return Origin(coarse, point - coarse)
 
 
-def _coarse_part(xp: ModuleType, point: AnyArray) -> Any:
+def traced_sample(X: Array, live: Bool[Array, " m"] | None) -> Array:
+    """`spaced_rows` of traced ones."""
+    if live is None:
+        return X[_ranks(np, len(X))]
+    seen = jnp.cumsum(live)
+    return X[jnp.searchsorted(seen, _ranks(jnp, seen[-1]) + 1, method="compare_all")]
+
+
+def coarse_part(xp: ModuleType, point: AnyArray) -> Any:
     """What float32 holds, so that a float64 origin keeps its digits when `jit` rounds it."""
     if point.dtype == np.float32:
         return point
@@ -304,13 +308,13 @@ def _ranks(xp: ModuleType, n_rows: int | Array) -> Any:
 
 
 @jax.custom_batching.custom_vmap
-def _shared_by_batch(live: Array, X: Array) -> Array:
+def shared_by_batch(live: Array, X: Array) -> Array:
     """`live`, merged over a `vmap` that shares X, so that folds share one shifted copy."""
     return live
 
 
-@_shared_by_batch.def_vmap
+@shared_by_batch.def_vmap
 def _(size: int, batched: list[bool], live: Array, X: Array) -> tuple[Array, bool]:
     if batched[1] or not batched[0]:
         return live, batched[0]
-    return _shared_by_batch(live.any(0), X), False
+    return shared_by_batch(live.any(0), X), False

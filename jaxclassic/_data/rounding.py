@@ -6,18 +6,22 @@ origin, that noise would look like a feature, and get a weight of 1e15.
 
 import dataclasses
 import itertools
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
+from types import ModuleType
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jax import lax
+from jaxtyping import Array, Bool
 from numpy.typing import NDArray
 
 from jaxclassic._backend import processes
-from jaxclassic._base.inputs import HostWeights
+from jaxclassic._base.inputs import AnyArray, HostWeights
 from jaxclassic._base.precision import working_dtype
+from jaxclassic._base.pytree import repair
 from jaxclassic._data.batches import Batches
-from jaxclassic._data.origin import Origin, live_chunks
+from jaxclassic._data.origin import Origin, coarse_part, live_chunks, shared_by_batch, traced_sample
 from jaxclassic._data.tables import Table, column_dtypes
 
 # Relative to a value, in float32 and in float64. Beside a large offset, real measurements come
@@ -58,13 +62,35 @@ def without_noise(
     )
 
 
+def traced_noise(X: Array, live: Array | None, axis: Hashable | None) -> Bool[Array, " d"]:
+    """The same columns, of traced rows."""
+    if not jnp.issubdtype(X.dtype, jnp.floating):
+        return jnp.zeros(X.shape[1], bool)
+    X = lax.stop_gradient(X).astype(working_dtype())
+    live = None if live is None else shared_by_batch(live, X)
+
+    def across_devices(values: Array) -> Array:
+        return values if axis is None else lax.pmax(values, axis)
+
+    def largest(values: Array) -> Array:
+        counted = values if live is None else jnp.where(live[:, None], values, -jnp.inf)
+        return across_devices(counted.max(0).astype(X.dtype))
+
+    def surveyed(_: Array) -> Array:
+        high, low = largest(X), -largest(-X)
+        facts = ((high - low) / 2, *map(largest, _digits(jnp, X)))
+        steady, noisy = _verdict(jnp, jnp.maximum(high, -low), *facts)
+        return steady & noisy
+
+    suspect = across_devices(_is_suspect(traced_sample(X, live)).astype(X.dtype)) > 0
+    return repair(suspect.any(), surveyed, suspect)
+
+
 @np.errstate(invalid="ignore", over="ignore")
 def _noisy_columns(
     batches: Batches, sample: NDArray[np.floating], weight: HostWeights, devices: object
 ) -> NDArray[np.intp]:
-    size = np.abs(sample).max(0)
-    suspect = (np.ptp(sample, axis=0) < 2 * _NOISE[0] * size) | ((size > 0) & (size < _REMAINDER))
-    columns = np.flatnonzero(suspect)
+    size, columns = np.abs(sample).max(0), np.flatnonzero(_is_suspect(sample))
     for n_chunks in (1, None):  # the first clears most of them
         if columns.size:
             chunks = itertools.islice(live_chunks(batches.passing(), weight, columns), n_chunks)
@@ -86,18 +112,34 @@ def _survey(
     for chunk in chunks:
         if (chunk == point[None]).all():
             continue
-        digits = np.ldexp(np.frexp(chunk)[0], _REMAINDER_BITS)
-        facts = (
-            np.abs(chunk - point[None]),
-            chunk != np.floor(chunk),
-            chunk != chunk.astype(np.float32),
-            (np.abs(chunk) >= _REMAINDER) | (digits != np.floor(digits)),
-        )
+        facts = np.abs(chunk - point[None]), *_digits(np, chunk)
         found = np.maximum(found, [fact.max(0) for fact in facts])
-    gap, fractional, is_wide, is_measured = np.max(processes.gather(devices, found.tolist()), 0)
-    dtype = is_wide.astype(int)
-    noise = np.where(size < _LARGE, np.take(_NOISE, dtype), np.take(_NOISE_IF_LARGE, dtype))
-    return (gap <= noise * size) | (is_measured == 0), (gap > 0) & (fractional > 0)
+    return _verdict(np, size, *np.max(processes.gather(devices, found.tolist()), 0))
+
+
+# The rule is written once, for NumPy and for JAX as `xp`.
+
+
+def _is_suspect(sample: Any) -> Any:
+    size, spread = abs(sample).max(0), sample.max(0) - sample.min(0)
+    return (spread < 2 * _NOISE[0] * size) | ((size > 0) & (size < _REMAINDER))
+
+
+def _digits(xp: ModuleType, X: AnyArray) -> tuple[Any, Any, Any]:
+    """Whether each value has a fraction, needs more than float32, and is no mere remainder."""
+    leading = xp.frexp(X)[0] * np.float32(2**_REMAINDER_BITS)
+    is_measured = (xp.abs(X) >= _REMAINDER) | (leading != xp.floor(leading))
+    return xp.floor(X) != X, coarse_part(xp, X) != X, is_measured
+
+
+def _verdict(
+    xp: ModuleType, size: Any, gap: Any, fractional: Any, is_wide: Any, is_measured: Any
+) -> tuple[Any, Any]:
+    narrow, wide = (
+        xp.where(size < _LARGE, *pair) for pair in zip(_NOISE, _NOISE_IF_LARGE, strict=True)
+    )
+    steady = (gap <= xp.where(is_wide > 0, wide, narrow) * size) | (is_measured == 0)
+    return steady, (gap > 0) & (fractional > 0)
 
 
 def _is_float32(X: Any) -> list[bool]:

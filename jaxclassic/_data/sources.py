@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 from numpy.typing import DTypeLike, NDArray
 
 from jaxclassic._backend import hardware
@@ -59,12 +59,13 @@ class Mapped(Source):
 
     array: Float[Array, "rows d"]
     origin: Origin | None
+    noise: Bool[Array, " d"] | None = None  # the columns to be read as constant
 
     def block(self, start: Array | int, weight: Array) -> Array:
         size = len(weight)
 
         def sliced() -> Array:
-            return _shifted(lax.dynamic_slice_in_dim(self.array, start, size), self.origin, weight)
+            return self._shifted(lax.dynamic_slice_in_dim(self.array, start, size), weight)
 
         def past_the_end() -> Array:
             return self.take(start + jnp.arange(size), weight)
@@ -77,7 +78,11 @@ class Mapped(Source):
         return lax.cond(start + size <= len(self.array), sliced, past_the_end)
 
     def take(self, indices: Array, weight: Array) -> Array:
-        return _shifted(jnp.take(self.array, indices, 0, mode="clip"), self.origin, weight)
+        return self._shifted(jnp.take(self.array, indices, 0, mode="clip"), weight)
+
+    def _shifted(self, X: Array, weight: Array) -> Array:
+        shifted = _shifted(X, self.origin, weight)
+        return shifted if self.noise is None else jnp.where(self.noise[None], 0, shifted)
 
 
 @pytree
