@@ -6,7 +6,6 @@ That squares the condition number, so the result is tested on the real rows befo
 """
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -15,7 +14,6 @@ from jaxtyping import Array, Bool, Float
 
 from jaxclassic._backend import blas_threads
 from jaxclassic._backend.stages import compiled
-from jaxclassic._base.info import Info
 from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import under_trace
 from jaxclassic._data.boundary import Data
@@ -23,7 +21,6 @@ from jaxclassic._data.rows import Rows
 from jaxclassic._data.sources import Streamed
 from jaxclassic._data.sparse import Sparse
 from jaxclassic._exec.model import Model
-from jaxclassic._exec.plan import Plan
 from jaxclassic._exec.runner import Runner
 from jaxclassic._linalg import factorisations, moments
 from jaxclassic._linalg.cholesky import inverse_transpose
@@ -45,38 +42,36 @@ class _Span(NamedTuple):
 
 def fit_in_span(plan: GlmPlan, data: Data) -> Any:
     """The model of an iterative fit, or None if these rows need the general route."""
-    if (found := solve_in_span(plan, data, _params_of)) is None:
-        return None
-    model = _as_model(plan, found[0])
-    return dataclasses.replace(model, info=found[1], origin=data.origin, columns=data.columns)
-
-
-@compiled()
-def _params_of(model: Any) -> Affine:
-    return model._affine()
-
-
-@compiled()
-def _as_model(plan: GlmPlan, params: Affine) -> Model:
-    return plan.model(params)
-
-
-def solve_in_span(
-    plan: Plan, data: Data, params_of: Callable[[Any], Affine]
-) -> tuple[Affine, Info] | None:
-    """The optimum that `plan` finds there, or None if these rows need the general route."""
     rows = data.rows
     wide = rows.n_features > max(2 * rows.size, _LEAST_FEATURES)
-    whole = data.devices is None and rows.axis is None and not isinstance(rows.X, Sparse | Streamed)
-    if not (wide and whole and rows.size <= MAX_WHITENED_FEATURES) or under_trace(plan, rows):
+    small = rows.size <= MAX_WHITENED_FEATURES
+    if not (wide and small and is_at_hand(data)) or under_trace(plan, rows):
         return None
     with blas_threads.limited_for(rows.size):
-        return _solved(plan, data, params_of)
+        return _solved(plan, data)
 
 
-def _solved(
-    plan: Plan, data: Data, params_of: Callable[[Any], Affine]
-) -> tuple[Affine, Info] | None:
+def is_at_hand(data: Data) -> bool:
+    """Whether the rows are dense, and all on one device."""
+    rows = data.rows
+    return data.devices is None and rows.axis is None and not isinstance(rows.X, Sparse | Streamed)
+
+
+def as_array(rows: Rows) -> Float[Array, "m d"]:
+    return rows.at_once(0).map(lambda block: block.X)
+
+
+def is_rounding(errors: Array, scores: Float[Array, "k m"], rows: Rows) -> Bool[Array, ""]:
+    """Whether each row's error in these scores is negligible."""
+    live = (rows.weight > 0)[None]
+    scores, error = jnp.where(live, scores, jnp.nan), jnp.where(live, jnp.abs(errors), 0).max(1)
+    # Medians, so that a far target does not excuse an error in the others.
+    gaps = jnp.abs(scores - jnp.nanmedian(scores, 1, keepdims=True) * rows.centred)
+    spread = jnp.nan_to_num(jnp.nanmedian(jnp.where(gaps > 0, gaps, jnp.nan), 1))
+    return (error <= _SCORE_ROUNDINGS * epsilon() * spread).all()
+
+
+def _solved(plan: GlmPlan, data: Data) -> Model | None:
     span = _span_of(rows := data.rows)
     if not np.asarray(span.usable):
         return None
@@ -84,8 +79,10 @@ def _solved(
     result = Runner(plan, dataclasses.replace(data, rows=short), False, None).run()
     if not result.info.converged:
         return None
-    params, agrees = _in_features(rows, span, params_of(result))
-    return (params, result.info) if np.asarray(agrees) else None
+    model, agrees = _in_features(plan, rows, span, result)
+    if not np.asarray(agrees):
+        return None
+    return dataclasses.replace(model, info=result.info, origin=data.origin, columns=data.columns)
 
 
 @compiled()
@@ -93,7 +90,7 @@ def _span_of(rows: Rows) -> _Span:
     first, used = rows.weight.argmax(), rows.weight > 0
     reference = rows.take(first[None]).X * rows.centred
     used &= (jnp.arange(rows.size) != first) | (not rows.centred)
-    gram = moments.gram_of_rows(_as_array(rows), reference[0])
+    gram = moments.gram_of_rows(as_array(rows), reference[0])
     gram = jnp.where(used[:, None] & used[None], gram, jnp.eye(rows.size))
     factor = factorisations.cholesky(gram)
     inverse = inverse_transpose(factor)
@@ -102,10 +99,6 @@ def _span_of(rows: Rows) -> _Span:
     rotation = _hartley(used)
     coordinates, inverse = (jnp.where(usable, part @ rotation, 0) for part in (factor, inverse))
     return _Span(reference[0], coordinates, inverse, usable)
-
-
-def _as_array(rows: Rows) -> Float[Array, "m d"]:
-    return rows.at_once(0).map(lambda block: block.X)
 
 
 def _hartley(used: Bool[Array, " m"]) -> Float[Array, "m m"]:
@@ -118,9 +111,12 @@ def _hartley(used: Bool[Array, " m"]) -> Float[Array, "m m"]:
 
 
 @compiled()
-def _in_features(rows: Rows, span: _Span, found: Affine) -> tuple[Affine, Bool[Array, ""]]:
+def _in_features(
+    plan: GlmPlan, rows: Rows, span: _Span, model: Any
+) -> tuple[Model, Bool[Array, ""]]:
     """The same model of the real rows, and whether it gives them the same scores."""
-    scores, X = found.weights @ span.coordinates.T, _as_array(rows)
+    found = model._affine()
+    scores, X = found.weights @ span.coordinates.T, as_array(rows)
 
     def combined(shares: Array) -> Array:
         return shares @ X - shares.sum(1, keepdims=True) * span.reference[None]
@@ -135,10 +131,5 @@ def _in_features(rows: Rows, span: _Span, found: Affine) -> tuple[Affine, Bool[A
     slight = jnp.linalg.norm(correction) <= _WEIGHT_ROUNDINGS * epsilon() * jnp.linalg.norm(weights)
     params = from_reference(weights + correction)
     params = params._replace(intercept=found.intercept + params.intercept)
-    live = (rows.weight > 0)[None]
-    expected = jnp.where(live, scores + found.intercept[:, None], jnp.nan)
-    error = jnp.where(live, jnp.abs(params.scores(X) - expected), 0).max(1)
-    # Medians, so that a far target does not excuse an error in the others.
-    middle = jnp.nanmedian(expected, 1, keepdims=True) * rows.centred
-    spread = jnp.nanmedian(jnp.abs(expected - middle), 1)
-    return params, slight & (error <= _SCORE_ROUNDINGS * epsilon() * spread).all()
+    expected = scores + found.intercept[:, None]
+    return plan.model(params), slight & is_rounding(params.scores(X) - expected, expected, rows)

@@ -30,7 +30,7 @@ from jaxclassic.linear.pilot import Pilot, moments_with_pilot
 from jaxclassic.linear.problem import RawSquaredLoss, is_nearly_exact, with_small_terms_apart
 
 _MAX_REFINEMENTS = 20
-_MIN_WIDE_FEATURES = 256  # below this, a factorisation of all the features is cheap anyway
+MIN_WIDE_FEATURES = 256  # below this, a factorisation of all the features is cheap anyway
 
 
 class Solution(NamedTuple):
@@ -60,7 +60,7 @@ class NormalEquation(Plan):
 
 
 def _measure(plan: NormalEquation, rows: Rows) -> _Measured:
-    wide = rows.n_features > max(rows.size * rows.n_devices, _MIN_WIDE_FEATURES)
+    wide = rows.n_features > max(rows.size * rows.n_devices, MIN_WIDE_FEATURES)
     span = row_space(rows) if wide else None
     side = rows.n_features if span is None else span.shape[1]
     hardware.require_memory(40 * side**2, "The normal equation", "Use solver='sgd'.")

@@ -10,7 +10,6 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from jaxclassic._backend import processes
-from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError, NumericalError
 from jaxclassic._base.inputs import Features
 from jaxclassic._base.precision import epsilon, working_dtype
@@ -29,7 +28,7 @@ from jaxclassic._exec.checkpoints import CheckpointPath
 from jaxclassic._exec.plan import Step
 from jaxclassic._linalg import far_values, preconditioning
 from jaxclassic._linalg.preconditioning import Affine
-from jaxclassic.glm import warm_starts, wide
+from jaxclassic.glm import warm_starts
 from jaxclassic.glm.choosing import (
     Penalties,
     choose_exact_method,
@@ -41,7 +40,7 @@ from jaxclassic.glm.choosing import (
 from jaxclassic.glm.problem import SharedFields
 from jaxclassic.glm.proximal import ProximalNewton
 from jaxclassic.glm.training import GlmPlan
-from jaxclassic.linear import direct
+from jaxclassic.linear import direct, dual
 from jaxclassic.linear.model import Linear, as_model
 from jaxclassic.linear.problem import RawSquaredLoss, SquaredLoss
 from jaxclassic.optimize.choosing import Batching, choose_method
@@ -248,25 +247,14 @@ def _iterate(
 
 
 def _solve(X: Features, data: Data, l2: Array, target_origin: Origin, single: bool) -> Linear:
-    plan = direct.NormalEquation(l2, single)
-    if found := None if l2.ndim else wide.solve_in_span(plan, data, _params_of):
-        solution = direct.Solution(_as_model(found[0], single), found[1], None, None)
-    else:
-        solution = driver.run(plan, data)
-    if not is_traced(solution) and solution.relations is not None and l2.min() == 0:
-        _require_exact_relations(X, data, solution)
-    model = dataclasses.replace(solution.model, info=solution.info)
+    if (model := dual.fit(data, l2, single)) is None:
+        solution = driver.run(direct.NormalEquation(l2, single), data)
+        if not is_traced(solution) and solution.relations is not None and l2.min() == 0:
+            _require_exact_relations(X, data, solution)
+        model = dataclasses.replace(solution.model, info=solution.info)
     return driver.with_fields(
         model, origin=data.origin, target_origin=target_origin, columns=data.columns
     )
-
-
-_as_model = compiled("single")(as_model)
-
-
-@compiled()
-def _params_of(solution: direct.Solution) -> Affine:
-    return solution.model._bare()._affine()
 
 
 def _require_exact_relations(X: Features, data: Data, solution: direct.Solution) -> None:

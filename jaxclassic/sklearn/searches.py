@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 from typing import ClassVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 from numpy.typing import ArrayLike
 from sklearn import linear_model
 from sklearn.base import BaseEstimator, RegressorMixin
@@ -14,7 +16,10 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import column_or_1d
 
 from jaxclassic import linear, logistic, pca
+from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import InputError
+from jaxclassic._base.precision import epsilon
+from jaxclassic._linalg import factorisations, moments
 from jaxclassic.sklearn.adapter import free
 from jaxclassic.sklearn.arrays import (
     Examples,
@@ -49,6 +54,15 @@ class _Predicted(RegressorMixin, BaseEstimator):
 
     def predict(self, X: Floats) -> Floats:
         return X
+
+
+@compiled("centred")
+def _scores_from_gram(rows: ArrayLike, centred: bool) -> tuple[Array, Array]:
+    """Wide rows along their principal axes, and whether the least of those has kept its digits."""
+    X = jnp.asarray(rows, float)
+    values, vectors = factorisations.eigh(moments.gram_of_rows(X, X.mean(0) * centred))
+    values, vectors = values[int(centred) :], vectors[:, int(centred) :]
+    return vectors * jnp.sqrt(jnp.abs(values))[None], values[0] > epsilon() ** 0.5 * values[-1]
 
 
 class RidgeCV(LeastSquares, linear_model.RidgeCV):
@@ -97,19 +111,32 @@ class RidgeCV(LeastSquares, linear_model.RidgeCV):
             for each in predictions
         ]
 
+    def _component_scores(self, X: Input, weight: Weights) -> Floats:
+        if weight is None and isinstance(X, np.ndarray) and X.shape[1] > len(X) > 2:
+            scores, resolved = jax.device_get(_scores_from_gram(X, bool(self.fit_intercept)))
+            if resolved:
+                return scores
+        axes = self._run(pca.fit, X, center=self.fit_intercept, sample_weight=weight)
+        return np.asarray(axes.transform(X), float)[:, axes.variances > 0]
+
     def _left_out_scores(self, examples: Examples, alphas: Floats) -> list[float]:
         X, y, weight = examples
         # With few rows for each column the leverages are near 1, and need float64's digits.
         with jax.enable_x64(jax.config.read("jax_enable_x64") or 2 * X.shape[1] > X.shape[0]):
-            axes = self._run(pca.fit, X, center=self.fit_intercept, sample_weight=weight)
-            Z = np.asarray(axes.transform(X), float)[:, axes.variances > 0]
+            Z = self._component_scores(X, weight)
         w, Y = np.ones((len(Z), 1)) if weight is None else weight[:, None], y.reshape(len(y), -1)
         Y = Y - np.average(Y, 0, w[:, 0]) * self.fit_intercept
-        squares, products, residuals = w * Z**2, Z.T @ (w * Y), []
+        squares, residuals = w * Z**2, []
+        totals = squares.sum(0)[:, None]
+        slopes, spanned = Z.T @ (w * Y) / totals, Z.shape[1] + self.fit_intercept >= (w > 0).sum()
+        # What no penalty changes. If the components span the rows, it is only rounding.
+        outside = ~(spanned & (w > 0))
+        error = outside * (Y - Z @ slopes)
+        room = outside * (1 - squares @ (1 / totals) - w / w.sum() * self.fit_intercept)
         for alpha in alphas:
-            gain = 1 / (squares.sum(0) + alpha)[:, None]
-            leverage = squares @ gain + w / w.sum() * self.fit_intercept
-            residuals.append(((Y - Z @ (gain * products)) / (1 - leverage)).reshape(y.shape))
+            lost = alpha / (totals + alpha)
+            left_out = (error + Z @ (lost * slopes)) / (room + squares @ (lost / totals))
+            residuals.append(left_out.reshape(y.shape))
         results = [
             (w.T * r.T**2).T.reshape(y.shape) if self.scoring is None else y - r for r in residuals
         ]

@@ -7,13 +7,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
-from sklearn.linear_model import PoissonRegressor
+from sklearn.linear_model import PoissonRegressor, Ridge
+from sklearn.model_selection import cross_val_predict
 
 import jaxclassic as jc
 from jaxclassic._data.host_copy import aligned_zeros, shifted_parts
 from jaxclassic._data.tables import read_table
 from jaxclassic._exec import driver
 from jaxclassic.glm import wide
+from jaxclassic.sklearn import RidgeCV
 
 MANY = 4 * 2**16 + 123  # rows, which are predicted in five parts
 
@@ -153,7 +155,42 @@ def test_a_wide_fit_whose_scores_disagree_is_mended_or_not_used(factor, monkeypa
         return span._replace(inverse=factor * span.inverse)
 
     monkeypatch.setattr(wide, "_span_of", spoilt)
-    np.testing.assert_allclose(jc.linear.fit(X, y).predict(X), y, atol=1e-4)
+    model, new = jc.logistic.fit(X, y > 0, l2=20.0), np.random.default_rng(2).normal(size=X.shape)
+    general = jc.logistic.fit(X, y > 0, l2=20.0, solver="lbfgs")
+    np.testing.assert_allclose(
+        model.decision_function(new), general.decision_function(new), atol=2e-3
+    )
+
+
+@pytest.mark.parametrize("fit_bias", [True, False])
+@pytest.mark.parametrize("kind", [*WIDE, "nearly square"])
+def test_a_wide_path_of_several_targets_is_that_of_float64(kind, fit_bias, monkeypatch):
+    X, y, weight = wide_table(kind, *[280, 330] * (kind == "nearly square"))
+    X = X - 1e6 * (kind == "offsets" and not fit_bias)
+    Y, l2 = np.c_[y, y > 5], np.array([1e-3, 5.0, 1e6])  # most of the second are tied
+    if kind in [*ORDINARY, "nearly square"]:
+        monkeypatch.delattr(driver, "run")
+    path = jc.linear.path(X, Y, l2, sample_weight=weight, fit_bias=fit_bias)
+    root = np.sqrt(weight)[:, None]
+    Z, T = (root * (part - fit_bias * np.average(part, 0, weight)) for part in (X, Y))
+    U, s, Vt = np.linalg.svd(Z, full_matrices=False)
+    for penalty, found, objective in zip(l2, path.weights, path.info.objective, strict=True):
+        expected = Vt.T * np.where(s > 1e-4, s / (s**2 + penalty), 0) @ U.T @ T
+        assert (np.abs(found - expected).max(0) < 1e-4 * np.abs(expected).max(0)).all()
+        cost = np.square(Z @ expected - T).sum() + penalty * np.square(expected).sum()
+        np.testing.assert_allclose(objective, cost / (2 * weight.sum()), 1e-3, np.finfo("f4").eps)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("kind", ["plain", "repeated row", "sentinel"])
+def test_wide_ridge_leaves_rows_out_as_refitting_does(kind, fit_intercept):
+    X, y, _ = wide_table(kind, 12, 300)
+    options = {"fit_intercept": fit_intercept}
+    search = RidgeCV([0.1, 300], store_cv_results=True, **options).fit(X, y)
+    for alpha, found in zip(search.alphas, search.cv_results_.T, strict=True):
+        refitted = cross_val_predict(Ridge(alpha, solver="svd", **options), X, y, cv=len(y))
+        usual = np.abs(X).max(1) < 1e3
+        np.testing.assert_allclose(found[usual], np.square(refitted - y)[usual], rtol=1e-4)
 
 
 @pytest.mark.parametrize("kind", WIDE)
