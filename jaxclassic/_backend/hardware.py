@@ -41,7 +41,7 @@ _CPU = Tuning(
 _ACCELERATOR = Tuning(
     block_cells=2**27, block_rows=2**22, narrow_block_cells=0, reads_host_memory=False,
     batch_in_turn=False, scalar_loops=False, calls_lapack=False, gram_tiles=1, sgd_batch=4096,
-    smo_working_set=1024, kernel_rows=256, als_batch=16,
+    smo_working_set=1024, kernel_rows=512, als_batch=16,
 )  # fmt: skip
 _ABSENT_CARD_BYTES = 80 * 10**9
 

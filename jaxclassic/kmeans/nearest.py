@@ -159,6 +159,8 @@ def _running_two_lowest(candidates: Iterator[Array]) -> Nearest:
 
 
 def _two_lowest(table: Float[Array, "n k"]) -> Nearest:
+    if not hardware.tuning().scalar_loops:
+        return _two_lowest_in_one_pass(table)
     # On a CPU, three float minima are several times quicker than one argmin.
     # Without the barrier, it would convert a counter to a float for each entry.
     number = lax.optimization_barrier(lax.iota(table.dtype, table.shape[1]))[None]
@@ -166,3 +168,14 @@ def _two_lowest(table: Float[Array, "n k"]) -> Nearest:
     label = jnp.where(table == first[:, None], number, table.shape[1] - 1).min(1)
     second = jnp.where(number == label[:, None], jnp.inf, table).min(1)
     return Nearest(label.astype(jnp.int32), first, second)
+
+
+def _two_lowest_in_one_pass(table: Float[Array, "n k"]) -> Nearest:
+    def merged(a: Nearest, b: Nearest) -> Nearest:
+        wins = (a.first < b.first) | ((a.first == b.first) & (a.label < b.label))
+        second = lax.min(lax.max(a.first, b.first), lax.min(a.second, b.second))
+        return Nearest(lax.select(wins, a.label, b.label), lax.min(a.first, b.first), second)
+
+    number, far = lax.broadcasted_iota(jnp.int32, table.shape, 1), table.dtype.type(jnp.inf)
+    each = Nearest(number, table, jnp.full_like(table, far))
+    return lax.reduce(each, Nearest(jnp.int32(table.shape[1] - 1), far, far), merged, [1])

@@ -58,7 +58,9 @@ class KernelMatrix(NamedTuple):
 
 def is_cached(kernel: kernels.Kernel, rows: Rows) -> bool:
     computed = not isinstance(kernel, kernels.Linear | kernels.Precomputed)
-    return computed and rows.n_features >= _MIN_CACHED_FEATURES and rows.size > WHOLE_ROWS
+    # An accelerator computes hundreds of rows in the time that it would take to look up a few.
+    costly = rows.n_features >= _MIN_CACHED_FEATURES and hardware.tuning().scalar_loops
+    return computed and costly and rows.size > WHOLE_ROWS
 
 
 def new_cache(kernel: kernels.Kernel, rows: Rows) -> Cache | None:

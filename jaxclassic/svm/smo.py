@@ -30,6 +30,7 @@ from jaxclassic.svm.kernel_rows import (
     new_cache,
 )
 from jaxclassic.svm.pairs import as_rows, rows_of_pair
+from jaxclassic.svm.projected import ascend, extremes
 
 
 class Dual(NamedTuple):
@@ -82,7 +83,7 @@ class Smo(OneStart):
         y = self.signs[state.current][seen.y]
         low, high = (self.C * seen.weight * bound(y, 0) for bound in (jnp.minimum, jnp.maximum))
         dual, K, cache = self._round(seen, state.dual, low, high, state.cache)
-        beta, (top, bottom) = dual.beta, _extremes(dual.beta, dual.g, low, high)
+        beta, (top, bottom) = dual.beta, extremes(dual.beta, dual.g, low, high)
         rounding_error = epsilon() * jnp.linalg.norm(beta) * jnp.abs(K).max()
         optimal = top - bottom <= jnp.maximum(self.tol, rounding_error)
         ended = optimal | (dual.rounds >= self.max_rounds)
@@ -147,15 +148,10 @@ class Smo(OneStart):
         return Dual(beta, g, chosen[kept], K[kept, kept], dual.rounds + 1), K, cache
 
 
-def _extremes(beta: Array, g: Array, low: Array, high: Array) -> tuple[Array, Array]:
-    """The largest g of a row that could rise, and the least of one that could fall."""
-    return jnp.where(beta < high, g, -jnp.inf).max(), jnp.where(beta > low, g, jnp.inf).min()
-
-
 def _intercept(dual: Dual, low: Array, high: Array) -> Array:
     """The bias: the mean g of the rows on the margin or, with none, midway between the rest."""
     free = (low < dual.beta) & (dual.beta < high)
-    top, bottom = _extremes(dual.beta, dual.g, low, high)
+    top, bottom = extremes(dual.beta, dual.g, low, high)
     ends = jnp.where(top > -jnp.inf, top, bottom) + jnp.where(bottom < jnp.inf, bottom, top)
     midway = jnp.nan_to_num(ends / 2, posinf=0, neginf=0)
     return jnp.where(free.any(), jnp.where(free, dual.g, 0).sum() / free.sum(), midway)
@@ -195,8 +191,11 @@ def _solve_set(
     diagonal = jnp.diag(K)
     floor = jnp.maximum(epsilon() * jnp.abs(diagonal).max(), 1e-30)
     # Any other rows will move the optimum, so a tenth of the way there is near enough.
-    first = jnp.subtract(*_extremes(beta, g, low, high))
+    first = jnp.subtract(*extremes(beta, g, low, high))
     enough = jnp.maximum(tol / 2, first / (10_000 if whole else 10))
+    if not hardware.tuning().scalar_loops:
+        beta, g = ascend(K, beta, g, low, high, enough)
+        first = jnp.subtract(*extremes(beta, g, low, high)) - enough
 
     def body(state: _Pairs) -> _Pairs:
         beta, g, n_iter, _ = state
