@@ -8,10 +8,13 @@ import numpy as np
 import pytest
 import sklearn.svm
 import statsmodels.api as sm
+from hypothesis import given
+from hypothesis import strategies as st
 
 import jaxclassic as jc
 from benchmarks.models import MODELS, RECOMMENDERS, answers, disagreement, tolerance
 from jaxclassic._backend import hardware
+from jaxclassic.svm.projected import ascend, extremes
 from tests.helpers import close, compilations, element, f32, rng, same_partition
 
 ROWS = 2400
@@ -51,7 +54,7 @@ def test_a_recommender_agrees_with_the_cpu(name):
     assert disagreement(found, answers(name)) < tolerance(name)
 
 
-def test_the_kernel_svm_with_its_cache_and_working_sets_is_libsvms(gpu):
+def test_the_kernel_svm_with_its_working_sets_is_libsvms(gpu):
     X = rng().normal(size=(2600, 50)).astype(f32)
     y, weight = X[:, 0] * X[:, 1] > 0, rng(1).integers(1, 3, 2600)
 
@@ -62,6 +65,21 @@ def test_the_kernel_svm_with_its_cache_and_working_sets_is_libsvms(gpu):
     for index, C in enumerate([1, 10]):
         expected = sklearn.svm.SVC(C=C, gamma=1 / 50).fit(X, y, weight).decision_function(X)
         close(element(machines, index).decision_function(X), expected, atol=5e-3)
+
+
+@given(st.integers(0, 2**16), st.sampled_from([1e-3, 1, 1e4]), st.sampled_from([1, 3, 200]))
+def test_projected_steps_keep_the_duals_constraints_and_never_lose(seed, C, rank):
+    r = rng(seed)
+    Z, y = r.normal(size=(64, rank)), np.resize([1.0, -1.0, -1.0], 64)
+    K, limit = f32(Z @ Z.T / rank), C * y * r.integers(3, size=64)
+    low, high = f32(np.minimum(limit, 0)), f32(np.maximum(limit, 0))
+    beta, g = map(np.float64, jax.jit(ascend)(K, 0 * low, f32(y), low, high, 1e-3))
+    assert ((low <= beta) & (beta <= high)).all()
+    assert abs(beta.sum()) <= 1e-5 * np.abs(beta).sum()
+    close(g, y - K @ beta, atol=1e-5 * (1 + np.abs(beta).sum()))
+    assert beta @ (y + g) > 0
+    if rank == 200:  # so that no step of SMO is left to take
+        assert np.subtract(*extremes(f32(beta), g, low, high)) <= 1e-3
 
 
 # Inputs on which plain float32 is wrong, from the host and from the device.

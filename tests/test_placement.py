@@ -12,10 +12,10 @@ import pytest
 
 import jaxclassic as jc
 from jaxclassic._backend import hardware
-from jaxclassic._data import shared_copy, sources
+from jaxclassic._data import large_input, shared_copy, sources
 from jaxclassic._data.tables import read_table
 from jaxclassic._exec.launcher import Launcher
-from tests.helpers import close, f32, rng
+from tests.helpers import close, f32, planned_bytes, rng
 
 X = rng().normal(size=(4001, 5)).astype(f32)
 DEPENDENT = np.c_[X[:, :4], X[:, 0]]
@@ -77,6 +77,22 @@ def test_rows_on_an_accelerator_stay_there(name, monkeypatch):
         found = CALLS[name](jax.device_put(X))
     assert max(sizes) < X.size / 2
     close(found, CALLS[name](X), 1e-3, 5e-3)
+
+
+@pytest.mark.parametrize("fit", [jc.pca.fit, functools.partial(jc.kmeans.fit, k=3)])
+def test_large_rows_on_an_accelerator_are_predicted_without_a_copy(fit, monkeypatch):
+    model, bad = fit(X + 100), jax.device_put(X + 100).at[7, 2].set(np.inf)
+    expected = model.transform(X + 100)
+    monkeypatch.setattr(large_input, "_LEAST_IN_PLACE", 0)
+    monkeypatch.setattr(hardware, "_ACCELERATOR", hardware._ACCELERATOR._replace(block_rows=256))
+    close(model.transform(jax.device_put(X + 100)), expected, atol=1e-5)
+    assert (
+        planned_bytes(lambda X: model.transform(X).sum(), (2**16, 5))
+        < 1.5 * 2**16 * expected[0].nbytes
+    )
+    assert np.flatnonzero(np.isnan(jax.jit(model.transform)(bad)).all(1)).tolist() == [7]
+    with pytest.raises(jc.InputError, match="infinity in row 7, column 2"):
+        model.transform(bad)
 
 
 def test_a_checkpoint_tells_rows_on_an_accelerator_apart_without_fetching_them(

@@ -222,9 +222,14 @@ def read_new_rows(
         _require_real_matrix(X)
         _require_width(X.shape[1], n_features)
         weight = read_weights(sample_weight, len(X), allow_empty=True)
-        shifted, finite = _shift_new_rows(X, origin, weight, traced_size(len(X)))
+        if uncopied := streams and is_read_in_place(X, False):
+            shifted: Any = Mapped((traced_size(len(X)), X.shape[1]), X, origin)
+            finite = _are_finite(X, origin, weight)
+        else:
+            shifted, finite = _shift_new_rows(X, origin, weight, traced_size(len(X)))
         if is_traced(finite) or finite:
-            return assemble(shifted, len(X), weight, None, None)
+            data = assemble(shifted, len(X), weight, None, None)
+            return dataclasses.replace(data, rows=data.rows.through(_or_nan if uncopied else None))
     batches = open_batches(X, is_traced(origin, sample_weight), columns) if streams else None
     table = read_table(X, columns) if batches is None else batches.table
     _require_width(table.shape[1], n_features)
@@ -409,3 +414,12 @@ def _shift_new_rows(
     filler = jnp.nan if weight is None else jnp.where(weight[:, None] > 0, jnp.nan, 0)
     shifted = jnp.where(jnp.isfinite(shifted), shifted, filler)
     return pad_rows(shifted, size), ~jnp.isnan(shifted).any()
+
+
+@compiled()
+def _are_finite(X: Array, origin: Origin | None, weight: Array | None) -> Array:
+    return _shift_new_rows(X, origin, weight, len(X))[1]  # XLA never makes the unused copy
+
+
+def _or_nan(X: Array) -> Array:
+    return jnp.where(jnp.isfinite(X), X, jnp.nan)

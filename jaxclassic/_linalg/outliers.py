@@ -37,7 +37,7 @@ def _within_reach(rows: Rows, spread: Float[Array, " d"]) -> tuple[Array, Array]
     """The deviation of the values in reach of the origin, and whether they crowd about it."""
     unit = jnp.where(spread > 0, spread, 1)
 
-    def of_block(block: Block) -> Array:
+    def of_block(block: Block) -> list[Array]:
         Z = block.X / unit[None]
         size = jnp.abs(Z)
         near = size < _REACH
@@ -47,7 +47,8 @@ def _within_reach(rows: Rows, spread: Float[Array, " d"]) -> tuple[Array, Array]
             jnp.where((size > 0) & (size < outer), (size < inner) - _CROWDED, 0)
             for inner, outer in ((1 / 2, 1), (1 / 64, 1 / 4))
         ]
-        return (block.weight[None, :, None] * jnp.stack([near, Z, Z * Z, *crowding])).sum(1)
+        # If they were stacked first, a GPU would transpose all of X.
+        return [(block.weight[:, None] * part).sum(0) for part in (near, Z, Z * Z, *crowding)]
 
     weight, first, second, wide, close = rows.sum(of_block, width=5 * rows.n_features)
     weight = jnp.where(weight > 0, weight, 1)
