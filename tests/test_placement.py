@@ -95,6 +95,16 @@ def test_large_rows_on_an_accelerator_are_predicted_without_a_copy(fit, monkeypa
         model.transform(bad)
 
 
+@pytest.mark.parametrize("classes", [[False, True], [-1, 7], [2.0, 3.0]])
+def test_predicted_labels_stay_on_an_accelerator(classes, monkeypatch):
+    model = jc.logistic.fit(X, np.take(classes, LABELS.astype(int)))
+    with fetches(monkeypatch) as sizes:
+        found = model.predict(jax.device_put(X))
+    assert max(sizes) < len(X)
+    assert found.dtype.kind == model.classes.dtype.kind
+    assert found.tolist() == model.predict(X).tolist()
+
+
 def test_a_checkpoint_tells_rows_on_an_accelerator_apart_without_fetching_them(
     monkeypatch, tmp_path
 ):

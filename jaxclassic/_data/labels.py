@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxclassic._backend import processes
+from jaxclassic._backend import hardware, processes
 from jaxclassic._base.errors import InputError, TracingError
 from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.pytree import is_traced, stored_as
@@ -52,7 +52,7 @@ class Labels:
     def decode(self, index: AnyArray) -> Any:
         """The labels for class numbers. Under a trace, -1 stands for a NaN score."""
         on_device = self._on_device()
-        if not is_traced(index):
+        if not is_traced(index) and (on_device is None or not hardware.is_on_accelerator(index)):
             labels = self.array[np.asarray(index)]
             stays = isinstance(index, jax.Array) and on_device is not None
             return jax.device_put(labels.astype(on_device.dtype)) if stays else labels
