@@ -136,6 +136,23 @@ def test_more_features_than_rows(d, l2):
     close(jc.linear.fit(X, y, l2=l2).weights, expected, 0, 1e-3 * np.abs(expected).max())
 
 
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_wide_rows_that_nearly_depend_on_each_other(platform):
+    fit = jax.jit(lambda X, y, l2: jc.linear.fit(X, y, l2=l2).weights)
+    near, late = rng().normal(size=(2, 60, 300))
+    near[1] = near[0] + 1e-3 * near[1]
+    late[:, :5] *= 1e6 * (np.arange(60) >= 20)[:, None]
+    low_rank = rng().integers(-3, 4, (60, 12)) @ rng(1).integers(-3, 4, (12, 300))
+    y = rng(2).normal(size=60)
+    for X in (near, late, low_rank):
+        X = X.astype(np.float32).astype(float)
+        U, s, Vt = np.linalg.svd(X - X.mean(0), full_matrices=False)
+        for l2 in (0.0, 0.01):
+            expected = Vt.T * np.where(s > 1e-6, s / (s**2 + l2), 0) @ U.T @ (y - y.mean())
+            with jc.tuned_for(platform):
+                close(fit(X, y, l2), expected, 0, 1e-3 * np.abs(expected).max())
+
+
 @pytest.mark.interface
 def test_a_wide_fit_is_differentiable():
     X, y = rng().normal(size=(20, 300)), rng(1).normal(size=20)

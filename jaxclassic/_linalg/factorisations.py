@@ -43,6 +43,26 @@ def qr(matrix: Array) -> tuple[Array, Array]:
     return _in_pieces(lambda a: tuple(jnp.linalg.qr(a)), 4, matrix)
 
 
+def pivoted_qr(matrix: Array) -> tuple[Array, Array]:
+    """Of the columns, in the order that makes the triangle's diagonal fall."""
+    if hardware.tuning().calls_lapack:
+        return _in_pieces(
+            lambda a: lax.linalg.qr(a, pivoting=True, full_matrices=False)[:2], 4, matrix
+        )
+
+    def take_longest(left: Array, _: None) -> tuple[Array, Array]:  # XLA's own QR does not pivot
+        squares = jnp.square(left).sum(0)
+        best = squares.argmax()
+        along = left[:, best] * lax.rsqrt(jnp.where(squares[best] > 0, squares[best], 1))
+        return (left - jnp.outer(along, along @ left)).at[:, best].set(0), best
+
+    n = matrix.shape[1]
+    triangle = qr(matrix)[1]
+    taken = lax.scan(take_longest, triangle / (jnp.abs(triangle).max() + 1e-30), length=n)[1]
+    turn = jnp.full(n, n).at[taken].min(jnp.arange(n))
+    return qr(matrix[:, jnp.argsort(turn)])
+
+
 def lu(matrix: Array) -> tuple[Array, Array]:
     """Both factors in one matrix, and the order of the rows."""
     return _in_pieces(lambda a: tuple(lax.linalg.lu(a)[::2]), 2, matrix)

@@ -26,10 +26,14 @@ def row_space(rows: Rows, complete: bool = False) -> Float[Array, "d m"]:
         m, few = len(centred), min(len(centred), _MIXED_ROWS)
         mixing = random.uniform(None, jnp.arange(few * m)).reshape(few, m) - 0.5
         centred = centred.at[:few].add(jnp.triu(mixing, 1) @ centred / m**0.5)
-    span, factor = factorisations.qr(centred.T[order])
+        return take(factorisations.qr(centred.T[order])[0], jnp.argsort(order))
+    # Centred rows sum to rounding, which would pass for a direction. Differences span the same.
+    lengths = jnp.abs(centred).max(1)
+    central = centred[jnp.where(lengths > 0, lengths, jnp.inf).argmin()]
+    centred = jnp.where((lengths[:, None] > 0) & rows.centred, centred - central[None], centred)
+    # Without pivoting, a row that nearly repeats another leaves the coordinates nearly collinear.
+    span, factor = factorisations.pivoted_qr(centred.T[order])
     span = take(span, jnp.argsort(order))
-    if complete:
-        return span
     noise = 8 * epsilon() * rounding_along(span, spread)
     return jnp.where((jnp.abs(factor).max(1) > noise)[None], span, 0)
 
