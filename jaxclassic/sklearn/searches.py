@@ -65,6 +65,15 @@ def _scores_from_gram(rows: ArrayLike, centred: bool) -> tuple[Array, Array]:
     return vectors * jnp.sqrt(jnp.abs(values))[None], values[0] > epsilon() ** 0.5 * values[-1]
 
 
+def _uncorrelated(Z: Floats, weight: Weights, centred: bool) -> Floats:
+    """Scores turned so that the smallest too are orthogonal to the last digit."""
+    w = np.ones(len(Z)) if weight is None else np.asarray(weight, float)
+    Z = Z - np.average(Z, 0, w) * centred
+    whitening = np.linalg.inv(np.linalg.cholesky((Z.T * w) @ Z).T)
+    _, lengths, rotation = np.linalg.svd(whitening)
+    return Z @ (whitening @ rotation.T / lengths)
+
+
 class RidgeCV(LeastSquares, linear_model.RidgeCV):
     """Ridge regression that chooses its penalty by cross-validation.
 
@@ -117,12 +126,13 @@ class RidgeCV(LeastSquares, linear_model.RidgeCV):
             if resolved:
                 return scores
         axes = self._run(pca.fit, X, center=self.fit_intercept, sample_weight=weight)
-        return np.asarray(axes.transform(X), float)[:, axes.variances > 0]
+        Z = np.asarray(axes.transform(X), float)[:, axes.variances > 0]
+        return _uncorrelated(Z, weight, self.fit_intercept)
 
     def _left_out_scores(self, examples: Examples, alphas: Floats) -> list[float]:
         X, y, weight = examples
-        # With few rows for each column the leverages are near 1, and need float64's digits.
-        with jax.enable_x64(jax.config.read("jax_enable_x64") or 2 * X.shape[1] > X.shape[0]):
+        # A leverage near 1, as a rare category gives in any table, needs float64's digits.
+        with jax.enable_x64(True):
             Z = self._component_scores(X, weight)
         w, Y = np.ones((len(Z), 1)) if weight is None else weight[:, None], y.reshape(len(y), -1)
         Y = Y - np.average(Y, 0, w[:, 0]) * self.fit_intercept

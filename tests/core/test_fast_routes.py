@@ -193,6 +193,20 @@ def test_wide_ridge_leaves_rows_out_as_refitting_does(kind, fit_intercept):
         np.testing.assert_allclose(found[usual], np.square(refitted - y)[usual], rtol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
+@pytest.mark.parametrize("unit", [1e4, 1e8])
+def test_tall_ridge_leaves_rows_of_rare_categories_out_as_refitting_does(unit):
+    rng = np.random.default_rng(0)
+    category = np.r_[np.arange(20), rng.integers(0, 8, 100)]
+    X = np.c_[np.eye(20)[category], rng.lognormal(size=(120, 6)) * np.geomspace(1, unit, 6)]
+    y = X[:, :21] @ rng.normal(size=21) + rng.normal(size=120)
+    search = RidgeCV([1e-4, 0.1], store_cv_results=True).fit(X, y)
+    for alpha, found in zip(search.alphas, search.cv_results_.T, strict=True):
+        # Cholesky, unlike the SVD, is as accurate in any units.
+        refitted = cross_val_predict(Ridge(alpha, solver="cholesky"), X, y, cv=len(y))
+        np.testing.assert_allclose(found, np.square(refitted - y), rtol=1e-4, atol=1e-6)
+
+
 @pytest.mark.parametrize("kind", WIDE)
 def test_wide_pca_is_that_of_float64(kind):
     X, _, weight = wide_table(kind)
