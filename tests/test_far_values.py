@@ -103,6 +103,21 @@ def test_traced_rows_and_those_on_an_accelerator_lose_their_rounding_too(way, mo
     close(found, [expected[0], 0, 0, 1e17 * expected[1], expected[2]], 1e-3)
 
 
+@pytest.mark.parametrize("transform", [lambda fit: fit, jax.jit])
+def test_quarters_beside_a_large_offset_are_not_rounding(transform):
+    k = np.arange(300) % 3
+    fit = transform(lambda X: jc.linear.fit(X, 1.0 * k).weights)
+    close(fit(2459000 + 0.25 * k[:, None]), [4])
+
+
+def test_a_column_of_rounding_has_the_derivative_of_a_constant_one():
+    X, y = with_computed_rate(np.float32)
+    gradient = jax.jit(jax.grad(lambda X: jc.linear.fit(X, y, l2=1.0).weights[1]))
+    expected = gradient(np.c_[X[:, 0], np.full(len(X), X[0, 1])])
+    assert np.abs(expected[:, 1]).max() > 0.01
+    close(gradient(X), expected, 1e-3, 1e-5)
+
+
 def test_rounding_in_a_constant_column_is_neither_scaled_nor_learnt_nor_an_anomaly():
     X, y = with_computed_rate(np.float64)
     assert abs(jc.features.standardize(X).transform([[0, 0.2]])[0, 1]) < 0.02

@@ -39,7 +39,7 @@ from jaxclassic._data.rounding import traced_noise, without_noise
 from jaxclassic._data.rows import Rows, padded_size
 from jaxclassic._data.shards import Devices, Shard, check_devices, shard_of
 from jaxclassic._data.shared_copy import shifted_copy
-from jaxclassic._data.sources import Mapped, Reader, Source
+from jaxclassic._data.sources import Mapped, Reader, Source, flattened
 from jaxclassic._data.sparse_input import read_sparse, stays_sparse
 from jaxclassic._data.tables import (
     Columns,
@@ -395,7 +395,7 @@ def _levelled(
     shifted, origin, fault = shift_traced(X, weight, None, shift, axis)
     if shift:
         noise = traced_noise(X, None if weight is None else weight > 0, axis)
-        shifted = jnp.where(noise[None], 0, shifted)
+        shifted = flattened(shifted, noise)
     return shifted, origin, fault
 
 

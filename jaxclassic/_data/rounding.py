@@ -108,13 +108,14 @@ def _survey(
     devices: object,
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Whether each column stays within rounding of `point`, and whether it varies by fractions."""
-    found = np.zeros((4, len(point)))
+    found = np.zeros((5, len(point)))
     for chunk in chunks:
         if (chunk == point[None]).all():
             continue
-        facts = np.abs(chunk - point[None]), *_digits(np, chunk)
+        facts = chunk - point[None], point[None] - chunk, *_digits(np, chunk)
         found = np.maximum(found, [fact.max(0) for fact in facts])
-    return _verdict(np, size, *np.max(processes.gather(devices, found.tolist()), 0))
+    above, below, *digits = np.max(processes.gather(devices, found.tolist()), 0)
+    return _verdict(np, size, (above + below) / 2, *digits)
 
 
 # The rule is written once, for NumPy and for JAX as `xp`.
@@ -126,10 +127,10 @@ def _is_suspect(sample: Any) -> Any:
 
 
 def _digits(xp: ModuleType, X: AnyArray) -> tuple[Any, Any, Any]:
-    """Whether each value has a fraction, needs more than float32, and is no mere remainder."""
+    """Whether each value is finer than eighths, needs more than float32, and is no remainder."""
     leading = xp.frexp(X)[0] * np.float32(2**_REMAINDER_BITS)
     is_measured = (xp.abs(X) >= _REMAINDER) | (leading != xp.floor(leading))
-    return xp.floor(X) != X, coarse_part(xp, X) != X, is_measured
+    return xp.floor(8.0 * X) != 8.0 * X, coarse_part(xp, X) != X, is_measured
 
 
 def _verdict(

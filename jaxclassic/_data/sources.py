@@ -82,7 +82,7 @@ class Mapped(Source):
 
     def _shifted(self, X: Array, weight: Array) -> Array:
         shifted = _shifted(X, self.origin, weight)
-        return shifted if self.noise is None else jnp.where(self.noise[None], 0, shifted)
+        return shifted if self.noise is None else flattened(shifted, self.noise)
 
 
 @pytree
@@ -154,6 +154,11 @@ class InPlace(Source):
     @property
     def _first_of_last(self) -> int:
         return self.shape[0] - (len(self.ends) - _LEAST_COPIED)
+
+
+def flattened(shifted: Array, noise: Bool[Array, " d"]) -> Array:
+    """With the `noise` columns at 0. They keep the derivative that a constant column has."""
+    return shifted - lax.stop_gradient(jnp.where(noise[None], shifted, 0))
 
 
 def _shifted(X: Array, origin: Origin | None, weight: Array) -> Array:
