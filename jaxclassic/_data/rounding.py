@@ -128,9 +128,11 @@ def _is_suspect(sample: Any) -> Any:
 
 def _digits(xp: ModuleType, X: AnyArray) -> tuple[Any, Any, Any]:
     """Whether each value is finer than eighths, needs more than float32, and is no remainder."""
-    leading = xp.frexp(X)[0] * np.float32(2**_REMAINDER_BITS)
-    is_measured = (xp.abs(X) >= _REMAINDER) | (leading != xp.floor(leading))
-    return xp.floor(8.0 * X) != 8.0 * X, coarse_part(xp, X) != X, is_measured
+    narrow = X.astype(np.float32)  # a TPU cannot read the bits of a float64
+    leading = xp.frexp(narrow)[0] * np.float32(2**_REMAINDER_BITS)
+    is_wide = coarse_part(xp, X) != X
+    is_measured = (xp.abs(X) >= _REMAINDER) | (leading != xp.floor(leading)) | is_wide
+    return xp.floor(8.0 * X) != 8.0 * X, is_wide, is_measured
 
 
 def _verdict(
