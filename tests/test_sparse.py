@@ -16,6 +16,7 @@ from sklearn import cluster, linear_model, model_selection, pipeline, preprocess
 import jaxclassic as jc
 from jaxclassic._data.boundary import read_rows
 from jaxclassic._data.sparse import Sparse
+from jaxclassic._linalg import moments
 from tests.helpers import close, rng
 
 
@@ -51,6 +52,39 @@ def test_products_are_scipys_in_every_format_and_block(seed, form):
 def _products(X, W, R):
     block = X.block(768, R)
     return block @ W, R @ block, block.dense()
+
+
+@settings(max_examples=5)
+@given(st.integers(0, 10**6), st.sampled_from([1, 3, 6]))
+def test_rows_kept_by_columns_give_the_same_sums_and_derivatives(seed, width):
+    r = rng(seed)
+    full = r.normal(size=(1500, 2)) * [1, 0] + [0, 3]
+    X = sp.hstack([words()[0] * r.choice([-1, 1], 1800), full]).tocsr()[r.permutation(1500)]
+    weight, dense = r.integers(3, size=1500), X.toarray()
+    rows = read_rows(X, weight, sparse=True, shift=False, by_columns=True).rows
+    assert rows.X.by_columns is not None
+    R, live = r.normal(size=(1536, width)), dense[weight > 0]
+    sums, gradient, doubled, stats, variances = _column_sums(rows, R)
+    expected = (dense * (weight > 0)[:, None]).T @ R[:1500]
+    close([sums, gradient, doubled / 2], [expected] * 3, 1e-5, 1e-4)
+    close([stats.low, stats.high], [live.min(0), live.max(0)], 1e-7)
+    mean = np.average(dense, 0, weight)
+    close(variances * stats.unit**2, np.average((dense - mean) ** 2, 0, weight), 1e-5, 1e-9)
+
+
+@jax.jit
+def _column_sums(rows, R):
+    X, stats = rows.X, moments.column_statistics(rows)
+    gradient = jax.grad(lambda W: (X @ W * R).sum())(jnp.zeros((X.shape[1], R.shape[1])))
+    doubled = X.with_values(2 * X.values).T @ R
+    return X.T @ R, gradient, doubled, stats, moments.variances(rows, stats)
+
+
+def test_a_long_column_is_summed_without_losing_digits():
+    m = 400_000
+    X = sp.csr_array((np.full(m, 0.1), np.zeros(m, int), np.arange(m + 1)), (m, 100))
+    rows = read_rows(X, sparse=True, shift=False, by_columns=True).rows
+    close(jax.jit(lambda rows: rows.weight @ rows.X)(rows)[0], 0.1 * m, 1e-5)
 
 
 @pytest.mark.parametrize("share", [0, 0.3, 1])

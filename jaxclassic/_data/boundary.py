@@ -108,6 +108,7 @@ def read_rows(
     whole: bool = False,
     once: bool = False,
     sparse: bool = False,
+    by_columns: bool = False,
     centred: bool = True,
     devices: Devices = None,
     axis_name: Hashable | None = None,
@@ -116,7 +117,8 @@ def read_rows(
 
     With `streams`, rows beyond memory are left where they are, and with `sparse`, sparse rows stay
     so. Rows that are not `centred` are for a model without a bias, whose origin is zero. With
-    `whole`, X is one shifted array, and otherwise a large one is read where it lies.
+    `whole`, X is one shifted array, and otherwise a large one is read where it lies. A fit
+    that often multiplies by Xᵀ asks for sparse rows to be kept `by_columns` too.
 
     A fit that reads tall rows `once` must fail if they are not finite. The host then does not
     look at them unless it has.
@@ -124,7 +126,7 @@ def read_rows(
     if not centred:
         data = read_rows(
             X, sample_weight, shift=False, streams=streams, whole=whole, once=once, sparse=sparse,
-            devices=devices, axis_name=axis_name,
+            by_columns=by_columns, devices=devices, axis_name=axis_name,
         )  # fmt: skip
         rows = dataclasses.replace(data.rows, centred=False)
         return dataclasses.replace(data, rows=rows, origin=Origin.near(np.zeros(rows.n_features)))
@@ -135,7 +137,8 @@ def read_rows(
             read_weights(sample_weight, X.shape[0]),
             shard_of(X.shape[0], X.shape[1], placement),
         )
-        entries, origin, fault = read_sparse(X, weight, shard.size, None, shift)
+        by_columns &= placement is None and hardware.tuning().scalar_loops
+        entries, origin, fault = read_sparse(X, weight, shard.size, None, shift, by_columns)
         return assemble(
             entries, X.shape[0], weight, fault, None, shard, origin=origin, devices=placement
         )

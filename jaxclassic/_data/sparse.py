@@ -17,9 +17,15 @@ from jaxclassic._base.pytree import pytree
 from jaxclassic._data.rows import Rows, padded_size
 from jaxclassic._data.sources import Source
 from jaxclassic._data.sparse_products import (
+    ByColumns,
     Chunk,
     Pattern,
+    Reduction,
+    Term,
     chunk_size,
+    merged,
+    neutral,
+    of_entries,
     over_chunks,
     product,
     sum_by_rows,
@@ -40,6 +46,7 @@ class Sparse(Source):
     factor: Float[Array, " d"] | None = None
     offset: Float[Array, " d"] | None = None
     lengths: Float[Array, " m"] | None = None  # squared, of all the rows, if they are often needed
+    by_columns: ByColumns | None = None  # only of all the rows, with their first values
 
     __array_ufunc__ = None  # so that NumPy leaves `array @ X` to this class
 
@@ -60,11 +67,14 @@ class Sparse(Source):
 
     def most_rows(self, width: int) -> int:
         room = max(self.values.size, self.shape[1] * width, 4 * hardware.block_cells())
+        if self.by_columns is not None and len(self) * width <= room:
+            return len(self)
         return min(max(len(self) // _FEW_BLOCKS, self.shape[1], 2**16), room // max(width, 1))
 
     def block(self, start: Array | int, weight: Array) -> Self:
         shape = (len(weight), self.shape[1])
-        return dataclasses.replace(self, shape=shape, first=self.first + start)
+        kept = self.by_columns if shape == self.shape else None
+        return dataclasses.replace(self, shape=shape, first=self.first + start, by_columns=kept)
 
     def take(self, indices: Array, weight: Array) -> Array:
         """Dense rows, at the cost of a pass over the entries."""
@@ -78,7 +88,7 @@ class Sparse(Source):
     def __matmul__(self, W: Float[Array, " d *k"]) -> Float[Array, " n *k"]:
         table = W.reshape(len(W), -1).astype(self.dtype)
         scaled = table if self.factor is None else table * self.factor[:, None]
-        result = product("rows", self._pattern(), self.shape, self.values, scaled)
+        result = product("rows", self._pattern(), self.shape, self.values, scaled, self.by_columns)
         if self.offset is not None:
             result += self.offset[None] @ table
         return result.reshape(len(self), *W.shape[1:])
@@ -104,7 +114,7 @@ class Sparse(Source):
     def with_values(self, values: Float[Array, "segments length"]) -> Self:
         """Other values in the places of the entries, with no factor or offset."""
         values = jnp.where(self.values != 0, values, 0).astype(self.dtype)
-        return dataclasses.replace(self, values=values, factor=None, offset=None, lengths=None)
+        return self._holding(values, factor=None, offset=None)
 
     def of_column(self, vector: Float[Array, " d"]) -> Float[Array, "segments length"]:
         """Each entry's element of `vector`."""
@@ -145,19 +155,31 @@ class Sparse(Source):
 
     def counts(self, live: Bool[Array, " n"]) -> Int[Array, " d"]:
         """How many of the `live` rows have an entry in each column."""
-        present = ((self.values != 0) & self.of_row(live)).astype(jnp.int32)
-        zeros = jnp.zeros(self.shape[1], jnp.int32)
-        return zeros.at[self.columns].add(present, mode="promise_in_bounds")
+        return self._reduced("add", lambda _, live: live.astype(jnp.int32), live)
 
     def ranges(self, live: Bool[Array, " n"]) -> tuple[Float[Array, " d"], Float[Array, " d"]]:
         """Each column's lowest and highest value among the `live` rows, for stored values."""
-        values, present = lax.stop_gradient(self.values), (self.values != 0) & self.of_row(live)
-        start = jnp.where(self.counts(live) < live.sum(), 0, jnp.inf).astype(self.dtype)
-        safe = "promise_in_bounds"
-        return (
-            start.at[self.columns].min(jnp.where(present, values, jnp.inf), mode=safe),
-            (-start).at[self.columns].max(jnp.where(present, values, -jnp.inf), mode=safe),
-        )
+        X = lax.stop_gradient(self)
+        start = jnp.where(X.counts(live) < live.sum(), 0, -jnp.inf).astype(self.dtype)
+
+        def most(sign: int) -> Array:
+            found = X._reduced("max", lambda x, live: jnp.where(live, sign * x, -jnp.inf), live)
+            return jnp.maximum(start, found)
+
+        return 0 - most(-1), most(1)
+
+    def weighted_sums(self, term: Term, weight: Array, *of_columns: Array) -> Float[Array, " d"]:
+        """Each column's sum of `term(value, *of_columns)` over its entries, with rows weighted."""
+        if self.by_columns is None:
+            return weight @ self.with_values(term(self.values, *map(self.of_column, of_columns)))
+        return self._reduced("add", lambda x, w, *own: w * term(x, *own), weight, *of_columns)
+
+    def _reduced(self, how: Reduction, term: Term, of_rows: Array, *of_columns: Array) -> Array:
+        if self.by_columns is not None:
+            return self.by_columns.reduce(how, term, self.shape[1], of_rows, of_columns)
+        terms = term(self.values, self.of_row(of_rows), *map(self.of_column, of_columns))
+        terms = of_entries(how, self.values, terms)
+        return merged(how, neutral(how, self.shape[1], terms.dtype), self.columns, terms)
 
     def on_rows(self, chosen: Bool[Array, " n"]) -> Self:
         """With no entries in the other rows, so that a product takes no time over them."""
@@ -187,9 +209,11 @@ class Sparse(Source):
             jnp.take(part, indices, 0, mode="fill", fill_value=0)
             for part in (self.values, self.columns)
         )
-        return dataclasses.replace(
-            self, values=values, columns=columns, rows=rows, pointers=pointers, lengths=None
-        )
+        return self._holding(values, columns=columns, rows=rows, pointers=pointers)
+
+    def _holding(self, values: Array, **fields: Any) -> Self:
+        """Other entries, and so nothing that was derived from the old ones."""
+        return dataclasses.replace(self, values=values, lengths=None, by_columns=None, **fields)
 
     def on_columns(self, kept: NDArray[np.intp]) -> Self:
         """Some columns of concrete rows."""
@@ -198,9 +222,9 @@ class Sparse(Source):
         columns = index[self.columns]
         values: Any = np.where(columns < 0, 0, self.values)
         factor, offset = jax.tree.map(lambda each: each[kept], (self.factor, self.offset))
-        return dataclasses.replace(
-            self, shape=(len(self), len(kept)), values=values,
-            columns=columns.clip(0).astype(np.uint32), factor=factor, offset=offset,
+        return self._holding(
+            values, shape=(len(self), len(kept)), columns=columns.clip(0).astype(np.uint32),
+            factor=factor, offset=offset,
         )  # fmt: skip
 
     def shards(self, count: int) -> Self:
@@ -217,10 +241,9 @@ class Sparse(Source):
 
         ends = np.arange(count)[:, None] * size + np.arange(size + 1)[None]
         pointers, first = np.asarray(self.pointers)[ends] - edges[:-1, None], np.zeros(count, "i4")
-        return dataclasses.replace(
-            self, shape=(size, self.shape[1]), values=cut(self.values, 0),
-            columns=cut(self.columns, 0), rows=cut(self.rows % size, size - 1),
-            pointers=pointers, first=first,  # type: ignore[arg-type]
+        return self._holding(
+            cut(self.values, 0), shape=(size, self.shape[1]), columns=cut(self.columns, 0),
+            rows=cut(self.rows % size, size - 1), pointers=pointers, first=first,
         )  # fmt: skip
 
     def _pattern(self) -> Pattern:
@@ -252,7 +275,7 @@ class _Transposed:
     def __matmul__(self, R: Float[Array, " n *k"]) -> Float[Array, " d *k"]:
         X = self.X
         table = R.reshape(len(R), -1).astype(X.dtype)
-        result = product("columns", X._pattern(), X.shape, X.values, table)
+        result = product("columns", X._pattern(), X.shape, X.values, table, X.by_columns)
         if X.factor is not None:
             result *= X.factor[:, None]
         if X.offset is not None:

@@ -5,6 +5,7 @@ double. Rows that are few, or hardly sparse, are made dense and take the usual r
 """
 
 import dataclasses
+import functools
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from jax import lax
 from jaxtyping import Array
 from numpy.typing import NDArray
 
+from jaxclassic._backend import hardware
 from jaxclassic._backend.stages import compiled
 from jaxclassic._base.errors import DataWarning, InputError, warn
 from jaxclassic._base.inputs import HostWeights
@@ -24,6 +26,7 @@ from jaxclassic._data.host_copy import aligned_zeros, not_finite
 from jaxclassic._data.origin import Origin, host_origin
 from jaxclassic._data.rows import padded_size
 from jaxclassic._data.sparse import Sparse
+from jaxclassic._data.sparse_products import ByColumns
 from jaxclassic._data.tables import (
     SPARSE_CELL_LIMIT,
     Table,
@@ -40,6 +43,7 @@ if TYPE_CHECKING:
 _FEW_CELLS = 2**21
 _CELLS_PER_ENTRY = 8  # with fewer, dense products are quicker
 _MOST_DENSE_COLUMNS = 2048  # that a dense fit whitens
+_STRETCH = 256  # segments that are added in order
 _EXACT_SPREAD, _HIDDEN_SPREAD = 1e-6, 1e-3  # of a combination of standardised columns
 
 
@@ -91,7 +95,7 @@ def _near_copies(matrix: "csr_array") -> list[int]:
 
 
 def read_sparse(
-    X: Any, weight: Any, size: int, origin: Origin | None, shift: bool
+    X: Any, weight: Any, size: int, origin: Origin | None, shift: bool, by_columns: bool = False
 ) -> tuple[Sparse, Origin | None, Array | None]:
     """The padded rows, their origin and any traced fault. With `shift` it finds that origin."""
     if is_traced(X):
@@ -99,13 +103,14 @@ def read_sparse(
     weight = None if is_traced(weight) else weight
     matrix = checked_entries(sparse_rows(X), weight)
     origin = _origin_of(matrix, weight) if shift else origin
+    packed = functools.partial(_in_both_orders if by_columns else _packed, size=size)
     if origin is None:
-        return _packed(matrix, size), None, None
+        return packed(matrix), None, None
     if not is_traced(origin):
         point = origin.on_host()
         if len(matrix.indptr) * np.count_nonzero(point) <= 4 * matrix.nnz + _FEW_CELLS:
-            return _packed(_less(matrix, point, weight), size), origin, None
-    return _packed(matrix, size) - origin.minus(None)[None], origin, None
+            return packed(_less(matrix, point, weight)), origin, None
+    return packed(matrix) - origin.minus(None)[None], origin, None
 
 
 def checked_entries(matrix: "csr_array", weight: HostWeights) -> "csr_array":
@@ -179,6 +184,17 @@ def _packed(matrix: "csr_array", size: int) -> Sparse:
         part[: matrix.nnz] for part in (matrix.data, matrix.indices)
     )
     return Sparse((size, width), values, columns, rows, pointers, np.int32(0))  # type: ignore[arg-type]
+
+
+def _in_both_orders(matrix: "csr_array", size: int) -> Sparse:
+    width = matrix.shape[1]
+    turned: Any = _packed(matrix.T.tocsr(), width)
+    stretches = turned.rows.reshape(-1, hardware.halved(len(turned.rows), _STRETCH))
+    first = stretches[:, 0].copy()
+    apart = np.arange(width, width + len(first), dtype=np.uint32)
+    np.copyto(stretches, apart[:, None], where=stretches == first[:, None])
+    by_columns = ByColumns(turned.values, turned.columns, turned.rows, first, turned.pointers[-1])
+    return dataclasses.replace(_packed(matrix, size), by_columns=by_columns)
 
 
 @compiled("size", "shift")

@@ -7,6 +7,9 @@ along the segments. The three products are the derivatives of one trilinear form
 
 so the transpose of each is another. They are a primitive because the number of a block's entries
 is not known when a program is traced, and JAX cannot transpose such a loop.
+
+Xᵀ @ R scatters into the columns, which on a CPU takes two to ten times as long as gathering. So a
+fit that makes many products also keeps the entries `ByColumns`.
 """
 
 import functools
@@ -19,15 +22,20 @@ from jax import lax
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
-from jaxtyping import Array, Int, UInt32
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int, UInt32
 
 from jaxclassic._backend import hardware
 
 T = TypeVar("T")
 Factor = Literal["values", "columns", "rows"]
+Reduction = Literal["add", "max"]
+Term = Callable[..., Array]
 
 _FACTORS: tuple[Factor, ...] = ("values", "columns", "rows")
+_NEUTRAL = {"add": 0, "max": -jnp.inf}
 _SAFE = "promise_in_bounds"
+_LANES = 4  # a CPU multiplies by a multiple of this many vectors in half the time of one fewer
 
 
 class Pattern(NamedTuple):
@@ -38,6 +46,61 @@ class Pattern(NamedTuple):
     first_row: Int[Array, ""]
     first_segment: Int[Array, ""]
     end_segment: Int[Array, ""]
+
+
+class ByColumns(NamedTuple):
+    """The entries of all the rows, as the segments of Xᵀ.
+
+    Segments are added in order, which loses digits in a long column. So they are cut into
+    stretches, and the first column of each stretch is summed apart, in a slot after the columns'.
+    """
+
+    values: Float[Array, "segments length"]
+    rows: UInt32[Array, "segments length"]
+    slots: UInt32[Array, " segments"]
+    first_columns: UInt32[Array, " stretches"]
+    n_segments: Int[Array, ""]  # that are in use
+
+    def times(self, R: Float[Array, "n k"], d: int) -> Float[Array, "d k"]:
+        pattern = Pattern(self.rows, self.slots, jnp.int32(0), jnp.int32(0), self.n_segments)
+        sums = sum_by_rows(pattern, (d + len(self.first_columns), len(R)), self.values, R)
+        return sums.at[self.first_columns].add(sums[d:], mode=_SAFE)[:d]
+
+    def reduce(
+        self, how: Reduction, term: Term, d: int, of_rows: Array, of_columns: Sequence[Array]
+    ) -> Array:
+        """Of `term(value, its row's, *its column's)` over each column's entries."""
+        of_slots = [jnp.append(each, _gather(each, self.first_columns)) for each in of_columns]
+
+        def of_segments(values: Array, rows: Array, slots: Array) -> Array:
+            own = [_gather(each, slots) for each in of_slots]
+            terms = (
+                of_entries(how, value, term(value, _gather(of_rows, row), *own))
+                for value, row in zip(values.T, rows.T, strict=True)
+            )
+            return functools.reduce(jnp.add if how == "add" else jnp.maximum, terms)
+
+        def add(total: Array, chunk: tuple[Array, ...]) -> tuple[Array, None]:
+            return merged(how, total, chunk[2], of_segments(*chunk)), None
+
+        size = hardware.halved(len(self.slots), hardware.block_rows(1))
+        chunks = tuple(part.reshape(-1, size, *part.shape[1:]) for part in self[:3])
+        dtype = jax.eval_shape(of_segments, *self[:3]).dtype
+        total = lax.scan(add, neutral(how, d + len(self.first_columns), dtype), chunks)[0]
+        return merged(how, total[:d], self.first_columns, total[d:])
+
+
+def neutral(how: Reduction, length: int, dtype: DTypeLike) -> Array:
+    return jnp.full(length, _NEUTRAL[how], dtype)
+
+
+def of_entries(how: Reduction, values: Array, terms: Array) -> Array:
+    """`terms`, but for those of the padding."""
+    return jnp.where(values != 0, terms, _NEUTRAL[how])
+
+
+def merged(how: Reduction, total: Array, places: Array, terms: Array) -> Array:
+    return getattr(total.at[places], how)(terms, mode=_SAFE)
 
 
 class Chunk(NamedTuple):
@@ -51,12 +114,20 @@ class Chunk(NamedTuple):
         return lax.dynamic_slice_in_dim(values, self.start, len(self.rows))
 
 
-def product(wanted: Factor, pattern: Pattern, shape: tuple[int, int], a: Array, b: Array) -> Array:
+def product(
+    wanted: Factor,
+    pattern: Pattern,
+    shape: tuple[int, int],
+    a: Array,
+    b: Array,
+    by_columns: ByColumns | None = None,
+) -> Array:
     """The derivative in one factor, given the other two in the order values, columns, rows.
 
     So "rows" is X @ W, and "columns" is Xᵀ @ R. Both W and R have a column for each output.
+    `by_columns` must hold the same values as `a`.
     """
-    return _product.bind(a, b, *pattern, wanted=wanted, shape=shape)
+    return _product.bind(a, b, *pattern, *(by_columns or ()), wanted=wanted, shape=shape)
 
 
 def over_chunks(
@@ -140,10 +211,33 @@ def _into_values(pattern: Pattern, shape: tuple[int, int], W: Array, R: Array) -
     return over_chunks(fill, zeros, pattern, shape[0], chunk_size(pattern, W.shape[1]))
 
 
-def _computed(a: Array, b: Array, *pattern: Array, wanted: Factor, shape: tuple[int, int]) -> Array:
-    into: dict[Factor, Callable[..., Array]]
-    into = {"rows": sum_by_rows, "columns": _into_columns, "values": _into_values}
-    return into[wanted](Pattern(*pattern), shape, a, b)
+def _layouts(arrays: Sequence[Array]) -> tuple[Pattern, ByColumns | None]:
+    pattern, others = arrays[: len(Pattern._fields)], arrays[len(Pattern._fields) :]
+    return Pattern(*pattern), ByColumns(*others) if others else None
+
+
+def _computed(a: Array, b: Array, *layouts: Array, wanted: Factor, shape: tuple[int, int]) -> Array:
+    (pattern, by_columns), width = _layouts(layouts), b.shape[1]
+    if wanted == "values":
+        return _into_values(pattern, shape, a, b)
+    if width > 2 and hardware.tuning().scalar_loops:
+        b = jnp.pad(b, ((0, 0), (0, -width % _LANES)))
+    if wanted == "columns" and by_columns is not None:
+        return by_columns.times(b, shape[1])[:, :width]
+    return (sum_by_rows if wanted == "rows" else _into_columns)(pattern, shape, a, b)[:, :width]
+
+
+def _tangent(
+    primals: Sequence[Array], tangents: Sequence[Any], **options: Any
+) -> tuple[Array, Any]:
+    (a, b, *layouts), result = primals, _product.bind(*primals, **options)
+    changes = (tangents[0], b, *_layouts(layouts)[0]), (a, tangents[1], *layouts)
+    terms = [
+        _product.bind(*operands, **options)
+        for tangent, operands in zip(tangents, changes, strict=False)
+        if not isinstance(tangent, ad.Zero)
+    ]
+    return result, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(result)
 
 
 def _result_type(
@@ -159,14 +253,16 @@ def _result_type(
 
 
 def _transposed(
-    cotangent: Array, a: Array, b: Array, *pattern: Array, wanted: Factor, shape: tuple[int, int]
+    cotangent: Array, a: Array, b: Array, *layouts: Array, wanted: Factor, shape: tuple[int, int]
 ) -> list[Array | None]:
     names = [name for name in _FACTORS if name != wanted]
     linear = 0 if ad.is_undefined_primal(a) else 1
     known = {wanted: ad.instantiate_zeros(cotangent), names[1 - linear]: (a, b)[1 - linear]}
     operands = (known[name] for name in _FACTORS if name in known)
-    results: list[Array | None] = [None] * (2 + len(pattern))
-    results[linear] = product(names[linear], Pattern(*pattern), shape, *operands)
+    results: list[Array | None] = [None] * (2 + len(layouts))
+    (pattern, by_columns), (first, second) = _layouts(layouts), operands
+    by_columns = by_columns if linear == 1 else None
+    results[linear] = product(names[linear], pattern, shape, first, second, by_columns)
     return results
 
 
@@ -190,11 +286,6 @@ _product = Primitive("sparse_product")
 _product.def_impl(_computed)
 _product.def_abstract_eval(_result_type)
 mlir.register_lowering(_product, mlir.lower_fun(_computed, multiple_results=False))
-ad.defjvp(
-    _product,
-    lambda change, a, b, *pattern, **options: _product.bind(change, b, *pattern, **options),
-    lambda change, a, b, *pattern, **options: _product.bind(a, change, *pattern, **options),
-    *[None] * len(Pattern._fields),
-)
+ad.primitive_jvps[_product] = _tangent
 ad.primitive_transposes[_product] = _transposed
 batching.primitive_batchers[_product] = _batched

@@ -1,6 +1,5 @@
 """Means, spreads and covariances of weighted rows, safe from overflow and from offsets."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from jaxclassic._backend import hardware
 from jaxclassic._base.pytree import take
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic._data.sparse import Sparse
+from jaxclassic._data.sparse_products import Term
 from jaxclassic._linalg.derivatives import with_derivatives_of
 
 _TILE = 112  # columns; narrower products lose more speed than they save work
@@ -140,12 +140,17 @@ def power_of_two_below(x: Array) -> Array:
 
 def variances(rows: Rows, stats: ColumnStatistics) -> Float[Array, " d"]:
     """Each column's variance, in the columns' units."""
-    if isinstance(X := rows.X, Sparse):
-        squares = jnp.square((X.values - X.of_column(stats.mean)) / X.of_column(stats.unit))
-        absent = jnp.maximum(stats.weight - entry_sums(rows, 1), 0)
+    if isinstance(rows.X, Sparse):
+        squares = entry_sums(
+            rows,
+            lambda x, mean, factor: jnp.square((x - mean) * factor),
+            stats.mean,
+            1 / stats.unit,
+        )
+        absent = jnp.maximum(stats.weight - entry_sums(rows, jnp.ones_like), 0)
         absent = jnp.where((stats.low <= 0) & (stats.high >= 0), absent, 0)
         of_zeros = absent * jnp.square(stats.mean / stats.unit)
-        return (entry_sums(rows, squares) + of_zeros) / stats.weight
+        return (squares + of_zeros) / stats.weight
 
     def of_block(block: Block) -> Array:
         # A reduction adds in a tree, and keeps digits that a product with a vector would lose.
@@ -154,10 +159,16 @@ def variances(rows: Rows, stats: ColumnStatistics) -> Float[Array, " d"]:
     return rows.sum(of_block) / stats.weight
 
 
-def entry_sums(rows: Rows, values: Array | int) -> Float[Array, " d"]:
-    """For sparse rows, each column's weighted sum of `values`, which has one for each entry."""
-    changed = dataclasses.replace(rows, X=rows.X.with_values(values), view=None)
-    return changed.sum(lambda block: block.weight @ block.X)
+def entry_sums(rows: Rows, term: Term, *of_columns: Array) -> Float[Array, " d"]:
+    """Each column's weighted sum of `term(x, *of_columns)`. Sparse rows skip absent entries."""
+    if isinstance(rows.X, Sparse):
+        return rows.across_devices(rows.X.weighted_sums(term, rows.weight, *of_columns))
+
+    def of_block(block: Block) -> Array:
+        terms = term(block.X, *(each[None] for each in of_columns))
+        return block.weight @ terms.astype(block.X.dtype)
+
+    return rows.sum(of_block)
 
 
 def deviations(rows: Rows, stats: ColumnStatistics) -> Float[Array, " d"]:

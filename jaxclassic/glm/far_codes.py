@@ -13,7 +13,6 @@ from jaxtyping import Array, Bool, Float
 from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import repair
 from jaxclassic._data.rows import Block, Rows
-from jaxclassic._data.sparse import Sparse
 from jaxclassic._linalg import implicit, moments
 from jaxclassic._linalg.moments import ColumnStatistics
 
@@ -36,15 +35,13 @@ def ordinary_shares(rows: Rows, stats: ColumnStatistics, variances: PerColumn) -
         return jnp.where(gap > 4 * epsilon() * jnp.abs(x), gap, 0)
 
     def summed(f: Callable[[Array], Array]) -> PerColumn:
-        if isinstance(X := rows.X, Sparse):
-            gap = distance(X.values, X.of_column(stats.low), X.of_column(stats.high))
-            return moments.entry_sums(rows, f(gap / X.of_column(stats.unit)))
-
-        def of_block(block: Block) -> Array:
-            gap = distance(block.X, stats.low[None], stats.high[None])
-            return block.weight @ f(gap / stats.unit[None])
-
-        return rows.sum(of_block)
+        return moments.entry_sums(
+            rows,
+            lambda x, unit, *ends: f(distance(x, *ends) / unit),
+            stats.unit,
+            stats.low,
+            stats.high,
+        )
 
     def measure(_: PerColumn) -> PerColumn:
         shares = summed(jnp.square) / stats.weight / jnp.where(two_valued, variances, 1)

@@ -182,7 +182,7 @@ def _fit(
     checkpoint: CheckpointPath = None,
 ) -> GLM:
     data = read_rows(
-        X, weight, only_far=True, streams=True, sparse=suits_sparse_solver(X),
+        X, weight, only_far=True, streams=True, sparse=suits_sparse_solver(X), by_columns=True,
         centred=settings.switch("fit_bias", fit_bias), devices=devices, axis_name=axis,
     )  # fmt: skip
     data, target_origin = read_responses(data.targets(y), offset, family, data)

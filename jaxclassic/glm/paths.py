@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxclassic._base.info import Info
 from jaxclassic._base.pytree import repair, take
 from jaxclassic._base.status import FIRST_FAILURE, RUNNING, Status, flag
-from jaxclassic._data.rows import Block, Rows
+from jaxclassic._data.rows import Rows
 from jaxclassic._data.sparse import Sparse
 from jaxclassic._exec import driver, loop
 from jaxclassic._exec.model import Model
@@ -85,21 +85,18 @@ def _one_row_dominates(rows: Rows, stats: moments.ColumnStatistics, variances: A
     """
     peak = jnp.where(stats.constant, 1, jnp.maximum(stats.high, -stats.low))
 
-    def summed(f: Callable[[Array, Array], Array], of_column: Array, by_row: bool = False) -> Array:
+    def summed(f: Callable[[Array, Array], Array], of_column: Array) -> Array:
         """Of `f(size, of_column)` over the entries, whose sizes are shares of their peak."""
+        return moments.entry_sums(
+            rows, lambda x, top, own: f(jnp.abs(x) / top, own), peak, of_column
+        )
+
+    def at_peaks(chosen: Bool[Array, " d"]) -> Array:
+        """How many of these columns have their peak in each row."""
+        least = 0.999 * peak
         if isinstance(X := rows.X, Sparse):
-            values = f(jnp.abs(X.values) / X.of_column(peak), X.of_column(of_column))
-            return (
-                X.with_values(values) @ jnp.ones_like(peak)
-                if by_row
-                else moments.entry_sums(rows, values)
-            )
-
-        def of_block(block: Block) -> Array:
-            values = f(jnp.abs(block.X) / peak[None], of_column[None]).astype(peak.dtype)
-            return values.sum(1) if by_row else block.weight @ values
-
-        return (rows.map if by_row else rows.sum)(of_block)
+            return X.with_values(jnp.abs(X.values) >= X.of_column(least)) @ chosen
+        return rows.map(lambda block: ((jnp.abs(block.X) >= least[None]) & chosen[None]).sum(1))
 
     def search(_: Array) -> Array:
         squares = summed(lambda size, _: (size < 0.999) * size * size, peak)
@@ -109,8 +106,11 @@ def _one_row_dominates(rows: Rows, stats: moments.ColumnStatistics, variances: A
         mean = total / (stats.weight - summed(lambda size, _: size >= 0.999, peak))
         gaps = summed(lambda size, mean: (size < 0.999) * (size > 0) * jnp.abs(size - mean), mean)
         swamped = (squares < _SWAMPED * count) & (gaps > 0.01 * total)
-        far = summed(lambda size, swamped: swamped & (size >= 0.999), swamped, True)
-        return rows.across_devices(((far > 1) & (rows.weight > 0)).sum()) > 0
+
+        def shared(_: Array) -> Array:
+            return rows.across_devices(((at_peaks(swamped) > 1) & (rows.weight > 0)).sum()) > 0
+
+        return repair(swamped.sum() > 1, shared, swamped.sum() > 1)
 
     spiked = stats.weight * variances < 2 * jnp.square(peak / stats.unit)
     suspect = (spiked & ~stats.constant).sum() > 1

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from jaxclassic._backend import hardware
 from jaxclassic._base import random
 from jaxclassic._base.pytree import pytree, repair
 from jaxclassic._data.rows import Block, Rows
@@ -35,23 +36,16 @@ class SparseLloyd(Lloyd):
     def _assign_all(
         self, rows: Rows, centers: Array, active: Array
     ) -> tuple[ClusterSums, tuple[Array, Array]]:
-        return self._assigned(rows, centers, active, moments.entry_sums(rows, rows.X.values**2))
+        label = labels(rows, centers, active)
+        totals = rows.across_devices(_by_cluster(rows, label, self.k, rows.X.values))
+        return _assigned(rows, centers, label, totals, moments.entry_sums(rows, jnp.square))
 
     def _reassign(
         self, rows: Rows, state: State, centers: Array, active: Array
     ) -> tuple[ClusterSums, tuple[Array, Array]]:
-        return self._assigned(rows, centers, active, state.per_row[1])
-
-    def _assigned(
-        self, rows: Rows, centers: Array, active: Array, squares: Array
-    ) -> tuple[ClusterSums, tuple[Array, Array]]:
-        """With one sum over the entries. Its scatter is a difference, which may have few digits."""
-        label = labels(rows, centers, active)
-        mass, checksum = rows.across_devices(_masses(rows, label, self.k))
-        totals = rows.across_devices(_by_cluster(rows, label, self.k, rows.X.values))
-        residual_sum = totals - mass[:, None] * centers
-        scatter = jnp.maximum(squares - (centers * (totals + residual_sum)).sum(0), 0)
-        return ClusterSums(mass, residual_sum, scatter, checksum), (label, squares)
+        (before, squares), label = state.per_row, labels(rows, centers, active)
+        totals = state.sums.residual_sum + state.sums.mass[:, None] * state.centers
+        return _assigned(rows, centers, label, _transferred(rows, before, label, totals), squares)
 
     def _made_exact(
         self,
@@ -81,6 +75,34 @@ def labels(rows: Rows, centers: Array, active: Array | None = None) -> Int[Array
     return fixed.map(lambda block: nearest(block.X, centers, active).label, width=len(centers))
 
 
+def _assigned(
+    rows: Rows, centers: Array, label: Array, totals: Array, squares: Array
+) -> tuple[ClusterSums, tuple[Array, Array]]:
+    """From each cluster's `totals`. The scatter is a difference, which may have few digits."""
+    mass, checksum = rows.across_devices(_masses(rows, label, len(centers)))
+    residual_sum = totals - mass[:, None] * centers
+    # A CPU adds a few long rows sooner by a product than by a reduction.
+    explained = jnp.ones(len(centers)) @ (centers * (totals + residual_sum))
+    scatter = jnp.maximum(squares - explained, 0)
+    return ClusterSums(mass, residual_sum, scatter, checksum), (label, squares)
+
+
+def _transferred(rows: Rows, before: Array, label: Array, totals: Array) -> Float[Array, "k d"]:
+    """`totals`, with the entries of the rows that changed cluster moved."""
+    X: Sparse = rows.X
+    if rows.axis is not None or not hardware.tuning().scalar_loops:
+        return rows.across_devices(_by_cluster(rows, label, len(totals), X.values))
+
+    def transfer(block: Block, _: Array, totals: Array) -> Array:
+        values, columns, row = block.X
+        terms = values * (block.weight * rows.weight[row])[:, None]
+        totals = _added(totals, before[row][:, None], columns, -terms)
+        return _added(totals, label[row][:, None], columns, terms)
+
+    segments = Rows((X.values, X.columns, X.rows), jnp.ones(len(X.rows)), rows.fault, rows.first)
+    return segments.visit(X.of_row(label != before)[:, 0], transfer, totals, 1024)
+
+
 def exact_sums(rows: Rows, label: Int[Array, " m"], centers: Float[Array, "k d"]) -> ClusterSums:
     """Each entry is measured from its own centre, and each absent one is 0."""
     X: Sparse = rows.X
@@ -94,12 +116,9 @@ def exact_sums(rows: Rows, label: Int[Array, " m"], centers: Float[Array, "k d"]
     residual = jnp.where(X.values != 0, X.values - own, 0)
     absent = mass[:, None] - _by_cluster(rows, label, k, 1.0 * (X.values != 0))
     residual_sum = _by_cluster(rows, label, k, residual) - absent * centers
-    mass, residual_sum, of_zeros, checksum = rows.across_devices(
-        (mass, residual_sum, (jnp.maximum(absent, 0) * centers * centers).sum(0), checksum)
-    )
-    return ClusterSums(
-        mass, residual_sum, moments.entry_sums(rows, residual**2) + of_zeros, checksum
-    )
+    of_zeros = (jnp.maximum(absent, 0) * centers * centers).sum(0)
+    scatter = rows.weight @ X.with_values(residual**2) + of_zeros
+    return rows.across_devices(ClusterSums(mass, residual_sum, scatter, checksum))
 
 
 def _masses(rows: Rows, label: Array, k: int) -> tuple[Array, Array]:
@@ -109,6 +128,10 @@ def _masses(rows: Rows, label: Array, k: int) -> tuple[Array, Array]:
 
 def _by_cluster(rows: Rows, label: Array, k: int, values: Array) -> Float[Array, "k d"]:
     X: Sparse = rows.X
-    cells = jnp.broadcast_to(X.of_row(label), values.shape).astype(jnp.uint32), X.columns
     zeros = jnp.zeros((k, rows.n_features), values.dtype)
-    return zeros.at[cells].add(values * X.of_row(rows.weight), mode="promise_in_bounds")
+    return _added(zeros, X.of_row(label), X.columns, values * X.of_row(rows.weight))
+
+
+def _added(totals: Float[Array, "k d"], label: Array, columns: Array, terms: Array) -> Array:
+    cells = jnp.broadcast_to(label, terms.shape).astype(jnp.uint32), columns
+    return totals.at[cells].add(terms, mode="promise_in_bounds")

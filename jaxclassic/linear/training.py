@@ -224,7 +224,7 @@ def _read(
 ) -> tuple[Data, Origin, bool]:
     data = read_rows(
         X, weight, only_far=True, streams=solver != "sgd",
-        sparse=solver == "direct" and suits_sparse_solver(X),
+        sparse=solver == "direct" and suits_sparse_solver(X), by_columns=True,
         once=solver == "direct" and penalties.l1 is None,
         centred=settings.switch("fit_bias", fit_bias), devices=devices, axis_name=axis,
     )  # fmt: skip

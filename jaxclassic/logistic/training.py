@@ -148,7 +148,7 @@ def fit(
     require_exact_solver(solver, penalties, scale)
     data = read_rows(
         X, sample_weight, only_far=True, streams=solver != "sgd",
-        sparse=scale and not descends and suits_sparse_solver(X),
+        sparse=scale and not descends and suits_sparse_solver(X), by_columns=True,
         centred=settings.switch("fit_bias", fit_bias), devices=devices, axis_name=axis_name,
     )  # fmt: skip
     data, labels = find_classes(data.targets(y), data, n_classes)
@@ -226,7 +226,8 @@ def path(
     penalties = read_path(l1, l2)
     data = read_rows(
         X, sample_weight, only_far=True, streams=True, sparse=suits_sparse_solver(X),
-        centred=settings.switch("fit_bias", fit_bias), devices=devices, axis_name=axis_name,
+        by_columns=True, centred=settings.switch("fit_bias", fit_bias), devices=devices,
+        axis_name=axis_name,
     )  # fmt: skip
     data, labels = find_classes(data.targets(y), data, n_classes)
     method, max_iter = choose_exact_method(data, 1, penalties, max_iter, tol)

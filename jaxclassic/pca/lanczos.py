@@ -63,11 +63,12 @@ class Lanczos(OneStart):
         def extended(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             (basis, seen), start = carry, index * _BLOCK
             image = self._times(rows, lax.dynamic_slice_in_dim(basis, start, _BLOCK))
-            along = image @ basis.T
+            image = lax.optimization_barrier(image)  # a transpose would slow the next products
+            along = _projections(image, basis)
             # Once the subspace is invariant, only this rounding carries the search on.
             rounding = 0.1 * epsilon() * jnp.abs(along).max() * basis.shape[1] ** -0.5
             new = _orthonormal(image - along @ basis + rounding * _noise(basis.shape[1], index + 1))
-            new = _orthonormal(_orthonormal(new - new @ basis.T @ basis))
+            new = _orthonormal(_orthonormal(new - _projections(new, basis) @ basis))
             along = lax.dynamic_update_slice_in_dim(along, image @ new.T, start + _BLOCK, 1)
             return (
                 lax.dynamic_update_slice_in_dim(basis, new, start + _BLOCK, 0),
@@ -120,6 +121,11 @@ def _on_rows(rows: Rows) -> bool:
 
 def _noise(n: int, seed: Array) -> Float[Array, "block n"]:
     return random.uniform(None, seed, jnp.arange(_BLOCK * n)).reshape(_BLOCK, n) - 0.5
+
+
+def _projections(few: Float[Array, "b n"], basis: Float[Array, "size n"]) -> Float[Array, "b size"]:
+    """A CPU repacks the right side of a product, so that is the smaller."""
+    return lax.optimization_barrier(basis @ few.T).T
 
 
 def _orthonormal(vectors: Float[Array, "b n"]) -> Float[Array, "b n"]:

@@ -94,7 +94,8 @@ def fit(
     tall = rows > columns and not is_traced(X)
     data = read_rows(
         X, sample_weight, only_far=True, streams=True, once=True, sparse=few or tall,
-        centred=settings.switch("center", center), devices=devices, axis_name=axis_name,
+        by_columns=few, centred=settings.switch("center", center), devices=devices,
+        axis_name=axis_name,
     )  # fmt: skip
     data = data if few else dataclasses.replace(data, rows=densified(data.rows))
     d, most = data.rows.n_features, min(data.rows.n_features, data.total_rows * data.rows.n_devices)

@@ -223,14 +223,14 @@ class WidePrimal(Primal):
         # With no row in the smoothed part, nothing holds the bias.
         weight = state.rho * rows.weight * (smoothed + 1e-9)
         curved, mass = dataclasses.replace(rows, weight=weight), rows.across_devices(weight.sum())
-        if isinstance(rows.X, Sparse):
-            curved = dataclasses.replace(curved, X=rows.X.on_rows(smoothed))
         centre = curved.sum(lambda block: block.weight @ block.X) / mass * rows.centred
         unit = 1 / jnp.where(self.scale > 0, self.scale, 1)
         stats = moments.ColumnStatistics(mass, centre, unit, -unit, unit)
         # Most of the Hessian's eigenvalues are 1, and its whole diagonal would scatter them.
         diagonal = 1 + _DIAGONAL_SHARE * mass * moments.variances(curved, stats) * jnp.square(unit)
         scale = jnp.append(self._free(lax.rsqrt(diagonal)), lax.rsqrt(mass) * rows.centred)
+        if isinstance(rows.X, Sparse):
+            curved = dataclasses.replace(curved, X=rows.X.on_rows(smoothed))
 
         def basis(u: Array) -> Array:
             return (scale * u).at[-1].add(-centre @ (scale * u)[:-1])

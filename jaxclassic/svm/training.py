@@ -117,7 +117,7 @@ def fit(
         raise InputError("fit_bias=False is for the linear kernel.")
     data = read_rows(
         X, sample_weight, shift=shift, whole=not (linear and _is_tall(X)),
-        sparse=linear and suits_sparse_solver(X),
+        sparse=linear and suits_sparse_solver(X), by_columns=True,
         centred=fit_bias, devices=devices, axis_name=axis_name,
     )  # fmt: skip
     if settings.switch("probability", probability) and processes.are_several(data.devices):
