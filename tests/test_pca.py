@@ -147,6 +147,33 @@ def test_ica_finds_skewed_sources_whose_contrast_is_a_gaussians(kind):
     close(jc.ica.loss(model, X), model.info.objective, 1e-3)
 
 
+@pytest.mark.interface
+@pytest.mark.parametrize("kind", ["one cell", "a row", "dropouts", "several codes"])
+def test_ica_leaves_out_rows_with_a_code(kind):
+    r, shape = rng(3), (4000, 6)
+    sources = r.laplace(size=shape)
+    clean = sources @ r.normal(size=(6, 6))
+    X = clean.copy()
+    if kind == "several codes":
+        X[5, 0], X[60, 0], X[700, 0], X[80, 3] = -9999, 9999, 99999999, 1e37
+    else:
+        X[{"one cell": (7, 2), "a row": 7, "dropouts": r.random(shape) < 0.02}[kind]] = -9999
+    for model in (jc.ica.fit(X), jax.jit(jc.ica.fit)(X)):
+        assert matches(sources, model.transform(clean)).min() > 0.99
+
+
+@pytest.mark.interface
+@pytest.mark.parametrize("kind", ["spikes", "on and off"])
+def test_ica_takes_no_real_source_for_a_code(kind):
+    r, shape = rng(4), (4000, 2)
+    spikes = (r.random(shape) < 0.002) * r.normal(0, 500, shape) + r.normal(size=shape)
+    sources = spikes if kind == "spikes" else 1.0 * (r.random(shape) < [0.9, 0.1])
+    X = sources @ [[1, 1.1], [1.1, 1]]
+    model = jc.ica.fit(X)
+    assert matches(sources, model.transform(X)).min() > 0.99
+    close(model.mean, X.mean(0), 1e-5, 1e-5)
+
+
 def test_ica_says_when_there_are_fewer_sources_than_asked_for():
     sources, X = party()
     five = X @ rng(1).normal(size=(3, 5))
@@ -169,7 +196,7 @@ def test_ica_does_not_rest_where_two_sources_are_mixed_equally():
     half = rng().laplace(size=(2000, 2))
     sources = np.concatenate([half, half[:, ::-1]])  # so that the saddle is exactly halfway
     rows = read_rows(sources / sources.std(0), shift=False).rows
-    solver = FastIca(np.zeros(2), np.eye(2), np.eye(2), 2, 1e-4, "smooth_abs")
+    solver = FastIca(None, np.zeros(2), np.eye(2), np.eye(2), 2, 1e-4, "smooth_abs")
     state, step = solver.init(rows, np.array([[1.0, 1.0], [1.0, -1.0]])), jax.jit(FastIca.step)
     while state.status == RUNNING:
         state = step(solver, rows, state)

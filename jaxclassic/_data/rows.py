@@ -95,6 +95,13 @@ class Rows:
         """The same rows, with X passed through `view` a block at a time, so as not to copy it."""
         return dataclasses.replace(self, view=view)
 
+    def keeping(self, kept: Bool[Array, " m"] | None) -> Self:
+        """The same rows, with weight 0 for those that are set aside."""
+        if kept is None:
+            return self
+        # A code such as 1e37 has no finite square, which even a weight of 0 would turn to NaN.
+        return dataclasses.replace(self, weight=jnp.where(kept, self.weight, 0), masked=True)
+
     def fits(self, width: int) -> bool:
         """Whether a CPU has room for `width` numbers a row, with no `vmap` to multiply them."""
         eager = not self.traced and hardware.tuning().reads_host_memory

@@ -15,7 +15,6 @@ from jaxclassic._linalg.cholesky import inverse_factor
 from jaxclassic.anomaly.density import Density
 from jaxclassic.anomaly.folds import Folds
 from jaxclassic.anomaly.gaussian import Fitted
-from jaxclassic.anomaly.screening import without
 
 # Each component is given a few rows with this share of the overall variance, so none can collapse.
 _PRIOR_VARIANCE = 0.01
@@ -66,7 +65,7 @@ class Em(OneStart):
         return Mixture(single, fold, density, narrow, unknown, jnp.zeros(()), running)
 
     def step(self, rows: Rows, state: Mixture) -> Mixture:
-        rows = without(rows, self.kept)
+        rows = rows.keeping(self.kept)
         rows = rows if self.folds is None else self.folds.without(rows, state.fold)
         base, density, full = state.single.density, state.density, state.single.ties is not None
         white, weight = rows.through(lambda X: base.white(base.standard(X))[0]), rows.total_weight()

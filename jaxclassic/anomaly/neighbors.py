@@ -38,7 +38,6 @@ from jaxclassic.anomaly.screening import (
     read_limit,
     screen_rows,
     second_cut,
-    without,
 )
 from jaxclassic.anomaly.tail import upper_quantile
 from jaxclassic.anomaly.valley import NO_CUT
@@ -244,7 +243,7 @@ class _Plan(Plan):
             cut = second_cut(sample, jnp.square(distances / unit), remaining_limit)
             isolated = cut < NO_CUT
             screen = screen._replace(score_cut=jnp.where(isolated, unit * jnp.sqrt(cut), NO_CUT))
-            sample = without(sample, ~(distances > screen.score_cut))
+            sample = sample.keeping(~(distances > screen.score_cut))
         threshold = jnp.sqrt(upper_quantile(sample, jnp.square(distances), self.rate))
         model = dataclasses.replace(model, log_epsilon=-threshold, screen=screen)
         return _Calibrated(model, mean, isolated, folds)
@@ -256,7 +255,7 @@ class _Plan(Plan):
         own = rows_of(model.points, model.row_weights)
         dropped = (_left_out(model, own) > model.screen.score_cut) & (own.weight > 0)
         screen = model.screen._replace(n_set_aside=model.screen.n_set_aside + dropped.sum())
-        return dataclasses.replace(model, row_weights=without(own, ~dropped).weight, screen=screen)
+        return dataclasses.replace(model, row_weights=own.keeping(~dropped).weight, screen=screen)
 
     def calibrate_by_blocks(self, rows: Rows, state: _Calibrated) -> NeighborDetector:
         """In a series, a row's nearest neighbours are those just before and after it."""

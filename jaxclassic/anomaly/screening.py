@@ -54,13 +54,13 @@ class Screened(NamedTuple):
     kept: Bool[Array, " m"] | None = None
 
     def of(self, rows: Rows) -> Rows:
-        return without(rows, self.kept)
+        return rows.keeping(self.kept)
 
     def keeping(self, rows: Rows, kept: Array, score_cut: Array | None = None) -> "Screened":
         """With the other rows set aside too, which scored over `score_cut` if that is given."""
         assert self.screen is not None
         kept = kept if self.kept is None else kept & self.kept
-        count = (rows.count() - without(rows, kept).count()).astype(self.screen.cut.dtype)
+        count = (rows.count() - rows.keeping(kept).count()).astype(self.screen.cut.dtype)
         score_cut = self.screen.score_cut if score_cut is None else score_cut
         return Screened(self.screen._replace(n_set_aside=count, score_cut=score_cut), kept)
 
@@ -68,14 +68,6 @@ class Screened(NamedTuple):
         """What is left of `limit`, as a share of the rows that are kept."""
         whole, kept = (rows.across_devices(part.weight.sum()) for part in (rows, self.of(rows)))
         return 1 - (1 - limit) * whole / kept
-
-
-def without(rows: Rows, kept: Array | None) -> Rows:
-    """The rows, with weight 0 for those that were set aside."""
-    if kept is None:
-        return rows
-    # A code such as 1e37 has no finite square, which even a weight of 0 would turn to NaN.
-    return dataclasses.replace(rows, weight=jnp.where(kept, rows.weight, 0), masked=True)
 
 
 def read_limit(

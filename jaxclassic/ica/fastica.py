@@ -35,6 +35,7 @@ class State(NamedTuple):
 
 @pytree
 class FastIca(OneStart):
+    kept: Bool[Array, " m"] | None
     mean: Float[Array, " d"]
     whitening: Float[Array, "k d"]
     dewhitening: Float[Array, "d k"]
@@ -51,10 +52,10 @@ class FastIca(OneStart):
             return state
         # From a sample's own sources, all the rows need only a step or two. An accelerator would
         # spend longer waiting on the sample's small steps.
-        sample = far_values.sample_of(rows, size)
+        sample = far_values.sample_of(rows.keeping(self.kept), size)
         near = lax.while_loop(
             lambda own: (own.status == RUNNING) & (own.n_iter < _DAMPED_AFTER),
-            lambda own: self.step(sample, own),
+            lambda own: self._step(sample, own),
             state,
         )
         return select(
@@ -62,6 +63,9 @@ class FastIca(OneStart):
         )
 
     def step(self, rows: Rows, state: State) -> State:
+        return self._step(rows.keeping(self.kept), state)
+
+    def _step(self, rows: Rows, state: State) -> State:
         G, old = CONTRASTS[self.contrast], state.rotation
 
         def of_block(block: Block, unmixing: Array, even: Array, odd: Array) -> tuple[Array, ...]:

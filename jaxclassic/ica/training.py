@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 from numpy.typing import ArrayLike
 
 from jaxclassic._backend import hardware, processes
@@ -23,6 +23,7 @@ from jaxclassic._exec.checkpoints import CheckpointPath
 from jaxclassic._exec.plan import Iterate, Plan, Step, When
 from jaxclassic._linalg import implicit, moments
 from jaxclassic._linalg.principal import Axes, AxisSearch, Estimate, positive_first, rounding_of
+from jaxclassic.ica import codes
 from jaxclassic.ica.contrasts import CONTRASTS, Contrast
 from jaxclassic.ica.fastica import FastIca
 from jaxclassic.ica.model import ICA
@@ -46,7 +47,9 @@ def fit(
 ) -> ICA:
     """Separate mixtures into independent sources, which may be peaked, flat or skewed.
 
-    Gaussian sources cannot be told apart, so the fit warns if there is more than one.
+    Gaussian sources cannot be told apart, so the fit warns if there is more than one. A row that holds
+    a code such as -9999 is left out. That is a column's lowest or highest value, if the gap to the
+    others is over three times their range.
 
     Args:
         X: a row for each moment, and a column for each mixture.
@@ -96,6 +99,8 @@ class _Measured(NamedTuple):
     stats: moments.ColumnStatistics
     unit: Float[Array, " d"]
     estimate: Estimate
+    kept: Bool[Array, " m"]
+    has_codes: Bool[Array, ""]
 
 
 @pytree
@@ -109,7 +114,8 @@ class _Plan(Plan):
 
     def steps(self, rows: Rows) -> tuple[Step, ...]:
         refine = When("estimate.unsettled", (_Plan.refine,), "estimate.axes")
-        return _Plan.measure, refine, _Plan.start, Iterate(), _Plan.finish
+        screen = When("has_codes", (_Plan.measure_without_codes,))
+        return _Plan.measure, screen, refine, _Plan.start, Iterate(), _Plan.finish
 
     def measure(self, rows: Rows) -> _Measured:
         stats = moments.column_statistics(rows)
@@ -119,17 +125,22 @@ class _Plan(Plan):
             unit = jnp.broadcast_to(largest, stats.unit.shape)
         else:
             unit = stats.unit
-        return _Measured(stats, unit, self._search(rows, stats, unit).estimate())
+        estimate = self._search(rows, stats, unit).estimate()
+        return _Measured(stats, unit, estimate, rows.weight > 0, codes.are_likely(rows, stats))
+
+    def measure_without_codes(self, rows: Rows, _: _Measured) -> _Measured:
+        return self.measure(rows.keeping(codes.free_rows(rows)))
 
     def refine(self, rows: Rows, measured: _Measured) -> Axes:
-        return self._search(rows, measured.stats, measured.unit).refined(measured.estimate.axes)
+        search = self._search(rows.keeping(measured.kept), measured.stats, measured.unit)
+        return search.refined(measured.estimate.axes)
 
     def _search(self, rows: Rows, stats: moments.ColumnStatistics, unit: Array) -> AxisSearch:
         centred = rows.through(stats._replace(unit=unit).standard)
         return AxisSearch(centred, rounding_of(stats, self.rounded_by) / unit, lambda _: self.k)
 
     def start(self, rows: Rows, measured: _Measured) -> tuple[FastIca, Array]:
-        (stats, unit, estimate), k = measured, self.k
+        (stats, unit, estimate, kept, _), k = measured, self.k
         variances, vectors = self._search(rows, stats, unit).in_order(estimate.axes)
         spread, axes = jnp.sqrt(jnp.where(variances == 0, 1, variances))[:k], vectors[:, :k]
         axes = axes * positive_first(axes.T)[None]
@@ -139,7 +150,8 @@ class _Plan(Plan):
         )
         rank = jnp.where(jnp.isnan(variances[0]), k, (variances > 0).sum())
         starts = random.uniform(self.key, jnp.arange(self.restarts * k * k)).reshape(-1, k, k) - 0.5
-        return FastIca(stats.mean, whitening, dewhitening, rank, self.tol, self.contrast), starts
+        solver = FastIca(kept, stats.mean, whitening, dewhitening, rank, self.tol, self.contrast)
+        return solver, starts
 
     def finish(self, rows: Rows, solver: FastIca, runs: loop.Run) -> ICA:
         run = take(runs, runs.state.objective.argmin())
