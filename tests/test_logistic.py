@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn.datasets
 from hypothesis import given
@@ -8,7 +9,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 import jaxclassic as jc
-from tests.helpers import close, course, rng
+from tests.helpers import close, course, outside, rng
 
 SECOND_ORDER = pytest.mark.parametrize("solver", ["newton", "lbfgs"])
 
@@ -205,3 +206,12 @@ def test_standard_errors_of_a_softmax_are_those_of_its_centred_weights():
     expected = np.sqrt(np.diag(np.linalg.pinv(information, 1e-5))).reshape(3, 2)
     errors = jc.logistic.standard_errors(model, X, y)
     close(np.c_[errors.weights[0], errors.bias], expected)
+
+
+def test_few_raw_rows_of_many_columns_predict_new_rows_as_the_optimum_does():
+    houses = pd.read_csv(outside("tables", "ames.csv"))
+    price = houses.pop("SalePrice")
+    X = pd.get_dummies(houses.loc[:, "MS SubClass":]).astype(float).fillna(0).to_numpy()
+    y = price[:250] > price[:250].median()
+    expected = peer(X[:250] - X[:250].mean(0), y).predict_proba(X - X[:250].mean(0))
+    close(jc.logistic.fit(X[:250], y).predict_proba(X), expected, atol=0.02)

@@ -47,9 +47,9 @@ def fit(
 ) -> ICA:
     """Separate mixtures into independent sources, which may be peaked, flat or skewed.
 
-    Gaussian sources cannot be told apart, so the fit warns if there is more than one. A row that holds
-    a code such as -9999 is left out. That is a column's lowest or highest value, if the gap to the
-    others is over three times their range.
+    Gaussian sources cannot be told apart, so the fit warns if there is more than one. A row that
+    holds a code such as -9999 is left out. That is a column's lowest or highest value, if the gap
+    to the others is over three times their range.
 
     Args:
         X: a row for each moment, and a column for each mixture.

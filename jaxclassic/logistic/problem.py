@@ -23,10 +23,11 @@ from jaxclassic.optimize.problem import Vector
 # Rows sampled for a class's curvature, for each feature.
 _SAMPLE_PER_FEATURE = 6
 # The share of the plain covariance that is mixed in, for the directions that a sample misses.
-_CURVATURE_FLOOR = 0.02
+# All the rows miss none, and a larger share would hide a column that separates its few rows.
+_SAMPLE_FLOOR, _WHOLE_FLOOR = 0.02, 1e-4
 _BEYOND_DOUBT = 7.0  # a lead in score that leaves a probability under a thousandth
 # Smaller fits end sooner than the rescaling would compile.
-_MIN_PASS_WORK = 2**20
+_MIN_PASS_WORK, _MIN_FEATURES = 2**20, 32
 
 
 @pytree
@@ -57,7 +58,7 @@ class LogLoss(GlmProblem):
         if (
             preconditioner.basis.ndim == 1
             or k * d * d > MAX_CURVATURE_CELLS
-            or k * d * rows.size < _MIN_PASS_WORK
+            or (k * d * rows.size < _MIN_PASS_WORK and d < _MIN_FEATURES)
         ):
             return self
         each = Preconditioner(
@@ -69,7 +70,7 @@ class LogLoss(GlmProblem):
         if self.whitening is None:
             return None
         d = rows.n_features
-        return d * (min(_SAMPLE_PER_FEATURE * d, rows.size) + d) // (8 * rows.size)
+        return d * (min(_SAMPLE_PER_FEATURE * d, rows.size) + 2 * d) // (8 * (rows.size + d))
 
     def rescaled(self, rows: Rows, theta: Vector) -> Self:
         """Whiten each class by its own block of the Hessian, from a sample of the rows.
@@ -95,12 +96,14 @@ class LogLoss(GlmProblem):
         def whitened(mass: Array, first: Array, second: Array) -> tuple[Array, Array, Array]:
             mass = jnp.maximum(mass, 1e-20)
             spread = basis.T @ (second - jnp.outer(first, first / mass)) @ basis
-            floor = _CURVATURE_FLOOR * mass * jnp.eye(len(basis))
+            floor = (_WHOLE_FLOOR if whole else _SAMPLE_FLOOR) * mass * jnp.eye(len(basis))
             hessian = spread + self.l2 / self.weight * basis.T @ basis + floor
             return middle + first / mass, lax.rsqrt(mass), basis @ inverse_factor(hessian)
 
         middle = self.preconditioner.centre.mean(0)
-        if rows.size <= 2 * size and self.width() * rows.cells <= hardware.block_cells():
+        at_once = rows.size <= 2 * size and self.width() * rows.cells <= hardware.block_cells()
+        whole = at_once or rows.size <= size
+        if at_once:
             sums = jax.vmap(moments_of, (None, 1))(rows.take(jnp.arange(rows.size)).X, curvatures)
         else:
             size = min(size, rows.size - 1)
