@@ -97,6 +97,18 @@ def test_products_on_some_rows_leave_out_the_others(share):
     close(sums, (chosen * r)[:1500] @ X, 1e-5, 1e-5)
 
 
+@pytest.mark.filterwarnings("ignore::jaxclassic.ConvergenceWarning")
+@pytest.mark.parametrize("start", ["far", "repeated"])
+def test_k_means_moves_to_the_means_after_heavy_rows_leave_a_cluster(start):
+    X = words()[0][np.diff(words()[0].indptr) > 0]
+    dense, light = X.toarray(), rng(10).random(X.shape[0]) < 0.98
+    init = 1e6 * dense[:8] if start == "far" else dense[np.arange(8) % 2]
+    weight = np.where(light & (start == "repeated"), 1e-10, 1)
+    before, after = (jc.kmeans.fit(X, init=init, max_iter=n, sample_weight=weight) for n in (3, 4))
+    members = (before.predict(X) == np.arange(8)[:, None]) * weight
+    close(after.centers, members @ dense / members.sum(1, keepdims=True), 1e-4, 1e-5)
+
+
 def test_softmax_reaches_the_optimum_on_one_device_and_four():
     X, topic, _ = words()
     expected = linear_model.LogisticRegression(tol=1e-9, max_iter=999).fit(X.astype(float), topic)

@@ -13,15 +13,13 @@ from jaxclassic._base.pytree import pytree, repair
 from jaxclassic._base.status import Status
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic._data.sparse import Sparse
-from jaxclassic.kmeans.lloyd import ClusterSums, Lloyd, State
+from jaxclassic.kmeans.lloyd import STALE_SHRINKAGE, ClusterSums, Lloyd, State
 from jaxclassic.kmeans.nearest import Expansion, expansion_error, is_unrolled, nearest
 from jaxclassic.kmeans.sparse import SparseLloyd
 
 # Smaller fits end sooner than the bookkeeping would compile.
 _MIN_CELLS = 2**17
 _MIN_GROUPED_FEATURES = 128
-# A sum kept up by differences is redone once it has shrunk so much, and lost two digits.
-_STALE_SHRINKAGE = 100
 # With so few numbers in the centres, gathering this share of the rows costs as much as a pass.
 _CHEAP_SEARCH, _MOST_GATHERED = 1024, 0.25
 
@@ -105,7 +103,7 @@ class IncrementalLloyd(Lloyd):
             exact = _recount(rows, per_row.label, centers)
             return exact, _sizes(exact)
 
-        stale = (_STALE_SHRINKAGE * _sizes(sums) < per_row.peak).any()
+        stale = (STALE_SHRINKAGE * _sizes(sums) < per_row.peak).any()
         sums, peak = repair(needed | stale, recount, (sums, per_row.peak))
         return sums, per_row._replace(peak=peak)
 

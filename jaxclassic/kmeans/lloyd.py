@@ -17,6 +17,9 @@ from jaxclassic._linalg.distances import by_differences, unit_rows
 from jaxclassic._linalg.sampling import TopK
 from jaxclassic.kmeans.nearest import is_unrolled, label_all, nearest
 
+# A sum kept up by differences is redone once it has shrunk so much, and lost two digits.
+STALE_SHRINKAGE = 100
+
 
 class ClusterSums(NamedTuple):
     """Sums over the rows, each measured from its own centre, so that no offset costs digits."""

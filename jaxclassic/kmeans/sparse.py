@@ -1,6 +1,7 @@
 """Lloyd's iteration on sparse rows, whose sums run over their entries."""
 
 import dataclasses
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -14,15 +15,43 @@ from jaxclassic._data.sparse import Sparse
 from jaxclassic._linalg import moments
 from jaxclassic._linalg.distances import squared_distances
 from jaxclassic._linalg.sampling import TopK
-from jaxclassic.kmeans.lloyd import ClusterSums, Lloyd, State
+from jaxclassic.kmeans.lloyd import STALE_SHRINKAGE, ClusterSums, Lloyd, State
 from jaxclassic.kmeans.nearest import nearest
 
 _LEAST_SCATTER = 0.01  # of the sum of squares that it is taken from, under which it has few digits
 
 
+class Running(NamedTuple):
+    """What is kept between the steps."""
+
+    label: Int[Array, " m"]
+    totals: Float[Array, "k d"]  # Σ w x
+    peak: Float[Array, "k 2"]  # the clusters' largest sizes since the totals were counted
+    squares: Float[Array, " d"]  # Σ w x², over all the rows
+
+    def relabelled(self, rows: Rows, label: Array) -> "Running":
+        k = len(self.totals)
+        if rows.axis is not None or not hardware.tuning().scalar_loops:
+            return self._replace(label=label, totals=_totals(rows, label, k))
+        sizes, totals = _sizes(rows, label, k), _transferred(rows, self.label, label, self.totals)
+        # Rows that leave a cluster leave their rounding behind.
+        stale = (STALE_SHRINKAGE * sizes < self.peak).any()
+        kept = totals, jnp.maximum(self.peak, sizes)
+        totals, peak = repair(stale, lambda _: (_totals(rows, label, k), sizes), kept)
+        return Running(label, totals, peak, self.squares)
+
+    def sums(self, rows: Rows, centers: Array) -> ClusterSums:
+        """Their scatter is a difference, which may have few digits."""
+        mass, checksum = rows.across_devices(_masses(rows, self.label, len(centers)))
+        residual_sum = self.totals - mass[:, None] * centers
+        # A CPU adds a few long rows sooner by a product than by a reduction.
+        explained = jnp.ones(len(centers)) @ (centers * (self.totals + residual_sum))
+        return ClusterSums(mass, residual_sum, jnp.maximum(self.squares - explained, 0), checksum)
+
+
 @pytree
 class SparseLloyd(Lloyd):
-    """It keeps each row's label, and each column's sum of squares."""
+    """On a CPU, the sums are kept up from the rows that changed cluster."""
 
     def conclude(self, rows: Rows, state: State) -> State:
         return state._replace(per_row=None)
@@ -33,30 +62,22 @@ class SparseLloyd(Lloyd):
     def sums(self, rows: Rows, centers: Array, active: Array) -> ClusterSums:
         return exact_sums(rows, labels(rows, centers, active), centers)
 
-    def _assign_all(
-        self, rows: Rows, centers: Array, active: Array
-    ) -> tuple[ClusterSums, tuple[Array, Array]]:
-        label = labels(rows, centers, active)
-        totals = rows.across_devices(_by_cluster(rows, label, self.k, rows.X.values))
-        return _assigned(rows, centers, label, totals, moments.entry_sums(rows, jnp.square))
+    def _assign_all(self, rows: Rows, centers: Array, active: Array) -> tuple[ClusterSums, Running]:
+        label, squares = labels(rows, centers, active), moments.entry_sums(rows, jnp.square)
+        running = Running(label, _totals(rows, label, self.k), _sizes(rows, label, self.k), squares)
+        return running.sums(rows, centers), running
 
     def _reassign(
         self, rows: Rows, state: State, centers: Array, active: Array
-    ) -> tuple[ClusterSums, tuple[Array, Array]]:
-        (before, squares), label = state.per_row, labels(rows, centers, active)
-        totals = state.sums.residual_sum + state.sums.mass[:, None] * state.centers
-        return _assigned(rows, centers, label, _transferred(rows, before, label, totals), squares)
+    ) -> tuple[ClusterSums, Running]:
+        running = state.per_row.relabelled(rows, labels(rows, centers, active))
+        return running.sums(rows, centers), running
 
     def _made_exact(
-        self,
-        rows: Rows,
-        centers: Array,
-        sums: ClusterSums,
-        per_row: tuple[Array, Array],
-        needed: Array,
-    ) -> tuple[ClusterSums, tuple[Array, Array]]:
-        needed |= sums.scatter.sum() < _LEAST_SCATTER * per_row[1].sum()
-        return repair(needed, lambda _: exact_sums(rows, per_row[0], centers), sums), per_row
+        self, rows: Rows, centers: Array, sums: ClusterSums, per_row: Running, needed: Array
+    ) -> tuple[ClusterSums, Running]:
+        needed |= sums.scatter.sum() < _LEAST_SCATTER * per_row.squares.sum()
+        return repair(needed, lambda _: exact_sums(rows, per_row.label, centers), sums), per_row
 
     def _gaps(self, centers: Array) -> Array:
         apart = squared_distances(centers, centers, floor=jnp.inf)
@@ -75,23 +96,19 @@ def labels(rows: Rows, centers: Array, active: Array | None = None) -> Int[Array
     return fixed.map(lambda block: nearest(block.X, centers, active).label, width=len(centers))
 
 
-def _assigned(
-    rows: Rows, centers: Array, label: Array, totals: Array, squares: Array
-) -> tuple[ClusterSums, tuple[Array, Array]]:
-    """From each cluster's `totals`. The scatter is a difference, which may have few digits."""
-    mass, checksum = rows.across_devices(_masses(rows, label, len(centers)))
-    residual_sum = totals - mass[:, None] * centers
-    # A CPU adds a few long rows sooner by a product than by a reduction.
-    explained = jnp.ones(len(centers)) @ (centers * (totals + residual_sum))
-    scatter = jnp.maximum(squares - explained, 0)
-    return ClusterSums(mass, residual_sum, scatter, checksum), (label, squares)
+def _totals(rows: Rows, label: Array, k: int) -> Float[Array, "k d"]:
+    return rows.across_devices(_by_cluster(rows, label, k, rows.X.values))
+
+
+def _sizes(rows: Rows, label: Array, k: int) -> Float[Array, "k 2"]:
+    """Each cluster's mass, and the weighted sum of its rows' lengths."""
+    each = jnp.stack([rows.weight, rows.weight * jnp.sqrt(rows.X.squared_lengths())], 1)
+    return rows.across_devices(jnp.zeros((k, 2)).at[label].add(each))
 
 
 def _transferred(rows: Rows, before: Array, label: Array, totals: Array) -> Float[Array, "k d"]:
     """`totals`, with the entries of the rows that changed cluster moved."""
     X: Sparse = rows.X
-    if rows.axis is not None or not hardware.tuning().scalar_loops:
-        return rows.across_devices(_by_cluster(rows, label, len(totals), X.values))
 
     def transfer(block: Block, _: Array, totals: Array) -> Array:
         values, columns, row = block.X
