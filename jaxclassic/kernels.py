@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,7 @@ from jaxclassic._data import settings
 from jaxclassic._data.boundary import read_new_rows, read_rows
 from jaxclassic._data.frames import by_names, names_down
 from jaxclassic._data.rows import Rows
+from jaxclassic._data.sparse import Sparse
 from jaxclassic._data.tables import as_array
 from jaxclassic._data.user_input import UserFunction
 from jaxclassic._exec.prediction import deliver
@@ -42,6 +43,8 @@ class Kernel:
 
     # Whether the rows may be measured from an origin without changing an SVM.
     shiftable: ClassVar[bool] = False
+    # Whether `_matrix` takes sparse rows as its first argument.
+    _reads_sparse: ClassVar[bool] = False
 
     def __call__(self, A: ArrayLike, B: ArrayLike) -> Array | np.ndarray:
         """Compute the similarity of each row of A to each row of B.
@@ -74,7 +77,7 @@ class Kernel:
         table = _kernel_matrix(self._checked(), left.rows, right.rows)
         return deliver(table[:, : right.n_rows], left.n_rows, A)
 
-    def _matrix(self, A: Float[Array, "n d"], B: Float[Array, "k d"]) -> Float[Array, "n k"]:
+    def _matrix(self, A: Any, B: Float[Array, "k d"]) -> Float[Array, "n k"]:
         raise NotImplementedError
 
     def _checked(self) -> Self:
@@ -109,10 +112,13 @@ class Gaussian(Kernel):
     sigma: settings.Scalar | None = None
 
     shiftable: ClassVar[bool] = True
+    _reads_sparse: ClassVar[bool] = True
 
-    def _matrix(self, A: Array, B: Array) -> Array:
+    def _matrix(self, A: Array | Sparse, B: Array) -> Array:
         assert self.sigma is not None  # `_for_rows` has set it
         scale = 1 / (2**0.5 * self.sigma)
+        if isinstance(A, Sparse):
+            return jnp.exp(-squared_distances(A, B, 1 / scale**2) * scale**2)
         a, b = jnp.square(A * scale).sum(1), jnp.square(B * scale).sum(1)
 
         def by_expansion() -> Array:
@@ -185,6 +191,8 @@ class Polynomial(Kernel):
     degree: int = static(default=3)
     gamma: settings.Scalar = 1.0
     coef0: settings.Scalar = 1.0
+
+    _reads_sparse: ClassVar[bool] = True
 
     def _matrix(self, A: Array, B: Array) -> Array:
         return (self.gamma * (A @ B.T) + self.coef0) ** self.degree

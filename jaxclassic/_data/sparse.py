@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from jaxclassic._backend import hardware
 from jaxclassic._base.inputs import AnyArray
-from jaxclassic._base.pytree import pytree
+from jaxclassic._base.pytree import pytree, stored_as
 from jaxclassic._data.rows import Rows, padded_size
 from jaxclassic._data.sources import Source
 from jaxclassic._data.sparse_products import (
@@ -34,6 +34,7 @@ from jaxclassic._data.sparse_products import (
 _FEW_BLOCKS = 16  # each one adds a dense result, and may square all of the values
 
 
+@stored_as("SparseRows")
 @pytree
 class Sparse(Source):
     """Rows from `first` on of `stored * factor + offset`. A value of 0 is no entry."""
@@ -194,14 +195,15 @@ class Sparse(Source):
         rows = jnp.take(self.rows, order, mode="fill", fill_value=len(self) - 1)
         return self._with_segments(order, rows, before[self.pointers])
 
-    def permuted(self, order: Int[Array, " m"]) -> Self:
-        """All the rows, in this order."""
-        counts, segments = jnp.diff(self.pointers)[order], jnp.arange(len(self.rows))
+    def in_order(self, order: Int[Array, " n"], n_segments: int | None = None) -> Self:
+        """These rows, which have no more segments than `n_segments`, or than all the rows."""
+        counts, segments = jnp.diff(self.pointers)[order], jnp.arange(n_segments or len(self.rows))
         pointers = jnp.pad(jnp.cumsum(counts, dtype=jnp.int32), (1, 0))
-        rows = jnp.repeat(jnp.arange(len(self)), counts, total_repeat_length=len(segments))
+        rows = jnp.repeat(jnp.arange(len(order)), counts, total_repeat_length=len(segments))
         sources = jnp.asarray(self.pointers)[order[rows]] + segments - pointers[rows]
-        sources = jnp.where(segments < pointers[-1], sources, len(segments))
-        return self._with_segments(sources, rows.astype(jnp.uint32), pointers)
+        sources = jnp.where(segments < pointers[-1], sources, len(self.rows))
+        chosen = self._with_segments(sources, rows.astype(jnp.uint32), pointers)
+        return dataclasses.replace(chosen, shape=(len(order), self.shape[1]))
 
     def _with_segments(self, indices: Array, rows: Array, pointers: Array) -> Self:
         """An index that is out of range gives an empty one."""

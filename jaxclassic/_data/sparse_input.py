@@ -47,13 +47,13 @@ _STRETCH = 256  # segments that are added in order
 _EXACT_SPREAD, _HIDDEN_SPREAD = 1e-6, 1e-3  # of a combination of standardised columns
 
 
-def stays_sparse(X: Any) -> bool:
+def stays_sparse(X: Any, cells_per_entry: int = _CELLS_PER_ENTRY) -> bool:
     """Whether X is sparse, and too large and too empty to be made dense."""
     if not is_sparse(X):
         return False
     require_matrix(X.shape)
     cells, entries = X.shape[0] * X.shape[1], X.data.size if is_jax_sparse(X) else X.nnz
-    return cells > min(max(_FEW_CELLS, _CELLS_PER_ENTRY * entries), SPARSE_CELL_LIMIT)
+    return cells > min(max(_FEW_CELLS, cells_per_entry * entries), SPARSE_CELL_LIMIT)
 
 
 def suits_sparse_solver(X: Any) -> bool:

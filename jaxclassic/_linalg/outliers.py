@@ -5,6 +5,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxclassic._data.rows import Block, Rows
+from jaxclassic._data.sparse import Sparse
 from jaxclassic._linalg.derivatives import with_derivatives_of
 from jaxclassic._linalg.distances import root
 
@@ -37,8 +38,7 @@ def _within_reach(rows: Rows, spread: Float[Array, " d"]) -> tuple[Array, Array]
     """The deviation of the values in reach of the origin, and whether they crowd about it."""
     unit = jnp.where(spread > 0, spread, 1)
 
-    def of_block(block: Block) -> list[Array]:
-        Z = block.X / unit[None]
+    def terms(Z: Array) -> list[Array]:
         size = jnp.abs(Z)
         near = size < _REACH
         Z = jnp.where(near, Z, 0)
@@ -47,10 +47,18 @@ def _within_reach(rows: Rows, spread: Float[Array, " d"]) -> tuple[Array, Array]
             jnp.where((size > 0) & (size < outer), (size < inner) - _CROWDED, 0)
             for inner, outer in ((1 / 2, 1), (1 / 64, 1 / 4))
         ]
-        # If they were stacked first, a GPU would transpose all of X.
-        return [(block.weight[:, None] * part).sum(0) for part in (near, Z, Z * Z, *crowding)]
+        return [near, Z, Z * Z, *crowding]
 
-    weight, first, second, wide, close = rows.sum(of_block, width=5 * rows.n_features)
+    def of_block(block: Block) -> list[Array]:
+        # If they were stacked first, a GPU would transpose all of X.
+        return [(block.weight[:, None] * part).sum(0) for part in terms(block.X / unit[None])]
+
+    if isinstance(X := rows.X, Sparse):
+        near, *others = terms(X.values / X.of_column(unit))
+        far, first, second, wide, close = (rows.weight @ X.with_values(x) for x in (~near, *others))
+        weight = rows.total_weight() - far
+    else:
+        weight, first, second, wide, close = rows.sum(of_block, width=5 * rows.n_features)
     weight = jnp.where(weight > 0, weight, 1)
     variance = jnp.maximum(second / weight - jnp.square(first / weight), 0)
     return root(variance) * unit, (wide > 0) | (close > 0)

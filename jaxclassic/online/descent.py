@@ -139,7 +139,7 @@ class Descent(State):
             return select(weight.any(), state._stepped(own, y, weight, mean_weight), state), None
 
         order = interleaved(jnp.arange(len(weight))).ravel()
-        mixed: Any = Z.permuted(order) if isinstance(Z, Sparse) else interleaved(Z)
+        mixed: Any = Z.in_order(order) if isinstance(Z, Sparse) else interleaved(Z)
         parts = jnp.arange(n_steps, dtype=jnp.int32), interleaved(y), interleaved(weight)
         before = weight @ state._costs(self.layers, Z, y)[0] / weight.sum()
         state = dataclasses.replace(jax.lax.scan(step, state, parts)[0], cost=before)

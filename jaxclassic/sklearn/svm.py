@@ -39,6 +39,8 @@ class _Sigmoid(kernels.Kernel):
     gamma: float
     coef0: float
 
+    _reads_sparse: ClassVar[bool] = True
+
     def _matrix(self, A: Array, B: Array) -> Array:
         return jnp.tanh(self.gamma * (A @ B.T) + self.coef0)
 

@@ -8,8 +8,8 @@ from jaxtyping import Array, Float, Int
 
 from jaxclassic import kernels
 from jaxclassic._backend import hardware
-from jaxclassic._data.boundary import pad_rows
 from jaxclassic._data.rows import Block, Rows
+from jaxclassic._data.sparse import Sparse
 
 WHOLE_ROWS = 1024  # up to this many are one working set
 _MAX_CACHE_CELLS = 2**28
@@ -23,6 +23,12 @@ class Cache(NamedTuple):
     owner: Int[Array, " slots"]
     slot: Int[Array, " m"]  # where a row was last put; `owner` says whether it is still there
     next: Int[Array, ""]
+
+    @staticmethod
+    def empty(n_rows: int, wanted: int, least: int) -> "Cache":
+        slots = max(min(wanted, _MAX_CACHE_CELLS // n_rows), least)
+        owner, slot = jnp.full(slots, -1, jnp.int32), jnp.zeros(n_rows, jnp.int32)
+        return Cache(jnp.zeros((slots, n_rows)), owner, slot, jnp.int32(0))
 
     def storing(self, K: Float[Array, "m n"], indices: Array, used: Array) -> "Cache":
         """With the columns of K, of which the first are `used`, as the rows of `indices`."""
@@ -47,7 +53,7 @@ class KernelMatrix(NamedTuple):
 
     @staticmethod
     def if_small(kernel: kernels.Kernel, rows: Rows) -> "KernelMatrix | None":
-        costly = rows.n_features >= _MIN_CACHED_FEATURES
+        costly = rows.n_features >= _MIN_CACHED_FEATURES and not isinstance(rows.X, Sparse)
         if isinstance(kernel, kernels.Precomputed) or not costly or rows.size > WHOLE_ROWS:
             return None
         return KernelMatrix(kernel._matrix(rows.X, rows.X))
@@ -66,9 +72,7 @@ def is_cached(kernel: kernels.Kernel, rows: Rows) -> bool:
 def new_cache(kernel: kernels.Kernel, rows: Rows) -> Cache | None:
     if not is_cached(kernel, rows):
         return None
-    slots = max(min(rows.size * 3 // 4, _MAX_CACHE_CELLS // rows.size), _chunk(rows))
-    owner, slot = jnp.full(slots, -1, jnp.int32), jnp.zeros(rows.size, jnp.int32)
-    return Cache(jnp.zeros((slots, rows.size)), owner, slot, jnp.int32(0))
+    return Cache.empty(rows.size, rows.size * 3 // 4, _chunk(rows))
 
 
 def kernel_times(
@@ -77,8 +81,6 @@ def kernel_times(
     """K[:, chosen] @ step."""
     if isinstance(kernel, kernels.Linear):
         return rows.X @ (step @ rows.take(chosen).X), cache
-    if isinstance(kernel, kernels.Precomputed):
-        return pad_rows(step @ rows.take(chosen).X, rows.size), cache
     total, size = jnp.zeros(rows.size), min(_chunk(rows), len(chosen))
     if cache is not None:
         total, step = _from_cache(cache, chosen, step)

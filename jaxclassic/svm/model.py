@@ -23,9 +23,11 @@ from jaxclassic._data.frames import names_across, names_down
 from jaxclassic._data.labels import Labels
 from jaxclassic._data.origin import bias_from_zero, origin_of_points
 from jaxclassic._data.rows import Block
+from jaxclassic._data.sparse import Sparse
 from jaxclassic._exec.model import Classifier, best_index
 from jaxclassic._linalg.costs import probabilities
 from jaxclassic.svm.calibration import coupled
+from jaxclassic.svm.sparse import SparseKernel
 
 # A kernel, or a function of two rows.
 KernelLike = kernels.Kernel | Callable[[Array, Array], Array]
@@ -48,7 +50,7 @@ class SVM(Classifier):
         info: how the fit ended, or None for given parameters.
     """
 
-    vectors: Any  # n by d, from the origin; None where `plane` stands for them
+    vectors: Any  # n by d, dense or sparse, from the origin; None where `plane` stands for them
     coefficients: Float[Array, "n p"]  # y α, for each classifier; 0 for padding
     # Each vector's row, in two parts that a float holds exactly. None if vector i is row i.
     indices: Float[Array, "n 2"] | None
@@ -173,9 +175,12 @@ class SVM(Classifier):
             "n_support": int(self._used.sum()),
         }
 
-    def _scores(self, X: Array) -> Float[Array, "n p"]:
+    def _scores(self, X: Array | Sparse) -> Float[Array, "n p"]:
         if self.plane is not None:
             return X @ self.plane + self.intercept[None]
+        if isinstance(self.vectors, Sparse):
+            kernel = SparseKernel(self.kernel, self.vectors.with_lengths())
+            return kernel.expansion(X, self.coefficients) + self.intercept[None]
         return self.kernel._matrix(X, self.vectors) @ self.coefficients + self.intercept[None]
 
     def _class_scores(self, X: Array) -> Array:
@@ -195,7 +200,8 @@ class SVM(Classifier):
         return coupled(log_odds, class_signs(self.n_classes, self.multiclass))
 
     def _reads_sparse(self) -> bool:
-        return self.plane is not None and isinstance(self.kernel, kernels.Linear)
+        linear = self.plane is not None and isinstance(self.kernel, kernels.Linear)
+        return linear or isinstance(self.vectors, Sparse)
 
     def _index(self, X: Array) -> Array:
         if self.sigmoids is not None:
@@ -334,7 +340,8 @@ def row_indices(numbers: Array | NDArray[np.intp]) -> Float[Array, "n 2"]:
 def _squared_length(model: SVM) -> Array:
     if model.plane is not None:
         return jnp.square(model.plane).sum()
-    scores = lax.map(
-        lambda x: model._scores(x[None])[0] - model.intercept, model.vectors, batch_size=256
-    )
-    return (scores * model.coefficients).sum()
+    if isinstance(model.vectors, Sparse):
+        scores = model._scores(model.vectors)
+    else:
+        scores = lax.map(lambda x: model._scores(x[None])[0], model.vectors, batch_size=256)
+    return ((scores - model.intercept[None]) * model.coefficients).sum()

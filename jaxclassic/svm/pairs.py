@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 from jaxclassic import kernels
 from jaxclassic._base.pytree import is_traced, pytree, static
 from jaxclassic._data.rows import Block, Rows, padded_size
+from jaxclassic._data.sparse import Sparse
 from jaxclassic._exec.loop import OneStart
 from jaxclassic.svm.kernel_rows import is_cached
 from jaxclassic.svm.primal import Newton, Primal
@@ -26,7 +27,8 @@ def pair_size(kernel: kernels.Kernel, rows: Rows, n_classes: int) -> int | None:
     most = int(np.sort(np.bincount(rows.y, counted))[-2:].sum())
     size = min(padded_size(most), -(-most // _PAIR_STEP) * _PAIR_STEP)
     # A point may be a support vector against every other class, each time with a new kernel row.
-    repeated = is_cached(kernel, rows) and (n_classes - 1) * size > 3 * rows.size
+    emptied = is_cached(kernel, rows) and not isinstance(rows.X, Sparse)
+    repeated = emptied and (n_classes - 1) * size > 3 * rows.size
     return None if size > 0.6 * rows.size or repeated else size
 
 

@@ -19,6 +19,7 @@ from jaxclassic._backend import hardware
 from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import pytree, repair, select, static
 from jaxclassic._base.status import RUNNING, Status, flag
+from jaxclassic._data.boundary import pad_rows
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic._exec.loop import OneStart
 from jaxclassic._linalg.maxima import argmax
@@ -31,6 +32,7 @@ from jaxclassic.svm.kernel_rows import (
 )
 from jaxclassic.svm.pairs import as_rows, rows_of_pair
 from jaxclassic.svm.projected import ascend, extremes
+from jaxclassic.svm.sparse import SparseKernel
 
 
 class Dual(NamedTuple):
@@ -66,23 +68,25 @@ class Smo(OneStart):
     pair_size: int | None = static()
     gives_up: bool = static()  # whether a classifier that is not solved ends the fit
     matrix: KernelMatrix | None
+    lengths: Float[Array, " m"] | None  # squared, of sparse rows
 
     def init(self, rows: Rows, start: Array) -> Progress:
-        rows, p, zero = self._reading(rows), len(self.signs), jnp.int32(0)
+        (rows, sparse), p, zero = self._reading(rows), len(self.signs), jnp.int32(0)
         own = None if self.pair_size is None else self._own_rows(rows, zero)
         seen = as_rows(own, rows)
+        cache = new_cache(self.kernel, seen) if sparse is None else sparse.new_cache()
         return Progress(
-            self._fresh(seen, zero), own, new_cache(self.kernel, seen), zero,
+            self._fresh(seen, zero), own, cache, zero,
             jnp.zeros((p, rows.size)), jnp.zeros(p), jnp.zeros(p), zero > 0, jnp.zeros(()),
             flag(False, 0, RUNNING),
         )  # fmt: skip
 
     def step(self, rows: Rows, state: Progress) -> Progress:
-        rows = self._reading(rows)
+        rows, sparse = self._reading(rows)
         own, seen = state.own, as_rows(state.own, rows)
         y = self.signs[state.current][seen.y]
         low, high = (self.C * seen.weight * bound(y, 0) for bound in (jnp.minimum, jnp.maximum))
-        dual, K, cache = self._round(seen, state.dual, low, high, state.cache)
+        dual, K, cache = self._round(seen, state.dual, low, high, state.cache, sparse)
         beta, (top, bottom) = dual.beta, extremes(dual.beta, dual.g, low, high)
         rounding_error = epsilon() * jnp.linalg.norm(beta) * jnp.abs(K).max()
         optimal = top - bottom <= jnp.maximum(self.tol, rounding_error)
@@ -97,7 +101,7 @@ class Smo(OneStart):
         index = state.current + ended
         if own is not None:
             own = repair(ended, lambda _: self._own_rows(rows, index), own)
-            cache = cache and cache.emptied(ended)
+            cache = cache and cache.emptied(ended & (sparse is None))
         dual = select(ended, self._fresh(as_rows(own, rows), index), dual)
         running = (index < len(self.signs)) & ~(doubtful & self.gives_up)
         status = flag(running, RUNNING, flag(doubtful, Status.BADLY_SCALED))
@@ -108,10 +112,12 @@ class Smo(OneStart):
     def conclude(self, rows: Rows, state: Progress) -> Progress:
         return state._replace(own=None, cache=None)
 
-    def _reading(self, rows: Rows) -> Rows:
-        """Where the kernel's matrix is known, a row is only its index there."""
-        indices = jnp.arange(rows.size, dtype=jnp.int32)[:, None]
-        return rows if self.matrix is None else dataclasses.replace(rows, X=indices)
+    def _reading(self, rows: Rows) -> tuple[Rows, SparseKernel | None]:
+        """Where the kernel's values are looked up, a row is only its index."""
+        indices = dataclasses.replace(rows, X=jnp.arange(rows.size, dtype=jnp.int32)[:, None])
+        if self.lengths is None:
+            return rows if self.matrix is None else indices, None
+        return indices, SparseKernel(self.kernel, dataclasses.replace(rows.X, lengths=self.lengths))
 
     def _own_rows(self, rows: Rows, index: Array) -> Block:
         assert self.pair_size is not None
@@ -123,16 +129,26 @@ class Smo(OneStart):
         return Dual(jnp.zeros_like(y), y, empty, jnp.zeros((half, half)), jnp.int32(0))
 
     def _round(
-        self, rows: Rows, dual: Dual, low: Array, high: Array, cache: Cache | None
+        self,
+        rows: Rows,
+        dual: Dual,
+        low: Array,
+        high: Array,
+        cache: Cache | None,
+        sparse: SparseKernel | None,
     ) -> tuple[Dual, Array, Cache | None]:
         """The dual after one working set is solved, that set's kernel, and the cache."""
         chosen, half = _working_set(dual, low, high), len(dual.recent)
         beta, g, own_low, own_high = (
             jnp.take(x, chosen, mode="fill", fill_value=0) for x in (dual.beta, dual.g, low, high)
         )
-        X = rows.take(chosen).X
-        if isinstance(self.kernel, kernels.Precomputed):
-            new = jnp.take(X[half:], chosen, 1, mode="clip")
+        X, known = rows.take(chosen).X, None
+        if sparse is not None and cache is not None:
+            known, cache = sparse.rows(X[:, 0], own_low < own_high, rows.X[:, 0], cache)
+        elif isinstance(self.kernel, kernels.Precomputed):
+            known = X
+        if known is not None:
+            new = jnp.take(known[half:], chosen, 1, mode="clip")
         else:
             new = (self.matrix or self.kernel)._matrix(X[half:], X)
         K = jnp.block([[dual.corner, new[:, :half].T], [new]])
@@ -141,7 +157,10 @@ class Smo(OneStart):
         if not half:
             g -= (K * (solved - beta)[None]).sum(1)
             return dual._replace(beta=solved, g=g, rounds=dual.rounds + 1), K, cache
-        change, cache = kernel_times(self.kernel, rows, chosen, solved - beta, cache)
+        if known is None:
+            change, cache = kernel_times(self.kernel, rows, chosen, solved - beta, cache)
+        else:
+            change = pad_rows((solved - beta) @ known, rows.size)
         kept = slice(len(chosen) - half, None)
         beta = dual.beta.at[chosen].set(solved, mode="drop")
         g = dual.g - jnp.where(low < high, change, 0)

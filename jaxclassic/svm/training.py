@@ -2,14 +2,14 @@
 
 import dataclasses
 from collections.abc import Hashable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from jaxclassic import kernels
 from jaxclassic._backend import hardware, processes
@@ -45,6 +45,7 @@ from jaxclassic.svm.model import MULTICLASS, SVM, KernelLike, class_signs, row_i
 from jaxclassic.svm.pairs import PrimalInPairs, pair_size
 from jaxclassic.svm.primal import Primal, WidePrimal, measure_columns
 from jaxclassic.svm.smo import Smo
+from jaxclassic.svm.sparse import suits_sparse_kernel
 
 MAX_KERNEL_ROWS = 1_000_000
 _MANY_CLASSES = 5
@@ -73,7 +74,8 @@ def fit(
     """Train a soft-margin classifier. `jax.vmap` over `C` and the kernel fits a whole grid.
 
     Args:
-        X: the rows, as an array, a frame or a sparse matrix. The linear kernel keeps them sparse.
+        X: the rows, as an array, a frame or a sparse matrix. Sparse rows stay sparse, unless the
+            kernel is precomputed or your own.
         y: each row's label.
         C: the cost of a row that is inside the margin. A smaller one gives a smoother boundary.
         kernel: `kernels.Gaussian()` by default, another of `kernels`, or a JAX function of two
@@ -117,7 +119,8 @@ def fit(
         raise InputError("fit_bias=False is for the linear kernel.")
     data = read_rows(
         X, sample_weight, shift=shift, whole=not (linear and _is_tall(X)),
-        sparse=linear and suits_sparse_solver(X), by_columns=True,
+        sparse=suits_sparse_solver(X) if linear else suits_sparse_kernel(kernel, X),
+        by_columns=linear,
         centred=fit_bias, devices=devices, axis_name=axis_name,
     )  # fmt: skip
     if settings.switch("probability", probability) and processes.are_several(data.devices):
@@ -251,14 +254,22 @@ def _support_only(model: SVM) -> SVM:
     used = np.flatnonzero(model._used)
     size = padded_size(max(len(used), 1))
     chosen = np.resize(used if len(used) else [0], size)
-    vectors, indices = jax.tree.map(
-        lambda leaf: hardware.in_place(leaf)[chosen], (model.vectors, model.indices)
-    )
+    vectors, indices = (_rows_of(part, chosen) for part in (model.vectors, model.indices))
     indices = row_indices(chosen) if indices is None else indices
     vectors, indices, coefficients = jax.device_put(
         (vectors, indices, pad_rows(np.asarray(model.coefficients)[used], size))
     )
     return dataclasses.replace(model, vectors=vectors, indices=indices, coefficients=coefficients)
+
+
+def _rows_of(table: Array | Sparse | None, chosen: NDArray[np.intp]) -> Any:
+    if isinstance(table, Sparse):
+        n_segments = padded_size(int(np.diff(np.asarray(table.pointers))[chosen].sum()))
+        return _in_order(table, chosen.astype(np.int32), n_segments)
+    return None if table is None else hardware.in_place(table)[chosen]
+
+
+_in_order: Any = compiled("n_segments")(Sparse.in_order)
 
 
 @pytree
@@ -295,6 +306,7 @@ class _DualPlan(_Plan):
         solver = Smo(
             kernel, self.C, self.tol, self._signs(), self.rounds, self.pair_size, self.gives_up,
             KernelMatrix.if_small(kernel, rows),
+            rows.X.squared_lengths() if isinstance(rows.X, Sparse) else None,
         )  # fmt: skip
         return solver, jnp.zeros(1)
 
@@ -305,6 +317,8 @@ class _DualPlan(_Plan):
             plane = rows.X.T @ beta
         elif isinstance(self.kernel, kernels.Precomputed):
             plane = beta[: rows.n_features]
+        elif isinstance(rows.X, Sparse):
+            vectors = rows.X
         else:  # a user's kernel may not be finite at the zeros that pad the rows
             indices = jnp.where(rows.weight > 0, jnp.arange(rows.size), rows.weight.argmax())
             vectors = rows.X[indices]
