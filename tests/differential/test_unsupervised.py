@@ -135,6 +135,21 @@ def test_online_pca_has_the_axes_of_the_svd():
     tally.assert_none_wrong(0.7)
 
 
+def without_codes(X):
+    """By the rule in `ica.fit`'s documentation."""
+    kept = X
+    while True:
+        free = np.ones(len(kept), bool)
+        for column in kept.T:
+            values = np.unique(column)
+            if len(values) > 4:
+                reach = 3 * (values[-2] - values[1])
+                free &= (values[1] - reach <= column) & (column <= values[-2] + reach)
+        if free.all() or 2 * free.sum() <= len(X):
+            return kept
+        kept = kept[free]
+
+
 def test_ica_ends_at_a_fixed_point_of_float64_fastica():
     tally = Tally()
     for case in cases(24):
@@ -143,7 +158,8 @@ def test_ica_ends_at_a_fixed_point_of_float64_fastica():
         X = np.where(case.far, case.X, case.X + 4 * sources @ r.normal(size=(6, 6)))
 
         def is_right(X=X):
-            S = jc.ica.fit(X, contrast="logcosh").transform(X).astype(float)
+            model, X = jc.ica.fit(X, contrast="logcosh"), without_codes(X)
+            S = model.transform(X).astype(float)
             white = np.linalg.qr(X - X.mean(0))[0] * np.sqrt(len(X))
             step = np.tanh(S).T @ S / len(S) - np.diag((1 - np.tanh(S) ** 2).mean(0))
             turn = scipy.linalg.polar(step)[0]
