@@ -35,6 +35,9 @@ def test_two_classes_get_libsvms_scores_for_any_form_of_new_rows(platform):
     close(model.decision_function(new), expected, atol=3e-3)
     close(model.decision_function(new[:1]), expected[:1], atol=3e-3)
     close(jax.jit(model.decision_function)(new[:40].toarray()), expected[:40], atol=3e-3)
+    any_length = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 1800"), np.float32)
+    exported = jax.export.export(jax.jit(model.decision_function))(any_length)
+    close(exported.call(new[:40].toarray()), expected[:40], atol=3e-3)
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "poly"])

@@ -271,7 +271,8 @@ def _batched(
 ) -> tuple[Array, int]:
     bind = functools.partial(_product.bind, wanted=wanted, shape=shape)
     varying = [position for position, axis in enumerate(axes) if axis is not None]
-    if varying == [1] and wanted != "values":  # the batch is more outputs of one product
+    sized = not any(map(jax.export.is_symbolic_dim, inputs[1].shape))
+    if varying == [1] and wanted != "values" and sized:  # the batch is more outputs of one product
         dense = jnp.moveaxis(inputs[1], axes[1], 1)
         result = bind(inputs[0], dense.reshape(len(dense), -1), *inputs[2:])
         return result.reshape(len(result), *dense.shape[1:]), 1
