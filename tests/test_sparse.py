@@ -182,6 +182,13 @@ def test_jaxs_sparse_rows_fit_under_a_trace_and_have_derivatives(kind):
     close(by_value @ rows.data, -2 * by_l2, 2e-3)  # doubling X is quartering l2
 
 
+def test_columns_that_vary_only_by_rounding_are_constant_and_tiny_measurements_are_not():
+    (X, _, y), total = words(), rng(1).dirichlet(np.ones(5), 1500).sum(1)
+    X = sp.hstack([X[:, :-3], np.c_[total, 1 - total, 1e-17 * y]], "csr")
+    scaled = jc.features.standardize(X).transform(X)[:, -3:].toarray()
+    close(scaled, np.c_[total, 1 - total, y / y.std()], 1e-4, 1e-6)
+
+
 def test_the_linear_svm_reaches_libsvms_optimum():
     X, topic, _ = words()
     expected = svm.SVC(kernel="linear", tol=1e-5).fit(X, topic == 0)

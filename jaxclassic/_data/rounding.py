@@ -28,7 +28,7 @@ from jaxclassic._data.tables import Table, column_dtypes
 # closer to the last digit.
 _NOISE, _NOISE_IF_LARGE, _LARGE = (2.0**-20, 2.0**-40), (2.0**-22, 2.0**-51), 1024
 # What a subtraction leaves of equal numbers is tiny and, unlike a measurement, has few digits.
-_REMAINDER, _REMAINDER_BITS = 2.0**-40, 16
+REMAINDER, _REMAINDER_BITS = 2.0**-40, 16
 
 
 def input_rounding(X: Any, origin: Origin | None) -> Array:
@@ -42,7 +42,7 @@ def without_noise(
     batches: Batches, sample: NDArray[np.floating], weight: HostWeights, devices: object
 ) -> Batches | None:
     """The rows, with each column that varies only by rounding made constant. None if none does."""
-    columns = _noisy_columns(batches, sample, weight, devices)
+    columns = noisy_columns(batches, sample, weight, devices)
     if not columns.size:
         return None
     point = np.median(sample[:, columns], 0)
@@ -87,7 +87,7 @@ def traced_noise(X: Array, live: Array | None, axis: Hashable | None) -> Bool[Ar
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def _noisy_columns(
+def noisy_columns(
     batches: Batches, sample: NDArray[np.floating], weight: HostWeights, devices: object
 ) -> NDArray[np.intp]:
     size, columns = np.abs(sample).max(0), np.flatnonzero(_is_suspect(sample))
@@ -123,7 +123,7 @@ def _survey(
 
 def _is_suspect(sample: Any) -> Any:
     size, spread = abs(sample).max(0), sample.max(0) - sample.min(0)
-    return (spread < 2 * _NOISE[0] * size) | ((size > 0) & (size < _REMAINDER))
+    return (spread < 2 * _NOISE[0] * size) | ((size > 0) & (size < REMAINDER))
 
 
 def _digits(xp: ModuleType, X: AnyArray) -> tuple[Any, Any, Any]:
@@ -131,7 +131,7 @@ def _digits(xp: ModuleType, X: AnyArray) -> tuple[Any, Any, Any]:
     narrow = X.astype(np.float32)  # a TPU cannot read the bits of a float64
     leading = xp.frexp(narrow)[0] * np.float32(2**_REMAINDER_BITS)
     is_wide = coarse_part(xp, X) != X
-    is_measured = (xp.abs(X) >= _REMAINDER) | (leading != xp.floor(leading)) | is_wide
+    is_measured = (xp.abs(X) >= REMAINDER) | (leading != xp.floor(leading)) | is_wide
     return xp.floor(8.0 * X) != 8.0 * X, is_wide, is_measured
 
 

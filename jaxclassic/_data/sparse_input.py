@@ -22,8 +22,10 @@ from jaxclassic._base.inputs import HostWeights
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_traced
 from jaxclassic._base.status import Status, flag
+from jaxclassic._data.batches import of_table
 from jaxclassic._data.host_copy import aligned_zeros, not_finite
 from jaxclassic._data.origin import Origin, host_origin
+from jaxclassic._data.rounding import REMAINDER, noisy_columns
 from jaxclassic._data.rows import padded_size
 from jaxclassic._data.sparse import Sparse
 from jaxclassic._data.sparse_products import ByColumns
@@ -102,7 +104,9 @@ def read_sparse(
         return _read_traced(X, weight, origin, size, shift)
     weight = None if is_traced(weight) else weight
     matrix = checked_entries(sparse_rows(X), weight)
-    origin = _origin_of(matrix, weight) if shift else origin
+    if shift:
+        matrix = _without_noise(matrix, weight)
+        origin = _origin_of(matrix, weight)
     packed = functools.partial(_in_both_orders if by_columns else _packed, size=size)
     if origin is None:
         return packed(matrix), None, None
@@ -130,16 +134,35 @@ def checked_entries(matrix: "csr_array", weight: HostWeights) -> "csr_array":
     return scipy.sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
 
 
-def _origin_of(matrix: "csr_array", weight: HostWeights) -> Origin:
-    n_rows, width = matrix.shape
-    live = np.arange(n_rows) if weight is None else np.flatnonzero(weight)
+def _sampled(matrix: "csr_array", weight: HostWeights) -> tuple["csr_array", NDArray[np.intp]]:
+    """A few rows, and the columns that most of them have an entry in."""
+    live = np.arange(matrix.shape[0]) if weight is None else np.flatnonzero(weight)
     sample = matrix[live[:: len(live) // 64 + 1]]
-    usual = np.flatnonzero(2 * np.bincount(sample.indices, minlength=width) > sample.shape[0])
+    return sample, np.flatnonzero(2 * np.bincount(sample.indices) > sample.shape[0])
+
+
+def _without_noise(matrix: "csr_array", weight: HostWeights) -> "csr_array":
+    """With each column that varies only by rounding made constant."""
+    sample, usual = _sampled(matrix, weight)
+    columns = np.union1d(usual, sample.indices[np.abs(sample.data) < REMAINDER])
+    table = Table((matrix.shape[0], len(columns)), lambda rows: matrix[rows][:, columns].toarray())
+    typical = sample[:, columns].toarray().astype(float)
+    noisy = noisy_columns(of_table(table), typical, weight, None)
+    if not noisy.size:
+        return matrix
+    level, point = np.full(matrix.shape[1], np.nan), np.median(typical[:, noisy], 0)
+    level[columns[noisy]] = np.where(np.abs(point) < REMAINDER, 0, point)
+    own = level[matrix.indices]
+    values = np.where(np.isnan(own) | (matrix.data == 0), matrix.data, own)
+    return scipy.sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def _origin_of(matrix: "csr_array", weight: HostWeights) -> Origin:
+    (n_rows, width), (sample, usual) = matrix.shape, _sampled(matrix, weight)
     point = np.zeros(width)
     if usual.size:
-        table = Table((n_rows, usual.size), lambda rows: matrix[rows][:, usual].toarray())
         # Near zero a shift saves no digits, and would add entries.
-        typical = table.take(live[:: len(live) // 64 + 1]).astype(float)
+        typical = sample[:, usual].toarray().astype(float)
         usual = usual[np.abs(np.median(typical, 0)) > 2 * _median_deviations(typical)]
     if usual.size:
         table = Table((n_rows, usual.size), matrix[:, usual].toarray().__getitem__)
