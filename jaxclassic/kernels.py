@@ -21,7 +21,7 @@ from jaxclassic._data import settings
 from jaxclassic._data.boundary import read_new_rows, read_rows
 from jaxclassic._data.frames import by_names, names_down
 from jaxclassic._data.rows import Rows
-from jaxclassic._data.sparse import Sparse
+from jaxclassic._data.sparse import Sparse, squared_lengths
 from jaxclassic._data.tables import as_array
 from jaxclassic._data.user_input import UserFunction
 from jaxclassic._exec.prediction import deliver
@@ -43,7 +43,7 @@ class Kernel:
 
     # Whether the rows may be measured from an origin without changing an SVM.
     shiftable: ClassVar[bool] = False
-    # Whether `_matrix` takes sparse rows as its first argument.
+    # Whether `_matrix` takes `Sparse` rows as A, and then `SomeRows` as B too.
     _reads_sparse: ClassVar[bool] = False
 
     def __call__(self, A: ArrayLike, B: ArrayLike) -> Array | np.ndarray:
@@ -77,7 +77,7 @@ class Kernel:
         table = _kernel_matrix(self._checked(), left.rows, right.rows)
         return deliver(table[:, : right.n_rows], left.n_rows, A)
 
-    def _matrix(self, A: Any, B: Float[Array, "k d"]) -> Float[Array, "n k"]:
+    def _matrix(self, A: Any, B: Any) -> Float[Array, "n k"]:
         raise NotImplementedError
 
     def _checked(self) -> Self:
@@ -114,19 +114,25 @@ class Gaussian(Kernel):
     shiftable: ClassVar[bool] = True
     _reads_sparse: ClassVar[bool] = True
 
-    def _matrix(self, A: Array | Sparse, B: Array) -> Array:
+    def _matrix(self, A: Any, B: Any) -> Array:
         assert self.sigma is not None  # `_for_rows` has set it
         scale = 1 / (2**0.5 * self.sigma)
-        if isinstance(A, Sparse):
-            return jnp.exp(-squared_distances(A, B, 1 / scale**2) * scale**2)
-        a, b = jnp.square(A * scale).sum(1), jnp.square(B * scale).sum(1)
+        sparse = isinstance(A, Sparse)  # then a scaled copy of B would cost more than the product
+        a, b = (
+            squared_lengths(X) * scale**2 if sparse else squared_lengths(X * scale) for X in (A, B)
+        )
 
         def by_expansion() -> Array:
-            product = A @ (2 * scale * lax.optimization_barrier(B * scale)).T
+            if sparse:
+                product = 2 * scale**2 * (A @ B.T)
+            else:
+                product = A @ (2 * scale * lax.optimization_barrier(B * scale)).T
             exponent = product - a[:, None] - b[None]
             return jnp.exp(with_derivatives_of(jnp.minimum(exponent, 0), exponent))
 
         def checked() -> Array:
+            if sparse:
+                return jnp.exp(-squared_distances(A, B.T.T, scale**-2) * scale**2)
             return jnp.exp(-squared_distances(A * scale, B * scale, 1.0))
 
         # Only close rows count, and they can cancel only if both are long.

@@ -51,11 +51,12 @@ def test_the_estimator_matches_on_many_classes(kernel):
     close(ours.decision_function(new), theirs.decision_function(new), atol=0.01)
 
 
-def test_a_cache_that_holds_few_rows_gives_the_same_machine(monkeypatch):
+def test_a_small_cache_and_many_blocks_of_new_rows_change_no_score(monkeypatch):
     X, topic, _ = words(1300)
     monkeypatch.setattr(kernel_rows, "_MAX_CACHE_CELLS", 200 * 1300)
     model = jc.svm.fit(X, topic == 0)
-    close(model.decision_function(X), libsvm(model, X, topic == 0).decision_function(X), atol=3e-3)
+    expected = libsvm(model, X, topic == 0).decision_function(X)
+    close(model.decision_function(sp.vstack([X] * 60)), np.tile(expected, 60), atol=3e-3)
 
 
 def test_far_columns_get_the_width_and_the_scores_of_dense_rows():

@@ -79,12 +79,15 @@ class Sparse(Source):
 
     def take(self, indices: Array, weight: Array) -> Array:
         """Dense rows, at the cost of a pass over the entries."""
-        count, indices = len(indices), jnp.minimum(indices, len(self) - 1)
-        slot = jnp.full(len(self) + 1, count).at[indices].set(jnp.arange(count))
-        return self._filled(count, lambda rows: slot[rows])[slot[indices]]
+        slot = self._slots(indices := jnp.minimum(indices, len(self) - 1))
+        return self._filled(len(indices), lambda rows: slot[rows])[slot[indices]]
 
     def dense(self) -> Float[Array, "n d"]:
         return self._filled(len(self), lambda rows: rows)
+
+    def _slots(self, indices: Array) -> Array:
+        count = len(indices)
+        return jnp.full(len(self) + 1, count).at[indices].set(jnp.arange(count), mode="drop")
 
     def __matmul__(self, W: Float[Array, " d *k"]) -> Float[Array, " n *k"]:
         table = W.reshape(len(W), -1).astype(self.dtype)
@@ -252,20 +255,24 @@ class Sparse(Source):
         pointers, first = jnp.asarray(self.pointers), jnp.asarray(self.first, jnp.int32)
         return Pattern(self.columns, self.rows, first, pointers[first], pointers[first + len(self)])
 
-    def _filled(self, count: int, slot_of: Callable[[Array], Array]) -> Float[Array, "count d"]:
+    def _filled(
+        self, count: int, slot_of: Callable[[Array], Array], transposed: bool = False
+    ) -> Array:
+        order = slice(None, None, -1 if transposed else 1)
+
         def add(chunk: Chunk, X: Array) -> Array:
             slots = slot_of(chunk.rows.astype(jnp.int32))
 
             def scatter(X: Array) -> Array:
                 index = slots[:, None], chunk.columns.astype(jnp.int32)
-                return X.at[index].add(chunk.of(self.values), mode="drop")
+                return X.at[index[order]].add(chunk.of(self.values), mode="drop")
 
             return lax.cond((slots < count).any(), scatter, lambda X: X, X)
 
-        pattern, zeros = self._pattern(), jnp.zeros((count, self.shape[1]), self.dtype)
+        pattern, zeros = self._pattern(), jnp.zeros((count, self.shape[1])[order], self.dtype)
         X = over_chunks(add, zeros, pattern, len(self), chunk_size(pattern, 64))
-        X = X if self.factor is None else X * self.factor[None]
-        return X if self.offset is None else X + self.offset[None]
+        X = X if self.factor is None else X * jnp.expand_dims(self.factor, int(transposed))
+        return X if self.offset is None else X + jnp.expand_dims(self.offset, int(transposed))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -286,6 +293,23 @@ class _Transposed:
 
     def __rmatmul__(self, W: Float[Array, "*k d"]) -> Float[Array, "*k n"]:
         return (self.X @ W.T).T
+
+
+@dataclasses.dataclass(frozen=True)
+class SomeRows:
+    """A few distinct rows of X, which are made dense only as the right factor of a product."""
+
+    X: Sparse
+    indices: Int[Array, " n"]  # one past the rows gives no entries
+    lengths: Float[Array, " m"]  # squared, of all of X's rows
+
+    @property
+    def T(self) -> Float[Array, "d n"]:
+        slot = self.X._slots(self.indices + (self.indices >= len(self.X)))
+        return self.X._filled(len(self.indices), lambda rows: slot[rows], transposed=True)
+
+    def squared_lengths(self) -> Float[Array, " n"]:
+        return jnp.take(self.lengths, self.indices, mode="clip")
 
 
 @pytree
@@ -324,5 +348,5 @@ def rows_at(X: Array | Sparse, indices: Int[Array, "*n"]) -> Float[Array, "*n d"
     return jnp.take(X, indices, 0, mode="clip")
 
 
-def squared_lengths(X: Array | Sparse) -> Float[Array, " n"]:
-    return X.squared_lengths() if isinstance(X, Sparse) else jnp.square(X).sum(1)
+def squared_lengths(X: Array | Sparse | SomeRows) -> Float[Array, " n"]:
+    return X.squared_lengths() if isinstance(X, Sparse | SomeRows) else jnp.square(X).sum(1)

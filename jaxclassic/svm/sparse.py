@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxclassic import kernels
 from jaxclassic._backend import hardware
-from jaxclassic._data.sparse import Sparse
+from jaxclassic._data.sparse import SomeRows, Sparse
 from jaxclassic._data.sparse_input import stays_sparse
 from jaxclassic.svm.kernel_rows import Cache
 
@@ -41,7 +41,8 @@ class SparseKernel(NamedTuple):
         def compute(chunk: Array, carry: tuple[Array, Cache]) -> tuple[Array, Cache]:
             (K, cache), used = carry, chunk * size + jnp.arange(size) < missing.sum()
             places = lax.dynamic_slice_in_dim(queue, chunk * size, size)
-            new = self.kernel._matrix(self.X, self.X.take(chosen[places], used))
+            indices = jnp.where(used, chosen[places], len(self.X))
+            new = self.kernel._matrix(self.X, SomeRows(self.X, indices, self.X.squared_lengths()))
             own = new if everywhere else new[among]
             K = K.at[jnp.where(used, places, len(K))].set(own.T, mode="drop")
             return K, cache.storing(new, chosen[places], used)
@@ -49,14 +50,17 @@ class SparseKernel(NamedTuple):
         K = cache.rows[slots] if everywhere else cache.rows[slots[:, None], among[None]]
         return lax.fori_loop(0, -(-missing.sum() // size), compute, (K, cache))
 
-    def expansion(self, points: Array | Sparse, coefficients: Float[Array, "m p"]) -> Array:
+    def expansion(
+        self, points: Array | Sparse | SomeRows, coefficients: Float[Array, "m p"]
+    ) -> Array:
         """K(points, X) @ coefficients."""
         if not isinstance(points, Sparse):
             return self.kernel._matrix(self.X, points).T @ coefficients
-        size = hardware.halved(len(points), self._chunk())
+        lengths, size = points.squared_lengths(), hardware.halved(len(points), self._chunk())
 
         def of_chunk(start: Array) -> Array:
-            return self.expansion(points.block(start, jnp.ones(size)).dense(), coefficients)
+            own = SomeRows(points, start + jnp.arange(size, dtype=jnp.int32), lengths)
+            return self.expansion(own, coefficients)
 
         return lax.collapse(lax.map(of_chunk, jnp.arange(0, len(points), size, jnp.int32)), 0, 2)
 
