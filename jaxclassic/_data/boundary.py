@@ -25,7 +25,7 @@ from jaxclassic._base.pytree import is_traced, is_transforming, opaque
 from jaxclassic._base.status import Status, flag
 from jaxclassic._data.batches import Batches, of_table
 from jaxclassic._data.frames import Index, align_rows, index_of
-from jaxclassic._data.host_copy import padded_copy, require_finite, unit_weights
+from jaxclassic._data.host_copy import require_finite, unit_weights
 from jaxclassic._data.large_input import (
     in_memory,
     in_place,
@@ -34,12 +34,14 @@ from jaxclassic._data.large_input import (
     make_source,
     open_batches,
 )
-from jaxclassic._data.origin import Origin, host_origin, origin_from, spaced_rows, traced_origin
-from jaxclassic._data.rounding import traced_noise, without_noise
+from jaxclassic._data.origin import Origin, host_origin, origin_from, spaced_rows
+from jaxclassic._data.padding import pad_rows, traced_size
+from jaxclassic._data.rounding import without_noise
 from jaxclassic._data.rows import Rows, padded_size
 from jaxclassic._data.shards import Devices, Shard, check_devices, shard_of
 from jaxclassic._data.shared_copy import shifted_copy
-from jaxclassic._data.sources import Mapped, Reader, Source, flattened
+from jaxclassic._data.shifts import are_finite, measure_traced, shift_and_flatten, shift_new_rows
+from jaxclassic._data.sources import Mapped, Reader, Source
 from jaxclassic._data.sparse_input import read_sparse, stays_sparse
 from jaxclassic._data.tables import (
     Columns,
@@ -149,11 +151,11 @@ def read_rows(
         _require_real_matrix(X)
         weight = read_weights(sample_weight, len(X))
         if uncopied:
-            origin, fault, noise = _measured(X, opaque(weight), shift, axis_name)
+            origin, fault, noise = measure_traced(X, opaque(weight), shift, axis_name)
             shifted: Any = Mapped((traced_size(len(X)), X.shape[1]), X, origin, noise)
         else:
             _require_room_for_a_copy(X)
-            shifted, origin, fault = _levelled(X, opaque(weight), shift, axis_name)
+            shifted, origin, fault = shift_and_flatten(X, opaque(weight), shift, axis_name)
         if is_traced(fault) or not fault:  # otherwise the host names the cell
             return assemble(shifted, len(X), weight, fault, axis_name, origin=origin)
     traced = axis_name is not None or is_traced(sample_weight)
@@ -198,7 +200,7 @@ def _shifted(
     if batches is not None:
         return make_source(X, batches, origin, weight, size, devices)
     if devices is not None and hardware.is_on_accelerator(X):
-        shifted, finite = _shift_new_rows(X, origin, weight, size)
+        shifted, finite = shift_new_rows(X, origin, weight, size)
         if finite:
             return shifted, None
     return shifted_copy(X, table, origin, weight, size), None
@@ -227,9 +229,9 @@ def read_new_rows(
         weight = read_weights(sample_weight, len(X), allow_empty=True)
         if uncopied := streams and is_read_in_place(X, False):
             shifted: Any = Mapped((traced_size(len(X)), X.shape[1]), X, origin)
-            finite = _are_finite(X, origin, weight)
+            finite = are_finite(X, origin, weight)
         else:
-            shifted, finite = _shift_new_rows(X, origin, weight, traced_size(len(X)))
+            shifted, finite = shift_new_rows(X, origin, weight, traced_size(len(X)))
         if is_traced(finite) or finite:
             data = assemble(shifted, len(X), weight, None, None)
             return dataclasses.replace(data, rows=data.rows.through(_or_nan if uncopied else None))
@@ -288,17 +290,6 @@ def _taken(rows: Rows, indices: Array) -> Array:
     return rows.take(indices).X
 
 
-def pad_rows(values: Any, size: int) -> Any:
-    """`values` followed by rows of zeros."""
-    if isinstance(values, jax.Array):
-        return (
-            jnp.pad(values, [(0, size - len(values))] + [(0, 0)] * (values.ndim - 1))
-            if size > len(values)
-            else values
-        )
-    return padded_copy(values, size)
-
-
 def dense_if_traced(X: Any) -> Any:
     if not (is_jax_sparse(X) and is_traced(X)):
         return X
@@ -311,11 +302,6 @@ def _stays_on_device(X: object) -> bool:
     if isinstance(X, Iterator):
         return False
     return is_traced(X) or hardware.is_on_accelerator(X)
-
-
-def traced_size(n_rows: int) -> int:
-    """A traced shape is compiled for anyway, so it is padded only if it may need blocks."""
-    return n_rows if 0 < n_rows <= 1024 else padded_size(max(n_rows, 1))
 
 
 def _require_real_matrix(X: Array) -> None:
@@ -364,64 +350,6 @@ def assemble(
     if axis is not None:
         rows = rows.varying(jax.tree.map(jnp.asarray, rows))
     return Data(rows, n_rows, live=live, others=shard.total - n_rows, **host)
-
-
-@compiled("shift", "axis")
-def shift_traced(
-    X: Array, weight: Array | None, origin: Origin | None, shift: bool, axis: Hashable | None
-) -> tuple[Array, Any, Array]:
-    """Padded rows from `origin` or from one of their own, that origin, and their fault."""
-    live = None if weight is None else weight > 0
-    if shift and origin is None:
-        origin = traced_origin(X, live)
-        origin = origin if axis is None else _nearest_to_zero(origin, live, axis)
-    shifted = X.astype(working_dtype()) if origin is None else origin.subtract_from(X)
-    finite = jnp.isfinite(shifted)
-    non_finite = ~finite.all(1) if live is None else ~finite.all(1) & live
-    padded = pad_rows(jnp.where(finite, shifted, 0), traced_size(len(X)))
-    return padded, origin, flag(non_finite.any(), Status.NOT_FINITE)
-
-
-@compiled("shift", "axis")
-def _measured(
-    X: Array, weight: Array | None, shift: bool, axis: Hashable | None
-) -> tuple[Origin | None, Array, Array | None]:
-    """The rows' origin, their fault, and the columns that vary only by rounding."""
-    noise = traced_noise(X, None if weight is None else weight > 0, axis) if shift else None
-    return *shift_traced(X, weight, None, shift, axis)[1:], noise  # XLA never makes the unused copy
-
-
-@compiled("shift", "axis")
-def _levelled(
-    X: Array, weight: Array | None, shift: bool, axis: Hashable | None
-) -> tuple[Array, Origin | None, Array]:
-    shifted, origin, fault = shift_traced(X, weight, None, shift, axis)
-    if shift:
-        noise = traced_noise(X, None if weight is None else weight > 0, axis)
-        shifted = flattened(shifted, noise)
-    return shifted, origin, fault
-
-
-def _nearest_to_zero(origin: Origin, live: Array | None, axis: Hashable) -> Origin:
-    """Of the devices' origins, column by column, since one device may hold only sentinels."""
-    size = jnp.where(live is None or live.any(), jnp.abs(origin.coarse), jnp.inf)
-    point = lax.pmax(jnp.where(size == lax.pmin(size, axis), origin.coarse, -jnp.inf), axis)
-    return Origin(point, jnp.zeros(point.shape, point.dtype))
-
-
-@compiled("size")
-def _shift_new_rows(
-    X: Array, origin: Origin | None, weight: Array | None, size: int
-) -> tuple[Array, Array]:
-    shifted = X.astype(working_dtype()) if origin is None else origin.subtract_from(X)
-    filler = jnp.nan if weight is None else jnp.where(weight[:, None] > 0, jnp.nan, 0)
-    shifted = jnp.where(jnp.isfinite(shifted), shifted, filler)
-    return pad_rows(shifted, size), ~jnp.isnan(shifted).any()
-
-
-@compiled()
-def _are_finite(X: Array, origin: Origin | None, weight: Array | None) -> Array:
-    return _shift_new_rows(X, origin, weight, len(X))[1]  # XLA never makes the unused copy
 
 
 def _or_nan(X: Array) -> Array:

@@ -11,10 +11,11 @@ from jaxclassic._backend import processes
 from jaxclassic._base.errors import InputError
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import is_traced, opaque
-from jaxclassic._data.boundary import Data, shift_traced
+from jaxclassic._data.boundary import Data
 from jaxclassic._data.frames import align_columns, align_rows, as_frame, names_across
 from jaxclassic._data.host_copy import not_finite
 from jaxclassic._data.origin import Origin, host_origin
+from jaxclassic._data.shifts import shift_traced
 from jaxclassic._data.tables import Table, as_array, as_numbers, read_table, refuse_column_name
 
 

@@ -16,9 +16,10 @@ from jaxclassic._base.errors import InputError
 from jaxclassic._base.inputs import AnyArray, HostWeights
 from jaxclassic._base.pytree import checksum, is_traced
 from jaxclassic._base.status import Status, flag
-from jaxclassic._data.boundary import Data, assemble, pad_rows, traced_size
+from jaxclassic._data.boundary import Data, assemble
 from jaxclassic._data.frames import align_rows, index_of
 from jaxclassic._data.host_copy import aligned_zeros, not_finite
+from jaxclassic._data.padding import pad_rows, traced_size
 from jaxclassic._data.shards import Devices, check_devices, shard_of
 from jaxclassic._data.tables import as_array, as_numbers
 from jaxclassic._data.weights import read_weights

@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxclassic._backend import hardware
 from jaxclassic._base.precision import epsilon
-from jaxclassic._data.boundary import pad_rows
+from jaxclassic._data.padding import pad_rows
 from jaxclassic._linalg.distances import (
     EXPANSION_ROUNDINGS,
     FEW_FEATURES,

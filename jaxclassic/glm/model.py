@@ -16,9 +16,10 @@ from jaxclassic._base.pytree import is_traced, pytree, static, stored_as
 from jaxclassic._base.status import Status, flag
 from jaxclassic._base.trainable import in_own_precision
 from jaxclassic._data import settings
-from jaxclassic._data.boundary import Data, pad_rows
+from jaxclassic._data.boundary import Data
 from jaxclassic._data.frames import Index, align_rows, index_of
 from jaxclassic._data.origin import Origin, bias_from_zero
+from jaxclassic._data.padding import pad_rows
 from jaxclassic._data.rows import Block, padded_size
 from jaxclassic._data.targets import read_numbers, read_targets
 from jaxclassic._exec.model import Regressor

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from jaxclassic._base import random
 from jaxclassic._base.pytree import stored_as
-from jaxclassic._data.boundary import pad_rows
+from jaxclassic._data.padding import pad_rows
 from jaxclassic.online import two_float
 
 

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from jaxclassic._backend import hardware
 from jaxclassic._base.errors import DataWarning, warn
 from jaxclassic._base.pytree import is_traced, pytree, stored_as
-from jaxclassic._data.boundary import pad_rows
+from jaxclassic._data.padding import pad_rows
 from jaxclassic._data.rows import Rows
 from jaxclassic._data.sparse import rows_at
 from jaxclassic._data.tables import column_name

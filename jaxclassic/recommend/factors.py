@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxclassic._base.precision import working_dtype
 from jaxclassic._base.pytree import pytree, static, stored_as
-from jaxclassic._data.boundary import pad_rows
+from jaxclassic._data.padding import pad_rows
 from jaxclassic._data.rows import padded_size
 
 

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, Int
 from numpy.typing import NDArray
 
 from jaxclassic._base.precision import working_dtype
-from jaxclassic._data.boundary import pad_rows
+from jaxclassic._data.padding import pad_rows
 from jaxclassic._data.rows import padded_size
 from jaxclassic.recommend.ratings import Ratings
 

@@ -19,7 +19,7 @@ from jaxclassic._backend import hardware
 from jaxclassic._base.precision import epsilon
 from jaxclassic._base.pytree import pytree, repair, select, static
 from jaxclassic._base.status import RUNNING, Status, flag
-from jaxclassic._data.boundary import pad_rows
+from jaxclassic._data.padding import pad_rows
 from jaxclassic._data.rows import Block, Rows
 from jaxclassic._exec.loop import OneStart
 from jaxclassic._linalg.maxima import argmax

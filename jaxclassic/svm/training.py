@@ -20,7 +20,7 @@ from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import is_traced, pytree, static, take, under_trace
 from jaxclassic._base.status import Status
 from jaxclassic._data import settings
-from jaxclassic._data.boundary import Data, pad_rows, read_rows
+from jaxclassic._data.boundary import Data, read_rows
 from jaxclassic._data.class_weights import (
     ClassWeight,
     ClassWeights,
@@ -29,6 +29,7 @@ from jaxclassic._data.class_weights import (
     with_class_weights,
 )
 from jaxclassic._data.labels import find_classes
+from jaxclassic._data.padding import pad_rows
 from jaxclassic._data.rows import Rows, padded_size
 from jaxclassic._data.shards import Devices
 from jaxclassic._data.sources import Source
