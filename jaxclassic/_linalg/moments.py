@@ -18,7 +18,8 @@ from jaxclassic._data.sparse import Sparse
 from jaxclassic._data.sparse_products import Term
 from jaxclassic._linalg.derivatives import with_derivatives_of
 
-_TILE = 112  # columns; narrower products lose more speed than they save work
+_TILE = 80  # columns; narrower products lose more speed than they save work
+_NARROW, _LONG = 5, 4096  # columns and rows, which a CPU multiplies sooner if they are transposed
 
 
 class ColumnStatistics(NamedTuple):
@@ -206,7 +207,7 @@ def gram_of_rows(X: Float[Array, "m d"], centre: Float[Array, " d"]) -> Float[Ar
         first = jnp.minimum(start, d - size)  # the last block overlaps the one before
         block = lax.dynamic_slice_in_dim(X, first, size, 1)
         block -= lax.dynamic_slice_in_dim(centre, first, size)[None]
-        return _upper_tiles(jnp.where(first + jnp.arange(size)[None] >= start, block, 0).T, None)
+        return _upper_tiles(jnp.where(first + jnp.arange(size)[None] >= start, block, 0), None, 1)
 
     zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(tiles, 0))
     return _symmetric(
@@ -216,21 +217,20 @@ def gram_of_rows(X: Float[Array, "m d"], centre: Float[Array, " d"]) -> Float[Ar
     )
 
 
-def _upper_tiles(Z: Array, weight: Array | None) -> list[list[Array]]:
-    """The product on and above the diagonal, at little over half of the work."""
-
-    def weighted(part: Array) -> Array:
-        return part if weight is None else part * weight[:, None]
-
-    d = Z.shape[1]
+def _upper_tiles(Z: Array, weight: Array | None, axis: int = 0) -> list[list[Array]]:
+    """The product along `axis`, on and above the diagonal, at little over half of the work."""
+    d = Z.shape[1 - axis]
+    if axis == 0 and d <= _NARROW and len(Z) >= _LONG and hardware.tuning().scalar_loops:
+        return _upper_tiles(lax.optimization_barrier(Z.T), weight, 1)
     count = min(hardware.tuning().gram_tiles, max(1, d // _TILE))
-    if count == 1:
-        return [[lax.dot_general(weighted(Z), Z, (((0,), (0,)), ((), ())))]]
     edges = [-(-d * tile // count // 16) * 16 for tile in range(count)] + [d]
-    parts = [Z[:, low:high] for low, high in itertools.pairwise(edges)]
-    # Each part is transposed once. Left to itself, XLA would do it again for every product.
-    lefts = [lax.optimization_barrier(weighted(part).T) for part in parts]
-    return [[left @ part for part in parts[row:]] for row, left in enumerate(lefts)]
+    parts = [lax.slice_in_dim(Z, *ends, axis=1 - axis) for ends in itertools.pairwise(edges)]
+    # Left to itself, XLA would transpose each part for its products, which is slower.
+    lefts = parts = lax.optimization_barrier(parts) if count > 1 else parts
+    if weight is not None:
+        lefts = [part * jnp.expand_dims(weight, 1 - axis) for part in parts]
+    numbers = ((axis,), (axis,)), ((), ())
+    return [[lax.dot_general(z, p, numbers) for p in parts[row:]] for row, z in enumerate(lefts)]
 
 
 def _symmetric(tiles: list[list[Array]]) -> Array:

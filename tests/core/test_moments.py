@@ -72,3 +72,11 @@ def test_a_sliced_top_k_does_not_sort_its_whole_input():
     values = rng().normal(size=1000).astype(np.float32)
     assert " sort(" not in jax.jit(best).lower(values).compile().as_text()
     np.testing.assert_array_equal(best(values)[1], np.argsort(-values)[:4])
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("shape", [(5000, 3), (50, 170), (50, 601)])
+def test_a_gram_matrix_that_is_transposed_or_tiled_is_the_product(shape, weighted):
+    Z, weight = rng().normal(size=shape), rng().uniform(size=shape[0]) ** weighted
+    found = jax.jit(moments.gram)(Z, weight if weighted else None)
+    close(found, Z.T * weight[None] @ Z, 1e-5, 1e-6 * shape[0])
