@@ -23,8 +23,9 @@ def inverse_transpose(lower: Matrix) -> Matrix:
 
 
 def _inverse(lower: Matrix) -> Matrix:
-    identity = jnp.eye(len(lower), dtype=lower.dtype)
-    return factorisations.solve_triangular(lower, identity, left_side=True, lower=True)
+    return factorisations.solve_triangular(
+        lower, identity_times(1, lower), left_side=True, lower=True
+    )
 
 
 def _inverse_by_blocks(lower: Matrix) -> Matrix:
@@ -54,11 +55,10 @@ def damped_cholesky(matrix: Matrix) -> tuple[Matrix, Float[Array, " d"]]:
     diagonal = jnp.abs(jnp.diag(matrix))
     scale = lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
     scaled = matrix * scale[:, None] * scale[None]
-    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
 
     def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         damping = carry[1]
-        return factorisations.cholesky(scaled + damping * identity), 10 * damping
+        return factorisations.cholesky(scaled + identity_times(damping, scaled)), 10 * damping
 
     def failed(carry: tuple[Array, Array]) -> Array:
         return jnp.isnan(carry[0][-1, -1]) & (carry[1] <= limit)
@@ -67,6 +67,13 @@ def damped_cholesky(matrix: Matrix) -> tuple[Matrix, Float[Array, " d"]]:
     limit = 10 * (1 + jnp.abs(scaled).sum(1).max()) + 0 * scaled.sum()
     start = (scaled * jnp.nan, jitter(len(matrix)) + 0 * limit)
     return lax.while_loop(failed, attempt, start)[0], scale
+
+
+def identity_times(value: Array | float, like: Matrix) -> Matrix:
+    """XLA would hoist `eye` out of a rare branch of a loop, and fill it for each slice of that."""
+    index = jnp.arange(len(like), dtype=like.dtype)
+    tied = index + 0 * lax.stop_gradient(like[0, 0])
+    return jnp.where(tied[:, None] == index[None], jnp.asarray(value, like.dtype), 0)
 
 
 def jitter(d: int) -> float:

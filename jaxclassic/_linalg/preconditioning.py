@@ -51,7 +51,7 @@ class Preconditioner(NamedTuple):
         if self.basis.ndim == 1:
             weights = table[:, 1:] * self.basis[None]
         elif len(self.basis) == 1:
-            weights = table[:, 1:] @ self.basis[0].T
+            weights = lax.dot_general(table[:, 1:], self.basis[0], (((1,), (1,)), ((), ())))
         else:
             weights = (self.basis @ table[:, 1:, None])[..., 0]
         return Affine(weights, table[:, 0] * self.gain - (weights * self.centre).sum(1))

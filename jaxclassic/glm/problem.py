@@ -53,7 +53,7 @@ class SharedFields(TypedDict):
     preconditioner: Preconditioner
     l2: Float[Array, ""]
     l1: NotRequired[Float[Array, ""] | None]
-    measured: Columns
+    measured: Columns | None
 
 
 @pytree

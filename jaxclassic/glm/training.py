@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxclassic._base.info import Info
-from jaxclassic._base.pytree import pytree, select, take
+from jaxclassic._base.pytree import pytree, select, static, take
 from jaxclassic._data.origin import Origin
 from jaxclassic._data.rows import Rows
 from jaxclassic._exec import driver, loop
@@ -36,12 +36,13 @@ class GlmPlan(Plan):
     _: dataclasses.KW_ONLY
     l1: Float[Array, " *path"] | None = None
     warm: Affine | None = None  # where to start, if that is better than no weights
+    most_whitened: int = static(default=MAX_WHITENED_FEATURES)  # features
 
     quadratic: ClassVar[bool] = False
 
     def steps(self, rows: Rows) -> tuple[Step, ...]:
         precondition: list[Step] = [] if self.raw_origin is not None else [GlmPlan.measure]
-        if precondition and rows.n_features <= MAX_WHITENED_FEATURES:
+        if precondition and rows.n_features <= self.most_whitened:
             precondition.append(When("ill_conditioned", (GlmPlan.whiten,), "whitening"))
         if isinstance(self.method, ProximalNewton):
             separation = When("may_be_separable", (paths.find_separation,), "status")
@@ -86,7 +87,7 @@ class GlmPlan(Plan):
 
     def measure(self, rows: Rows) -> Covariance:
         roughly = isinstance(self.method, Stochastic | SubsampledNewton)
-        return preconditioning.measure(rows, self.ridge(rows), roughly=roughly)
+        return preconditioning.measure(rows, self.ridge(rows), self.most_whitened, roughly)
 
     def whiten(self, rows: Rows, measured: Covariance) -> Whitening:
         return whiten_accurately(rows, measured)

@@ -1,7 +1,8 @@
 """The objective as the solvers see it: in whitened coordinates, with its curvature on offer."""
 
 import dataclasses
-from typing import ClassVar, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,13 +13,15 @@ from jaxclassic._backend import hardware
 from jaxclassic._base import random
 from jaxclassic._base.pytree import pytree
 from jaxclassic._data.rows import Block, Rows
-from jaxclassic._linalg.cholesky import inverse_factor
+from jaxclassic._linalg.cholesky import identity_times, inverse_factor
 from jaxclassic._linalg.costs import binary_costs, softmax_costs
 from jaxclassic._linalg.maxima import top_k
 from jaxclassic._linalg.moments import gram
 from jaxclassic._linalg.preconditioning import Affine, Preconditioner
 from jaxclassic.glm.problem import MAX_CURVATURE_CELLS, GlmProblem, Scores
 from jaxclassic.optimize.problem import Vector
+
+T = TypeVar("T")
 
 # Rows sampled for a class's curvature, for each feature.
 _SAMPLE_PER_FEATURE = 6
@@ -28,6 +31,7 @@ _SAMPLE_FLOOR, _WHOLE_FLOOR = 0.02, 1e-4
 _BEYOND_DOUBT = 7.0  # a lead in score that leaves a probability under a thousandth
 # Smaller fits end sooner than the rescaling would compile.
 _MIN_PASS_WORK, _MIN_FEATURES = 2**20, 32
+_SMALL_BASES = 2**18  # numbers, which stay in cache
 
 
 @pytree
@@ -35,9 +39,10 @@ class LogLoss(GlmProblem):
     """A softmax over the outputs or, with one, the class `positive` against the rest."""
 
     positive: Int[Array, ""]
-    whitening: Float[Array, "d d"] | None = (
-        None  # the first preconditioner's basis, if `rescaled` may be called
-    )
+    # The first preconditioner's basis, if `rescaled` may be called.
+    whitening: Float[Array, "d d"] | None = None
+    # Whether every class still has that basis, where reading a copy for each would be slow.
+    shares_basis: Bool[Array, ""] | None = None
 
     # A far row that stands in the way is passed with no gain that rounding would show.
     patience: ClassVar[int] = 25
@@ -64,7 +69,31 @@ class LogLoss(GlmProblem):
         each = Preconditioner(
             preconditioner.anchor, *(jnp.repeat(part, k, 0) for part in preconditioner[1:])
         )
-        return dataclasses.replace(self, preconditioner=each, whitening=preconditioner.basis[0])
+        large = k > 1 and k * d * d > _SMALL_BASES and hardware.tuning().scalar_loops
+        return dataclasses.replace(
+            self, preconditioner=each, whitening=preconditioner.basis[0],
+            shares_basis=jnp.asarray(True) if large and not rows.traced else None,
+        )  # fmt: skip
+
+    def step(self, theta: Vector) -> Affine:
+        return self._in_its_basis(lambda own: GlmProblem.step(own, theta))
+
+    def params_and_pull_back(self, theta: Vector) -> tuple[Affine, Callable[[Any], tuple[Vector]]]:
+        if self.shares_basis is None or self.plain:
+            return super().params_and_pull_back(theta)
+        # A derivative of the choice would fill the bases of the other branch with zeros.
+        return self.params(theta), lambda gradient: self._in_its_basis(
+            lambda own: own.params_and_pull_back(theta)[1](gradient)
+        )
+
+    def _in_its_basis(self, f: Callable[[Self], T]) -> T:
+        if self.shares_basis is None or self.plain:
+            return f(self)
+        assert self.whitening is not None
+        each = dataclasses.replace(self, shares_basis=None)
+        one = self.preconditioner._replace(basis=self.whitening[None])
+        shared = dataclasses.replace(each, preconditioner=one)
+        return lax.cond(self.shares_basis, lambda: f(shared), lambda: f(each))
 
     def rescaling_cost(self, rows: Rows) -> int | None:
         if self.whitening is None:
@@ -96,11 +125,11 @@ class LogLoss(GlmProblem):
         def whitened(mass: Array, first: Array, second: Array) -> tuple[Array, Array, Array]:
             mass = jnp.maximum(mass, 1e-20)
             spread = basis.T @ (second - jnp.outer(first, first / mass)) @ basis
-            floor = (_WHOLE_FLOOR if whole else _SAMPLE_FLOOR) * mass * jnp.eye(len(basis))
-            hessian = spread + self.l2 / self.weight * basis.T @ basis + floor
+            floor = identity_times((_WHOLE_FLOOR if whole else _SAMPLE_FLOOR) * mass, spread)
+            hessian = spread + ridge + floor
             return middle + first / mass, lax.rsqrt(mass), basis @ inverse_factor(hessian)
 
-        middle = self.preconditioner.centre.mean(0)
+        middle, ridge = self.preconditioner.centre.mean(0), self.l2 / self.weight * basis.T @ basis
         at_once = rows.size <= 2 * size and self.width() * rows.cells <= hardware.block_cells()
         whole = at_once or rows.size <= size
         if at_once:
@@ -108,9 +137,10 @@ class LogLoss(GlmProblem):
         else:
             size = min(size, rows.size - 1)
             sums = lax.map(sampled, jnp.arange(self.width()))
-        return dataclasses.replace(
-            self, preconditioner=Preconditioner(params, *jax.vmap(whitened)(*sums))
-        )
+        # Under `vmap` the bases would come out transposed, and be copied at every iteration.
+        each = Preconditioner(params, *lax.map(lambda own: whitened(*own), sums))
+        shared = None if self.shares_basis is None else jnp.asarray(False)
+        return dataclasses.replace(self, preconditioner=each, shares_basis=shared)
 
     def separable(self, rows: Rows, theta: Vector, last_step: Vector | None) -> Bool[Array, ""]:
         """Whether some direction lowers the cost of some rows for ever, and raises none.

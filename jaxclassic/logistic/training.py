@@ -32,7 +32,7 @@ from jaxclassic._exec.checkpoints import CheckpointPath
 from jaxclassic._exec.model import Model
 from jaxclassic._linalg import preconditioning
 from jaxclassic._linalg.preconditioning import Affine
-from jaxclassic.glm import warm_starts, wide
+from jaxclassic.glm import unwhitened, warm_starts, wide
 from jaxclassic.glm.choosing import (
     choose_exact_method,
     needs_proximal,
@@ -45,9 +45,13 @@ from jaxclassic.glm.training import GlmPlan
 from jaxclassic.logistic.model import MULTICLASS, Logistic, checked_threshold
 from jaxclassic.logistic.problem import LogLoss, RawLogLoss
 from jaxclassic.optimize.choosing import SOLVERS, Batching, choose_method, refuse_rate
+from jaxclassic.optimize.solvers import Lbfgs
 
 # The log loss curves by 1/4 at most in a score, and by 1/2 along any direction of a softmax.
 _CURVATURE = 0.25
+# Near the optimum few rows may be in doubt, and the penalty then counts for more. L-BFGS needs no
+# bound, so it is preconditioned for a curvature between the two.
+_USUAL_CURVATURE = 0.02
 
 
 @processes.collective
@@ -177,7 +181,8 @@ def fit(
         return driver.with_fields(found, labels=labels)
     if not descends:
         plan = dataclasses.replace(plan, warm=warm_starts.offered(k, data))
-    model = driver.run(plan, data, progress, checkpoint)
+    model = unwhitened.fit(plan, data, k) if plain and k == n_outputs else None
+    model = model or driver.run(plan, data, progress, checkpoint)
     return warm_starts.remembered(driver.with_fields(model, labels=labels))
 
 
@@ -247,7 +252,7 @@ class _Plan(GlmPlan):
     multiclass: str = static()
 
     def curvature(self, rows: Rows) -> float:
-        return _CURVATURE
+        return _USUAL_CURVATURE if isinstance(self.method, Lbfgs) else _CURVATURE
 
     @property
     def _one_vs_all(self) -> bool:

@@ -115,8 +115,11 @@ class Problem:
         """The mean cost, and its derivative in the parameters."""
         return rows.sum(jax.value_and_grad(self.block_cost, 1), params, width=self.width())
 
+    def params_and_pull_back(self, theta: Vector) -> tuple[Any, Callable[[Any], tuple[Vector]]]:
+        return jax.vjp(self.params, theta)
+
     def value_and_gradient(self, rows: Rows, theta: Vector) -> tuple[Array, Vector]:
-        params, pull_back = jax.vjp(self.params, theta)
+        params, pull_back = self.params_and_pull_back(theta)
         data = self.cost_and_gradient(rows, params)
         penalty = jax.value_and_grad(lambda p: jnp.asarray(self.penalty(p), theta.dtype))(params)
         value, gradient = jax.tree.map(jnp.add, data, penalty)

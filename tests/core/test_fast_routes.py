@@ -7,14 +7,18 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
-from sklearn.linear_model import PoissonRegressor, Ridge
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from sklearn.model_selection import cross_val_predict
 
 import jaxclassic as jc
+from jaxclassic._data.boundary import read_rows
 from jaxclassic._data.host_copy import aligned_zeros, shifted_parts
+from jaxclassic._data.labels import find_classes
 from jaxclassic._data.tables import read_table
 from jaxclassic._exec import driver
-from jaxclassic.glm import wide
+from jaxclassic.glm import unwhitened, wide
+from jaxclassic.logistic.training import _Plan
+from jaxclassic.optimize.solvers import Lbfgs
 from jaxclassic.sklearn import RidgeCV
 
 MANY = 4 * 2**16 + 123  # rows, which are predicted in five parts
@@ -362,3 +366,54 @@ def test_a_wide_poisson_regression_is_solved_in_the_span_of_its_rows(fit_bias, m
     assert solved[0] is not None
     np.testing.assert_allclose(model.weights, peer.fit(X, y).coef_, atol=1e-5)
     np.testing.assert_allclose(model.bias, peer.intercept_, atol=1e-3)
+
+
+def many_features(kind, m=600, d=520):
+    rng = np.random.default_rng(2)
+    X, weight = rng.normal(size=(m, d)), rng.integers(3, size=m) * 1.0
+    y = X[:, :30].sum(1) + rng.normal(size=m) > 0
+    if kind == "offsets":
+        X += 1e6
+    elif kind == "a huge column":
+        X[:, 0] *= 1e4
+    elif kind == "a sentinel that the sample misses":
+        X[np.flatnonzero(weight)[1], 5] = 99999
+    return X, y, weight
+
+
+@pytest.mark.parametrize(
+    "kind", ["plain", "offsets", "a huge column", "a sentinel that the sample misses"]
+)
+def test_a_logistic_fit_of_many_features_is_that_of_float64_whitened_or_not(kind, monkeypatch):
+    X, y, weight = many_features(kind)
+    if kind in ORDINARY:
+        monkeypatch.delattr(driver, "run")
+    model = jc.logistic.fit(X, y, sample_weight=weight)
+    Z = X - np.median(X, 0)
+    exact = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(Z, y, weight)
+    np.testing.assert_allclose(model.predict_proba(X), exact.predict_proba(Z), atol=1e-3)
+    assert model.info.padded_history.shape == (1001,)
+
+
+def test_an_unwhitened_fit_that_stops_short_is_not_used():
+    X, y, weight = many_features("plain")
+    data, _ = find_classes(y, read_rows(X, weight, only_far=True), None)
+    model = jc.logistic.fit(X, y, sample_weight=weight)
+    short = jc.logistic.fit(X, y, l2=1.1, sample_weight=weight)
+    one = np.float32(1)
+    plan = _Plan(Lbfgs(1e-5 * one), one, None, one / 2, None, 2, "softmax", max_iter=1000)
+    verdicts = [bool(unwhitened._tested(plan, data.rows, each)[1]) for each in (model, short)]
+    assert verdicts == [True, False]
+
+
+def test_classes_that_share_a_basis_reach_the_optimum_before_and_after_they_are_rescaled():
+    rng = np.random.default_rng(3)
+    y = np.arange(900) % 12
+    X = rng.normal(size=(900, 150)) + 0.3 * rng.normal(size=(12, 150))[y]
+    counts = []
+    for l2 in 1000.0, 0.1:
+        model = jc.logistic.fit(X, y, l2=l2)
+        exact = LogisticRegression(C=1 / l2, tol=1e-10, max_iter=5000).fit(X, y)
+        np.testing.assert_allclose(model.predict_proba(X), exact.predict_proba(X), atol=1e-3)
+        counts.append(model.info.n_iter)
+    assert counts[0] < 20 < counts[1] < 80
