@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 import scipy.io.wavfile
+import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -202,3 +203,26 @@ def test_ica_does_not_rest_where_two_sources_are_mixed_equally():
         state = step(solver, rows, state)
     assert state.status == jc.Status.CONVERGED
     close(np.abs(state.rotation).max(1), 1, 1e-3)
+
+
+@pytest.mark.parametrize(("d", "sparse"), [(6000, True), (704, False)])
+@pytest.mark.parametrize("n_equal", [1, 6, 8])
+def test_every_one_of_many_equal_variances_is_found_by_iterating(n_equal, d, sparse):
+    lengths = np.r_[np.ones(n_equal), 0.98 * 0.97 ** np.arange(d - n_equal) + 0.01]
+    half = scipy.sparse.diags_array(lengths)
+    X = scipy.sparse.vstack([half, -half], format="csr", dtype=np.float32)
+    model = jc.pca.fit(X if sparse else X.toarray(), 7)
+    close(model.variances, lengths[:7] ** 2 / d, 1e-4)
+    close(model.info.objective, np.square(lengths[7:]).sum() / d, 1e-3)
+
+
+@pytest.mark.parametrize("kind", ["plain", "a huge column", "low rank"])
+def test_a_few_of_many_components_are_those_of_float64(kind):
+    X = rng().normal(size=(1400, 704)) * np.arange(1, 705)[None] ** -0.5
+    X[:, 3] *= 1e4 if kind == "a huge column" else 1
+    X[:, 7:] *= 1e-3 if kind == "low rank" else 1
+    variances, vectors = np.linalg.eigh(np.cov(X.T, bias=True))
+    model = jc.pca.fit(X, 7)
+    close(model.variances, variances[:-8:-1], 1e-4)
+    close(np.abs(np.asarray(model.components) @ vectors[:, :-8:-1]), np.eye(7), 0, 1e-4)
+    close(model.info.objective, variances[:-7].sum(), 1e-3)

@@ -1,7 +1,7 @@
 """The leading subspace of sparse rows, by block Lanczos with thick restarts (Wu and Simon 2000).
 
 Products with sparse rows are cheap beside a factorisation of a few long vectors, and this needs
-none. It works on the shorter side of X.
+none. It works on the shorter side of X. It also finds a few axes of a large covariance matrix.
 """
 
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from jaxclassic._linalg.moments import ColumnStatistics
 from jaxclassic._linalg.rank import least_resolved
 from jaxclassic.pca.subspace import block_size, covariance_times
 
-_BLOCK = 4  # one vector at a time would find only one of several equal variances
+_BLOCK = 4  # vectors, which is also the most equal variances that are sure to be found
 
 
 class Krylov(NamedTuple):
@@ -30,7 +30,7 @@ class Krylov(NamedTuple):
     values: Float[Array, " size"]
     filled: Int[Array, ""]  # how many are Ritz vectors
     residual: Float[Array, ""]
-    hidden: Bool[Array, ""]  # whether rounding hides a wanted variance beside the largest
+    hidden: Bool[Array, ""]  # whether a wanted variance may be lost beside a larger or an equal one
     objective: Float[Array, ""]
     status: Int[Array, ""]
 
@@ -48,6 +48,7 @@ class Lanczos(OneStart):
     stats: ColumnStatistics  # that centre and scale the rows
     tol: Float[Array, ""]
     k: int = static()
+    covariance: Float[Array, "d d"] | None = None  # which then stands in for the rows
 
     def init(self, rows: Rows, start: Array) -> Krylov:
         size, zero = basis_size(self.k), jnp.int32(0)
@@ -84,10 +85,9 @@ class Lanczos(OneStart):
         values, vectors = values[::-1], vectors[:, ::-1][:, :kept]
         lacking = jnp.linalg.norm(vectors[-_BLOCK:, :k].T @ seen[-_BLOCK:, size:], axis=1)
         allowed = jnp.maximum(values[:k], 10 * epsilon() / self.tol * values[0] + 1e-30)
-        residual, hidden = (
-            (lacking / allowed).max(),
-            ~(values[k - 1] > least_resolved(values[0])),
-        )
+        residual = (lacking / allowed).max()
+        repeats = (residual <= self.tol) & _may_repeat(values[:k], 3 * self.tol * allowed)
+        hidden = repeats | ~(values[k - 1] > least_resolved(values[0]))
         ritz = jnp.concatenate([vectors.T @ basis[:size], basis[size:]])
         return Krylov(
             jnp.pad(ritz, ((0, size - kept), (0, 0))), values.at[kept:].set(0), jnp.int32(kept),
@@ -102,6 +102,8 @@ class Lanczos(OneStart):
         return found.T
 
     def _times(self, rows: Rows, vectors: Float[Array, "b n"]) -> Float[Array, "b n"]:
+        if self.covariance is not None:
+            return _projections(vectors, self.covariance)
         centred = rows.through(self.stats.standard)
         if not _on_rows(rows):
             return covariance_times(centred, vectors.T).T
@@ -113,6 +115,13 @@ class Lanczos(OneStart):
         weighted = vectors.T * jnp.sqrt(rows.weight / self.stats.weight)[:, None]
         centred = rows.through(self.stats.standard).with_per_row(weighted)
         return centred.sum(lambda block: block.X.T @ block.per_row, width=len(vectors)).T
+
+
+def _may_repeat(values: Float[Array, " k"], error: Float[Array, " k"]) -> Bool[Array, ""]:
+    """Whether a whole block of them are equal, so that another would displace the last."""
+    lows = values[_BLOCK - 1 :]
+    highs, error = values[: len(lows)], error[: len(lows)]
+    return ((highs - lows <= error) & (highs - values[-1] > error)).any()
 
 
 def _on_rows(rows: Rows) -> bool:

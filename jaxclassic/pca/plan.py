@@ -14,7 +14,7 @@ from jaxclassic._backend import hardware
 from jaxclassic._base.inputs import AnyArray
 from jaxclassic._base.precision import epsilon, full_precision
 from jaxclassic._base.pytree import pytree, static, take
-from jaxclassic._base.status import Status, flag
+from jaxclassic._base.status import RUNNING, Status, flag
 from jaxclassic._data.rows import Rows
 from jaxclassic._data.sparse import Sparse
 from jaxclassic._exec import batching, loop
@@ -84,7 +84,7 @@ class _Leading(NamedTuple):
     centring: _Centring
     axes: Axes  # the first k
     error: Float[Array, ""]  # the variance that they leave
-    unresolved: Bool[Array, ""]  # whether the Gram matrix's rounding hides one that matters
+    unresolved: Bool[Array, ""]  # whether rounding hides one that matters, or it was not found
 
 
 @pytree
@@ -95,6 +95,7 @@ class PcaPlan(Plan):
     k: int = static()
     scaling: str | None = static()
     whiten: bool = static()
+    on_covariance: bool = static()  # whether to iterate on that matrix, and not on the rows
 
     def steps(self, rows: Rows) -> tuple[Step, ...]:
         refine = When("estimate.unsettled", (PcaPlan.refine,), "estimate.axes")
@@ -108,11 +109,15 @@ class PcaPlan(Plan):
                 refine,
                 PcaPlan.finish,
             )
+        exactly = When("unresolved", (PcaPlan.from_all_axes,))
+        if self.on_covariance:
+            start = PcaPlan.start_on_covariance
+            return start, Iterate(), PcaPlan.from_ritz_vectors, exactly, PcaPlan.from_leading
         if self.max_iter:
             return PcaPlan.start, Iterate(), PcaPlan.in_subspace, refine, PcaPlan.finish
         # A derivative needs all of the axes.
         if _is_wide(rows) and 3 * self.k < rows.size and rows.axis is None and not rows.traced:
-            return PcaPlan.by_gram, When("unresolved", (PcaPlan.by_qr,)), PcaPlan.from_leading
+            return PcaPlan.by_gram, exactly, PcaPlan.from_leading
         return PcaPlan.exact, refine, PcaPlan.finish
 
     def exact(self, rows: Rows) -> _Measured:
@@ -138,7 +143,28 @@ class PcaPlan(Plan):
         resolved = variances[-self.k - 1] > least_resolved(variances[-1])
         return _Leading(centring, axes, error, ~resolved)
 
-    def by_qr(self, rows: Rows, leading: _Leading) -> _Leading:
+    def start_on_covariance(self, rows: Rows) -> tuple[Lanczos, Array, _Centring]:
+        columns = column_moments(rows)
+        centring = _Centring.given(columns.stats, rows, self.scaling)
+        covariance, tol = columns.covariance(rows, centring.divisor), 10 * epsilon() + 0 * self.tol
+        return Lanczos(centring.stats, tol, self.k, covariance), jnp.zeros(1), centring
+
+    def from_ritz_vectors(
+        self, rows: Rows, solver: Lanczos, runs: loop.Run, centring: _Centring
+    ) -> _Leading:
+        state, k = take(runs.state, 0), self.k
+        assert solver.covariance is not None
+        # Each restart's rounding has left the vectors a little short of orthogonal.
+        span = factorisations.qr(state.basis[:k].T)[0]
+        measured = _Measured(centring, span, None)
+        estimate = self._search(rows, measured).estimate(span.T @ solver.covariance @ span)
+        axes = self._axes(rows, measured._replace(estimate=estimate))
+        total = jnp.trace(solver.covariance)
+        error = total - axes.variances.sum()
+        resolved = (state.status != RUNNING) & ~state.hidden & (error > 10 * least_resolved(total))
+        return _Leading(centring, axes, error, ~resolved)
+
+    def from_all_axes(self, rows: Rows, leading: _Leading) -> _Leading:
         measured = self.exact(rows)
         estimate = Estimate(self.refine(rows, measured), leading.unresolved)
         variances, vectors = self._axes(rows, measured._replace(estimate=estimate))

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 from numpy.typing import ArrayLike
 
-from jaxclassic._backend import processes
+from jaxclassic._backend import hardware, processes
 from jaxclassic._base.errors import InputError, TracingError
 from jaxclassic._base.inputs import Features
 from jaxclassic._base.pytree import is_traced, under_trace
@@ -27,6 +27,8 @@ from jaxclassic.pca.plan import PcaPlan, enough_components
 
 # Up to this side, one exact decomposition costs less than iterating.
 _MAX_EXACT_SIDE = 2048
+# From this side, a CPU finds a few axes of the covariance matrix much sooner than all of them.
+_LEAST_LANCZOS_SIDE, _SIDE_PER_COMPONENT, _LANCZOS_RESTARTS = 700, 32, 20
 
 
 @processes.collective
@@ -113,9 +115,13 @@ def fit(
     max_iter, k = settings.count("max_iter", max_iter), int(k or most)
     side = min(d, padded_size(data.total_rows) * data.rows.n_devices)
     iterates = isinstance(data.rows.X, Sparse) or (side > _MAX_EXACT_SIDE and 12 * k < side)
+    few_of_many = not iterates and max(_LEAST_LANCZOS_SIDE, _SIDE_PER_COMPONENT * k) <= d
+    # A derivative needs all of the axes.
+    eager_on_cpu = hardware.tuning().calls_lapack and not under_trace(data.rows, tol)
+    on_covariance = few_of_many and eager_on_cpu and d <= data.n_rows and data.devices is None
     plan = PcaPlan(
         input_rounding(X, data.origin), share, settings.number("tol", tol, strict=True), k, scaling,
-        whiten, max_iter=max_iter * iterates,
+        whiten, on_covariance, max_iter=_LANCZOS_RESTARTS if on_covariance else max_iter * iterates,
     )  # fmt: skip
     model: PCA = driver.run(plan, data)
     return model if share is None else _keeping(model, share)
