@@ -64,9 +64,9 @@ def _block_length(rows: Rows, standard: Callable[[Array], Array]) -> Int[Array, 
     lags = jnp.minimum(1 << jnp.arange(max(n_lags + 1, 3), dtype=jnp.int32), longest)
     first = (random.bits(None, jnp.arange(_PAIRS)) >> 1).astype(jnp.int32)
     ranks = jnp.pad(lags, (1, 0))[:, None] + (first % jnp.maximum(count - longest, 1))[None]
+    ranks = jnp.concatenate([ranks, jnp.roll(ranks[:1], 1, 1)])  # the last pairs are at any lag
     Z = standard(rows_of_rank(rows, ranks.ravel())[0].X).reshape(*ranks.shape, -1)
-    others = jnp.concatenate([jnp.roll(Z[:1], 1, 1), Z[1:]])  # at any lag, and then at each
-    squared = jnp.square(others - Z[:1]).sum(2)
+    squared = jnp.roll(jnp.square(Z - Z[:1]).sum(2)[1:], 1, 0)
     signs = jnp.sign(squared[3:] - squared[1:-2])  # at four times the lag, against the lag
     untied = jnp.abs(signs).sum(1)
     chance = 3 * jnp.sqrt(untied * jnp.maximum(_PAIRS / count, 1))  # few rows are drawn repeatedly
