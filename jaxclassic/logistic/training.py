@@ -49,9 +49,8 @@ from jaxclassic.optimize.solvers import Lbfgs
 
 # The log loss curves by 1/4 at most in a score, and by 1/2 along any direction of a softmax.
 _CURVATURE = 0.25
-# Near the optimum few rows may be in doubt, and the penalty then counts for more. L-BFGS needs no
-# bound, so it is preconditioned for a curvature between the two.
-_USUAL_CURVATURE = 0.02
+# With few rows for each weight, few are in doubt at the optimum, and the penalty counts for more.
+_LEAST_CURVATURE, _AMPLE_ROWS_PER_WEIGHT = 0.02, 16
 
 
 @processes.collective
@@ -251,8 +250,13 @@ class _Plan(GlmPlan):
     n_classes: int = static()
     multiclass: str = static()
 
-    def curvature(self, rows: Rows) -> float:
-        return _USUAL_CURVATURE if isinstance(self.method, Lbfgs) else _CURVATURE
+    def curvature(self, rows: Rows) -> Array | float:
+        if not isinstance(self.method, Lbfgs):  # a descent's rate rests on the bound
+            return _CURVATURE
+        k = 1 if self.n_classes == 2 or self._one_vs_all else self.n_classes
+        count = rows.count().astype(rows.weight.dtype)
+        share = count / float(_AMPLE_ROWS_PER_WEIGHT * k * rows.n_features)
+        return jnp.clip(_CURVATURE * share, _LEAST_CURVATURE, _CURVATURE)
 
     @property
     def _one_vs_all(self) -> bool:
