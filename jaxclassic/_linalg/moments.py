@@ -19,7 +19,6 @@ from jaxclassic._data.sparse_products import Term
 from jaxclassic._linalg.derivatives import with_derivatives_of
 
 _TILE = 80  # columns; narrower products lose more speed than they save work
-_NARROW, _LONG = 5, 4096  # columns and rows, which a CPU multiplies sooner if they are transposed
 
 
 class ColumnStatistics(NamedTuple):
@@ -220,8 +219,6 @@ def gram_of_rows(X: Float[Array, "m d"], centre: Float[Array, " d"]) -> Float[Ar
 def _upper_tiles(Z: Array, weight: Array | None, axis: int = 0) -> list[list[Array]]:
     """The product along `axis`, on and above the diagonal, at little over half of the work."""
     d = Z.shape[1 - axis]
-    if axis == 0 and d <= _NARROW and len(Z) >= _LONG and hardware.tuning().scalar_loops:
-        return _upper_tiles(lax.optimization_barrier(Z.T), weight, 1)
     count = min(hardware.tuning().gram_tiles, max(1, d // _TILE))
     edges = [-(-d * tile // count // 16) * 16 for tile in range(count)] + [d]
     parts = [lax.slice_in_dim(Z, *ends, axis=1 - axis) for ends in itertools.pairwise(edges)]

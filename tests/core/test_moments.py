@@ -75,8 +75,8 @@ def test_a_sliced_top_k_does_not_sort_its_whole_input():
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("shape", [(5000, 3), (50, 170), (50, 601)])
-def test_a_gram_matrix_that_is_transposed_or_tiled_is_the_product(shape, weighted):
+@pytest.mark.parametrize("shape", [(50, 170), (50, 601)])
+def test_a_gram_matrix_by_tiles_is_the_product(shape, weighted):
     Z, weight = rng().normal(size=shape), rng().uniform(size=shape[0]) ** weighted
     found = jax.jit(moments.gram)(Z, weight if weighted else None)
     close(found, Z.T * weight[None] @ Z, 1e-5, 1e-6 * shape[0])
