@@ -137,8 +137,10 @@ class LogLoss(GlmProblem):
         else:
             size = min(size, rows.size - 1)
             sums = lax.map(sampled, jnp.arange(self.width()))
-        # Under `vmap` the bases would come out transposed, and be copied at every iteration.
-        each = Preconditioner(params, *lax.map(lambda own: whitened(*own), sums))
+        # From `vmap`, a CPU's bases would come out transposed, and be copied at every iteration.
+        in_turn = hardware.tuning().calls_lapack
+        parts = lax.map(lambda own: whitened(*own), sums) if in_turn else jax.vmap(whitened)(*sums)
+        each = Preconditioner(params, *parts)
         shared = None if self.shares_basis is None else jnp.asarray(False)
         return dataclasses.replace(self, preconditioner=each, shares_basis=shared)
 
